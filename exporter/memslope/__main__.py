@@ -1,0 +1,3 @@
+from memslope.cli.main import main
+
+main()
