@@ -1,0 +1,50 @@
+"""Limits that are no cgroup's: the machine's memory, and /dev/shm."""
+
+import errno
+import os
+from typing import NamedTuple
+
+from memslope.sources.files import read_counters
+from memslope.sources.mounts import read_mounts
+from memslope.sources.procfs import Procfs
+from memslope.units import KIB
+
+_SHM = "/dev/shm"
+
+
+class Capacity(NamedTuple):
+    limit: int | None
+    occupied: int
+    """All that counts against the limit, whoever holds it."""
+
+
+def machine_capacity(procfs: Procfs) -> Capacity:
+    sizes = read_counters(f"{procfs.root}/meminfo")
+    if b"MemTotal" not in sizes or b"MemAvailable" not in sizes:
+        raise OSError(errno.ENODATA, "meminfo lacks MemTotal or MemAvailable")
+    return Capacity(sizes[b"MemTotal"] * KIB, (sizes[b"MemTotal"] - sizes[b"MemAvailable"]) * KIB)
+
+
+class SharedMemory(NamedTuple):
+    """The /dev/shm that one process sees."""
+
+    path: str
+    device: str
+
+    def capacity(self, procfs: Procfs) -> Capacity:
+        usage = procfs.deadline.call(self.device, lambda: os.statvfs(self.path))
+        return Capacity(usage.f_blocks * usage.f_frsize or None, (usage.f_blocks - usage.f_bfree) * usage.f_frsize)
+
+
+def find_shared_memory(procfs: Procfs, pid: int) -> SharedMemory | None:
+    """None where /dev/shm is no tmpfs. Our own path is preferred, as it needs no rights over the process."""
+    device = _shm_device(procfs, pid)
+    if device is None:
+        return None
+    ours = device == _shm_device(procfs, "self")
+    return SharedMemory(procfs.path("self" if ours else pid, f"root{_SHM}"), device)
+
+
+def _shm_device(procfs: Procfs, pid: int | str) -> str | None:
+    mount = next((mount for mount in read_mounts(procfs, pid) if mount.point == _SHM), None)
+    return mount.device if mount and mount.kind == "tmpfs" else None

@@ -1,0 +1,149 @@
+"""A memory cgroup, v1 or v2: what it holds, who is in it, and the tightest limit above it."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from memslope.sources.capacity import Capacity
+from memslope.sources.files import read_bytes, read_counters
+from memslope.sources.mounts import Mount, read_mounts
+from memslope.sources.procfs import Memory, Procfs
+
+_UNLIMITED = 2**62
+
+
+class Placement(NamedTuple):
+    """Where /proc/PID/cgroup puts a process in the hierarchy that accounts for memory."""
+
+    version: int
+    path: str
+
+
+class Usage(NamedTuple):
+    memory: Memory
+    kernel: int
+    """Page tables, stacks, socket buffers and slab that cannot be reclaimed. Not known under v1."""
+
+    @property
+    def held(self) -> int:
+        return self.memory.held + self.kernel
+
+
+def read_placement(procfs: Procfs, pid: int | str) -> Placement | None:
+    unified = None
+    for line in os.fsdecode(read_bytes(procfs.path(pid, "cgroup"))).split("\n"):
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if "memory" in controllers.split(","):
+            return Placement(1, path)
+        if path and not controllers:
+            unified = Placement(2, path)
+    return unified
+
+
+class Cgroup(NamedTuple):
+    version: int
+    directory: str
+    top: str
+    """The highest directory of the hierarchy that can be seen from here."""
+
+    def usage(self) -> Usage:
+        return self._usage(read_counters(f"{self.directory}/memory.stat"))
+
+    def capacity(self) -> Capacity | None:
+        """The tightest limit, with all that is held under the cgroup that sets it."""
+        name = "memory.max" if self.version == 2 else "memory.limit_in_bytes"
+        # Of equal limits the highest fills first, and min() keeps the first.
+        limits = [(_read_limit(f"{directory}/{name}"), directory) for directory in self._lineage()][::-1]
+        limit, directory = min(limits, key=lambda pair: pair[0])
+        if limit >= _UNLIMITED and self.version == 2:
+            return None
+        counters = read_counters(f"{directory}/memory.stat")
+        # Only v1 tells of a limit that is set above the visible part of the tree.
+        limit = min(limit, counters.get(b"hierarchical_memory_limit", limit))
+        usage = self._usage(counters)
+        return Capacity(limit, usage.held - usage.memory.swap) if limit < _UNLIMITED else None
+
+    def oom_kills(self) -> int | None:
+        name = "memory.events" if self.version == 2 else "memory.oom_control"
+        try:
+            return read_counters(f"{self.directory}/{name}").get(b"oom_kill")
+        except OSError:
+            return None
+
+    def pids(self) -> Iterator[int]:
+        """Its members and those of the cgroups below. v2 lists one from another PID namespace as 0; v1 omits it."""
+        yield from map(int, read_bytes(f"{self.directory}/cgroup.procs").split())
+        with os.scandir(self.directory) as entries:
+            children = [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
+        for child in children:
+            with suppress(FileNotFoundError):
+                yield from self._replace(directory=child).pids()
+
+    def _lineage(self) -> Iterator[str]:
+        directory = self.directory
+        yield directory
+        while len(directory) > len(self.top):
+            directory = os.path.dirname(directory)
+            yield directory
+
+    def _usage(self, counters: dict[bytes, int]) -> Usage:
+        try:
+            if self.version == 1:
+                anonymous, shared, cache = counters[b"total_rss"], counters[b"total_shmem"], counters[b"total_cache"]
+                return Usage(Memory(anonymous, shared, cache - shared, counters.get(b"total_swap", 0)), 0)
+            anonymous, shared, cache = counters[b"anon"], counters[b"shmem"], counters[b"file"]
+        except KeyError as missing:
+            raise OSError(errno.ENODATA, f"memory.stat lacks {missing.args[0].decode()}") from None
+        kernel = sum(counters.get(name, 0) for name in (b"pagetables", b"kernel_stack", b"sock", b"slab_unreclaimable"))
+        swap = 0
+        with suppress(FileNotFoundError, ValueError):
+            swap = int(read_bytes(f"{self.directory}/memory.swap.current"))
+        return Usage(Memory(anonymous, shared, cache - shared, swap), kernel)
+
+
+def _read_limit(path: str) -> int:
+    try:
+        text = read_bytes(path).strip()
+    except FileNotFoundError:
+        return _UNLIMITED
+    return int(text) if text.isdigit() else _UNLIMITED
+
+
+def find_cgroup(procfs: Procfs, placement: Placement, pid: int | str) -> Cgroup | None:
+    """Through our own mounts, which need no rights, or else through those of `pid`, which is in it."""
+    for viewer in dict.fromkeys(("self", pid)):
+        for mount in read_mounts(procfs, viewer):
+            below = _path_in_mount(placement, mount)
+            if below is None:
+                continue
+            top = procfs.path(viewer, f"root{mount.point}").rstrip("/")
+            # Under v2, a cgroup without the memory controller is accounted to the nearest above that has it.
+            for directory in Cgroup(placement.version, top + below, top)._lineage():
+                with suppress(FileNotFoundError):
+                    os.stat(f"{directory}/memory.stat")
+                    return Cgroup(placement.version, directory, top)
+    return None
+
+
+def _path_in_mount(placement: Placement, mount: Mount) -> str | None:
+    is_v1 = mount.kind == "cgroup" and "memory" in mount.options
+    if not (is_v1 if placement.version == 1 else mount.kind == "cgroup2"):
+        return None
+    path, root = placement.path.rstrip("/"), mount.root.rstrip("/")
+    if not f"{path}/".startswith(f"{root}/"):
+        return None
+    below = path[len(root) :]
+    return None if ".." in below.split("/") else below
+
+
+def count_oom_kills(procfs: Procfs) -> int | None:
+    """In our own cgroup, which a child inherits, or failing that on the machine."""
+    try:
+        placement = read_placement(procfs, "self")
+        cgroup = find_cgroup(procfs, placement, "self") if placement else None
+        count = cgroup.oom_kills() if cgroup else None
+        return read_counters(f"{procfs.root}/vmstat").get(b"oom_kill") if count is None else count
+    except OSError:
+        return None

@@ -1,0 +1,162 @@
+"""Reads NVML through a helper process, and replaces the helper when it hangs, crashes or fails."""
+
+import json
+import os
+import select
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from memslope.sources.gap import Gap, Severity
+from memslope.sources.nvml.state import GpuState, failed, parse_answer
+
+HANG_SECONDS = 8.0
+_RETRY_SECONDS = 8.0
+"""From the start of one helper to that of the next."""
+_NO_DRIVER_RETRY_SECONDS = 300.0
+_MAX_UNKILLABLE = 2
+_STARTING = GpuState(gaps=(Gap("nvml", "starting", Severity.ABSENT, "NVML has not answered yet."),))
+
+
+class Nvml:
+    def __init__(self, on_change: Callable[[], None] = lambda: None) -> None:
+        """`on_change` is called, on another thread, when NVML starts or stops working."""
+        self._on_change = on_change
+        self._state = _STARTING
+        self._wanted, self._answered, self._closed = threading.Event(), threading.Event(), threading.Event()
+        self._helper: _Helper | None = None
+        self._dying: list[_Helper] = []
+        self._busy = False
+        self._retry_at = 0.0
+        self.spawning = threading.Lock()
+        """Held while a helper exists that `pids` does not list yet."""
+        threading.Thread(target=self._serve, name="memslope-nvml", daemon=True).start()
+
+    def read(self, patience: float) -> GpuState:
+        """A fresh state if it comes in time, else the latest."""
+        if not self._busy and time.monotonic() >= self._retry_at:
+            self._answered.clear()
+            self._wanted.set()
+            self._answered.wait(patience)
+        return self._state
+
+    def pids(self) -> set[int]:
+        return {helper.process.pid for helper in (self._helper, *self._dying) if helper}
+
+    def close(self) -> None:
+        self._closed.set()
+        self._wanted.set()
+        with self.spawning:
+            if self._helper:
+                self._helper.process.kill()
+
+    def _serve(self) -> None:
+        while self._wait_for_turn():
+            self._busy = True
+            self._wanted.clear()
+            before, self._state = self._state, self._query()
+            self._busy = False
+            self._answered.set()
+            if before.gaps != self._state.gaps and not self._closed.is_set():
+                self._on_change()
+        self._retire()
+
+    def _wait_for_turn(self) -> bool:
+        # After a failure the retry keeps its own pace, however long the sampling interval is.
+        retrying = self._retry_at and self._helper is None
+        self._wanted.wait(max(0.0, self._retry_at - time.monotonic()) if retrying else None)
+        return not self._closed.is_set()
+
+    def _query(self) -> GpuState:
+        try:
+            helper = self._helper or self._spawn()
+            state = parse_answer(helper.ask())
+        except TimeoutError:
+            state = failed("hang", f"NVML has not answered for {HANG_SECONDS:.0f} s.")
+        except (EOFError, BrokenPipeError, ValueError, LookupError, TypeError):
+            state = failed("crash", "The process that reads NVML crashed.")
+        except OSError as error:
+            state = failed("error", f"The process that reads NVML cannot start: {error.strerror}.")
+        if state.gaps:
+            self._plan_retry(state)
+        return state
+
+    def _plan_retry(self, state: GpuState) -> None:
+        now = time.monotonic()
+        due = (self._helper.started if self._helper else now) + _RETRY_SECONDS
+        if not state.devices:
+            self._retry_at = now + _NO_DRIVER_RETRY_SECONDS if state.gaps[0].severity is Severity.ABSENT else due
+            self._retire()
+        elif now >= due:
+            # Some devices still answer. One that was reset comes back only to a new client.
+            self._retire()
+            self._retry_at = 0.0
+
+    def _spawn(self) -> "_Helper":
+        self._dying = [helper for helper in self._dying if helper.process.poll() is None]
+        if len(self._dying) >= _MAX_UNKILLABLE:
+            raise TimeoutError
+        with self.spawning:
+            if self._closed.is_set():
+                raise EOFError
+            self._helper = _Helper()
+            return self._helper
+
+    def _retire(self) -> None:
+        if helper := self._helper:
+            self._dying = [*self._dying, helper]
+            self._helper = None
+            if helper.stop():
+                self._dying = self._dying[:-1]
+
+
+class _Helper:
+    def __init__(self) -> None:
+        self.started = time.monotonic()
+        requests, self._requests = os.pipe()
+        self._answers, answers = os.pipe()
+        try:
+            # -P keeps the job's directory off the import path. Its own session keeps the job's signals away.
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "memslope.sources.nvml.helper"],
+                stdin=requests,
+                stdout=answers,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        except OSError:
+            self._close_pipes()
+            raise
+        finally:
+            os.close(requests)
+            os.close(answers)
+        self._poll = select.poll()
+        self._poll.register(self._answers, select.POLLIN)
+
+    def ask(self) -> Any:
+        os.write(self._requests, b"\n")
+        answer = b""
+        while not answer.endswith(b"\n"):
+            if not self._poll.poll(HANG_SECONDS * 1000):
+                raise TimeoutError
+            chunk = os.read(self._answers, 65536)
+            if not chunk:
+                raise EOFError
+            answer = (answer + chunk).lstrip(b"\n")
+        return json.loads(answer)
+
+    def stop(self) -> bool:
+        """False if it is stuck in the kernel, where not even SIGKILL ends it."""
+        self.process.kill()
+        self._close_pipes()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(0.2)
+        return self.process.returncode is not None
+
+    def _close_pipes(self) -> None:
+        os.close(self._requests)
+        os.close(self._answers)

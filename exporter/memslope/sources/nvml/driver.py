@@ -1,0 +1,33 @@
+"""What the PIDs and bytes in NVML's process lists mean, which depends on the kernel module and on who asks."""
+
+import re
+from enum import StrEnum
+
+from memslope.sources.files import read_bytes
+from memslope.sources.procfs import Procfs
+
+_OPEN_MODULE = re.compile(rb"NVRM version: NVIDIA UNIX Open Kernel Module for \S+\s+(\d+)\.(\d+)")
+_FIRST_WITH_LOCAL_PIDS = (535, 113)
+_FIRST_WITH_LOCAL_BYTES = (565, 0)
+
+
+class Attribution(StrEnum):
+    EXACT = "exact"
+    """The PIDs are ours and so are the bytes."""
+    PRESENCE = "presence"
+    """The PIDs are ours, but their bytes are not told."""
+    NONE = "none"
+    """The PIDs may be the host's. That one of them exists here proves nothing."""
+
+
+def find_attribution(procfs: Procfs) -> Attribution:
+    if procfs.in_host_pid_namespace():
+        return Attribution.EXACT
+    try:
+        module = _OPEN_MODULE.search(read_bytes(f"{procfs.root}/driver/nvidia/version"))
+    except OSError:
+        return Attribution.NONE
+    version = (int(module[1]), int(module[2])) if module else (0, 0)
+    if version >= _FIRST_WITH_LOCAL_BYTES:
+        return Attribution.EXACT
+    return Attribution.PRESENCE if version >= _FIRST_WITH_LOCAL_PIDS else Attribution.NONE

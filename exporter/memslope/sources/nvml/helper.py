@@ -1,0 +1,145 @@
+"""The process that loads NVML. No NVML call has a timeout, so only a process of its own can be stopped in one.
+
+For each line on standard input it answers with one line of JSON. An empty line before that means "still working".
+"""
+
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pynvml
+
+_GIVE_UP_SECONDS = 20
+"""Ends a hung helper whose agent is no longer there to do it."""
+_NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+_NOT_OFFERED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+_PROCESS_LISTS = ("Compute", "Graphics", "MPSCompute")
+
+
+def main() -> None:
+    # The driver's library may print, and must not do it into the answers.
+    answers = os.dup(1)
+    os.dup2(2, 1)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+    def beat() -> None:
+        signal.alarm(_GIVE_UP_SECONDS)
+        os.write(answers, b"\n")
+
+    driver = None
+    with open(answers, "w", buffering=1, closefd=False) as out:
+        for _ in sys.stdin.buffer:
+            beat()
+            answer: dict[str, Any]
+            try:
+                if driver is None:
+                    pynvml.nvmlInit()
+                    driver = _text(pynvml.nvmlSystemGetDriverVersion)
+                answer = {"driver": driver, "devices": list(_read_devices(beat))}
+            except pynvml.NVMLError as error:
+                answer = {"error": str(error), "no_driver": error.value in _NO_DRIVER}
+            out.write(json.dumps(answer) + "\n")
+            signal.alarm(0)
+    # nvmlShutdown and the library's exit handlers can hang too.
+    os._exit(0)
+
+
+def _read_devices(beat: Callable[[], None]) -> Iterator[dict[str, Any]]:
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        beat()
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            handles = _mig_handles(handle, index) if _mig_enabled(handle) else {str(index): handle}
+        except pynvml.NVMLError as error:
+            yield _failure(str(index), error)
+            continue
+        for label, handle in handles.items():
+            try:
+                yield _read_device(label, handle)
+            except pynvml.NVMLError as error:
+                yield _failure(label, error)
+
+
+def _failure(label: str, error: Any) -> dict[str, Any]:
+    # Without permission, the device belongs to another container.
+    return {"label": label, "error": str(error), "refused": error.value == pynvml.NVML_ERROR_NO_PERMISSION}
+
+
+def _mig_enabled(handle: Any) -> bool:
+    mode = _optional(pynvml.nvmlDeviceGetMigMode, handle)
+    return bool(mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
+
+
+def _mig_handles(parent: Any, index: int) -> dict[str, Any]:
+    handles = {}
+    for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(parent)):
+        try:
+            handles[f"{index}/{slot}"] = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(parent, slot)
+        except pynvml.NVMLError as error:
+            if error.value not in (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_NO_PERMISSION):
+                raise
+    return handles
+
+
+def _read_device(label: str, handle: Any) -> dict[str, Any]:
+    # Memory comes first, so that whoever holds it is already in the list of processes.
+    memory = _memory(handle)
+    return {
+        "label": label,
+        "uuid": _text(pynvml.nvmlDeviceGetUUID, handle),
+        "model": _text(pynvml.nvmlDeviceGetName, handle),
+        "memory": memory and [memory.total, memory.used, memory.free],
+        "processes": _processes(handle),
+    }
+
+
+def _memory(handle: Any) -> Any:
+    """Version 1 counts the driver's reserve as used, so it serves only drivers that lack version 2."""
+    try:
+        return pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2)
+    except pynvml.NVMLError as error:
+        if error.value not in (*_NOT_OFFERED, pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH):
+            raise
+    return _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+
+
+def _processes(handle: Any) -> list[tuple[int, int]] | None:
+    """Pairs of PID and bytes, with 0 for "not told". None if the driver gives no list."""
+    lists = [_process_list(kind, handle) for kind in _PROCESS_LISTS]
+    if lists[0] is None and not any(lists):
+        return None
+    return [(process.pid, process.usedGpuMemory or 0) for listed in lists for process in listed or ()]
+
+
+def _process_list(kind: str, handle: Any) -> Any:
+    for version in "v3", "v2":
+        query = getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_{version}", None)
+        try:
+            return query(handle) if query else None
+        except pynvml.NVMLError as error:
+            if error.value in (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION):
+                return None
+            if error.value != pynvml.NVML_ERROR_FUNCTION_NOT_FOUND:
+                raise
+    return None
+
+
+def _optional(query: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return query(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value not in (*_NOT_OFFERED, pynvml.NVML_ERROR_NO_PERMISSION):
+            raise
+    return None
+
+
+def _text(query: Callable[..., Any], *arguments: Any) -> str:
+    return str(_optional(query, *arguments) or "")
+
+
+if __name__ == "__main__":
+    main()

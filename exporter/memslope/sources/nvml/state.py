@@ -1,0 +1,67 @@
+"""What one pass over NVML found."""
+
+from typing import Any, NamedTuple
+
+from memslope.sources.gap import Gap, Severity
+from memslope.text import printable
+
+_DRIVER_FIX = "Check that `nvidia-smi` works here, and the kernel log for Xid errors."
+_NO_DRIVER_FIX = (
+    "If the job uses a GPU, make libnvidia-ml.so.1 visible here. In a container, that takes GPU access "
+    "with the `utility` driver capability."
+)
+
+
+class DeviceMemory(NamedTuple):
+    total: int
+    used: int
+    free: int
+
+
+class Device(NamedTuple):
+    label: str
+    """Its index, or `index/slot` for a MIG device."""
+    uuid: str
+    model: str
+    memory: DeviceMemory | None
+    """None on an integrated GPU, whose memory is the host's."""
+    processes: list[tuple[int, int]] | None
+    """PID and bytes as the driver gives them: a PID may repeat, and 0 bytes means unknown."""
+
+
+class GpuState(NamedTuple):
+    devices: tuple[Device, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+    driver: str = ""
+
+
+def failed(reason: str, message: str) -> GpuState:
+    return GpuState(gaps=(Gap("nvml", reason, Severity.FAILING, message, _DRIVER_FIX),))
+
+
+def parse_answer(answer: dict[str, Any]) -> GpuState:
+    if answer.get("no_driver"):
+        message = "No NVIDIA driver, so only host memory is watched."
+        return GpuState(gaps=(Gap("nvml", "no-driver", Severity.ABSENT, message, _NO_DRIVER_FIX),))
+    if "error" in answer:
+        return failed("error", f"NVML failed: {printable(answer['error'])}.")
+    devices = tuple(_parse_device(entry) for entry in answer["devices"] if "error" not in entry)
+    broken = [entry for entry in answer["devices"] if "error" in entry and not (devices and entry["refused"])]
+    gaps: tuple[Gap, ...] = ()
+    if broken:
+        details = "; ".join(f"GPU {entry['label']}: {printable(entry['error'])}" for entry in broken)
+        gaps = failed("device-error", f"NVML cannot read {details}.").gaps
+    elif not devices:
+        gaps = (Gap("nvml", "no-devices", Severity.ABSENT, "The NVIDIA driver shows no GPU.", _NO_DRIVER_FIX),)
+    return GpuState(devices, gaps, printable(answer["driver"]))
+
+
+def _parse_device(entry: dict[str, Any]) -> Device:
+    memory, processes = entry["memory"], entry["processes"]
+    return Device(
+        label=entry["label"],
+        uuid=printable(entry["uuid"]),
+        model=printable(entry["model"]),
+        memory=DeviceMemory(*memory) if memory and memory[0] else None,
+        processes=None if processes is None else [(pid, size) for pid, size in processes],
+    )
