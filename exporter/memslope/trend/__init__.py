@@ -1,0 +1,1 @@
+"""History, verdict and forecast of one series. Pure: no I/O and no clock."""
