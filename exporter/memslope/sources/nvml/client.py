@@ -32,8 +32,7 @@ class Nvml:
         self._dying: list[_Helper] = []
         self._busy = False
         self._retry_at = 0.0
-        self.spawning = threading.Lock()
-        """Held while a helper exists that `pids` does not list yet."""
+        self._spawning = threading.Lock()
         threading.Thread(target=self._serve, name="memslope-nvml", daemon=True).start()
 
     def read(self, patience: float) -> GpuState:
@@ -50,7 +49,7 @@ class Nvml:
     def close(self) -> None:
         self._closed.set()
         self._wanted.set()
-        with self.spawning:
+        with self._spawning:
             if self._helper:
                 self._helper.process.kill()
 
@@ -100,7 +99,7 @@ class Nvml:
         self._dying = [helper for helper in self._dying if helper.process.poll() is None]
         if len(self._dying) >= _MAX_UNKILLABLE:
             raise TimeoutError
-        with self.spawning:
+        with self._spawning:
             if self._closed.is_set():
                 raise EOFError
             self._helper = _Helper()

@@ -6,7 +6,7 @@ from enum import StrEnum
 from memslope.sources.files import read_bytes
 from memslope.sources.procfs import Procfs
 
-_OPEN_MODULE = re.compile(rb"NVRM version: NVIDIA UNIX Open Kernel Module for \S+\s+(\d+)\.(\d+)")
+_OPEN_MODULE = re.compile(rb"NVRM version: NVIDIA UNIX Open Kernel Module(?: for \S+)?\s+(\d+)\.(\d+)")
 _FIRST_WITH_LOCAL_PIDS = (535, 113)
 _FIRST_WITH_LOCAL_BYTES = (565, 0)
 

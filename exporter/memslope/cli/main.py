@@ -1,0 +1,47 @@
+"""The `memslope` command."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from memslope import __version__
+from memslope.text import printable
+
+_COMMANDS = ("run", "agent", "doctor", "analyze")
+
+
+class _Commands(click.Group):
+    """Imports only the command that is run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"memslope.cli.{cmd_name}"), cmd_name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="memslope", message="%(prog)s %(version)s")
+def memslope() -> None:
+    """Find memory leaks in training jobs before they kill the job.
+
+    Every option can also be set as MEMSLOPE_<OPTION>, such as MEMSLOPE_FAIL_ON_LEAK=1.
+    """
+
+
+def main() -> None:
+    try:
+        status = memslope.main(prog_name="memslope", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        status = error.exit_code
+    except click.ClickException as error:
+        click.echo(f"memslope: {printable(error.format_message())}", err=True)
+        status = error.exit_code
+    except click.Abort:
+        status = 130
+    sys.exit(status)

@@ -1,0 +1,113 @@
+"""Options that several commands share."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from memslope.units import MIB, format_duration, parse_duration, parse_size
+from memslope.watch.ownership import ALL, AUTO, NONE
+from memslope.watch.selection import DEFAULT_CAP
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+LEAK_STATUS = 3
+_DAY = 86400
+
+
+class _Option(click.Option):
+    def get_error_hint(self, ctx: click.Context | None) -> str:
+        assert self.name
+        from_variable = ctx and ctx.get_parameter_source(self.name) is click.core.ParameterSource.ENVIRONMENT
+        return str(self.envvar) if from_variable else self.opts[0]
+
+
+def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
+    variable = "MEMSLOPE_" + flag.lstrip("-").replace("-", "_").upper()
+    return click.option(flag, *names, cls=_Option, envvar=variable, show_default=True, **settings)
+
+
+def _duration(least: float, most: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        seconds = parse_duration(text)
+        if not least <= seconds <= most:
+            raise ValueError(f"{text!r} is not between {format_duration(least)} and {format_duration(most)}")
+        return seconds
+
+    return parse
+
+
+def _limit(text: str) -> int:
+    size = parse_size(text)
+    if size < MIB:
+        raise ValueError(f"{text!r} is under 1 MiB. A size without a unit is in bytes")
+    return size
+
+
+def _address(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:(?:\[([^\]]+)\]|([^:\[\]]*)):)?(\d{1,5})", text.strip(), re.ASCII)
+    if not match or int(match[3]) > 65535:
+        raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:9847, [::1]:9847 or :9847")
+    bare_port = match[1] is None and match[2] is None
+    return "127.0.0.1" if bare_port else match[1] or match[2], int(match[3])
+
+
+def _gpus(text: str) -> frozenset[str]:
+    names = frozenset(name.strip() for name in text.split(","))
+    if names in ({AUTO}, {ALL}, {NONE}) or all(re.fullmatch(r"\d+(/\d+)?|(GPU|MIG)-\S+", name) for name in names):
+        return names
+    raise ValueError(f"{text!r} is not auto, all, none, or a list of GPU indexes or UUIDs")
+
+
+def sustain_option(default: str | None, note: str = "") -> Callable[[Command], Command]:
+    text = f"How long growth must last to be called a leak.{note}"
+    return option("--sustain", type=_duration(0.1, 30 * _DAY), default=default, metavar="DURATION", help=text)
+
+
+limit_option = option("--limit", type=_limit, metavar="SIZE", help="The host memory limit, in place of the one found.")
+report_option = option("--report", metavar="FILE", help="Write the findings to this .json file.")
+fail_on_leak_option = option("--fail-on-leak", is_flag=True, help="Exit with 3 if all else succeeded but memory leaks.")
+pid_option = option(
+    "--pid", type=click.IntRange(1, 2**22), metavar="PID", help="Only this process and its descendants."
+)
+own_gpus_option = option(
+    "--own-gpus",
+    type=_gpus,
+    default=AUTO,
+    metavar="GPUS",
+    help="GPUs that the job has to itself, and that may be judged whole: auto, all, none, or indexes or UUIDs.",
+)
+
+
+def watch_options(*, interval: str, listen: str | None) -> Callable[[Command], Command]:
+    options: list[Callable[[Command], Command]] = [
+        option(
+            "--interval", type=_duration(0.01, _DAY), default=interval, metavar="DURATION", help="Time between samples."
+        ),
+        sustain_option("10m"),
+        limit_option,
+        option(
+            "--listen",
+            type=_address,
+            default=listen,
+            metavar="HOST:PORT",
+            help="Serve /metrics, /healthz and /report here. Port 0 picks a free one.",
+        ),
+        option("--record", metavar="FILE", help="Save every sample to this file, for `memslope analyze`."),
+        option(
+            "--max-processes",
+            type=click.IntRange(0),
+            default=DEFAULT_CAP,
+            metavar="N",
+            help="Processes with series of their own.",
+        ),
+        own_gpus_option,
+    ]
+
+    def apply(command: Command) -> Command:
+        for decorate in reversed(options):
+            command = decorate(command)
+        return command
+
+    return apply

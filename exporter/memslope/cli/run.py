@@ -1,0 +1,107 @@
+"""`memslope run`."""
+
+import os
+import shutil
+import signal
+import time
+from typing import Any
+
+import click
+
+from memslope.cli import options
+from memslope.cli.destinations import check_report_path, write_report
+from memslope.cli.job import Job
+from memslope.cli.watching import Watch, own_pid
+from memslope.outputs.console import Console
+from memslope.outputs.report import build_report
+from memslope.outputs.summary import print_summary
+from memslope.sources.cgroup import count_oom_kills
+from memslope.sources.procfs import Procfs
+from memslope.trend.assessment import Verdict
+from memslope.units import format_duration
+from memslope.watch.table import Target
+from memslope.watch.watcher import Settings
+
+_NOT_FOUND, _NOT_EXECUTABLE, _BY_SIGNAL = 127, 126, 128
+_FIRST_NVML_SECONDS = 2.0
+
+
+@click.command(context_settings={"allow_interspersed_args": False}, options_metavar="[OPTIONS] --")
+@options.watch_options(interval="1s", listen=None)
+@options.report_option
+@options.fail_on_leak_option
+@click.argument("command", nargs=-1, metavar="COMMAND...")
+def run(
+    command: tuple[str, ...],
+    listen: tuple[str, int] | None,
+    record: str | None,
+    report: str | None,
+    fail_on_leak: bool,
+    **settings: Any,
+) -> int:
+    """Run a command and watch its memory.
+
+    The command keeps its input, output, signals and exit status. memslope writes only to standard error.
+    """
+    if not command:
+        raise click.UsageError("no command to run. Try: memslope run -- python train.py")
+    if report:
+        check_report_path(report)
+        if record and os.path.realpath(record) == os.path.realpath(report):
+            raise click.UsageError("--record and --report name the same file")
+    _check_runnable(command[0])
+    target = Target(own_pid(), with_root=False)
+    job = Job()
+    watch = Watch(target, Settings(**settings), Console(shared=True), listen=listen, record=record, will_finish=True)
+    watcher = watch.watcher
+    watcher.sampler.ignore(job.helper_pids)
+    watcher.sampler.note_gpus_in_use(_FIRST_NVML_SECONDS)
+    kills_before, started = count_oom_kills(Procfs()), time.monotonic()
+    try:
+        job.start(command)
+    except OSError as error:
+        watcher.stop()
+        raise _cannot_run(command[0], error.strerror, missing=isinstance(error, FileNotFoundError)) from None
+    try:
+        watch.start()
+    finally:
+        status = job.wait()
+    length = format_duration(time.monotonic() - started)
+    watcher.stop()
+
+    findings, console = watcher.judge.finish(), Console(shared=True)
+    saved = not report or write_report(report, build_report([(None, findings)]), console)
+    oom_killed = (count_oom_kills(Procfs()) or 0) > (kills_before or 0)
+    print_summary(console, findings, _outcome(status, length, oom_killed=oom_killed))
+    if status:
+        return _BY_SIGNAL - status if status < 0 else status
+    if not saved:
+        return click.UsageError.exit_code
+    return options.LEAK_STATUS if fail_on_leak and findings.verdict is Verdict.LEAKING else 0
+
+
+def _check_runnable(program: str) -> None:
+    if shutil.which(program):
+        return
+    if os.sep in program and os.path.exists(program):
+        raise _cannot_run(program, "it is not executable", missing=False)
+    hint = f". Did you mean `python {program}` or `./{program}`?" if os.path.isfile(program) else ""
+    raise _cannot_run(program or "''", f"command not found{hint}", missing=True)
+
+
+def _cannot_run(program: str, cause: str | None, *, missing: bool) -> click.ClickException:
+    class CannotRun(click.ClickException):
+        exit_code = _NOT_FOUND if missing else _NOT_EXECUTABLE
+
+    return CannotRun(f"cannot run {program}: {cause}")
+
+
+def _outcome(status: int, length: str, *, oom_killed: bool) -> str:
+    """`oom_killed` may be about a neighbour in the same cgroup, so it is believed only of a job that failed."""
+    if status in (-signal.SIGKILL, _BY_SIGNAL + signal.SIGKILL) and oom_killed:
+        return f"the job was OOM-killed after {length}"
+    if status < 0:
+        name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+        return f"the job was killed by {name} after {length}"
+    meanwhile = ", and the kernel OOM-killed a process meanwhile" if status and oom_killed else ""
+    return f"the job exited with status {status} after {length}{meanwhile}"

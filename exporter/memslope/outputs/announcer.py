@@ -1,0 +1,135 @@
+"""What is worth saying while a job runs: a changed verdict, a near limit, a source that fails."""
+
+from memslope.outputs import phrases
+from memslope.outputs.console import Console
+from memslope.sources.gap import Gap, Severity
+from memslope.trend.assessment import Verdict
+from memslope.units import format_duration, format_rate
+from memslope.watch.findings import Finding, Findings
+from memslope.watch.sample import Sample, Scope
+
+_LINES_PER_SAMPLE = 4
+_NEAR_SECONDS = 600.0
+_NEAR_SECONDS_IF_LEAKING = 3600.0
+_FURTHEST_EXTRAPOLATION = 3.0
+"""Growth that is not yet a leak is trusted to go on for this many times as long as it has lasted."""
+_NEARER = 0.25
+_MINOR_LINES_AT_FIRST = 4
+_MINOR_LINE_SECONDS = 600.0
+_PASSING_STATES = ("starting", "no-processes")
+
+Line = tuple[str, str | None]
+
+
+class Announcer:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._leaking: set[str] = set()
+        self._verdict = Verdict.UNKNOWN
+        self._warned: dict[str, tuple[float, float]] = {}
+        """For each limit: when it was last warned of, and the forecast then."""
+        self._said: set[tuple[str, str]] = set()
+        self._failing: dict[tuple[str, str], Gap] = {}
+        self._verdict_lines = _Allowance()
+        self._failure_lines = _Allowance()
+
+    def __call__(self, _: Sample, findings: Findings) -> None:
+        own = [finding for finding in findings.shown if finding.reading.own]
+        lines = [*self._gaps(findings), *self._leaks(own), *self._job(findings, own), *self._limits(own, findings.time)]
+        self._console.write([(f"memslope: {text}", colour) for text, colour in lines])
+
+    def _gaps(self, findings: Findings) -> list[Line]:
+        lines: list[Line] = []
+        present = {(gap.source, gap.reason): gap for gap in findings.gaps}
+        for key, gap in present.items():
+            if gap.severity is Severity.FAILING:
+                if key not in self._failing and self._failure_lines.take(findings.time):
+                    self._failing[key] = gap
+                    lines.append((f"{gap.message} {gap.fix}".strip(), "yellow"))
+            elif gap.severity is not Severity.NOTE and key not in self._said and gap.reason not in _PASSING_STATES:
+                self._said.add(key)
+                lines.append((gap.message if gap.severity is Severity.ABSENT else f"{gap.message} {gap.fix}", None))
+        blind = {gap.source for gap in findings.gaps if gap.blinds}
+        for source in {source for source, _ in self._failing} - blind:
+            self._failing = {key: gap for key, gap in self._failing.items() if gap.source != source}
+            lines.append((f"Reading {source} works again.", None))
+        return lines
+
+    def _leaks(self, findings: list[Finding]) -> list[Line]:
+        leaking = {f.reading.key: f for f in findings if f.assessment.verdict is Verdict.LEAKING}
+        if not leaking and not self._leaking:
+            return []
+        rising = {f.reading.key for f in findings if f.assessment.onset is not None}
+        # A group speaks for its members.
+        new = [f for key, f in leaking.items() if key not in self._leaking and f.reading.member_of not in rising]
+        over = [f for f in findings if f.reading.key in self._leaking and f.reading.key not in leaking]
+        self._leaking = (self._leaking & leaking.keys()) | {finding.reading.key for finding in new}
+        started: list[Line] = [(f"leaking: {phrases.growth(f)}", "red") for f in phrases.worst_first(new)]
+        stopped: list[Line] = [(f"no longer leaking: {phrases.growth(f)}", "green") for f in over]
+        return _at_most_a_few(started) + _at_most_a_few(stopped)
+
+    def _job(self, findings: Findings, own: list[Finding]) -> list[Line]:
+        """Healthy jobs pass between stable and growing all the time, so these lines are rationed."""
+        verdict = findings.verdict
+        if verdict is self._verdict or verdict is Verdict.UNKNOWN or not own:
+            return []
+        if verdict is Verdict.LEAKING:
+            self._verdict = verdict
+            return []
+        if self._verdict is not Verdict.LEAKING and not self._verdict_lines.take(findings.time):
+            return []
+        self._verdict = verdict
+        if verdict is Verdict.STABLE:
+            return [("stable: no memory is growing", None)]
+        sustain = format_duration(findings.sustain or 0)
+        top = phrases.worst_first(own)[0]
+        return [(f"growing (a leak if it keeps up for {sustain}): {phrases.growth(top)}", None)]
+
+    def _limits(self, findings: list[Finding], time: float) -> list[Line]:
+        lines: list[Line] = []
+        self._warned = {key: last for key, last in self._warned.items() if time - last[0] < last[1] + _NEAR_SECONDS}
+        for finding in findings:
+            key, left = finding.reading.key, finding.seconds_to_limit
+            # A GPU that is not the job's own is absent here. The job's share of it has the forecast.
+            if left is None or finding.reading.subject.scope in (Scope.PROCESS, Scope.GROUP):
+                continue
+            last = self._warned.get(key)
+            if left <= _near(finding, time) and (last is None or (left < _NEARER * last[1] and last[1] > 10)):
+                self._warned[key] = (time, left)
+                lines.append((f"limit near: {phrases.growth(finding)}{_fastest_part(finding, findings)}", "red"))
+        return _at_most_a_few(lines)
+
+
+class _Allowance:
+    """A few lines at first, and then one every so often."""
+
+    def __init__(self) -> None:
+        self._paid_until = 0.0
+
+    def take(self, time: float) -> bool:
+        if self._paid_until - time > (_MINOR_LINES_AT_FIRST - 1) * _MINOR_LINE_SECONDS:
+            return False
+        self._paid_until = max(self._paid_until, time) + _MINOR_LINE_SECONDS
+        return True
+
+
+def _near(finding: Finding, time: float) -> float:
+    if finding.assessment.verdict is Verdict.LEAKING:
+        return _NEAR_SECONDS_IF_LEAKING
+    return min(_NEAR_SECONDS, _FURTHEST_EXTRAPOLATION * (time - (finding.assessment.onset or 0)))
+
+
+def _fastest_part(total: Finding, findings: list[Finding]) -> str:
+    key = total.reading.part_of or total.reading.key
+    parts = [f for f in findings if f.reading.part_of == key and f.reading.subject.pid and f.assessment.peaks]
+    if not parts:
+        return ""
+    fastest = max(parts, key=lambda finding: finding.assessment.slope or 0)
+    return f"; fastest is {phrases.who(fastest.reading.subject)} at {format_rate(fastest.assessment.slope or 0)}"
+
+
+def _at_most_a_few(lines: list[Line]) -> list[Line]:
+    if len(lines) <= _LINES_PER_SAMPLE:
+        return lines
+    kept = _LINES_PER_SAMPLE - 1
+    return [*lines[:kept], (f"and {len(lines) - kept} more like these", lines[0][1])]

@@ -1,0 +1,1 @@
+"""Saved samples, one module per format."""

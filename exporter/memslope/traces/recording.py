@@ -1,0 +1,213 @@
+"""memslope's own recording: a header line, then one line of JSON per sample. docs/formats.md describes it.
+
+A line holds only what changed. It goes out in one write, so a kill can cut only the last line, which is then ignored.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+from memslope import __version__
+from memslope.sources.gap import Gap, Severity
+from memslope.text import NAME_LIMIT, printable
+from memslope.watch.sample import Reading, Resource, Role, Sample, Scope, Subject
+
+FORMAT, VERSION = "memslope-recording", 1
+MAX_LINE_BYTES = 16 * 2**20
+_HEADER_BYTES = 4096
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_READING_FIELDS = ("bytes", "part_of", "member_of", "limit", "occupied", "basis", "own")
+_NOT_DETAILS = frozenset((*Subject._fields, *_READING_FIELDS))
+
+Fields = dict[str, Any]
+
+
+class RecordingError(Exception):
+    """The message names the cause."""
+
+
+class Header(NamedTuple):
+    started: float
+    """Unix time."""
+    interval: float
+    sustain: float
+
+
+class Recorder:
+    def __init__(self, path: str, header: Header) -> None:
+        """Raises OSError. The file must be new or empty."""
+        self._descriptor: int | None = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        self._last: dict[str, Fields] = {}
+        self._gaps: tuple[Gap, ...] = ()
+        self._write({"format": FORMAT, "version": VERSION, "memslope": __version__, **header._asdict()})
+
+    def add(self, sample: Sample) -> None:
+        """Raises OSError once. Later lines would depend on the one that was lost, so none is written."""
+        if self._descriptor is None:
+            return
+        current = {reading.key: _flatten(reading) for reading in sample.readings}
+        line: Fields = {"t": sample.time}
+        changes = {key: _difference(self._last.get(key, {}), fields) for key, fields in current.items()}
+        if changes := {key: change for key, change in changes.items() if change}:
+            line["set"] = changes
+        if gone := [key for key in self._last if key not in current]:
+            line["gone"] = gone
+        if sample.gaps != self._gaps:
+            line["gaps"] = [gap._asdict() for gap in sample.gaps]
+        self._last, self._gaps = current, sample.gaps
+        self._write(line)
+
+    def _write(self, line: Fields) -> None:
+        assert self._descriptor is not None
+        data = json.dumps(line, separators=(",", ":")).encode() + b"\n"
+        try:
+            while data:
+                data = data[os.write(self._descriptor, data) :]
+        except OSError:
+            descriptor, self._descriptor = self._descriptor, None
+            os.close(descriptor)
+            raise
+
+
+def _flatten(reading: Reading) -> Fields:
+    fields = reading.subject._asdict() | {name: getattr(reading, name) for name in _READING_FIELDS}
+    return {name: value for name, value in (fields | dict(reading.details)).items() if value is not None}
+
+
+def _difference(old: Fields, new: Fields) -> Fields:
+    if old == new:
+        return {}
+    return {name: value for name, value in new.items() if old.get(name) != value} | dict.fromkeys(
+        old.keys() - new.keys()
+    )
+
+
+def is_recording(path: str) -> bool:
+    with open(path, "rb") as file:
+        return f'"{FORMAT}"'.encode() in file.readline(_HEADER_BYTES)
+
+
+class Recording:
+    """Reads one in a single pass, with memory that does not follow its length. Raises RecordingError."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._number = 0
+        self.header = self._read_header()
+        self.cut_short = False
+
+    def samples(self) -> Iterator[Sample]:
+        fields: dict[str, Fields] = {}
+        readings: dict[str, Reading] = {}
+        gaps: tuple[Gap, ...] = ()
+        last_time = -1.0
+        while text := self._next_line():
+            try:
+                line = json.loads(text)
+                time = _number(line["t"])
+                if time <= last_time:
+                    raise ValueError("its time is not after the last sample's")
+                for key in line.get("gone", ()):
+                    del fields[key], readings[key]
+                for key, change in line.get("set", {}).items():
+                    fields[key] = fields.get(key, {}) | change
+                    readings[key] = _unflatten(key, fields[key])
+                gaps = tuple(map(_gap, line["gaps"])) if "gaps" in line else gaps
+            except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+                number = self._number
+                if isinstance(error, json.JSONDecodeError) and not self._next_line():
+                    self.cut_short = True
+                    return
+                raise RecordingError(f"line {number} is damaged: {_cause(error)}") from None
+            last_time = time
+            yield Sample(time, list(readings.values()), gaps)
+
+    def _read_header(self) -> Header:
+        text = self._next_line()
+        if not text:
+            raise RecordingError("it is empty")
+        try:
+            header = json.loads(text)
+            known = header["format"] == FORMAT
+        except (ValueError, LookupError, TypeError, RecursionError):
+            known = False
+        if not known:
+            raise RecordingError("it is not a recording made with --record")
+        if header.get("version") != VERSION:
+            version = printable(str(header.get("version"))[:20])
+            raise RecordingError(f"its format version is {version}, and this memslope reads version {VERSION}")
+        try:
+            found = Header(*(_number(header[name]) for name in Header._fields))
+        except (ValueError, LookupError) as error:
+            raise RecordingError(f"its header is damaged: {_cause(error)}") from None
+        if found.sustain < 0.001:
+            raise RecordingError("its header is damaged: the sustain is zero")
+        return found
+
+    def _next_line(self) -> bytes:
+        """The next that is not blank, or nothing at the end."""
+        while text := self._file.readline(MAX_LINE_BYTES + 1):
+            self._number += 1
+            if len(text) > MAX_LINE_BYTES:
+                raise RecordingError(f"line {self._number} is longer than {MAX_LINE_BYTES // 2**20} MiB")
+            # A machine that loses power can leave zeros at the end of a file.
+            if text := text.removeprefix(_BYTE_ORDER_MARK).strip(b" \t\r\n\0"):
+                return text
+        return b""
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"{printable(str(error)[:NAME_LIMIT])} is missing"
+    plain = type(error) is ValueError
+    return printable(str(error)[:200]) if plain else "it is not the JSON of a sample"
+
+
+def _unflatten(key: str, fields: Fields) -> Reading:
+    def optional(name: str, convert: Any) -> Any:
+        return None if fields.get(name) is None else convert(fields[name])
+
+    subject = Subject(
+        Scope(fields["scope"]),
+        Resource(fields["resource"]),
+        _text(fields["name"]),
+        optional("pid", _count),
+        optional("role", Role),
+        optional("rank", _count),
+        *(optional(name, _text) for name in ("container", "gpu", "group", "uuid")),
+    )
+    return Reading(
+        key,
+        subject,
+        _count(fields["bytes"]),
+        {name: value for name, value in fields.items() if name not in _NOT_DETAILS and type(value) is int},
+        optional("part_of", str),
+        optional("member_of", str),
+        optional("limit", _count),
+        optional("occupied", _count),
+        optional("basis", _text),
+        bool(fields.get("own", True)),
+    )
+
+
+def _gap(fields: Fields) -> Gap:
+    source, reason, message, fix = (
+        printable(str(fields[name])[:1000]) for name in ("source", "reason", "message", "fix")
+    )
+    return Gap(source, reason, Severity(fields["severity"]), message, fix)
+
+
+def _text(value: Any) -> str:
+    return printable(str(value)[: 2 * NAME_LIMIT])
+
+
+def _number(value: Any) -> float:
+    if type(value) not in (int, float) or not 0 <= value < 2**63:
+        raise ValueError(f"{str(value)[:40]!r} is not a size or a time")
+    return float(value)
+
+
+def _count(value: Any) -> int:
+    _number(value)
+    return int(value)

@@ -1,0 +1,149 @@
+"""What the cgroup says about one container's processes, and whether its usage is theirs alone."""
+
+import os
+from collections.abc import Collection, Set
+from contextlib import suppress
+from typing import NamedTuple
+
+from memslope.sources.capacity import Capacity
+from memslope.sources.cgroup import Cgroup, Placement, Usage, find_cgroup
+from memslope.sources.gap import Gap, Severity
+from memslope.sources.procfs import Procfs
+from memslope.units import MIB
+from memslope.watch.process import Process
+
+SCOPE_ADVICE = "Give the job a cgroup of its own: systemd-run --user --scope memslope run -- COMMAND."
+_RECHECK_SECONDS = 10.0
+_SHELL_BYTES = 16 * MIB
+_UNSEEN_BYTES = 64 * MIB
+
+_NOT_FOUND = Gap(
+    "cgroup",
+    "not-found",
+    Severity.ABSENT,
+    "No memory cgroup can be seen, so the total comes from the processes and the limit is the machine's.",
+    "Mount /sys/fs/cgroup, or give the limit with --limit.",
+)
+_REFUSED = Gap(
+    "cgroup",
+    "refused",
+    Severity.FAILING,
+    "The job's cgroup cannot be read, so the total comes from the processes and its limit is unknown.",
+    "Run memslope with the job's user, group and capabilities, or give the limit with --limit.",
+)
+_SHARED = Gap(
+    "cgroup",
+    "shared",
+    Severity.NOTE,
+    "The job's cgroup holds other processes too, so the total comes from the job's processes.",
+    SCOPE_ADVICE,
+)
+
+
+class Account(NamedTuple):
+    usage: Usage | None = None
+    """Only where the cgroup holds just the job."""
+    capacity: Capacity | None = None
+    oom_kills: int | None = None
+    gap: Gap | None = None
+
+
+class Accountant:
+    def __init__(self, procfs: Procfs) -> None:
+        self._procfs = procfs
+        self._placement: Placement | None = None
+        self._cgroup: Cgroup | None = None
+        self._gap = _NOT_FOUND
+        self._bystanders: list[int] | None = None
+        """Who else is in the cgroup, if all of them are harmless. None if it is shared."""
+        self._locate_at = self._census_at = 0.0
+
+    def read(self, processes: Collection[Process], ours: Set[int], now: float) -> Account:
+        """`ours` are memslope's own processes."""
+        placement = _common_placement(processes)
+        if placement != self._placement or (self._cgroup is None and now >= self._locate_at):
+            self._locate(placement, processes, now)
+        # A path through /proc/PID/root goes with that process, so a failure gets a second try.
+        for _ in range(2):
+            if self._cgroup is None:
+                break
+            try:
+                return self._read(self._cgroup, processes, ours, now)
+            except (OSError, ValueError):
+                self._locate(placement, processes, now)
+        return Account(gap=_REFUSED if self._cgroup else self._gap)
+
+    def _locate(self, placement: Placement | None, processes: Collection[Process], now: float) -> None:
+        self._placement, self._cgroup, self._gap = placement, None, _NOT_FOUND
+        self._locate_at, self._census_at = now + _RECHECK_SECONDS, now
+        if placement is None:
+            return
+        try:
+            self._cgroup = find_cgroup(self._procfs, placement, next(iter(processes)).pid)
+        except PermissionError:
+            self._gap = _REFUSED
+        except OSError:
+            self._locate_at = now
+
+    def _read(self, cgroup: Cgroup, processes: Collection[Process], ours: Set[int], now: float) -> Account:
+        capacity = cgroup.capacity()
+        # Losing the cgroup must be seen at once, or a newcomer's growth would be the job's.
+        if self._bystanders is not None or now >= self._census_at:
+            self._census_at = now + _RECHECK_SECONDS
+            self._bystanders = self._take_census(cgroup, processes, ours)
+        usage = self._own_usage(cgroup, processes) if self._bystanders is not None else None
+        return Account(usage, capacity, cgroup.oom_kills()) if usage else Account(None, capacity, gap=_SHARED)
+
+    def _take_census(self, cgroup: Cgroup, processes: Collection[Process], ours: Set[int]) -> list[int] | None:
+        watched = {process.pid for process in processes}
+        known = ours | set(self._bystanders or ())
+        bystanders = []
+        for pid in cgroup.pids():
+            if pid in watched:
+                continue
+            if pid in known or self._is_our_shell(pid):
+                bystanders.append(pid)
+            elif not self._is_newborn(pid, watched | ours):
+                return None
+        return bystanders
+
+    def _is_our_shell(self, pid: int) -> bool:
+        """The shell or init that started memslope only waits for it."""
+        with suppress(OSError):
+            ancestor = self._procfs.own_pid()
+            while ancestor := self._procfs.stat(ancestor).parent:
+                if ancestor == pid:
+                    return self._procfs.held(pid) <= _SHELL_BYTES
+        return False
+
+    def _is_newborn(self, pid: int, watched: Set[int]) -> bool:
+        """Whether it began, or ended, after the processes were listed. 0 stands for one that cannot be seen."""
+        try:
+            while pid and pid not in watched:
+                pid = self._procfs.stat(pid).parent
+        except (FileNotFoundError, ProcessLookupError):
+            return True
+        except OSError:
+            return False
+        return bool(pid)
+
+    def _own_usage(self, cgroup: Cgroup, processes: Collection[Process]) -> Usage | None:
+        usage = cgroup.usage()
+        anonymous = usage.memory.anonymous
+        for pid in self._bystanders or ():
+            with suppress(OSError):
+                anonymous -= self._procfs.held(pid)
+        # v1 does not list members in other PID namespaces. Their memory gives them away.
+        hidden = cgroup.version == 1 and not self._procfs.in_host_pid_namespace()
+        if hidden and anonymous > 1.5 * sum(process.memory.anonymous for process in processes) + _UNSEEN_BYTES:
+            return None
+        # Pages that were charged before their process moved here are missing, and too much may have been taken off.
+        largest = max(process.memory.anonymous for process in processes)
+        return usage._replace(memory=usage.memory._replace(anonymous=max(largest, anonymous)))
+
+
+def _common_placement(processes: Collection[Process]) -> Placement | None:
+    placements = {process.placement for process in processes if process.placement}
+    if len(placements) < 2:
+        return next(iter(placements), None)
+    return Placement(next(iter(placements)).version, os.path.commonpath([placement.path for placement in placements]))

@@ -1,0 +1,101 @@
+"""GPU memory by process, container and device. Only what is certain is put down to a process."""
+
+from collections.abc import Collection, Mapping
+
+from memslope.sources.gap import Gap, Severity
+from memslope.sources.nvml.driver import Attribution, find_attribution
+from memslope.sources.nvml.state import Device, GpuState
+from memslope.sources.procfs import Procfs
+from memslope.watch.host import TOTAL_NAME
+from memslope.watch.ownership import Ownership, Tenancy
+from memslope.watch.process import Process
+from memslope.watch.sample import Reading, Resource, Role, Scope, Subject
+
+_INEXACT = Gap(
+    "nvml",
+    "attribution",
+    Severity.LIMITED,
+    "The driver does not tell which process holds GPU memory. A GPU is judged whole, where it is the job's own.",
+    "Run in the host's PID namespace, or use the open kernel module 565 or later. Name the job's GPUs with --own-gpus.",
+)
+
+
+class GpuMeter:
+    def __init__(self, procfs: Procfs, own_gpus: Collection[str]) -> None:
+        self._procfs = procfs
+        self._ownership = Ownership(procfs, own_gpus)
+        self._attribution: Attribution | None = None
+
+    def read(self, state: GpuState, processes: Mapping[int, Process], now: float) -> tuple[list[Reading], list[Gap]]:
+        if not state.devices:
+            # The next driver may be another one.
+            self._attribution = None
+            return [], list(state.gaps)
+        attribution = self._attribution = self._attribution or find_attribution(self._procfs)
+        tenancies = [self._tenancy(device, attribution, processes) for device in state.devices]
+        own = self._ownership.own_devices(tenancies, processes.values(), now)
+        readings = []
+        for tenancy in tenancies:
+            readings += _read_device(tenancy, processes.values(), own=tenancy.device.label in own)
+        inexact = any(tenancy.attribution is not Attribution.EXACT for tenancy in tenancies)
+        return readings, [*state.gaps, *([_INEXACT] if inexact else ())]
+
+    def _tenancy(self, device: Device, attribution: Attribution, processes: Mapping[int, Process]) -> Tenancy:
+        if device.processes is None or attribution is Attribution.NONE:
+            return Tenancy(device, Attribution.NONE, {}, {pid for pid, _ in device.processes or ()})
+        sizes: dict[Process, int] = {}
+        strangers = set()
+        for pid, size in device.processes:
+            try:
+                process = processes.get(pid) or processes.get(self._procfs.thread_group(pid))
+            except OSError:
+                process = None
+            if process:
+                # A process can be in several lists, and twice in one.
+                sizes[process] = max(sizes.get(process, 0), size if attribution is Attribution.EXACT else 0)
+            else:
+                strangers.add(pid)
+        return Tenancy(device, attribution if all(sizes.values()) else Attribution.PRESENCE, sizes, strangers)
+
+
+def _read_device(tenancy: Tenancy, processes: Collection[Process], *, own: bool) -> list[Reading]:
+    device, memory = tenancy.device, tenancy.device.memory
+    limit, occupied = (memory.total, memory.total - memory.free) if memory else (None, None)
+    device_key = f"device/{device.uuid or device.label}"
+    readings = []
+    totals: dict[str | None, int] = {}
+    for process, size in tenancy.sizes.items():
+        if size:
+            totals[process.container] = totals.get(process.container, 0) + size
+            subject = process.subject(Resource.GPU, device.label)
+            readings.append(Reading(f"{device_key}/{process.key}", subject, size, part_of=device_key))
+    # A sum with a part missing would be too low.
+    if tenancy.attribution is Attribution.EXACT:
+        for container, size in totals.items():
+            name = container or TOTAL_NAME
+            subject = Subject(Scope.CONTAINER, Resource.GPU, name, container=container, gpu=device.label)
+            readings.append(Reading(f"{device_key}/in/{container or ''}", subject, size, part_of=device_key))
+    if memory:
+        container = _container_on(tenancy, processes) if own else None
+        name = device.model or "GPU"
+        subject = Subject(Scope.DEVICE, Resource.GPU, name, container=container, gpu=device.label, uuid=device.uuid)
+        details = {"unexplained": max(0, memory.used - sum(totals.values()))}
+        readings.append(
+            Reading(
+                device_key,
+                subject,
+                memory.used,
+                details,
+                limit=limit,
+                occupied=occupied,
+                basis=tenancy.attribution,
+                own=own,
+            )
+        )
+    return readings
+
+
+def _container_on(tenancy: Tenancy, processes: Collection[Process]) -> str | None:
+    users = tenancy.sizes or [process for process in processes if process.identity.role in (Role.MAIN, Role.RANK)]
+    containers = {process.container for process in users}
+    return containers.pop() if len(containers) == 1 else None

@@ -1,0 +1,132 @@
+"""One sample from all the sources, each of which may fail alone."""
+
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from memslope.sources.container import kubernetes_name
+from memslope.sources.gap import Gap, Severity
+from memslope.sources.nvml.client import Nvml
+from memslope.sources.procfs import Procfs
+from memslope.text import printable
+from memslope.watch.gpu import GpuMeter
+from memslope.watch.host import HostMeter
+from memslope.watch.ownership import AUTO
+from memslope.watch.process import Process
+from memslope.watch.sample import Reading, Sample
+from memslope.watch.sharing import Budget
+from memslope.watch.shm import ShmMeter
+from memslope.watch.table import ProcessTable, Target
+
+_LONGEST_NVML_WAIT = 0.5
+_SHORT_ID = 12
+_NOTHING_TO_WATCH = Gap(
+    "procfs",
+    "no-processes",
+    Severity.LIMITED,
+    "There is no process to watch.",
+    "In a pod, set shareProcessNamespace. In a container, join the job's PID namespace.",
+)
+
+
+class _Container(NamedTuple):
+    name: str | None
+    host: HostMeter
+    shm: ShmMeter
+
+    def read_shm(self, viewer: Process, now: float) -> tuple[list[Reading], list[Gap]]:
+        return self.shm.read(viewer, now, charged=self.host.charged_shared)
+
+
+class Sampler:
+    def __init__(
+        self,
+        procfs: Procfs,
+        nvml: Nvml,
+        target: Target,
+        *,
+        interval: float,
+        limit: int | None = None,
+        own_gpus: Collection[str] = (AUTO,),
+    ) -> None:
+        self._procfs, self._nvml, self._limit = procfs, nvml, limit
+        self._nvml_wait = min(interval / 2, _LONGEST_NVML_WAIT)
+        self._table = ProcessTable(procfs, target)
+        self._budget = Budget(interval)
+        self._gpus = GpuMeter(procfs, own_gpus)
+        self._containers: dict[str | None, _Container] = {}
+        self._own_pid = procfs.own_pid()
+        self._helpers: Callable[[], set[int]] = set
+        self._start: float | None = None
+
+    def ignore(self, helpers: Callable[[], set[int]]) -> None:
+        """Further processes of memslope's own."""
+        self._helpers = helpers
+
+    def note_gpus_in_use(self, patience: float) -> None:
+        """Call before the job starts. What is on a GPU then is a neighbour's."""
+        self._gpus.read(self._nvml.read(patience), {}, 0.0)
+
+    def take(self) -> Sample:
+        # NVML goes first, so that every process it lists is in the table by the time the two are matched.
+        gpu_state = self._nvml.read(self._nvml_wait)
+        clock = time.monotonic()
+        self._start = clock if self._start is None else self._start
+        now = round(clock - self._start, 4)
+        readings: list[Reading] = []
+        gaps: list[Gap] = []
+
+        def gather(source: str, read: Callable[[], tuple[list[Reading], list[Gap]]]) -> None:
+            try:
+                found, missed = read()
+            except Exception as error:
+                message = printable(f"Reading {source} failed: {error!r}.")
+                found, missed = [], [Gap(source, "error", Severity.FAILING, message)]
+            readings.extend(found)
+            gaps.extend(missed)
+
+        gather("procfs", partial(self._refresh, now))
+        self._budget.next_sample()
+        for container, processes in self._by_container():
+            gather("procfs", partial(container.host.read, processes, self._ours(), now))
+            gather("procfs", partial(container.read_shm, processes[0], now))
+        gather("nvml", partial(self._gpus.read, gpu_state, self._table.processes, now))
+        return Sample(now, readings, tuple({(gap.source, gap.reason): gap for gap in gaps}.values()))
+
+    def close(self) -> None:
+        self._table.close()
+        self._procfs.deadline.close()
+
+    def _ours(self) -> set[int]:
+        return {self._own_pid, *self._helpers(), *self._nvml.pids()}
+
+    def _refresh(self, now: float) -> tuple[list[Reading], list[Gap]]:
+        self._table.refresh(now, self._ours)
+        return [], self._table.gaps() + ([] if self._table.processes else [_NOTHING_TO_WATCH])
+
+    def _by_container(self) -> list[tuple[_Container, list[Process]]]:
+        members: dict[str | None, list[Process]] = {}
+        for process in self._table.processes.values():
+            members.setdefault(process.container_id, []).append(process)
+        self._containers = {
+            identifier: self._containers[identifier] for identifier in members.keys() & self._containers
+        }
+        for identifier, processes in members.items():
+            if identifier not in self._containers:
+                name = identifier and self._name(identifier, processes[0])
+                host = HostMeter(self._procfs, self._budget, identifier, name, self._limit)
+                self._containers[identifier] = _Container(name, host, ShmMeter(self._procfs, identifier, name))
+            for process in processes:
+                process.container = self._containers[identifier].name
+        return [(self._containers[identifier], processes) for identifier, processes in members.items()]
+
+    def _name(self, identifier: str, process: Process) -> str:
+        name = None
+        with suppress(OSError):
+            name = kubernetes_name(self._procfs, process.pid)
+        # On a whole node, several pods can have a container of the same name.
+        if name and any(container.name == name for container in self._containers.values()):
+            return f"{name}-{identifier[:_SHORT_ID]}"
+        return name or identifier[:_SHORT_ID]

@@ -1,0 +1,110 @@
+"""Which processes are watched, from one sample to the next."""
+
+from collections.abc import Callable, Set
+from typing import NamedTuple
+
+from memslope.sources.gap import Gap, Severity
+from memslope.sources.procfs import Procfs, Stat
+from memslope.watch.process import Process
+
+_GONE = (FileNotFoundError, ProcessLookupError)
+_ENVIRONMENT_REFUSED = Gap(
+    "procfs",
+    "environment-refused",
+    Severity.LIMITED,
+    "The environment of some processes cannot be read, so their ranks are unknown.",
+    "Run memslope with the job's user, group and capabilities.",
+)
+_UNSPLIT = Gap(
+    "procfs",
+    "kinds-unknown",
+    Severity.LIMITED,
+    "This kernel does not split resident memory by kind, so mapped files count as held memory.",
+    "Run the job on Linux 4.5 or later, outside gVisor.",
+)
+
+
+class Target(NamedTuple):
+    """Every process in sight, or those that descend from `pid`."""
+
+    pid: int | None = None
+    with_root: bool = True
+
+
+class ProcessTable:
+    """A process that is watched stays so when its parent dies, and one that is not is looked at only once."""
+
+    def __init__(self, procfs: Procfs, target: Target) -> None:
+        self.processes: dict[int, Process] = {}
+        """Parents before their children."""
+        self._procfs, self._target = procfs, target
+        self._root_started = None if target.pid is None else procfs.stat(target.pid).started
+        self._foreign: dict[int, int] = {}
+        self._unreadable = ""
+
+    def refresh(self, now: float, ours: Callable[[], Set[int]]) -> None:
+        """`ours` gives memslope's own processes, which come and go too."""
+        listed, excluded = self._procfs.pids(), ours()
+        for pid in excluded & self.processes.keys():
+            self.processes.pop(pid).close()
+        self._unreadable = ""
+        for pid, process in list(self.processes.items()):
+            try:
+                process.refresh(now)
+            except OSError as error:
+                self._note(error)
+                self.processes.pop(pid).close()
+        self._foreign = {pid: inode for pid, inode in self._foreign.items() if listed.get(pid) == inode}
+        for pid, stat in self._newcomers(listed.keys() - self._foreign.keys() - self.processes.keys()):
+            watched = pid not in excluded and self._is_watched(pid, stat)
+            if watched:
+                self._admit(pid, stat, now)
+            elif watched is not None:
+                self._foreign[pid] = listed[pid]
+
+    def gaps(self) -> list[Gap]:
+        gaps = []
+        if self._unreadable:
+            severity = Severity.LIMITED if self.processes else Severity.FAILING
+            message = f"Some processes cannot be read: {self._unreadable}."
+            gaps.append(Gap("procfs", "unreadable", severity, message, "Run memslope as the job's user."))
+        if any(process.identity.traits.variables is None for process in self.processes.values()):
+            gaps.append(_ENVIRONMENT_REFUSED)
+        if not all(process.memory.split for process in self.processes.values()):
+            gaps.append(_UNSPLIT)
+        return gaps
+
+    def close(self) -> None:
+        while self.processes:
+            self.processes.popitem()[1].close()
+
+    def _newcomers(self, pids: Set[int]) -> list[tuple[int, Stat]]:
+        found = []
+        for pid in pids:
+            try:
+                found.append((pid, self._procfs.stat(pid)))
+            except OSError as error:
+                if self._target.pid in (None, pid):
+                    self._note(error)
+        return sorted(found, key=lambda entry: (entry[1].started, entry[0]))
+
+    def _is_watched(self, pid: int, stat: Stat) -> bool | None:
+        """None when it cannot be told yet, because the parent has just died."""
+        root = self._target.pid
+        if root is None:
+            return not stat.kernel_thread and not (stat.comm == b"pause" and pid == 1)
+        if pid == root and stat.started == self._root_started:
+            return self._target.with_root
+        if stat.parent in self.processes or (stat.parent == root and not self._target.with_root):
+            return True
+        return False if stat.parent in self._foreign or not stat.parent else None
+
+    def _admit(self, pid: int, stat: Stat, now: float) -> None:
+        try:
+            self.processes[pid] = Process(self._procfs, pid, stat, self.processes.get(stat.parent), now)
+        except OSError as error:
+            self._note(error)
+
+    def _note(self, error: OSError) -> None:
+        if not isinstance(error, _GONE):
+            self._unreadable = error.strerror or str(error)
