@@ -41,7 +41,8 @@ def print_summary(console: Console, findings: Findings, outcome: str) -> None:
 
 
 def _table(own: list[Finding], findings: Findings, blocks: str, width: int) -> list[Line]:
-    telling = [finding for finding in own if not _is_idle_shm(finding)]
+    telling = [finding for finding in own if _is_telling(finding)]
+    folded = [finding for finding in findings.folded if _is_telling(finding)]
     # The totals always get a row. The worst and the largest of the rest fill the table.
     totals = [finding for finding in telling if finding.reading.subject.pid is None][: _MAX_ROWS // 2]
     parts = [finding for finding in telling if finding.reading.subject.pid is not None][: _MAX_ROWS - len(totals)]
@@ -56,7 +57,7 @@ def _table(own: list[Finding], findings: Findings, blocks: str, width: int) -> l
         text = "  ".join(f"{cell:{align}{size}}" for cell, align, size in cells)
         lines.append((f"  {text.rstrip()}", _COLOURS.get(finding.assessment.verdict)))
     keys = {finding.reading.key for finding in listed}
-    rest = Counter(f.assessment.verdict for f in (*telling, *findings.folded) if f.reading.key not in keys)
+    rest = Counter(f.assessment.verdict for f in (*telling, *folded) if f.reading.key not in keys)
     if rest:
         lines.append(("  and " + ", ".join(f"{count} more {verdict}" for verdict, count in rest.items()), None))
     return lines
@@ -106,8 +107,11 @@ def sparkline(outline: Sequence[float], lifetime: tuple[float, float], length: f
     return (" " * first + "".join(blocks[round((peak - low) * scale)] for peak in peaks)).ljust(_SPARK_CELLS)
 
 
-def _is_idle_shm(finding: Finding) -> bool:
-    return finding.reading.subject.resource is Resource.SHM and max(finding.outline, default=0) < MIB
+def _is_telling(finding: Finding) -> bool:
+    """A worker's RSS is mostly its parent's, so its group speaks for it unless it leaks."""
+    if finding.reading.member_of:
+        return finding.assessment.verdict is Verdict.LEAKING
+    return finding.reading.subject.resource is not Resource.SHM or max(finding.outline, default=0) >= MIB
 
 
 def _shorten(text: str, width: int) -> str:

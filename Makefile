@@ -1,0 +1,53 @@
+# Every target sets up what it needs in .venv. PYTHON=... picks the interpreter.
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+TORCH ?= torch==2.13.0
+MEMSLOPE_LISTEN ?= 127.0.0.1:9847
+
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header pyproject.toml
+
+.PHONY: demo test lint bench lock clean
+
+demo: .venv/.runtime
+	PYTHONPATH=exporter $(BIN)/python -m memslope run --interval 0.25 --sustain 10s --limit 1Gi \
+		--listen $(MEMSLOPE_LISTEN) -- sh examples/demo/job.sh $(BIN)/python
+
+# With FULL=1, PyTorch is installed, and a test whose tool is missing fails where it would be skipped.
+test: .venv/.dev $(if $(FULL),.venv/.torch)
+	$(BIN)/python -m pytest $(if $(FULL),--full) $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.footprint
+
+lock:
+	$(LOCK) --output-file requirements/runtime.lock
+	$(LOCK) --group dev --output-file requirements/dev.lock
+
+clean:
+	rm -rf .venv build dist
+
+.venv/.created:
+	@test -n "$(PYTHON)" || { echo "memslope needs Python 3.11 or later. Name one with PYTHON=..." >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+	@touch $@
+
+.venv/.runtime: requirements/runtime.lock | .venv/.created
+	$(INSTALL) --require-hashes -r requirements/runtime.lock
+	@touch $@
+
+.venv/.dev: requirements/dev.lock pyproject.toml | .venv/.created
+	$(INSTALL) --require-hashes -r requirements/dev.lock
+	$(INSTALL) --no-deps --no-build-isolation --editable .
+	@touch $@
+
+.venv/.torch: | .venv/.dev
+	$(INSTALL) $(TORCH)
+	@touch $@
