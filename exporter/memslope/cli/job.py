@@ -5,7 +5,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from memslope.sources.files import read_bytes
@@ -40,10 +40,9 @@ class Job:
             command[0], list(command), _original_environment(), setsigmask=self._mask, setsigdef=_IGNORED_BY_PYTHON
         )
         # A signal from before the job existed has not reached it, whatever the witness saw.
-        for number in signal.sigpending() & _PASSED_ON:
-            signal.sigwait([number])
-            os.kill(self._pid, number)
-            self._witness.replace()
+        for info in _take_pending():
+            os.kill(self._pid, info.si_signo)
+            self._replace_witness()
 
     def wait(self) -> int:
         """The exit status, or minus the signal that killed it."""
@@ -56,7 +55,7 @@ class Job:
                 return status
 
     def helper_pids(self) -> set[int]:
-        return self._witness.pids()
+        return {pid} if (pid := self._witness.pid) else set()
 
     def _reap(self) -> int | None:
         with suppress(ChildProcessError):
@@ -65,61 +64,55 @@ class Job:
                     return os.waitstatus_to_exitcode(ended[1])
         return None
 
-    def _pass_on(self, received: signal.struct_siginfo) -> None:
-        """Unless the job has it already. To many programs a second Ctrl-C means "quit without saving"."""
-        number = received.si_signo
-        to_group = self._witness.saw(number)
-        if to_group is None:
-            to_group = received.si_code == _SI_KERNEL and number != signal.SIGHUP
-        with suppress(OSError):
-            if not (to_group and os.getpgid(self._pid) == os.getpgrp()):
-                os.kill(self._pid, number)
+    def _pass_on(self, first: signal.struct_siginfo) -> None:
+        """Unless the job has them already. To many programs a second Ctrl-C means "quit without saving"."""
+        # Slurm, systemd and `timeout` signal the processes one after another.
+        time.sleep(_GROUP_DELIVERY_SECONDS)
+        witness, self._witness = self._witness, _Witness()
+        received = {info.si_signo: info for info in (first, *_take_pending())}
+        seen = witness.pending()
+        witness.close()
+        if received.keys() & (self._witness.pending() or ()):
+            self._replace_witness()
+        for number, info in received.items():
+            from_keyboard = info.si_code == _SI_KERNEL and number != signal.SIGHUP
+            to_group = from_keyboard if seen is None else number in seen
+            with suppress(OSError):
+                if not (to_group and os.getpgid(self._pid) == os.getpgrp()):
+                    os.kill(self._pid, number)
+
+    def _replace_witness(self) -> None:
+        self._witness.close()
+        self._witness = _Witness()
 
 
 class _Witness:
     """An idle process in our group with signals blocked. What is pending there was sent to the whole group."""
 
     def __init__(self) -> None:
-        self._pid: int | None = None
-        self._pipe: int | None = None
-        self.replace()
-
-    def pids(self) -> set[int]:
-        return {self._pid} if self._pid else set()
-
-    def saw(self, number: int) -> bool | None:
-        """None if there is no witness to ask."""
-        if self._pid is None:
-            return None
-        # Slurm, systemd and `timeout` signal the processes one after another.
-        time.sleep(_GROUP_DELIVERY_SECONDS)
-        try:
-            pending = _PENDING.search(read_bytes(f"/proc/{self._pid}/status"))
-        except OSError:
-            pending = None
-        if pending and not int(pending[1], 16) >> (number - 1) & 1:
-            return False
-        self.replace()
-        # The copy that came with the group's must not be passed on later.
-        signal.sigtimedwait([number], 0)
-        return True if pending else None
-
-    def replace(self) -> None:
-        self.close()
+        self.pid: int | None = None
         source, self._pipe = os.pipe()
-        actions = [
-            (os.POSIX_SPAWN_DUP2, source, 0),
-            *((os.POSIX_SPAWN_OPEN, n, os.devnull, os.O_WRONLY, 0) for n in (1, 2)),
-        ]
+        quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+        actions = [(os.POSIX_SPAWN_DUP2, source, 0), *quiet]
         with suppress(OSError):
-            self._pid = os.posix_spawnp("cat", ["cat"], {}, file_actions=actions, setsigmask=_PASSED_ON)
+            self.pid = os.posix_spawnp("cat", ["cat"], {}, file_actions=actions, setsigmask=_PASSED_ON)
         os.close(source)
+
+    def pending(self) -> set[int] | None:
+        """None if there is no witness to ask."""
+        with suppress(OSError):
+            if self.pid and (mask := _PENDING.search(read_bytes(f"/proc/{self.pid}/status"))):
+                return {number for number in _PASSED_ON if int(mask[1], 16) >> (number - 1) & 1}
+        return None
 
     def close(self) -> None:
         """It ends at the end of its input, as it does if we are killed."""
-        if self._pipe is not None:
-            os.close(self._pipe)
-        self._pid = self._pipe = None
+        os.close(self._pipe)
+
+
+def _take_pending() -> Iterator[signal.struct_siginfo]:
+    while info := signal.sigtimedwait(_PASSED_ON, 0):
+        yield info
 
 
 def _original_environment() -> dict[bytes, bytes]:

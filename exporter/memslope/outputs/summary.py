@@ -36,7 +36,8 @@ def print_summary(console: Console, findings: Findings, outcome: str) -> None:
     if verdict is not Verdict.UNKNOWN:
         lines += _table(own, findings, blocks, console.width)
         lines += _explanations(own, findings)
-    lines += [(f"  {gap.message}", "yellow") for gap in findings.gaps if gap.severity is Severity.FAILING]
+    blind = [gap for gap in findings.gaps if gap.severity is Severity.FAILING or gap.reason == "starting"]
+    lines += [(f"  {gap.message}", "yellow") for gap in blind]
     console.write(lines)
 
 

@@ -38,6 +38,7 @@ class Judge:
     def add(self, sample: Sample) -> Findings:
         time = sample.time
         totals = {reading.key: reading for reading in sample.readings if reading.limit}
+        self._retire_absent({reading.key for reading in sample.readings}, time)
         findings, newborn = [], []
         for reading in sample.readings:
             series = self._series.get(reading.key)
@@ -47,8 +48,6 @@ class Judge:
             # Most short-lived processes are seen once. They are worth no series in Prometheus.
             if series.began == time > 0 and reading.subject[:2] == (Scope.PROCESS, Resource.HOST):
                 newborn.append(findings[-1])
-        if len(self._series) > len(sample.readings):
-            self._retire_absent(time)
         self._latest = sample
         shown, folded = self._selection.split(_share_forecasts(findings), barred=newborn)
         return Findings(time, shown, folded, sample.gaps, self._sustain)
@@ -95,8 +94,8 @@ class Judge:
             series.tape.add(time, size, ceiling, assessment)
         return Finding(reading, assessment, series.limit, _forecast(assessment, ceiling, time, size))
 
-    def _retire_absent(self, time: float) -> None:
-        for series in [series for series in self._series.values() if series.seen != time]:
+    def _retire_absent(self, present: set[str], time: float) -> None:
+        for series in [series for key, series in self._series.items() if key not in present]:
             subject = series.reading.subject
             # A process is gone for good. Any other series may only have lost its source for a while.
             gone = subject.pid is not None and subject.resource is Resource.HOST

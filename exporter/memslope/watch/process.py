@@ -71,8 +71,10 @@ class Process:
         variables: Mapping[bytes, bytes] | None = None
         with suppress(OSError):
             variables = self._procfs.variables(self.pid, _VARIABLES) if arguments else {}
-        if variables is None and hasattr(self, "identity"):
-            variables = self.identity.traits.variables
+        if variables is None:
+            # A process that is exiting refuses reads too. Then this one raises.
+            self._status.read()
+            variables = self.identity.traits.variables if hasattr(self, "identity") else None
         with suppress(OSError):
             self.placement = read_placement(self._procfs, self.pid)
             self.container_id = container_id(self.placement.path) if self.placement else None

@@ -122,21 +122,20 @@ class Sharing:
             return known._replace(obstacle="too-large")
         try:
             rollup = self._procfs.rollup(process.pid)
-        except PermissionError:
-            return known._replace(obstacle="refused")
-        except (ProcessLookupError, TimeoutError):
-            self._swept = frozenset()
-            return known
-        except OSError:
-            return known._replace(obstacle="unsupported") if self._exists(process) else known
+        except OSError as error:
+            if isinstance(error, TimeoutError) or not self._still_runs(process):
+                self._swept = frozenset()
+                return known
+            return known._replace(obstacle="refused" if isinstance(error, PermissionError) else "unsupported")
         self._budget.spend(rollup, process.memory.mapped)
         return _Measure(rollup.proportional, rollup.private, process.memory.held)
 
-    def _exists(self, process: Process) -> bool:
+    def _still_runs(self, process: Process) -> bool:
+        """One that is exiting, or has just called exec, fails the read in any of several ways."""
         try:
-            return self._procfs.stat(process.pid).started == process.started
+            forked = self._procfs.stat(process.pid).forked
+            return forked == process.identity.traits.forked and self._procfs.held(process.pid) > 0
         except OSError:
-            self._swept = frozenset()
             return False
 
 

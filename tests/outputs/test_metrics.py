@@ -1,0 +1,114 @@
+import re
+import socket
+import subprocess
+import urllib.error
+import urllib.request
+
+import pytest
+
+from memslope.outputs.metrics import HELP, render_metrics
+from memslope.outputs.server import Address, Server
+from memslope.sources.gap import Gap, Severity
+from memslope.watch.findings import Findings
+from memslope.watch.judge import Judge
+from memslope.watch.watcher import Snapshot
+from tests.support import needs
+from tests.support.findings import GIB, MIB, device, group, play, process, total, worker
+from tests.support.live import ROOT, Metrics
+
+NOW = 1_700_000_000.0
+
+
+def scrape(seconds, readings, stalled=False, cap=32, gaps=()):
+    findings = play(Judge(30, cap), seconds, readings, gaps_at=lambda t: gaps)[-1]
+    return Metrics(render_metrics(Snapshot(findings, NOW, stalled)).decode())
+
+
+def everything(t):
+    size, kinds = GIB + t * MIB, {"anonymous": GIB, "file": 0}
+    return [
+        total(size)._replace(details={**kinds, "processes": 2, "oom_kills": 1}),
+        process(1, size, name='a "b" \\ {c}', rank=0)._replace(details={**kinds, "descriptors": 9}),
+        group(size)._replace(details={"processes": 1}),
+        device(size, own=True),
+    ]
+
+
+def test_every_metric_can_appear_and_passes_promtool():
+    metrics = scrape(60, everything, gaps=(Gap("cgroup", "shared", Severity.NOTE, ""),))
+    assert {sample.name for sample in metrics.samples} == {f"memslope_{name}" for name in HELP}
+    done = subprocess.run(
+        [needs.program("promtool"), "check", "metrics"], input=metrics.text.encode(), capture_output=True
+    )
+    assert (done.returncode, done.stdout + done.stderr) == (0, b"")
+
+
+def test_every_metric_is_in_the_docs():
+    documented = set(re.findall(r"`memslope_([\w*]+)", (ROOT / "docs/metrics.md").read_text()))
+    assert [name for name in HELP if not {name, f"*_{name.partition('_')[2]}"} & documented] == []
+
+
+def test_a_leak_in_figures():
+    metrics = scrape(61, everything)
+    [sample] = metrics.all("process_memory_bytes")
+    assert sample.labels == {"resource": "host", "pid": "1", "process": 'a "b" \\ {c}', "role": "main", "rank": "0"}
+    assert sample.value == GIB + 60 * MIB
+    assert metrics.value("process_slope_bytes_per_second") == pytest.approx(MIB)
+    assert metrics.value("process_leaking") == 1
+    assert metrics.value("process_growth_onset_timestamp_seconds") == pytest.approx(NOW - 60, abs=2)
+    assert metrics.value("container_time_to_limit_seconds", resource="host") == pytest.approx(15 * 1024 - 60, abs=2)
+
+
+def test_what_is_unknown_is_absent():
+    early, flat = scrape(2, everything), scrape(60, lambda t: everything(0))
+    assert (early.all("process_slope_bytes_per_second"), early.all("process_leaking")) == ([], [])
+    assert (flat.value("process_leaking"), flat.all("container_time_to_limit_seconds")) == (0, [])
+
+
+@pytest.mark.parametrize(("own", "leaking"), [(True, 1), (False, None)])
+def test_only_the_jobs_own_device_stands_in_for_the_container(own, leaking):
+    metrics = scrape(60, lambda t: [device(t * MIB, own)])
+    assert metrics.value("container_leaking", resource="gpu", gpu="0") == leaking
+    assert (metrics.value("device_leaking"), metrics.value("device_attribution_exact")) == (1, 0)
+
+
+def test_folded_processes_count_once():
+    metrics = scrape(3, lambda t: [process(1, GIB), process(2, MIB), process(3, MIB), group(5), worker(4, 5)], cap=1)
+    assert [sample.labels["pid"] for sample in metrics.all("process_memory_bytes")] == ["1"]
+    assert (metrics.value("group_memory_bytes", group="rest"), metrics.value("folded_processes")) == (2 * MIB, 3)
+
+
+def test_a_stalled_sampler_serves_no_figures():
+    metrics = scrape(60, everything, stalled=True)
+    assert {sample.value for sample in metrics.all("source_up")} == {0}
+    assert metrics.all("container_leaking") == []
+
+
+@pytest.fixture
+def server():
+    running = Server(Address("127.0.0.1", 0))
+    running.start(lambda: Snapshot(Findings(), NOW, stalled=False))
+    return running
+
+
+def status(server, path):
+    try:
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{server.address}{path}", timeout=20) as response:
+            return response.status
+    except urllib.error.HTTPError as error:
+        return error.code
+
+
+def test_routes(server):
+    paths = "/metrics?x=1", "/healthz", "/report", "/other"
+    assert [status(server, path) for path in paths] == [200, 200, 200, 404]
+    server.snapshot = lambda: Snapshot(Findings(), NOW, stalled=True)
+    assert [status(server, path) for path in paths] == [200, 503, 503, 404]
+
+
+def test_clients_that_never_finish_lock_nobody_out(server):
+    idle = [socket.create_connection(server.address) for _ in range(60)]
+    assert status(server, "/metrics") == 200
+    for connection in idle:
+        connection.close()

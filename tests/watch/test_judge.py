@@ -1,0 +1,91 @@
+import pytest
+
+from memslope.watch.judge import Judge
+from tests.support.findings import GIB, MIB, device, finding, group, play, process, total, worker
+
+
+def shown_pids(findings):
+    return {f.reading.subject.pid for f in findings.shown if f.reading.subject.scope == "process"}
+
+
+def test_ranks_that_leak_together_share_one_forecast():
+    def readings(t):
+        return [total(4 * (GIB + t * MIB)), *(process(pid, GIB + t * MIB) for pid in range(1, 5))]
+
+    last = play(Judge(30), 101, readings)[-1]
+    assert last.verdict == "leaking"
+    assert [f.seconds_to_limit for f in last.shown] == pytest.approx([(12 * 1024 - 400) / 4] * 5, rel=0.01)
+
+
+def test_a_neighbour_under_the_same_limit_shortens_the_forecast():
+    last = play(Judge(30), 101, lambda t: [total(t * MIB, occupied=15 * GIB + t * MIB)])[-1]
+    assert last.shown[0].seconds_to_limit == pytest.approx(924, rel=0.01)
+
+
+@pytest.mark.parametrize(("own", "verdict"), [(False, "stable"), (True, "leaking")])
+def test_a_device_sets_the_verdict_only_as_the_jobs_own(own, verdict):
+    judge = Judge(30, will_finish=True)
+    last = play(judge, 100, lambda t: [total(GIB), device(t * 10 * MIB, own)])[-1]
+    assert (last.verdict, judge.finish().verdict) == (verdict, verdict)
+    assert finding(last, "device/0").assessment.verdict == "leaking"
+
+
+def test_a_neighbours_past_growth_is_not_inherited_with_the_device():
+    history = play(Judge(30), 120, lambda t: [total(GIB), device(min(t, 100) * 10 * MIB, own=t >= 100)])
+    assert {findings.verdict for findings in history} == {"unknown", "stable"}
+
+
+def test_a_series_survives_a_short_outage_of_its_source():
+    history = play(Judge(30), 100, lambda t: [total(GIB), *([] if 70 <= t < 99 else [process(1, t * MIB, gpu="0")])])
+    assert shown_pids(history[80]) == set()
+    assert finding(history[-1], "1/0").assessment.verdict == "leaking"
+
+
+def test_the_cap_keeps_the_leaking_then_gpu_users_then_the_largest():
+    def readings(t):
+        small = [process(1, t * MIB), process(2, MIB), process(2, MIB, gpu="0")]
+        return [total(GIB), *small, *(process(pid, pid * GIB) for pid in range(3, 50))]
+
+    last = play(Judge(30, cap=4), 60, readings)[-1]
+    assert shown_pids(last) == {1, 2, 48, 49}
+    assert (len(last.shown), len(last.folded)) == (6, 45)
+
+
+def test_near_equals_do_not_trade_places():
+    history = play(Judge(30, cap=1), 20, lambda t: [process(1, GIB + t % 2 * MIB), process(2, GIB + MIB // 2)])
+    assert len({frozenset(shown_pids(findings)) for findings in history}) == 1
+
+
+def test_a_process_seen_once_gets_no_series():
+    history = play(Judge(30), 5, lambda t: [process(1, GIB), process(100 + t, GIB), *[process(2, GIB)] * (t > 1)])
+    assert [shown_pids(findings) for findings in history] == [{1, 100}, {1}, {1}, {1, 2}, {1, 2}]
+
+
+def test_workers_that_grow_no_more_than_the_last_epochs_are_no_leak():
+    history = play(Judge(10), 300, lambda t: [group(0), worker(100 + t // 60, GIB + t % 60 * 5 * MIB)])
+    assert "leaking" not in {findings.verdict for findings in history[60:]}
+
+
+def test_respawning_workers_do_not_make_the_judge_grow():
+    judge = Judge(30, will_finish=True)
+    play(judge, 3000, lambda t: [total(GIB), group(MIB), worker(100 + t // 3, GIB), process(5000 + t // 3, MIB)])
+    assert len(judge._series) == 4
+    assert len(judge._ended) <= 64
+
+
+def test_a_finished_run_fits_the_sustain_and_ignores_the_teardown():
+    judge = Judge(600, will_finish=True)
+    live = play(judge, 32, lambda t: [total(t * 500 * MIB if t < 30 else 0), *[process(1, t * 500 * MIB)] * (t < 30)])
+    assert "leaking" not in {findings.verdict for findings in live}
+    final = judge.finish()
+    for found in final.shown:
+        assert (found.assessment.verdict, found.reading.bytes) == ("leaking", 29 * 500 * MIB)
+        assert found.assessment.slope == pytest.approx(500 * MIB)
+        assert found.seconds_to_limit == pytest.approx(16 * 1024 / 500 - 29, abs=0.1)
+    assert len(final.shown) == 2
+
+
+def test_a_rank_that_leaked_and_died_early_is_remembered():
+    judge = Judge(30, will_finish=True)
+    play(judge, 600, lambda t: [process(1, t * 10 * MIB) if t < 100 else process(100 + t // 3, GIB)])
+    assert finding(judge.finish(), "1/None").assessment.verdict == "leaking"
