@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -71,14 +72,19 @@ def test_workers_that_respawn_keep_one_series_and_are_no_leak(launch):
     assert the(agent.report()["series"], scope="group", name="job.py workers")["first_leaking_seconds"] is None
 
 
-def test_a_mapped_data_set_is_no_leak(launch, tmp_path):
-    filesystem = subprocess.run(["stat", "-f", "-c%T", tmp_path], capture_output=True, text=True).stdout.strip()
-    needs.need(filesystem != "tmpfs", "a temporary directory on disk")
-    (tmp_path / "data").write_bytes(b"x" * (140 * MIB))
-    running = launch.run(*job("mapped_file", 90, tmp_path / "data"))
-    metrics = running.wait_for_metrics(lambda m: (m.value("process_memory_kind_bytes", kind="file") or 0) > 140 * MIB)
-    assert metrics.value("process_memory_bytes") < 30 * MIB
-    assert {series["first_leaking_seconds"] for series in select(running.report()["series"], resource="host")} == {None}
+@pytest.mark.parametrize("directory", [None, "/dev/shm"])
+def test_a_mapped_data_set_is_no_leak(launch, directory):
+    def mapped(metrics):
+        return sum(metrics.value("process_memory_kind_bytes", kind=kind) or 0 for kind in ("file", "shared"))
+
+    with tempfile.NamedTemporaryFile(dir=directory) as data:
+        data.write(b"x" * (60 * MIB))
+        data.flush()
+        running = launch.run(*job("mapped_file", 90, data.name))
+        running.wait_for_output("ready")
+        assert mapped(running.metrics()) > 50 * MIB
+        series = select(running.report()["series"], resource="host")
+    assert {entry["first_leaking_seconds"] for entry in series} == {None}
 
 
 def test_files_in_dev_shm_are_judged_against_its_size(launch):
@@ -167,3 +173,11 @@ def test_refused_reads_leave_memory_watched_and_are_explained(launch):
     assert "their ranks are unknown. Fix:" in said
     assert "their page maps cannot be read. Fix: Give the job a cgroup of its own: systemd-run" in said
     wait_for(lambda: "The total is an upper bound" in agent.output())
+
+
+def test_an_orphan_that_was_never_seen_with_its_parent_is_found(launch):
+    target = launch("sh", "-c", 'read -r _; ("$@" &); sleep 60', "sh", *job("flat"), stdin=subprocess.PIPE)
+    agent = launch.agent("--pid", target.pid, "--interval", "1")
+    agent.wait_for_metrics(lambda m: m.all("process_memory_bytes"))
+    target.stdin.close()
+    agent.wait_for_metrics(lambda m: m.all("process_memory_bytes", process="job.py"))

@@ -24,6 +24,7 @@ def test_streams_arguments_and_status_pass_through():
     assert (done.returncode, done.stdout) == (7, "in\n--help a  b\n")
     assert "oops\n" in done.stderr
     assert "the job exited with status 7" in done.stderr
+    assert "behind" not in done.stderr
 
 
 def test_the_job_starts_as_it_would_without_memslope(tmp_path):
@@ -193,3 +194,30 @@ def test_bad_usage_gets_one_line_and_starts_nothing(tmp_path, arguments, status,
 def test_a_bad_variable_is_named():
     done = memslope("run", "true", env=os.environ | {"MEMSLOPE_MAX_PROCESSES": "many"})
     assert (done.returncode, "MEMSLOPE_MAX_PROCESSES" in done.stderr) == (2, True)
+
+
+def test_ctrl_c_ends_a_shell_loop(launch):
+    loop = launch(
+        "bash", "-c", 'for i in 1 2; do "$@"; done', "bash", *MEMSLOPE, "run", "sh", "-c", "echo ready; exec sleep 20"
+    )
+    loop.wait_for_output("ready")
+    os.killpg(loop.pid, signal.SIGINT)
+    assert loop.wait(60) == -signal.SIGINT
+    assert (loop.output().count("ready"), loop.output().count("killed by SIGINT")) == (1, 1)
+
+
+def test_a_blocked_standard_error_does_not_stop_sampling(launch, tmp_path):
+    reader, writer = os.pipe()
+    launch.run("sh", "-c", "timeout 60 yes >&2", options=["--record", "r"], stderr=writer)
+    wait_for(lambda: (tmp_path / "r").exists() and (tmp_path / "r").read_text().count("\n") > 30)
+    os.close(reader)
+    os.close(writer)
+
+
+def test_a_script_without_a_first_line_runs_and_what_it_leaves_is_mentioned(launch, tmp_path):
+    (tmp_path / "script").write_text("sleep 60 &\nsleep 1\nexit 4\n")
+    (tmp_path / "script").chmod(0o755)
+    running = launch.run("./script")
+    assert running.wait(60) == 4
+    assert "leaving processes behind" in running.output()
+    assert "\n\n" not in running.output()

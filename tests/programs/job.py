@@ -82,7 +82,7 @@ def epochs():
 
 def mapped_file(path):
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-        for tick in ticks(most=len(data) // MIB):
+        for tick in ticks(0.12, most=len(data) // MIB):
             for offset in range(tick * MIB, (tick + 1) * MIB, PAGE):
                 data[offset]
         print("ready", flush=True)

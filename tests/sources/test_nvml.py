@@ -139,3 +139,9 @@ def test_a_failure_is_reported_and_retried_without_being_asked(driver, nvml, cha
 
 def test_a_hang_is_reported_and_retried_within_ten_seconds():
     assert max(client.HANG_SECONDS, client._RETRY_SECONDS) < 9
+
+
+def test_a_driver_that_goes_away_is_a_failure(driver, nvml):
+    assert nvml.read(30).devices
+    driver.act(fault("fail", "Count", code=DRIVER_NOT_LOADED))
+    assert [gap.severity for gap in nvml.read(30).gaps] == ["failing"]

@@ -99,6 +99,8 @@ class Launcher:
         log = self._directory / f"output-{len(self._started)}.log"
         with log.open("ab") as file:
             settings = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file, "cwd": self._directory} | settings
+            # A test run in the background has SIGINT ignored, which its children would inherit.
+            settings.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
             process = Running(list(map(str, command)), env=os.environ | (env or {}), start_new_session=True, **settings)
         process.log = log
         self._started.append(process)

@@ -1,6 +1,7 @@
 """Seeded memory curves. Each shape takes a random generator and a length, and returns bytes as a function of time."""
 
 import bisect
+import itertools
 import math
 import random
 
@@ -42,6 +43,15 @@ def uneven_staircase(rng, length):
     return _steps([(i + rng.uniform(-0.6, 0.6)) * length / count for i in range(count + 1)], 200 * MIB)
 
 
+def random_staircase(rng, length):
+    return _steps([rng.uniform(0, length) for _ in range(rng.randint(60, 200))], 100 * MIB)
+
+
+def staircase_of_bursts(rng, length):
+    period, step = length / rng.uniform(15, 60), rng.uniform(100, 400) * MIB
+    return lambda t: step * (t // period + min(1, t % period / period * 8))
+
+
 def sawtooth(rng, length):
     period, height = rng.uniform(60, 500), rng.uniform(0.2, 1) * GIB
     return lambda t: height * (t % period) / period
@@ -62,6 +72,48 @@ def leak_under_spikes(rng, length):
     return lambda t: leak(t) + peaks(t)
 
 
+def leak_under_epoch_ramps(rng, length):
+    period, height = length / rng.uniform(7, 30), rng.uniform(0.5, 2) * GIB
+    rate = rng.uniform(1, 4) * height / length
+    return lambda t: rate * t + height * (t % period) / period
+
+
+def leak_under_noise(rng, length):
+    total = rng.uniform(1, 4) * GIB
+    noise = total / rng.uniform(8, 30)
+    return lambda t: total * t / length + rng.gauss(0, noise)
+
+
+def leak_under_evaluations(rng, length):
+    leak, period, height = steady(rng, length), length / rng.uniform(8, 20), rng.uniform(1, 3) * GIB
+    return lambda t: leak(t) + height * (t % period > period - 240)
+
+
+def leak_after_warm_up(rng, length):
+    leak, warm_up = steady(rng, length), quick_warm_up(rng, length)
+    return lambda t: leak(t) + warm_up(t)
+
+
+def leak_under_wandering(rng, length):
+    total, wander = rng.uniform(2, 8) * GIB, wandering(rng, length)
+    return lambda t: total * t / length + wander(t)
+
+
+def noisy(rng, length):
+    noise = rng.uniform(20, 400) * MIB
+    return lambda t: rng.gauss(0, noise)
+
+
+def quick_waves(rng, length):
+    period, height = rng.uniform(200, 1800), rng.uniform(0.2, 1) * GIB
+    return lambda t: height * math.sin(2 * math.pi * t / period)
+
+
+def random_walk(rng, length):
+    points = list(itertools.accumulate(rng.gauss(0, 8 * MIB) for _ in range(int(length / 30) + 1)))
+    return lambda t: points[int(t / 30)]
+
+
 def flat(rng, length):
     return lambda t: 0
 
@@ -76,7 +128,7 @@ def ratchet(rng, length):
 
 
 def quick_warm_up(rng, length):
-    constant, total = rng.uniform(30, 300), rng.uniform(1, 6) * GIB
+    constant, total = rng.uniform(30, 900), rng.uniform(1, 6) * GIB
     return lambda t: total * (1 - math.exp(-t / constant))
 
 
@@ -112,8 +164,12 @@ def waves(rng, length):
     return lambda t: height * math.sin(2 * math.pi * t / period)
 
 
-LEAKS = [steady, late, accelerating, two_rates, staircase, uneven_staircase, leak_under_sawtooth, leak_under_spikes]
-HEALTHY = [flat, sawtooth, spikes, few_steps, ratchet, quick_warm_up, wandering]
+LEAKS = [
+    steady, late, accelerating, two_rates, staircase, uneven_staircase, random_staircase, staircase_of_bursts,
+    leak_under_sawtooth, leak_under_epoch_ramps, leak_under_spikes, leak_under_evaluations, leak_under_noise,
+    leak_under_wandering, leak_after_warm_up,
+]  # fmt: skip
+HEALTHY = [flat, noisy, sawtooth, spikes, few_steps, ratchet, quick_warm_up, quick_waves, wandering, random_walk]
 BOUNDED = [slow_warm_up, filling_cache, released, epoch_ramps, waves]
 """These look like a leak for a while, and must not end as one."""
 
@@ -122,7 +178,7 @@ def generate(shape, seed):
     """A job of 2 to 24 hours, sampled every 5 to 60 s, with a little noise."""
     rng = random.Random(f"{shape.__name__}-{seed}")
     length = 7200 * 12 ** rng.random()
-    interval = max(rng.choice([5, 15, 30, 60]), length / 3000)
+    interval = max(rng.choice([5, 15, 30, 60]), length / 1500)
     base, noise = rng.uniform(2, 12) * GIB, rng.choice([0, 1, 10]) * MIB
     curve = shape(rng, length)
     times = [i * interval for i in range(int(length / interval))]

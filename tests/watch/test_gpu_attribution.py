@@ -110,7 +110,8 @@ def test_unknown_bytes_are_no_zero_and_the_device_is_judged(watch, module, size)
 
 def test_not_with_a_neighbour_in_the_list(watch):
     sample = watch(open_module("550.163.01"))
-    assert own(sample(device(0, 3 * GIB), process(0, TRAINER, 0), process(0, NEIGHBOUR, 0))) == []
+    shared = sample(device(0, 3 * GIB), process(0, TRAINER, 0), process(0, NEIGHBOUR, 0))
+    assert (own(shared), "gpu-unjudged" in reasons(shared)) == ([], True)
 
 
 def test_not_after_an_unlisted_neighbour_was_seen_to_use_it(watch):

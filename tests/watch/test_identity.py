@@ -31,6 +31,8 @@ def test_a_name_is_the_script_and_never_an_argument(command, name):
 
 def test_a_process_title_may_hold_arguments_so_the_kernels_name_is_used():
     assert process_name([b"trainer --key a/SECRET"], b"trainer") == "trainer"
+    assert process_name([b"train --key=SECRET", b"x"], b"train --key=SEC") == "train"
+    assert process_name([b"https://host/SECRET"], b"train") == "train"
     assert process_name([], b"\x1b[2J\xff") == "?[2J?"
 
 

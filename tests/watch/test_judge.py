@@ -89,3 +89,30 @@ def test_a_rank_that_leaked_and_died_early_is_remembered():
     judge = Judge(30, will_finish=True)
     play(judge, 600, lambda t: [process(1, t * 10 * MIB) if t < 100 else process(100 + t // 3, GIB)])
     assert finding(judge.finish(), "1/None").assessment.verdict == "leaking"
+
+
+def test_repeats_from_a_source_that_hangs_do_not_clear_a_leak():
+    judge = Judge(30, will_finish=True)
+    last = play(judge, 200, lambda t: [device(min(t, 100) * 10 * MIB, own=True)._replace(stale=t > 100)])[-1]
+    assert (last.verdict, judge.finish().verdict) == ("leaking", "leaking")
+
+
+def test_the_doubtful_part_of_a_bound_is_shown_but_not_judged():
+    def readings(t):
+        return [total(GIB + t * GIB)._replace(basis="upper-bound", doubtful=t * GIB) if t < 99 else total(0)]
+
+    judge = Judge(30, will_finish=True)
+    assert "leaking" not in {findings.verdict for findings in play(judge, 100, readings)}
+    final = finding(judge.finish(), "host").reading
+    assert (final.bytes, final.basis) == (99 * GIB, "upper-bound")
+
+
+@pytest.mark.parametrize(("replaced", "verdict"), [(False, "leaking"), (True, "stable")])
+def test_a_worker_that_died_leaking_counts_unless_another_took_over(replaced, verdict):
+    def readings(t):
+        workers = [worker(2, t * 10 * MIB)] if t < 100 else [worker(3, MIB)] * replaced
+        return [group(0), *workers]
+
+    judge = Judge(30, will_finish=True)
+    play(judge, 200, readings)
+    assert judge.finish().verdict == verdict

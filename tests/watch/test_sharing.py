@@ -129,3 +129,29 @@ def test_helpers_become_a_group_once_they_pile_up(proc):
     assert readings(sampler.take(), scope="group") == []
     proc.add(12, "ffmpeg", parent=10)
     assert reading(sampler.take(), group="children").bytes == 20 * MIB
+
+
+def test_more_forks_of_a_large_parent_raise_only_the_doubtful_part(proc):
+    family(proc, 4 * GIB, workers=5)
+    sample = proc.sampler().take()
+    assert [found.bytes - found.doubtful for found in (total(sample), reading(sample, scope="group"))] == [4 * GIB, 0]
+
+
+def test_a_sweep_that_takes_minutes_is_a_gap(proc, rollups):
+    family(proc, GIB, workers=32)
+    sampler = proc.sampler(interval=1.0)
+    sampler.take()
+    assert "lagging" in {gap.reason for gap in sampler.take().gaps}
+
+
+@pytest.mark.parametrize(("made", "judged"), [(0, 0), (300 * MIB, 300 * MIB)])
+def test_shared_memory_is_judged_only_where_the_machine_has_more_of_it(proc, made, judged):
+    proc.add(10, "train", anonymous=0)
+    sampler = proc.sampler()
+    for step in range(4):
+        shmem = (GIB + made * step // 3) // 1024
+        proc.write(proc.root / "meminfo", f"MemTotal: 9999999 kB\nMemAvailable: 1 kB\nShmem: {shmem} kB\n")
+        proc.set(10, shared=step * 100 * MIB)
+        sample = sampler.take()
+    for found in total(sample), reading(sample, scope="process"):
+        assert (found.bytes, found.bytes - found.doubtful) == (300 * MIB, judged)

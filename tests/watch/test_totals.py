@@ -87,8 +87,13 @@ def test_v1_with_a_limit_above_what_is_mounted(v1):
 
 
 def test_v1_hides_strangers_from_other_namespaces_but_not_their_memory(v1):
-    v1.set(10, anonymous=100 * MIB)
-    found = total(v1.sampler().take())
+    v1.set(10, anonymous=100 * MIB, proportional=10 * MIB)
+    for pid in range(11, 20):
+        shares = {"anonymous": 100 * MIB, "private": 0, "proportional": 10 * MIB}
+        v1.add(pid, "train", parent=10, forked=True, cgroup="4:memory:/docker/job", **shares)
+    sampler = v1.sampler()
+    sampler.take()
+    found = total(sampler.take())
     assert (found.basis, found.bytes) == ("processes", 100 * MIB)
 
 

@@ -1,6 +1,5 @@
 """Limits that are no cgroup's: the machine's memory, and /dev/shm."""
 
-import errno
 import os
 from typing import NamedTuple
 
@@ -18,11 +17,18 @@ class Capacity(NamedTuple):
     """All that counts against the limit, whoever holds it."""
 
 
-def machine_capacity(procfs: Procfs) -> Capacity:
-    sizes = read_counters(f"{procfs.root}/meminfo")
-    if b"MemTotal" not in sizes or b"MemAvailable" not in sizes:
-        raise OSError(errno.ENODATA, "meminfo lacks MemTotal or MemAvailable")
-    return Capacity(sizes[b"MemTotal"] * KIB, (sizes[b"MemTotal"] - sizes[b"MemAvailable"]) * KIB)
+class Machine(NamedTuple):
+    capacity: Capacity | None = None
+    shared: int | None = None
+    """All its tmpfs and shared memory."""
+
+
+def read_machine(procfs: Procfs) -> Machine:
+    try:
+        sizes = {name: size * KIB for name, size in read_counters(f"{procfs.root}/meminfo").items()}
+        return Machine(Capacity(sizes[b"MemTotal"], sizes[b"MemTotal"] - sizes[b"MemAvailable"]), sizes.get(b"Shmem"))
+    except (OSError, KeyError):
+        return Machine()
 
 
 class SharedMemory(NamedTuple):

@@ -24,6 +24,8 @@ _THREAD_GROUP = re.compile(rb"\nTgid:\s+(\d+)")
 class Stat(NamedTuple):
     comm: bytes
     parent: int
+    group: int
+    session: int
     started: int
     """Clock ticks after boot."""
     forked: bool
@@ -55,6 +57,8 @@ class Rollup(NamedTuple):
     """Held memory, with each shared page divided among the processes that map it."""
     private: int
     """Held memory that no other process maps."""
+    shared: int
+    """The part of `proportional` that is tmpfs or shared memory."""
     seconds: float
     """How long the read kept the target's memory lock."""
 
@@ -128,11 +132,11 @@ class Procfs:
         head, _, tail = read_bytes(self.path(pid, "stat")).rpartition(b") ")
         fields = tail.split(None, 20)
         try:
-            parent, flags, faults, started = int(fields[1]), int(fields[6]), int(fields[7]), int(fields[19])
+            parent, group, session, flags, faults, started = (int(fields[i]) for i in (1, 2, 3, 6, 7, 19))
         except (IndexError, ValueError):
             raise ProcessLookupError(errno.ESRCH, "its stat file is incomplete") from None
         forked, kernel_thread = bool(flags & _FORKED_WITHOUT_EXEC), bool(flags & _KERNEL_THREAD)
-        return Stat(head.partition(b"(")[2], parent, started, forked, kernel_thread, faults)
+        return Stat(head.partition(b"(")[2], parent, group, session, started, forked, kernel_thread, faults)
 
     def thread_group(self, thread: int) -> int:
         match = _THREAD_GROUP.search(read_bytes(self.path(thread, "status")))
@@ -188,7 +192,8 @@ def _read_rollup(path: str) -> Rollup:
         if sizes:
             raise OSError(errno.ENOTSUP, "PSS by kind needs Linux 5.3")
         raise ProcessLookupError(errno.ESRCH, "the process has exited")
-    resident = sizes[b"Pss_Anon"] + sizes.get(b"Pss_Shmem", 0)
-    swap = sizes.get(b"SwapPss", 0)
+    shared, swap = sizes.get(b"Pss_Shmem", 0), sizes.get(b"SwapPss", 0)
+    resident = sizes[b"Pss_Anon"] + shared
     # Private_Dirty also has file pages that wait to be written, which PSS by kind leaves out.
-    return Rollup((resident + swap) * KIB, (min(sizes.get(b"Private_Dirty", 0), resident) + swap) * KIB, seconds)
+    private = min(sizes.get(b"Private_Dirty", 0), resident)
+    return Rollup((resident + swap) * KIB, (private + swap) * KIB, shared * KIB, seconds)

@@ -15,7 +15,7 @@ from memslope.watch.process import Process
 SCOPE_ADVICE = "Give the job a cgroup of its own: systemd-run --user --scope memslope run -- COMMAND."
 _RECHECK_SECONDS = 10.0
 _SHELL_BYTES = 16 * MIB
-_UNSEEN_BYTES = 64 * MIB
+_UNSEEN_BYTES = 32 * MIB
 
 _NOT_FOUND = Gap(
     "cgroup",
@@ -58,8 +58,8 @@ class Accountant:
         """Who else is in the cgroup, if all of them are harmless. None if it is shared."""
         self._locate_at = self._census_at = 0.0
 
-    def read(self, processes: Collection[Process], ours: Set[int], now: float) -> Account:
-        """`ours` are memslope's own processes."""
+    def read(self, processes: Collection[Process], ours: Set[int], most: int, now: float) -> Account:
+        """`ours` are memslope's own processes, and `most` is the most that the job's can hold between them."""
         placement = _common_placement(processes)
         if placement != self._placement or (self._cgroup is None and now >= self._locate_at):
             self._locate(placement, processes, now)
@@ -68,7 +68,7 @@ class Accountant:
             if self._cgroup is None:
                 break
             try:
-                return self._read(self._cgroup, processes, ours, now)
+                return self._read(self._cgroup, processes, ours, most, now)
             except (OSError, ValueError):
                 self._locate(placement, processes, now)
         return Account(gap=_REFUSED if self._cgroup else self._gap)
@@ -85,13 +85,13 @@ class Accountant:
         except OSError:
             self._locate_at = now
 
-    def _read(self, cgroup: Cgroup, processes: Collection[Process], ours: Set[int], now: float) -> Account:
+    def _read(self, cgroup: Cgroup, processes: Collection[Process], ours: Set[int], most: int, now: float) -> Account:
         capacity = cgroup.capacity()
         # Losing the cgroup must be seen at once, or a newcomer's growth would be the job's.
         if self._bystanders is not None or now >= self._census_at:
             self._census_at = now + _RECHECK_SECONDS
             self._bystanders = self._take_census(cgroup, processes, ours)
-        usage = self._own_usage(cgroup, processes) if self._bystanders is not None else None
+        usage = self._own_usage(cgroup, processes, most) if self._bystanders is not None else None
         return Account(usage, capacity, cgroup.oom_kills()) if usage else Account(None, capacity, gap=_SHARED)
 
     def _take_census(self, cgroup: Cgroup, processes: Collection[Process], ours: Set[int]) -> list[int] | None:
@@ -127,15 +127,14 @@ class Accountant:
             return False
         return bool(pid)
 
-    def _own_usage(self, cgroup: Cgroup, processes: Collection[Process]) -> Usage | None:
+    def _own_usage(self, cgroup: Cgroup, processes: Collection[Process], most: int) -> Usage | None:
         usage = cgroup.usage()
         anonymous = usage.memory.anonymous
         for pid in self._bystanders or ():
             with suppress(OSError):
                 anonymous -= self._procfs.held(pid)
         # v1 does not list members in other PID namespaces. Their memory gives them away.
-        hidden = cgroup.version == 1 and not self._procfs.in_host_pid_namespace()
-        if hidden and anonymous > 1.5 * sum(process.memory.anonymous for process in processes) + _UNSEEN_BYTES:
+        if cgroup.version == 1 and anonymous > 1.1 * most + _UNSEEN_BYTES and not self._procfs.in_host_pid_namespace():
             return None
         # Pages that were charged before their process moved here are missing, and too much may have been taken off.
         largest = max(process.memory.anonymous for process in processes)

@@ -4,19 +4,31 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from memslope.sources.gap import Gap
-from memslope.trend.assessment import Assessment, Verdict, worst
+from memslope.trend.assessment import Assessment, Forecast, Verdict, worst
+from memslope.trend.outline import Outline
 from memslope.watch.sample import Reading
+
+
+class Past(NamedTuple):
+    """What is known of a series in a finished run."""
+
+    outline: Outline
+    judged_at: float
+    """The last moment before its teardown."""
+    ceiling: float | None
+    """The size at which it would then have met its limit."""
 
 
 class Finding(NamedTuple):
     reading: Reading
     assessment: Assessment
     limit: int | None = None
-    seconds_to_limit: float | None = None
-    outline: Sequence[float] = ()
-    """In a finished run: the peak of each equal stretch of the series."""
-    lifetime: tuple[float, float] | None = None
-    """In a finished run: when the series began and ended."""
+    forecast: Forecast | None = None
+    past: Past | None = None
+
+    @property
+    def seconds_to_limit(self) -> float | None:
+        return self.forecast.likely if self.forecast else None
 
 
 class Findings(NamedTuple):
@@ -26,6 +38,8 @@ class Findings(NamedTuple):
     """Processes and groups beyond the cap."""
     gaps: tuple[Gap, ...] = ()
     sustain: float | None = None
+    notes: tuple[str, ...] = ()
+    """What was assumed or left out in reading a file."""
 
     @property
     def verdict(self) -> Verdict:

@@ -7,7 +7,7 @@ from memslope.sources.nvml.driver import Attribution, find_attribution
 from memslope.sources.nvml.state import Device, GpuState
 from memslope.sources.procfs import Procfs
 from memslope.watch.host import TOTAL_NAME
-from memslope.watch.ownership import Ownership, Tenancy
+from memslope.watch.ownership import Ownership, Tenancy, is_idle
 from memslope.watch.process import Process
 from memslope.watch.sample import Reading, Resource, Role, Scope, Subject
 
@@ -18,6 +18,13 @@ _INEXACT = Gap(
     "The driver does not tell which process holds GPU memory. A GPU is judged whole, where it is the job's own.",
     "Run in the host's PID namespace, or use the open kernel module 565 or later. Name the job's GPUs with --own-gpus.",
 )
+_UNJUDGED = Gap(
+    "nvml",
+    "gpu-unjudged",
+    Severity.LIMITED,
+    "A GPU that the job may be using is not provably its own, so its growth does not set the verdict.",
+    "If the job has it to itself, name it with --own-gpus.",
+)
 
 
 class GpuMeter:
@@ -25,6 +32,7 @@ class GpuMeter:
         self._procfs = procfs
         self._ownership = Ownership(procfs, own_gpus)
         self._attribution: Attribution | None = None
+        self._state: GpuState | None = None
 
     def read(self, state: GpuState, processes: Mapping[int, Process], now: float) -> tuple[list[Reading], list[Gap]]:
         if not state.devices:
@@ -37,8 +45,18 @@ class GpuMeter:
         readings = []
         for tenancy in tenancies:
             readings += _read_device(tenancy, processes.values(), own=tenancy.device.label in own)
+        if state is self._state:
+            readings = [reading._replace(stale=True) for reading in readings]
+        self._state = state
         inexact = any(tenancy.attribution is not Attribution.EXACT for tenancy in tenancies)
-        return readings, [*state.gaps, *([_INEXACT] if inexact else ())]
+        unjudged = any(self._is_unjudged(t, own) for t in tenancies if t.device.label not in own)
+        return readings, [*state.gaps, *[_INEXACT] * inexact, *[_UNJUDGED] * unjudged]
+
+    def _is_unjudged(self, tenancy: Tenancy, own: set[str]) -> bool:
+        """The job is, or may be, on it, and yet no series of the job's covers it."""
+        if tenancy.attribution is Attribution.NONE:
+            return not own and self._ownership.may_use_gpus and not is_idle(tenancy.device)
+        return tenancy.attribution is Attribution.PRESENCE and bool(tenancy.sizes)
 
     def _tenancy(self, device: Device, attribution: Attribution, processes: Mapping[int, Process]) -> Tenancy:
         if device.processes is None or attribution is Attribution.NONE:

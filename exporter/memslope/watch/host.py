@@ -1,18 +1,26 @@
 """Host memory of one container, or of the watched processes outside any: processes, groups and total."""
 
 from collections.abc import Set
-from contextlib import suppress
 
-from memslope.sources.capacity import Capacity, machine_capacity
+from memslope.sources.capacity import Capacity, Machine
 from memslope.sources.gap import Gap, Severity
 from memslope.sources.procfs import Memory, Procfs
 from memslope.watch.accounting import SCOPE_ADVICE, Account, Accountant
 from memslope.watch.groups import Group, Groups
 from memslope.watch.process import Process
+from memslope.watch.remapping import Remapping
 from memslope.watch.sample import Basis, Reading, Resource, Scope, Subject
-from memslope.watch.sharing import Budget, Sharing
+from memslope.watch.sharing import Budget, Sharing, Sum
 
 TOTAL_NAME = "total"
+_TOLERABLE_LAG_SECONDS = 30.0
+_LAGGING = Gap(
+    "procfs",
+    "lagging",
+    Severity.LIMITED,
+    "The workers are too many to measure often without stalling them, so copy-on-write growth shows late and low.",
+    SCOPE_ADVICE,
+)
 _OBSTACLES = {
     "too-large": "some are too large to measure without stalling them",
     "refused": "their page maps cannot be read",
@@ -30,62 +38,82 @@ class HostMeter:
         self._accountant = Accountant(procfs)
         self._sharing = Sharing(procfs, budget)
         self._groups = Groups()
+        self._remappings: dict[Group | None, Remapping] = {}
         self.charged_shared: int | None = None
         """The tmpfs and shared memory of the job's own cgroup, if it has one."""
 
-    def read(self, processes: list[Process], ours: Set[int], now: float) -> tuple[list[Reading], list[Gap]]:
-        account = self._accountant.read(processes, ours, now)
+    def read(
+        self, processes: list[Process], ours: Set[int], machine: Machine, now: float
+    ) -> tuple[list[Reading], list[Gap]]:
+        lag = self._sharing.lag()
+        # A container's cgroup is its own, and old PSS figures would only make it look shared.
+        rough = self._subject.container or lag > _TOLERABLE_LAG_SECONDS / 10
+        most = sum(p.memory.held for p in processes) if rough else self._sharing.total(processes).bytes
+        account = self._accountant.read(processes, ours, most, now)
         self.charged_shared = account.usage.memory.shared + account.usage.memory.swap if account.usage else None
         self._sharing.update(processes, for_total=account.usage is None)
-        total, gaps = self._read_total(processes, account)
-        readings, group_keys = [total], {}
-        for group, members in self._groups.gather(processes).items():
-            readings.append(self._read_group(group, members))
-            group_keys.update(dict.fromkeys(members, group.key))
-        readings.extend(self._read_process(process, group_keys.get(process)) for process in processes)
-        return readings, gaps
+        groups = self._groups.gather(processes)
+        self._remappings = {key: self._remappings.get(key) or Remapping() for key in (None, *groups)}
 
-    def _read_process(self, process: Process, group: str | None) -> Reading:
-        details = _kinds(process.memory) if process.memory.split else {}
+        total = self._read_total(processes, account, machine)
+        readings, group_keys = [total], {}
+        for group, members in groups.items():
+            readings.append(self._read_group(group, members, machine))
+            group_keys.update(dict.fromkeys(members, group.key))
+        readings.extend(self._read_process(process, group_keys.get(process), machine) for process in processes)
+        gaps = [account.gap] if account.gap else []
+        return readings, gaps if account.usage else gaps + _inexact(self._sharing.total(processes).obstacle, lag)
+
+    def _read_process(self, process: Process, group: str | None, machine: Machine) -> Reading:
+        memory = process.memory
+        details = _kinds(memory) if memory.split else {}
         if process.descriptors is not None:
             details["descriptors"] = process.descriptors
+        remapped = process.remapping.update(memory.shared, machine.shared)
         subject = process.subject(Resource.HOST)
-        return Reading(process.key, subject, process.memory.held, details, self._key, group)
+        return Reading(process.key, subject, memory.held, details, self._key, group, doubtful=remapped)
 
-    def _read_group(self, group: Group, members: list[Process]) -> Reading:
-        added = self._sharing.added_by(members)
+    def _read_group(self, group: Group, members: list[Process], machine: Machine) -> Reading:
         subject = group.owner.subject(Resource.HOST)._replace(scope=Scope.GROUP, role=None, group=group.kind)
-        details = {"processes": len(members)}
-        if added.obstacle:
-            # Its slope counts shared pages many times over, so it gets no forecast.
-            return Reading(group.key, subject, added.bytes, details, basis=Basis.UPPER_BOUND)
-        return Reading(group.key, subject, added.bytes, details, self._key, basis=Basis.PROCESSES)
+        reading = self._read_sum(group, self._sharing.added_by(members), members, machine)
+        return reading._replace(key=group.key, subject=subject, part_of=self._key)
 
-    def _read_total(self, processes: list[Process], account: Account) -> tuple[Reading, list[Gap]]:
-        gaps = [account.gap] if account.gap else []
-        details = {"processes": len(processes)}
+    def _read_total(self, processes: list[Process], account: Account, machine: Machine) -> Reading:
         if usage := account.usage:
-            size = least = usage.held
-            basis = Basis.CGROUP
-            details |= _kinds(usage.memory) | ({"kernel": usage.kernel} if usage.kernel else {})
-            if account.oom_kills is not None:
-                details["oom_kills"] = account.oom_kills
+            details = {"processes": len(processes), **_kinds(usage.memory)}
+            details |= {"kernel": usage.kernel} if usage.kernel else {}
+            details |= {} if account.oom_kills is None else {"oom_kills": account.oom_kills}
+            reading, least = Reading(self._key, self._subject, usage.held, details, basis=Basis.CGROUP), usage.held
         else:
-            size, least, obstacle = self._sharing.total(processes)
-            basis = Basis.UPPER_BOUND if obstacle else Basis.PROCESSES
-            if obstacle:
-                message = f"The total is an upper bound: the processes share pages, and {_OBSTACLES[obstacle]}."
-                gaps.append(Gap("procfs", "upper-bound", Severity.LIMITED, message, SCOPE_ADVICE))
-        limit, occupied = Capacity(self._limit, least) if self._limit else self._capacity(account)
-        return Reading(self._key, self._subject, size, details, limit=limit, occupied=occupied, basis=basis), gaps
+            size = self._sharing.total(processes)
+            reading, least = self._read_sum(None, size, processes, machine), size.least
+        limit, occupied = Capacity(self._limit, least) if self._limit else _tightest(account, machine)
+        return reading._replace(limit=limit, occupied=occupied)
 
-    def _capacity(self, account: Account) -> Capacity:
-        candidates = [account.capacity] if account.capacity else []
-        # A cgroup that cannot be read probably has a limit, so the machine's would promise too much.
-        if not (account.gap and account.gap.severity is Severity.FAILING):
-            with suppress(OSError):
-                candidates.append(machine_capacity(self._procfs))
-        return min(candidates, key=lambda capacity: capacity.limit or 0, default=Capacity(None, 0))
+    def _read_sum(self, group: Group | None, size: Sum, members: list[Process], machine: Machine) -> Reading:
+        remapped = self._remappings[group].update(self._sharing.shared_by(members), machine.shared)
+        basis = Basis.UPPER_BOUND if size.obstacle else Basis.PROCESSES
+        doubtful = min(size.bytes, size.bytes - size.least + remapped)
+        return Reading(
+            self._key, self._subject, size.bytes, {"processes": len(members)}, basis=basis, doubtful=doubtful
+        )
+
+
+def _tightest(account: Account, machine: Machine) -> Capacity:
+    # A cgroup that cannot be read probably has a limit, so the machine's would promise too much.
+    unreadable = account.gap and account.gap.severity is Severity.FAILING
+    known = [capacity for capacity in (account.capacity, None if unreadable else machine.capacity) if capacity]
+    return min(known, key=lambda capacity: capacity.limit or 0, default=Capacity(None, 0))
+
+
+def _inexact(obstacle: str | None, lag: float) -> list[Gap]:
+    if obstacle:
+        message = (
+            f"The total is an upper bound, and copy-on-write growth cannot be seen: the processes share pages, "
+            f"and {_OBSTACLES[obstacle]}."
+        )
+        return [Gap("procfs", "upper-bound", Severity.LIMITED, message, SCOPE_ADVICE)]
+    return [_LAGGING] if lag > _TOLERABLE_LAG_SECONDS else []
 
 
 def _kinds(memory: Memory) -> dict[str, int]:

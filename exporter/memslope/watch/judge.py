@@ -1,100 +1,81 @@
 """Samples in, findings out: one trend per series, for as long as the series lasts."""
 
-from memslope.trend.assessment import SEVERITY, Assessment
-from memslope.trend.detector import Trend
-from memslope.trend.tape import Tape, fitted_sustain
+from memslope.trend.assessment import SEVERITY
+from memslope.trend.detector import Expectation
+from memslope.trend.tape import fitted_sustain
+from memslope.watch.coverage import Coverage
 from memslope.watch.findings import Finding, Findings
 from memslope.watch.sample import Reading, Resource, Sample, Scope
 from memslope.watch.selection import DEFAULT_CAP, Selection
+from memslope.watch.series import Series
 
 _LEAST_GRACE_SECONDS = 60.0
 _MAX_ENDED = 64
 _EPOCH_MARGIN = 1.1
 _END_OF_RUN = 0.9
-"""A worker that lived into the last tenth of a run may be why it ended."""
-
-
-class _Series:
-    __slots__ = ("began", "ended_peak", "limit", "peak", "reading", "seen", "tape", "trend")
-
-    def __init__(self, reading: Reading, time: float, trend: Trend, tape: Tape | None) -> None:
-        self.reading, self.trend, self.tape = reading, trend, tape
-        self.began = self.seen = time
-        self.limit: int | None = None
-        self.peak = 0
-        self.ended_peak = 0
-        """Of a group: the most that any of its former members held."""
 
 
 class Judge:
-    def __init__(self, sustain: float, cap: int = DEFAULT_CAP, *, will_finish: bool = False) -> None:
+    def __init__(
+        self, sustain: float, cap: int = DEFAULT_CAP, expected_growth: int = 0, *, will_finish: bool = False
+    ) -> None:
         """With `will_finish`, enough is kept for `finish`."""
-        self._sustain, self._will_finish = sustain, will_finish
+        self._sustain, self._expected_growth, self._will_finish = sustain, expected_growth, will_finish
         self._selection = Selection(cap)
-        self._series: dict[str, _Series] = {}
-        self._ended: list[_Series] = []
-        self._latest = Sample(0.0, [])
+        self._coverage = Coverage()
+        self._series: dict[str, Series] = {}
+        self._ended: list[Series] = []
+        self._time = 0.0
 
     def add(self, sample: Sample) -> Findings:
         time = sample.time
-        totals = {reading.key: reading for reading in sample.readings if reading.limit}
-        self._retire_absent({reading.key for reading in sample.readings}, time)
         findings, newborn = [], []
+        for series in self.feed(sample):
+            findings.append(series.finding())
+            # Most short-lived processes are seen once. They are worth no series in Prometheus.
+            if series.began == time > 0 and series.reading.subject[:2] == (Scope.PROCESS, Resource.HOST):
+                newborn.append(findings[-1])
+        shown, folded = self._selection.split(_share_forecasts(findings), barred=newborn)
+        return Findings(time, shown, folded, sample.gaps, self._sustain)
+
+    def feed(self, sample: Sample) -> list[Series]:
+        """Take a sample without drawing conclusions, which a replay needs only at its end."""
+        time = self._time = sample.time
+        present = {reading.key: reading for reading in sample.readings}
+        if not self._series.keys() <= present.keys():
+            self._retire_absent(present, time)
+        fed = []
         for reading in sample.readings:
             series = self._series.get(reading.key)
             if series is None or series.reading.own != reading.own:
                 series = self._begin(reading, time)
-            findings.append(self._advance(series, reading, totals.get(reading.part_of or reading.key), time))
-            # Most short-lived processes are seen once. They are worth no series in Prometheus.
-            if series.began == time > 0 and reading.subject[:2] == (Scope.PROCESS, Resource.HOST):
-                newborn.append(findings[-1])
-        self._latest = sample
-        shown, folded = self._selection.split(_share_forecasts(findings), barred=newborn)
-        return Findings(time, shown, folded, sample.gaps, self._sustain)
+            series.add(time, reading, present.get(reading.part_of or reading.key))
+            fed.append(series)
+        self._coverage.add(sample)
+        return fed
 
     def finish(self) -> Findings:
         """Judge the run as a whole: without its teardown, and with a sustain that fits its length."""
-        length = self._latest.time
-        findings = []
-        for series in (*self._series.values(), *self._ended):
-            if series.tape and self._tells_of_the_end(series, length):
-                time, value, ceiling, assessment = series.tape.finish(length)
-                findings.append(
-                    Finding(
-                        series.reading._replace(bytes=round(value)),
-                        assessment,
-                        series.limit,
-                        _forecast(assessment, ceiling, time, value),
-                        series.tape.outline,
-                        (series.began, series.seen),
-                    )
-                )
+        length = self._time
+        telling = [series for series in (*self._series.values(), *self._ended) if self._tells_of_the_end(series)]
+        findings = [finding for series in telling if (finding := series.finish(length))]
         shown, folded = self._selection.split(_share_forecasts(findings))
-        return Findings(length, shown, folded, self._latest.gaps, fitted_sustain(self._sustain, length))
+        return Findings(length, shown, folded, self._coverage.gaps(), fitted_sustain(self._sustain, length))
 
-    def _begin(self, reading: Reading, time: float) -> _Series:
+    def _begin(self, reading: Reading, time: float) -> Series:
         if earlier := self._series.get(reading.key):
             self._retire(earlier)
-        # Workers that grow through an epoch and are then replaced do no harm until they outgrow the last ones.
-        group = self._series.get(reading.member_of or "")
-        expected = _EPOCH_MARGIN * group.ended_peak if group else 0.0
-        tape = Tape(self._sustain, expected) if self._will_finish else None
-        series = self._series[reading.key] = _Series(reading, time, Trend(self._sustain, expected), tape)
+        expected = Expectation(growth=self._expected_growth)
+        if group := self._series.get(reading.member_of or ""):
+            group.joined = time
+            # Workers that grow through an epoch and are then replaced do no harm until they outgrow the last ones.
+            expected = expected._replace(level=_EPOCH_MARGIN * group.ended_peak)
+        series = self._series[reading.key] = Series.begin(
+            reading, time, self._sustain, expected, taped=self._will_finish
+        )
         return series
 
-    def _advance(self, series: _Series, reading: Reading, total: Reading | None, time: float) -> Finding:
-        size = reading.bytes
-        series.reading, series.seen = reading, time
-        series.peak = max(series.peak, size)
-        assessment = series.trend.add(time, size)
-        series.limit = total.limit if total else None
-        # The size at which this series would fill the limit, if all else stayed as it is.
-        ceiling = size + total.limit - (total.occupied or 0) if total and total.limit else None
-        if series.tape:
-            series.tape.add(time, size, ceiling, assessment)
-        return Finding(reading, assessment, series.limit, _forecast(assessment, ceiling, time, size))
-
-    def _retire_absent(self, present: set[str], time: float) -> None:
+    def _retire_absent(self, present: dict[str, Reading], time: float) -> None:
         for series in [series for key, series in self._series.items() if key not in present]:
             subject = series.reading.subject
             # A process is gone for good. Any other series may only have lost its source for a while.
@@ -102,35 +83,35 @@ class Judge:
             if gone or time - series.seen > max(self._sustain, _LEAST_GRACE_SECONDS):
                 self._retire(series)
 
-    def _retire(self, series: _Series) -> None:
+    def _retire(self, series: Series) -> None:
         del self._series[series.reading.key]
         if group := self._series.get(series.reading.member_of or ""):
             group.ended_peak = max(group.ended_peak, series.peak)
         if series.tape and series.seen > series.began:
             self._ended.append(series)
             if len(self._ended) > _MAX_ENDED:
-                self._ended.remove(min(self._ended, key=lambda ended: self._interest(ended, series.seen)))
+                self._ended.remove(min(self._ended, key=self._interest))
 
-    def _interest(self, series: _Series, time: float) -> tuple[bool, int, float]:
+    def _interest(self, series: Series) -> tuple[bool, int, float]:
         severity = SEVERITY[series.trend.assessment.verdict]
-        return self._tells_of_the_end(series, time), severity, series.peak * (series.seen - series.began)
+        return self._tells_of_the_end(series), severity, series.peak * (series.seen - series.began)
 
-    def _tells_of_the_end(self, series: _Series, length: float) -> bool:
-        """A group speaks for its former members, and a device for itself only as what it was last."""
-        if series.reading.subject.scope is Scope.DEVICE and not series.reading.own:
-            return self._series.get(series.reading.key) is series and series.began <= _END_OF_RUN * length
-        return series.reading.member_of is None or series.seen >= _END_OF_RUN * length
-
-
-def _forecast(assessment: Assessment, ceiling: float | None, time: float, value: float) -> float | None:
-    return None if ceiling is None else assessment.seconds_to(ceiling, time, value)
+    def _tells_of_the_end(self, series: Series) -> bool:
+        reading = series.reading
+        if not reading.own:
+            return self._series.get(reading.key) is series and series.began <= _END_OF_RUN * self._time
+        if reading.member_of is None or series.seen >= _END_OF_RUN * self._time:
+            return True
+        # A worker that was replaced is its group's business. One that was not may be why the job ended.
+        groups = (group for group in (*self._series.values(), *self._ended) if group.reading.key == reading.member_of)
+        return all(group.joined <= series.seen for group in groups)
 
 
 def _share_forecasts(findings: list[Finding]) -> list[Finding]:
     """Eight ranks that leak together meet their common limit eight times as soon as one would."""
-    soonest = {f.reading.key: f.seconds_to_limit for f in findings if f.seconds_to_limit is not None}
-    for position, finding in enumerate(findings if soonest else ()):
-        own, common = finding.seconds_to_limit, soonest.get(finding.reading.part_of or "")
-        if own is not None and common is not None and common < own:
-            findings[position] = finding._replace(seconds_to_limit=common)
+    forecasts = {finding.reading.key: finding.forecast for finding in findings if finding.forecast}
+    for position, finding in enumerate(findings if forecasts else ()):
+        own, common = finding.forecast, forecasts.get(finding.reading.part_of or "")
+        if own and common and common.likely < own.likely:
+            findings[position] = finding._replace(forecast=common)
     return findings

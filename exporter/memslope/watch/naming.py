@@ -5,6 +5,7 @@ import re
 from memslope.text import short_name
 
 _PYTHON = re.compile(rb"(python|pypy)[\d.]*[a-z]?")
+_TITLE = re.compile(rb"[\s=]|://")
 _PYTHON_OPTIONS_WITH_VALUE = b"WX"
 _SHELL_SCRIPT = (b".sh", b".bash", b".sbatch", b".slurm")
 _SCRIPT_SUFFIXES = {
@@ -19,11 +20,10 @@ _MULTIPROCESSING_CHILD = (b"from multiprocessing.spawn import", b"from multiproc
 
 
 def program_name(arguments: list[bytes], comm: bytes) -> str:
-    """The executable. A process can put anything in its first argument, so one with spaces is not trusted."""
+    """The executable. A process can put anything in its first argument, so only a plain path is trusted."""
     first = arguments[0] if arguments else b""
     base = _basename(first).lstrip(b"-")
-    titled = len(arguments) == 1 and re.search(rb"\s", first)
-    return short_name(comm if titled or not base else base) or "?"
+    return short_name(comm.split(b" -")[0] if not base or _TITLE.search(first) else base) or "?"
 
 
 def process_name(arguments: list[bytes], comm: bytes) -> str:

@@ -53,7 +53,7 @@ class Ownership:
         opaque = [t for t in tenancies if t.attribution is Attribution.NONE and (not named or t.device.uuid in named)]
         listed = {pid for tenancy in opaque for pid in tenancy.strangers}
         if opaque:
-            in_use = frozenset(t.device.label for t in opaque if not _is_idle(t.device))
+            in_use = frozenset(t.device.label for t in opaque if not is_idle(t.device))
             self._count_users(processes, (frozenset(listed), in_use, bool(processes)), now)
         own = set()
         for tenancy in tenancies:
@@ -66,15 +66,19 @@ class Ownership:
                 vouched = bool(named) or device.label in self._seen_idle or (self._users.seen and tenancy.strangers)
                 alone = bool(vouched) and len(listed) <= self._users.most
             self._remember(device, present=present)
-            if present and alone and device.label not in self._taken and not _is_idle(device):
+            if present and alone and device.label not in self._taken and not is_idle(device):
                 own.add(device.label)
         return own
+
+    @property
+    def may_use_gpus(self) -> bool:
+        return self._users.most > 0
 
     def _is_declared(self, device: Device) -> bool:
         return any(name in self._declared for name in (ALL, device.label, device.uuid))
 
     def _remember(self, device: Device, *, present: bool) -> None:
-        if _is_idle(device):
+        if is_idle(device):
             self._seen_idle.add(device.label)
             self._taken.discard(device.label)
         elif not present:
@@ -101,7 +105,7 @@ class Ownership:
             return False
 
 
-def _is_idle(device: Device) -> bool:
+def is_idle(device: Device) -> bool:
     return not device.processes and (device.memory is None or device.memory.used <= _IDLE_BYTES)
 
 

@@ -7,6 +7,7 @@ from memslope.sources.cgroup import Placement, read_placement
 from memslope.sources.container import container_id
 from memslope.sources.procfs import Procfs, Stat, Status
 from memslope.watch.naming import is_multiprocessing_child, process_name, program_name
+from memslope.watch.remapping import Remapping
 from memslope.watch.roles import RANK_VARIABLES, Identity, Traits, identify
 from memslope.watch.sample import Resource, Scope, Subject
 
@@ -29,6 +30,7 @@ class Process:
         self.placement: Placement | None = None
         self.container_id: str | None = None
         self.container: str | None = None
+        self.remapping = Remapping()
         self._procfs = procfs
         self._first_seen = self._recheck_at = self._list_descriptors_at = now
         self._status = Status(procfs, pid, stat.started)

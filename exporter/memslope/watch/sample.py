@@ -30,11 +30,20 @@ class Role(StrEnum):
 
 
 class Basis(StrEnum):
-    """Where a sum comes from."""
+    """Where a figure comes from."""
 
     CGROUP = "cgroup"
     PROCESSES = "processes"
     UPPER_BOUND = "upper-bound"
+    MACHINE = "machine"
+    """A /dev/shm that other programs use too."""
+    FILE = "file"
+    """Another tool measured it."""
+    PERCENT = "percent"
+    """Another tool gave it as a share of an unknown whole. A percent then stands as BYTES_PER_PERCENT."""
+
+
+BYTES_PER_PERCENT = 2**28
 
 
 class Subject(NamedTuple):
@@ -58,7 +67,7 @@ class Reading(NamedTuple):
     """The same for as long as it is the same series."""
     subject: Subject
     bytes: int
-    """The figure that is judged."""
+    """What cannot be reclaimed."""
     details: Mapping[str, int] = MappingProxyType({})
     """Kinds of memory and counts. What is unknown is left out."""
     part_of: str | None = None
@@ -72,6 +81,10 @@ class Reading(NamedTuple):
     """A Basis for a sum of host memory, an Attribution for a device."""
     own: bool = True
     """False where growth could be someone else's. Such a series never sets the job's verdict."""
+    doubtful: int = 0
+    """The part of `bytes` that may be counted twice, or was there before it was mapped. Its growth is not judged."""
+    stale: bool = False
+    """A repeat of the last reading, as the source has not answered since. It is shown, and not judged."""
 
 
 class Sample(NamedTuple):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from memslope.sources.capacity import read_machine
 from memslope.sources.container import kubernetes_name
 from memslope.sources.gap import Gap, Severity
 from memslope.sources.nvml.client import Nvml
@@ -89,8 +90,9 @@ class Sampler:
 
         gather("procfs", partial(self._refresh, now))
         self._budget.next_sample()
+        machine = read_machine(self._procfs)
         for container, processes in self._by_container():
-            gather("procfs", partial(container.host.read, processes, self._ours(), now))
+            gather("procfs", partial(container.host.read, processes, self._ours(), machine, now))
             gather("procfs", partial(container.read_shm, processes[0], now))
         gather("nvml", partial(self._gpus.read, gpu_state, self._table.processes, now))
         return Sample(now, readings, tuple({(gap.source, gap.reason): gap for gap in gaps}.values()))

@@ -37,6 +37,8 @@ class _Measure(NamedTuple):
     private: int
     held: int
     """The RSS figure at the time."""
+    shared_elsewhere: int = 0
+    """The part of its shared memory that is other processes' share."""
     obstacle: str | None = None
 
 
@@ -85,6 +87,18 @@ class Sharing:
             obstacle = obstacle or (measure.obstacle if measure else None)
         return Sum(most, least, obstacle)
 
+    def shared_by(self, processes: Iterable[Process]) -> int:
+        """The shared memory that these map, as it counts in their sum."""
+        return sum(
+            max(0, p.memory.shared - (measure.shared_elsewhere if (measure := self._measures.get(p)) else 0))
+            for p in processes
+        )
+
+    def lag(self) -> float:
+        """Seconds that a sweep takes, and so how old a figure can be."""
+        sizes = [p.memory.mapped for p, measure in self._measures.items() if not measure.obstacle]
+        return self._budget.time_to_read(sum(sizes)) if self._queue else 0.0
+
     def total(self, processes: Collection[Process]) -> Sum:
         """What these hold together, with each page counted once."""
         added = self.added_by(processes)
@@ -128,7 +142,7 @@ class Sharing:
                 return known
             return known._replace(obstacle="refused" if isinstance(error, PermissionError) else "unsupported")
         self._budget.spend(rollup, process.memory.mapped)
-        return _Measure(rollup.proportional, rollup.private, process.memory.held)
+        return _Measure(rollup.proportional, rollup.private, process.memory.held, process.memory.shared - rollup.shared)
 
     def _still_runs(self, process: Process) -> bool:
         """One that is exiting, or has just called exec, fails the read in any of several ways."""
@@ -143,6 +157,7 @@ class Budget:
     """The time that may go into PSS reads, and the size of process that one read may stall."""
 
     def __init__(self, interval: float) -> None:
+        self._interval = interval
         self._per_sample = max(_LEAST_BUDGET_SECONDS, _BUDGET_SHARE * interval)
         self._seconds_per_byte = _USUAL_SECONDS_PER_BYTE
         self.seconds = LONGEST_STALL_SECONDS
@@ -154,6 +169,9 @@ class Budget:
 
     def allows(self, size: int) -> bool:
         return size * self._seconds_per_byte <= _STALL_MARGIN * LONGEST_STALL_SECONDS
+
+    def time_to_read(self, size: int) -> float:
+        return size * self._seconds_per_byte / self._per_sample * self._interval
 
     def spend(self, rollup: Rollup, size: int) -> None:
         self.seconds -= rollup.seconds + _CALL_SECONDS

@@ -5,7 +5,7 @@ from memslope.sources.gap import Gap, Severity
 from memslope.sources.procfs import Procfs
 from memslope.watch.accounting import SCOPE_ADVICE
 from memslope.watch.process import Process
-from memslope.watch.sample import Reading, Resource, Scope, Subject
+from memslope.watch.sample import Basis, Reading, Resource, Scope, Subject
 
 _RECHECK_SECONDS = 30.0
 _MACHINE_WIDE = Gap(
@@ -44,5 +44,7 @@ class ShmMeter:
             self._viewer = None
             return [], []
         size = min(used, charged) if self._machine_wide and charged is not None else used
-        gaps = [_MACHINE_WIDE] if self._machine_wide and charged is None else []
-        return [Reading(self._key, self._subject, size, limit=limit, occupied=used)], gaps
+        reading = Reading(self._key, self._subject, size, limit=limit, occupied=used)
+        if self._machine_wide and charged is None:
+            return [reading._replace(basis=Basis.MACHINE)], [_MACHINE_WIDE]
+        return [reading], []

@@ -1,6 +1,7 @@
 """Which processes are watched, from one sample to the next."""
 
 from collections.abc import Callable, Set
+from contextlib import suppress
 from typing import NamedTuple
 
 from memslope.sources.gap import Gap, Severity
@@ -97,7 +98,12 @@ class ProcessTable:
             return self._target.with_root
         if stat.parent in self.processes or (stat.parent == root and not self._target.with_root):
             return True
-        return False if stat.parent in self._foreign or not stat.parent else None
+        if stat.parent and stat.parent not in self._foreign:
+            return None
+        # An orphan whose parent lived only between two samples is still in the job's process group.
+        with suppress(OSError):
+            return stat.group in self.processes and self._procfs.stat(stat.parent).session != stat.session
+        return False
 
     def _admit(self, pid: int, stat: Stat, now: float) -> None:
         try:

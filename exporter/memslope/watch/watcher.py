@@ -26,6 +26,7 @@ class Settings(NamedTuple):
     limit: int | None
     max_processes: int
     own_gpus: Collection[str]
+    expect_growth: int | None = None
 
 
 class Snapshot(NamedTuple):
@@ -43,7 +44,9 @@ class Watcher:
         self.sampler = Sampler(
             Procfs(), self._nvml, target, interval=settings.interval, limit=settings.limit, own_gpus=settings.own_gpus
         )
-        self.judge = Judge(settings.sustain, settings.max_processes, will_finish=will_finish)
+        self.judge = Judge(
+            settings.sustain, settings.max_processes, settings.expect_growth or 0, will_finish=will_finish
+        )
         self._latest: tuple[Findings, float | None, float] = (Findings(), None, time.monotonic())
         self._stopping = False
         self._judging = threading.Lock()

@@ -30,13 +30,13 @@ class Nvml:
         self._wanted, self._answered, self._closed = threading.Event(), threading.Event(), threading.Event()
         self._helper: _Helper | None = None
         self._dying: list[_Helper] = []
-        self._busy = False
+        self._busy = self._had_devices = False
         self._retry_at = 0.0
         self._spawning = threading.Lock()
         threading.Thread(target=self._serve, name="memslope-nvml", daemon=True).start()
 
     def read(self, patience: float) -> GpuState:
-        """A fresh state if it comes in time, else the latest."""
+        """A fresh state if it comes in time, else the very one that was given last."""
         if not self._busy and time.monotonic() >= self._retry_at:
             self._answered.clear()
             self._wanted.set()
@@ -79,7 +79,11 @@ class Nvml:
         except (EOFError, BrokenPipeError, ValueError, LookupError, TypeError):
             state = failed("crash", "The process that reads NVML crashed.")
         except OSError as error:
-            state = failed("error", f"The process that reads NVML cannot start: {error.strerror}.")
+            fix = f"Check that this user may run {sys.executable}, and may start another process."
+            state = failed("error", f"The process that reads NVML cannot start: {error.strerror}.", fix)
+        self._had_devices |= bool(state.devices)
+        if self._had_devices and any(gap.severity is Severity.ABSENT for gap in state.gaps):
+            state = failed("error", "The GPUs have gone from the NVIDIA driver, or the driver has.")
         if state.gaps:
             self._plan_retry(state)
         return state

@@ -35,8 +35,8 @@ class GpuState(NamedTuple):
     driver: str = ""
 
 
-def failed(reason: str, message: str) -> GpuState:
-    return GpuState(gaps=(Gap("nvml", reason, Severity.FAILING, message, _DRIVER_FIX),))
+def failed(reason: str, message: str, fix: str = _DRIVER_FIX) -> GpuState:
+    return GpuState(gaps=(Gap("nvml", reason, Severity.FAILING, message, fix),))
 
 
 def parse_answer(answer: dict[str, Any]) -> GpuState:
