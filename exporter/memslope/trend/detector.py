@@ -1,153 +1,193 @@
 """The streaming detector: samples of one series in, an assessment out. docs/detection.md explains the method."""
 
+from typing import NamedTuple
+
 from memslope.trend.assessment import Assessment, Verdict
-from memslope.trend.episode import Episode, find_onset
-from memslope.trend.history import Ring
-from memslope.trend.line import fit
+from memslope.trend.episode import Episode
+from memslope.trend.history import BASE, CAPACITY, History
+from memslope.trend.line import Line, fit
+from memslope.trend.rate import RUNAWAY, present_rate
+from memslope.trend.shape import find_fall, find_onset, find_peaks, find_steps
 from memslope.trend.window import SEGMENTS, Growth, find_growth
 
-_BUCKETS_PER_SUSTAIN = 12
-_FINE_WIDTHS = (1 / 8, 1 / 2)
-"""In base buckets. These rings, and that of the raw samples, give a slope long before one sustain has passed."""
-_BASE = 1 + len(_FINE_WIDTHS)
-_MAX_RINGS = _BASE + 11
-"""The coarsest then spans 1,536 sustains."""
 _FINE_WINDOWS = (SEGMENTS, 2 * SEGMENTS)
-_LONG_WINDOWS = (_BUCKETS_PER_SUSTAIN, 3 * SEGMENTS)
-_SAME_SLOPE = 0.25
+_LONG_WINDOWS = (2 * SEGMENTS, 3 * SEGMENTS)
+_START_UP_SUSTAINS = 1.4
+"""Nearly every job grows at first, so no leak is called before this age."""
+_EXPECTED_MARGIN = 1.02
+_LIFE_IN_BUCKETS, _LOOK_EVERY = 96, 4
+_MAX_FOUND = 4
+_NEVER = float("-inf")
+
+
+class Expectation(NamedTuple):
+    """Growth that is not called leaking. It still gets its slope and forecast."""
+
+    growth: float = 0.0
+    """Bytes above the level at which sustained growth first began."""
+    level: float = 0.0
+
+
+NOTHING_EXPECTED = Expectation()
 
 
 class Trend:
-    """Up to `expected` bytes, growth is never called leaking. It still gets its slope and forecast."""
+    __slots__ = ("_episode", "_expected", "_fading", "_found", "_history", "_stopped", "_sustain", "assessment")
 
-    __slots__ = (
-        "_episode", "_expected", "_fading_until", "_found", "_last", "_rings", "_start", "_step", "_stopped_at",
-        "_sustain", "assessment",
-    )  # fmt: skip
-
-    def __init__(self, sustain: float, expected: float = 0.0) -> None:
+    def __init__(self, sustain: float, expected: Expectation = NOTHING_EXPECTED) -> None:
         self.assessment = Assessment()
         self._sustain, self._expected = sustain, expected
-        base = sustain / _BUCKETS_PER_SUSTAIN
-        self._rings = [Ring(0.0), *(Ring(base * share) for share in _FINE_WIDTHS), Ring(base)]
-        self._found: dict[tuple[int, int], Growth] = {}
+        self._history = History(sustain)
+        self._found: dict[int, Growth] = {}
+        """By window, in keys that sort from short to long."""
         self._episode: Episode | None = None
-        self._start = self._last = self._stopped_at = self._fading_until = float("-inf")
-        self._step = float("inf")
+        self._stopped = (_NEVER, 0.0)
+        """When growth last stopped, and how long it had lasted."""
+        self._fading = (_NEVER, 0.0)
+        """Until when growth counts as levelling off, unless it is clearly faster than this."""
 
     def add(self, time: float, value: float) -> Assessment:
         """Take the next sample. One that is not later than the last is ignored."""
-        if time <= self._last:
+        history, episode = self._history, self._episode
+        step = time - history.last
+        if step <= 0:
             return self.assessment
-        self._note_gap(time)
-        closed = self._store(time, value)
-        changed = [self._examine(position) for position in closed]
-        if self._episode and not self._episode.goes_on(time, value, self._rings):
-            self._episode, self._stopped_at = None, time
-            changed.append(True)
-        if any(changed):
-            self._follow_growth(time, value)
-        if any(changed) or self._slope_is_due(closed):
+        if episode and step > 3 * history.step:
+            episode.skip(step - history.step)
+        closed = history.add(time, value)
+        changed = False
+        for position in closed:
+            changed |= self._examine(position)
+        if episode:
+            changed |= self._follow(episode, closed, time)
+        if changed:
             self.assessment = self._assess(time)
+        elif not episode and (not self.assessment.trend or history.resting_position() in closed):
+            self.assessment = self._at_rest()
         return self.assessment
-
-    def _note_gap(self, time: float) -> None:
-        if not len(self._rings[0]):
-            self._start = time
-        else:
-            step = time - self._last
-            if self._episode and step > 3 * self._step:
-                self._episode.skip(step - self._step)
-            self._step = step
-        self._last = time
-
-    def _store(self, time: float, value: float) -> list[int]:
-        """Feed the rings and return those that gained a bucket. Each long ring is fed by the one before."""
-        rings, age = self._rings, time - self._start
-        settled = age > self._sustain
-        rings[0].append(time, value, value, value, settled=settled)
-        closed = [0] + [i for i in range(1, _BASE + 1) if rings[i].add(time, age, value, settled=settled)]
-        while closed[-1] >= _BASE and closed[-1] + 1 < _MAX_RINGS:
-            finer = rings[closed[-1]]
-            if finer is rings[-1]:
-                rings.append(Ring(2 * finer.width))
-            if not rings[closed[-1] + 1].merge(finer, settled_from=self._start + self._sustain):
-                break
-            closed.append(closed[-1] + 1)
-        return closed
 
     def _examine(self, position: int) -> bool:
         """Judge a ring's windows anew, and say whether any shows or showed growth."""
-        ring, changed = self._rings[position], False
-        for count in _LONG_WINDOWS if position >= _BASE else _FINE_WINDOWS:
-            growth = find_growth(ring, count, self._sustain) if len(ring) >= count else None
-            changed |= self._found.pop((position, count), None) is not None
-            if growth:
-                self._found[position, count] = growth
-                changed = True
-                if growth.fading and position >= _BASE:
-                    self._fading_until = max(self._fading_until, growth.line.time + growth.span / 2)
+        rings, episode, changed = self._history.rings, self._episode, False
+        ring, least_slope, leaking = rings[position], 0.0, bool(episode and episode.leaking)
+        # A leak that has lasted changes slowly, and its end is watched apart, so short windows can wait.
+        if leaking and position >= BASE and ring.count % _LOOK_EVERY and self._age() > _LIFE_IN_BUCKETS * ring.width:
+            return False
+        # Beneath the growth that is being followed, a short window matters only if it shows a runaway.
+        if episode and position < BASE and ring.width < episode.guide.window.ring.width:
+            least_slope = RUNAWAY * episode.guide.line.slope
+        for count in _LONG_WINDOWS if position >= BASE else _FINE_WINDOWS:
+            growth = find_growth(ring, count, self._sustain, least_slope, leaking) if ring.size >= count else None
+            key = position * CAPACITY + count
+            if growth and growth.fading and position >= BASE:
+                self._note_fading(growth)
+            if not growth or self._has_stopped(growth):
+                changed |= self._found.pop(key, None) is not None
+                continue
+            self._found[key], changed = growth, True
+            # The next ring's shorter window does as well as this one's longer, for half the work.
+            if growth.steady and leaking and position >= BASE and ring.count >= 2 * count:
+                self._found.pop(key + SEGMENTS, None)
+                break
+        if len(self._found) > _MAX_FOUND:
+            del self._found[max(self._found)]
         return changed
 
-    def _follow_growth(self, time: float, value: float) -> None:
-        # A long window goes on rising after growth has stopped. Only what grew since then counts.
-        current = [(key[0], growth) for key, growth in sorted(self._found.items()) if growth.grew_at > self._stopped_at]
-        if not current:
-            return
-        growths = [growth for _, growth in current]
-        sustained = [growth for position, growth in current if position >= _BASE and growth.steady]
-        episode = self._episode
-        if episode and episode.leaking and not sustained:
-            chosen = _overtaking(growths, episode.growth)
-        else:
-            chosen = _overtaking(growths, _longest_agreeing(sustained or growths))
-        if episode is None:
-            episode = self._episode = Episode(chosen, find_onset(chosen, self._rings), time, value, self._sustain)
-        elif chosen is not episode.growth and chosen.span > 1.2 * episode.growth.span:
-            onset = find_onset(chosen, self._rings)
-            episode.onset = min(onset, episode.onset) if episode.leaking else onset
-        episode.growth = chosen
-        if time < self._fading_until:
-            episode.leaking = False
-        elif sustained and value > self._expected and not episode.leaking:
-            onset = min(find_onset(sustained[-1], self._rings), time)
-            if time - onset >= self._sustain:
-                episode.leaking, episode.onset = True, onset
-                episode.expect_pauses(sustained[0], time)
+    def _age(self) -> float:
+        return self._history.last - self._episode.onset if self._episode else 0.0
 
-    def _slope_is_due(self, closed: list[int]) -> bool:
-        return self._episode is None and self._resting_ring() in closed
+    def _note_fading(self, growth: Growth) -> None:
+        """A leak that has been called is taken back only if the slowing is seen over most of its life."""
+        episode, time = self._episode, self._history.last
+        if not (episode and episode.leaking) or 0.5 <= growth.span / self._age() <= 1.2:
+            self._fading = (max(self._fading[0], time + 0.7 * growth.span), growth.line.slope)
 
-    def _resting_ring(self) -> int | None:
-        """The ring that gives the slope of a series that is not growing: up to one sustain of it."""
-        return next((i for i in range(_BASE, -1, -1) if len(self._rings[i]) >= SEGMENTS), None)
+    def _has_stopped(self, growth: Growth) -> bool:
+        """A window goes on rising after growth has stopped. A burst that is short beside it says nothing about it."""
+        stopped_at, lasted = self._stopped
+        return growth.grew_at <= stopped_at and growth.segment < lasted
+
+    def _follow(self, episode: Episode, closed: list[int], time: float) -> bool:
+        """Say whether the episode has ended."""
+        ring = episode.guide.window.ring
+        if self._history.rings.index(ring) not in closed and not episode.is_over(time - ring.width):
+            return False
+        if episode.advances(time):
+            if candidates := self._sustained() if episode.leaking else self._growths():
+                episode.follow(candidates[0], time)
+            return False
+        if not episode.is_over(time):
+            return False
+        if sum(self._stopped) < time or episode.lasted > self._stopped[1]:
+            self._stopped = (time, episode.lasted)
+        self._found = {key: growth for key, growth in self._found.items() if not self._has_stopped(growth)}
+        self._episode = None
+        return True
+
+    def _growths(self) -> list[Growth]:
+        return [self._found[key] for key in sorted(self._found)]
+
+    def _sustained(self) -> list[Growth]:
+        base = self._history.rings[BASE].width
+        return [g for g in self._growths() if g.steady and (g.window.ring.width >= base or g.span >= self._sustain)]
 
     def _assess(self, time: float) -> Assessment:
-        first_leaking, episode = self.assessment.first_leaking, self._episode
-        if episode:
-            line = episode.growth.line
-            if episode.leaking and first_leaking is None:
-                first_leaking = time
-            verdict = Verdict.LEAKING if episode.leaking else Verdict.GROWING
-            peaks = line._replace(value=line.value + episode.growth.peak)
-            return Assessment(verdict, line.slope, episode.onset, first_leaking, peaks)
-        position = self._resting_ring()
+        growths, before, episode = self._growths(), self.assessment, self._episode
+        rings = self._history.rings
+        if not growths:
+            if episode and episode.leaking:
+                return before
+            self._episode = None
+            return self._at_rest()
+        if episode is None:
+            episode = self._episode = Episode(growths[0], find_onset(growths[-1], rings), time)
+        sustained = self._sustained()
+        held_back = self._judge(episode, sustained, time)
+        rate = present_rate(growths, episode.guide)
+        steps = find_steps(rings, rate.line.slope, episode.onset) if sustained else None
+        fall = find_fall(self._history.whole_run(), rate.line.slope)
+        return Assessment(
+            verdict=Verdict.LEAKING if episode.leaking else Verdict.GROWING,
+            trend=rate.line,
+            onset=episode.onset,
+            first_leaking=time if episode.leaking and before.first_leaking is None else before.first_leaking,
+            peaks=find_peaks(rate, fall),
+            fall=fall,
+            steps=steps or before.steps,
+            held_back=held_back,
+        )
+
+    def _judge(self, episode: Episode, sustained: list[Growth], time: float) -> bool:
+        """Call the leak, or take it back. True if only what was expected holds the call back."""
+        history = self._history
+        fading_until, faded_slope = self._fading
+        if time < fading_until and (sustained or [episode.guide])[0].line.slope < 1.2 * faded_slope:
+            episode.leaking = False
+            return False
+        young = time - history.start < _START_UP_SUSTAINS * self._sustain - history.step / 2
+        if episode.leaking or not sustained or young or self._has_just_fallen(sustained[0]):
+            return False
+        onset = find_onset(sustained[-1], history.rings)
+        if time - onset < self._sustain:
+            return False
+        episode.onset = onset
+        if self._expected.growth:
+            level = sustained[-1].line.at(onset) + _EXPECTED_MARGIN * self._expected.growth
+            self._expected = Expectation(level=max(level, self._expected.level))
+        episode.leaking = sustained[0].window.level() > self._expected.level
+        if episode.leaking:
+            episode.follow(sustained[0], time)
+        return not episode.leaking
+
+    def _has_just_fallen(self, growth: Growth) -> bool:
+        floor = growth.window._replace(by_peaks=False).level()
+        return self._history.rings[0].lows(1).values[0] < floor - growth.line.slope * growth.span / 4
+
+    def _at_rest(self) -> Assessment:
+        """The slope of a series that is not growing is that of up to one sustain of it."""
+        position = self._history.resting_position()
         if position is None:
             return Assessment()
-        times, _, means, _ = self._rings[position].latest(_BUCKETS_PER_SUSTAIN)
-        slope = 0.0 if min(means) == max(means) else fit(times, means).slope
-        return Assessment(Verdict.STABLE, slope, None, first_leaking)
-
-
-def _longest_agreeing(growths: list[Growth]) -> Growth:
-    """The longest window is the most precise, as long as it tells the same story as the shortest."""
-    shortest = growths[0]
-    slack = _SAME_SLOPE * shortest.line.slope + 4 * shortest.noise / shortest.span
-    return max((g for g in growths if abs(g.line.slope - shortest.line.slope) <= slack), key=lambda g: g.span)
-
-
-def _overtaking(growths: list[Growth], chosen: Growth) -> Growth:
-    """A runaway on top of slow growth sets the forecast, once it is more than a step of that growth."""
-    step = chosen.line.slope * chosen.segment
-    faster = [g for g in growths if g.line.slope > 3 * chosen.line.slope and g.line.slope * g.span > 2 * step]
-    return _longest_agreeing(faster) if faster else chosen
+        times, lows = self._history.rings[position].lows(2 * SEGMENTS)
+        line = Line(times[-1], lows[-1], 0.0) if min(lows) == max(lows) else fit(times, lows)
+        return Assessment(Verdict.STABLE, line, None, self.assessment.first_leaking)

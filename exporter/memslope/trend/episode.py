@@ -1,89 +1,59 @@
-"""One spell of growth: when it began, and whether it has stopped."""
+"""One spell of growth, and whether it has stopped."""
 
-from bisect import bisect_left
-from collections.abc import Iterable
-
-from memslope.trend.history import CAPACITY, Ring
 from memslope.trend.window import Growth
 
 _PAUSES_TO_WAIT = 2.5
-_SLOWEST_PACE = 0.25
+_NOISES_TO_CLIMB = 10.0
+_SLOWEST_PACE = 0.15
 """Growth at less than this share of its former rate counts as none."""
-_LEAK_HOLD = 0.7
-"""In sustains: the least that a leak must pause before its verdict clears."""
+_PAUSE_MEMORY = 12
 
 
 class Episode:
     """Growth is over when it has paused for clearly longer than it used to: seconds on a ramp, steps on a stair."""
 
-    __slots__ = ("_forget_at", "_grew_at", "_older_pause", "_pause", "_sustain", "_top", "growth", "leaking", "onset")
+    __slots__ = ("_forget_at", "_grew_at", "_older_pause", "_pause", "_top", "guide", "leaking", "onset")
 
-    def __init__(self, growth: Growth, onset: float, time: float, value: float, sustain: float) -> None:
-        self.growth, self.onset, self._grew_at = growth, onset, time
-        self.leaking = False
-        self._sustain = sustain
-        self._top = value
+    def __init__(self, guide: Growth, onset: float, time: float) -> None:
+        self.onset, self.leaking = onset, False
         self._pause = self._older_pause = 0.0
-        self.expect_pauses(growth, time)
+        self._grew_at = self._forget_at = time
+        self.follow(guide, time)
+
+    def follow(self, guide: Growth, time: float) -> None:
+        """The guide is the shortest window that shows the growth, and so the first to show its end."""
+        self.guide, self._grew_at = guide, time
+        self._top = guide.window.level()
 
     @property
     def patience(self) -> float:
-        pauses = _PAUSES_TO_WAIT * max(self._pause, self._older_pause)
-        return max(pauses, _LEAK_HOLD * self._sustain) if self.leaking else pauses
+        line = self.guide.line
+        pause = max(self._pause, self._older_pause, self.guide.segment)
+        return max(_PAUSES_TO_WAIT * pause, _NOISES_TO_CLIMB * line.noise / line.slope)
 
-    def goes_on(self, time: float, value: float, rings: Iterable[Ring]) -> bool:
-        """Take a sample. Growth goes on while new highs keep coming or, beneath a spike, the floor keeps rising."""
-        patience = self.patience
-        least = _SLOWEST_PACE * self.growth.line.slope * patience
-        if value > self._top + least:
-            self._renew(time, value)
-        elif time - self._grew_at > patience:
-            if _floor_gain(rings, self._grew_at, time) <= least:
-                return False
-            self._grew_at, self._top = time, value
+    def advances(self, time: float) -> bool:
+        """Call when the guide's ring gains a bucket. True if the level is a new high, or is back on the line."""
+        guide = self.guide
+        level, least = guide.window.level(), _SLOWEST_PACE * guide.line.slope * self.patience
+        # A spike can keep the guide's line from being refitted for a long time, so it is followed loosely.
+        on_line = guide.line.at(time - _PAUSES_TO_WAIT * guide.segment - (time - guide.line.time) / 4)
+        after_spike = on_line < level < self._top - least
+        if level <= self._top + least and not after_spike:
+            return False
+        if time > self._forget_at:
+            self._forget_at = time + _PAUSE_MEMORY * self.patience
+            self._older_pause, self._pause = self._pause, 0.0
+        self._pause = max(self._pause, time - self._grew_at)
+        self._grew_at, self._top = time, level
         return True
 
-    def expect_pauses(self, growth: Growth, time: float) -> None:
-        """Until its own pauses are known, allow those that the window which showed it could hide."""
-        self._older_pause = max(self._older_pause, growth.segment)
-        self._forget_at = time + growth.span
+    @property
+    def lasted(self) -> float:
+        return self._grew_at - self.onset
 
     def skip(self, seconds: float) -> None:
         """Time without samples is no pause."""
         self._grew_at += seconds
 
-    def _renew(self, time: float, top: float) -> None:
-        if time > self._forget_at:
-            self._forget_at = time + max(self._sustain, 6 * self.patience)
-            self._older_pause, self._pause = self._pause or self._older_pause, 0.0
-        self._pause = max(self._pause, time - self._grew_at)
-        self._grew_at, self._top = time, top
-
-
-def _floor_gain(rings: Iterable[Ring], start: float, end: float) -> float:
-    """From the first half of a period to the second, in the finest ring that reaches back that far."""
-    for ring in rings:
-        times, lows, _, _ = ring.latest(CAPACITY)
-        if times and times[0] <= start:
-            first, middle = bisect_left(times, start), bisect_left(times, (start + end) / 2)
-            return min(lows[middle:]) - min(lows[first:middle]) if first < middle < len(lows) else 0.0
-    return 0.0
-
-
-def find_onset(growth: Growth, rings: Iterable[Ring]) -> float:
-    """Follow the line back, through ever coarser rings, to where the series left it."""
-    line = growth.line
-    onset = growth.start + growth.segment
-    for ring in rings:
-        times, lows, _, highs = ring.latest(CAPACITY)
-        for time, low, high in zip(times[::-1], lows[::-1], highs[::-1], strict=True):
-            if time >= onset:
-                continue
-            expected = line.at(time)
-            slack = 4 * growth.noise + 0.05 * (line.value - expected)
-            if low > expected + slack:
-                return min(onset, time + (low - expected) / line.slope)
-            if high < expected - slack:
-                return onset
-            onset = time
-    return onset
+    def is_over(self, time: float) -> bool:
+        return time - self._grew_at > self.patience

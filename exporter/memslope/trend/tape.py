@@ -5,14 +5,14 @@ from collections import deque
 from typing import NamedTuple
 
 from memslope.trend.assessment import Assessment
-from memslope.trend.detector import Trend
+from memslope.trend.detector import Expectation, Trend
 from memslope.trend.line import median
+from memslope.trend.outline import Outline
 
 _SHORT_RUN_SUSTAINS = 3
 _MAX_SAMPLES = 2048
 """Holds a short run whole at the default settings. Beyond it, every second sample is dropped."""
 _TAIL_SAMPLES = 96
-_OUTLINE_CELLS = 64
 
 
 class Moment(NamedTuple):
@@ -23,30 +23,31 @@ class Moment(NamedTuple):
 
 
 class Tape:
-    def __init__(self, sustain: float, expected: float = 0.0) -> None:
+    def __init__(self, sustain: float, expected: Expectation) -> None:
         self._sustain, self._expected = sustain, expected
         self._times, self._values = array("d"), array("d")
-        self._stride = self._cell_size = 1
-        self._count = 0
-        self._tail: deque[Moment] = deque(maxlen=_TAIL_SAMPLES)
-        self.outline = array("d")
-        """The peak of each equal stretch of the run."""
-        self.start = self.end = 0.0
+        self._stride, self._count = 1, 0
+        self._tail: deque[tuple[float, float, float | None, Assessment]] = deque(maxlen=_TAIL_SAMPLES)
+        self.outline = Outline()
 
     def add(self, time: float, value: float, ceiling: float | None, live: Assessment) -> None:
         """`time` counts from the run's first sample, and `live` is the trend's word on this sample."""
-        if not self._count:
-            self.start = time
-        self.end = time
-        self._tail.append(Moment(time, value, ceiling, live))
-        self._keep_for_replay(time, value)
-        self._draw(value)
-        self._count += 1
+        self._tail.append((time, value, ceiling, live))
+        self.outline.add(time, value)
+        if time < _SHORT_RUN_SUSTAINS * self._sustain:
+            self._keep_for_replay(time, value)
+        elif self._times:
+            del self._times[:], self._values[:]
+
+    def last_moment(self, sustain: float | None = None) -> Moment:
+        """The last before the teardown."""
+        tail = [Moment(*moment) for moment in self._tail]
+        return _before_teardown(tail, longest=min(sustain or self._sustain, (tail[-1].time - self.outline.start) / 8))
 
     def finish(self, run_length: float) -> Moment:
         """The last moment before the teardown, judged with a sustain that fits the run's length."""
         sustain = fitted_sustain(self._sustain, run_length)
-        last = _before_teardown(list(self._tail), longest=min(sustain, (self.end - self.start) / 8))
+        last = self.last_moment(sustain)
         if sustain == self._sustain or not sustain:
             return last
         trend = Trend(sustain, self._expected)
@@ -56,28 +57,18 @@ class Tape:
         return last._replace(assessment=trend.add(last.time, last.value))
 
     def _keep_for_replay(self, time: float, value: float) -> None:
-        if time >= _SHORT_RUN_SUSTAINS * self._sustain:
-            del self._times[:], self._values[:]
-        elif self._count % self._stride == 0:
+        if self._count % self._stride == 0:
             self._times.append(time)
             self._values.append(value)
             if len(self._times) == _MAX_SAMPLES:
                 del self._times[1::2], self._values[1::2]
                 self._stride *= 2
-
-    def _draw(self, value: float) -> None:
-        if self._count == _OUTLINE_CELLS * self._cell_size:
-            self.outline = array("d", map(max, self.outline[::2], self.outline[1::2]))
-            self._cell_size *= 2
-        if self._count % self._cell_size == 0:
-            self.outline.append(value)
-        elif value > self.outline[-1]:
-            self.outline[-1] = value
+        self._count += 1
 
 
 def fitted_sustain(sustain: float, run_length: float) -> float:
     """A leak that kills in 30 seconds must get its verdict too."""
-    return sustain if run_length >= _SHORT_RUN_SUSTAINS * sustain else run_length / _SHORT_RUN_SUSTAINS
+    return min(sustain, run_length / _SHORT_RUN_SUSTAINS)
 
 
 def _before_teardown(tail: list[Moment], longest: float) -> Moment:

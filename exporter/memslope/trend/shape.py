@@ -1,0 +1,84 @@
+"""What growth looks like: where it began, how high its peaks stand, and whether it comes in steps."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import NamedTuple
+
+from memslope.trend.history import Ring
+from memslope.trend.line import Line, median
+from memslope.trend.rate import Rate
+from memslope.trend.window import SEGMENTS, Growth
+
+
+class Steps(NamedTuple):
+    size: float
+    period: float
+
+
+def find_onset(growth: Growth, rings: Iterable[Ring]) -> float:
+    """Follow the line back, through ever coarser rings, to where the series left it."""
+    line = growth.line
+    onset = line.time - growth.span + growth.segment
+    for ring in rings:
+        lows, highs = ring.lows(), ring.highs()
+        for time, low, high_time, high in reversed(list(zip(*lows, *highs, strict=True))):
+            if time >= onset:
+                continue
+            expected = line.at(time)
+            slack = 4 * line.noise + 0.05 * (line.value - expected)
+            if low > expected + slack:
+                return min(onset, time + (low - expected) / line.slope)
+            if high < line.at(high_time) - slack:
+                return onset
+            onset = time
+    return onset
+
+
+def find_peaks(rate: Rate, fall: float) -> Line:
+    """The rate's line, moved to pass through the recurring peaks. One that came only once is left out."""
+    line, (ring, count, by_peaks) = rate.line, rate.window
+    above = _offsets(line, *ring.highs(count // 2))[-1 - count // SEGMENTS]
+    if not by_peaks:
+        # The window may be shorter than the time between two checkpoints.
+        above = max(above, _offsets(line, *ring.lows(count // 2))[1] + fall)
+    return Line(line.time, line.value + above, line.slope, line.noise, line.error)
+
+
+def _offsets(line: Line, times: list[float], values: list[float]) -> list[float]:
+    end, level, slope = line[:3]
+    return sorted([value - level - slope * (time - end) for time, value in zip(times, values, strict=True)])
+
+
+def find_fall(ring: Ring, slope: float) -> float:
+    """The usual large fall from a bucket's high to the next one's low. The first bucket holds the start-up."""
+    (high_times, highs), (low_times, lows) = ring.highs(), ring.lows()
+    # Growth between the two hides part of a fall.
+    falls = sorted(
+        [
+            fall + min(fall, slope * (low_times[i + 1] - high_times[i]))
+            for i in range(1, len(lows) - 1)
+            if (fall := highs[i] - lows[i + 1]) > 0
+        ]
+    )
+    return median([fall for fall in falls if fall >= falls[-2] / 2]) if len(falls) > 1 else 0.0
+
+
+def find_steps(rings: Iterable[Ring], slope: float, onset: float) -> Steps | None:
+    """In the finest ring where a few like jumps between level treads make up the rise."""
+    for ring in rings:
+        times, lows = ring.lows()
+        first = bisect_left(times, onset)
+        if len(lows) - first < 2 * SEGMENTS:
+            continue
+        rise = lows[-1] - lows[first]
+        if not 0.6 < rise / (slope * (times[-1] - times[first])) < 1.6:
+            continue
+        gains = sorted([later - earlier for earlier, later in pairwise(lows[first:])])
+        jumps = gains[bisect_left(gains, 0.25 * gains[-1]) :]
+        if len(jumps) > 0.6 * len(gains):
+            return None
+        size = median(jumps)
+        if len(jumps) > 1 and abs(sum(jumps) - rise) < 0.15 * rise and gains[0] > -0.5 * size:
+            return Steps(size, size / slope)
+    return None
