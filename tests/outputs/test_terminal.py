@@ -4,6 +4,7 @@ from memslope.outputs.announcer import Announcer
 from memslope.outputs.console import Console
 from memslope.outputs.summary import print_summary, sparkline
 from memslope.sources.gap import Gap, Severity
+from memslope.trend.outline import Outline
 from memslope.watch.judge import Judge
 from tests.support.findings import GIB, MIB, device, group, play, process, total, worker
 
@@ -65,10 +66,10 @@ def test_no_driver_is_said_once_and_a_failure_with_its_recovery():
     assert console.lines == ["No driver.", "Hung.", "Reading nvml works again."]
 
 
-def summarise(readings, encoding="utf-8"):
+def summarise(readings, encoding="utf-8", **settings):
     judge, console = Judge(600, will_finish=True), Transcript()
     console.encoding = encoding
-    play(judge, 90, readings)
+    play(judge, 90, readings, **settings)
     print_summary(console, judge.finish(), "the job ended")
     return console.lines
 
@@ -100,4 +101,15 @@ def test_a_filling_gpu_of_unknown_owner_is_mentioned_but_not_blamed():
 
 
 def test_a_sparkline_sits_where_its_series_lived():
-    assert sparkline([0, GIB], (50, 100), 100) == " " * 10 + "▁" * 5 + "█" * 5
+    outline = Outline()
+    for time in range(5000, 10000):
+        outline.add(time, GIB * (time == 7700))
+    assert sparkline(outline, 10000) == " " * 10 + "▁" * 5 + "█" + "▁" * 4
+
+
+@pytest.mark.parametrize(("reason", "severity"), [("hang", Severity.FAILING), ("upper-bound", Severity.LIMITED)])
+def test_a_run_that_was_partly_unseen_gets_no_all_clear(reason, severity):
+    gap = Gap("nvml", reason, severity, "Blind.", "Do this.")
+    lines = summarise(lambda t: [total(GIB)], gaps_at=lambda t: (gap,) * (20 <= t < 50))
+    assert lines[0].endswith("but not all was seen.")
+    assert lines[-1].startswith("  Blind.")

@@ -25,13 +25,12 @@ def agent(pid: int | None, listen: tuple[str, int], record: str | None, **settin
     """
     target = find_target(pid)
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
-    console = Console()
-    watch = Watch(target, Settings(**settings), console, listen=listen, record=record)
+    watch = Watch(target, Settings(**settings), listen=listen, record=record)
     if pid:
-        watch.listeners.append(_say_when_gone(pid, console))
+        watch.listeners.append(_say_when_gone(pid, watch.console))
     watch.start()
     signal.sigwait(_STOP_SIGNALS)
-    watch.watcher.stop()
+    watch.stop()
     return 0
 
 

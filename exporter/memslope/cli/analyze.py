@@ -1,71 +1,107 @@
 """`memslope analyze`."""
 
+import re
+import time
+from datetime import datetime
+from typing import Any
+
 import click
 
 from memslope.cli import options
 from memslope.cli.destinations import check_report_path, write_report
+from memslope.cli.options import option
+from memslope.cli.saved import reading, saved_run_options, say_notes, split_settings
 from memslope.outputs.console import Console
 from memslope.outputs.report import build_report, render_report
 from memslope.outputs.summary import print_summary
-from memslope.traces.recording import Recording, RecordingError
-from memslope.trend.assessment import Verdict
-from memslope.units import format_duration
+from memslope.traces.files import open_saved
+from memslope.traces.replay import Terms, replay_file, replay_run
+from memslope.traces.trace import Hints
+from memslope.trend.assessment import Verdict, worst
+from memslope.units import format_duration, parse_duration
 from memslope.watch.findings import Findings
-from memslope.watch.judge import Judge
-from memslope.watch.sample import Resource, Sample, Scope
+
+
+def _moment(text: str) -> float:
+    if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
+        return float(text)
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError):
+        pass
+    try:
+        return time.time() - parse_duration(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a time such as 2026-03-01T14:00Z, or a duration ago such as 6h") from None
+
+
+def _header(text: str) -> tuple[str, str]:
+    match = re.fullmatch(r"([\w-]+):\s*([ -~]*)", text.strip(), re.ASCII)
+    if not match:
+        raise ValueError("it must look like `Name: value`")
+    return match[1], match[2]
+
+
+class _Header(click.types.FuncParamType):  # type: ignore[type-arg, unused-ignore]
+    envvar_list_splitter = "\n"
 
 
 @click.command()
-@options.sustain_option(None, " By default, as recorded.")
-@options.limit_option
-@options.option("--json", "as_json", is_flag=True, help="Print the JSON report in place of the summary.")
+@saved_run_options
 @options.report_option
 @options.fail_on_leak_option
-@click.argument("files", nargs=-1, required=True, metavar="FILE...")
-def analyze(
-    files: tuple[str, ...],
-    sustain: float | None,
-    limit: int | None,
-    as_json: bool,
-    report: str | None,
-    fail_on_leak: bool,
-) -> int:
-    """Judge runs that were saved with --record."""
+@option("--prometheus", metavar="URL", help="Read from this Prometheus, with --pod or --query.")
+@option("--pod", metavar="[NAMESPACE/]POD", help="A pod, from memslope's, cAdvisor's or dcgm-exporter's metrics.")
+@option("--query", metavar="PROMQL", help="A query whose series are memory in use.")
+@option("--since", type=_moment, default="24h", metavar="TIME", help="A time, or a duration ago.")
+@option("--until", type=_moment, metavar="TIME", help="Likewise. By default, now.")
+@option(
+    "--header",
+    type=_Header(_header),
+    multiple=True,
+    metavar="'NAME: VALUE'",
+    help="For Prometheus, such as Authorization.",
+)
+@click.argument("files", nargs=-1, metavar="FILE...")
+def analyze(files: tuple[str, ...], as_json: bool, report: str | None, fail_on_leak: bool, **settings: Any) -> int:
+    """Judge past runs, from files or from Prometheus.
+
+    It reads recordings, CSV, nvidia-smi logs, mprof files, Prometheus JSON and Weights & Biases system metrics, and
+    tells them apart by their content. FILE may be - for standard input.
+    """
+    asked = [name for name in ("pod", "query") if settings[name]]
+    if asked and not settings["prometheus"]:
+        raise click.UsageError(f"--{asked[0]} needs --prometheus URL")
+    if len(asked) > 1 or not (asked or files):
+        raise click.UsageError("give a FILE, or --prometheus URL with one of --pod and --query")
     if report:
-        check_report_path(report)
-    runs = [(path, _replay(path, sustain, limit)) for path in files]
-    result = build_report(runs)
+        check_report_path(report, inputs=files)
+    terms, hints = split_settings(settings)
+    runs = [_ask_prometheus(settings, terms, hints)] if asked else []
+    for path in files:
+        with reading(path), open_saved(path) as opened:
+            runs.append((path, replay_file(opened, terms, hints)))
+    for source, findings in runs:
+        say_notes(source, findings)
+        if not as_json:
+            print_summary(Console(1, strict=True), findings, f"{source} covers {format_duration(findings.time)}")
     if as_json:
-        click.echo(render_report(result), nl=False)
-    else:
-        for path, findings in runs:
-            print_summary(Console(1), findings, f"{path} covers {format_duration(findings.time)}")
-    if report and not write_report(report, result, Console()):
+        click.echo(render_report(build_report(runs)), nl=False)
+    if report and not write_report(report, runs, Console()):
         return click.UsageError.exit_code
-    return options.LEAK_STATUS if fail_on_leak and result["verdict"] is Verdict.LEAKING else 0
+    leaking = worst(findings.verdict for _, findings in runs) is Verdict.LEAKING
+    return options.LEAK_STATUS if fail_on_leak and leaking else 0
 
 
-def _replay(path: str, sustain: float | None, limit: int | None) -> Findings:
-    try:
-        with open(path, "rb") as file:
-            recording = Recording(file)
-            judge = Judge(sustain or recording.header.sustain, will_finish=True)
-            for sample in recording.samples():
-                judge.add(_with_limit(sample, limit) if limit else sample)
-    except OSError as error:
-        raise click.UsageError(f"cannot read {path}: {error.strerror}") from None
-    except RecordingError as error:
-        raise click.UsageError(f"cannot read {path}: {error}") from None
-    if recording.cut_short:
-        Console().say(f"the last line of {path} was cut off, and is left out")
-    return judge.finish()
+def _ask_prometheus(settings: dict[str, Any], terms: Terms, hints: Hints) -> tuple[str, Findings]:
+    from memslope.traces.prometheus_api import Prometheus
 
-
-def _with_limit(sample: Sample, limit: int) -> Sample:
-    readings = [
-        reading._replace(limit=limit, occupied=reading.bytes)
-        if reading.subject[:2] == (Scope.CONTAINER, Resource.HOST)
-        else reading
-        for reading in sample.readings
-    ]
-    return sample._replace(readings=readings)
+    start, end = settings["since"], settings["until"] or time.time()
+    if start >= end:
+        raise click.UsageError("--since must be before --until. By default it is 24h ago")
+    with reading("--prometheus"):
+        server = Prometheus(settings["prometheus"], dict(settings["header"]))
+    with reading(server.url):
+        pod, query = settings["pod"], settings["query"]
+        run = server.pod(pod, start, end, hints) if pod else server.query(query, start, end, hints)
+        return pod or query, replay_run(run, terms)

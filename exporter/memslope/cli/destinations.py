@@ -3,24 +3,28 @@
 import itertools
 import os
 import time
-from typing import Any
+from collections.abc import Iterable
 
 import click
 
 from memslope.outputs.console import Console
-from memslope.outputs.report import render_report
+from memslope.outputs.report import Runs, build_report, render_report
 from memslope.traces.recording import Header, Recorder, is_recording
 from memslope.watch.findings import Findings
 from memslope.watch.sample import Sample
 from memslope.watch.watcher import Listener, Settings
 
+_HTML = (".html", ".htm")
 
-def check_report_path(path: str) -> None:
-    if not path.lower().endswith(".json"):
-        raise click.UsageError(f"cannot write the report {path}: its name must end in .json")
+
+def check_report_path(path: str, inputs: Iterable[str] = ()) -> None:
+    if not path.lower().endswith((".json", *_HTML)):
+        raise click.UsageError(f"cannot write the report {path}: its name must end in .html or .json")
     directory = os.path.dirname(os.path.realpath(path))
     if os.path.isdir(path):
         problem = "it is a directory"
+    elif os.path.realpath(path) in map(os.path.realpath, inputs):
+        problem = "it is also an input, which would be lost"
     elif not os.path.isdir(directory):
         problem = "its directory does not exist"
     elif not os.access(directory, os.W_OK):
@@ -32,13 +36,19 @@ def check_report_path(path: str) -> None:
     raise click.UsageError(f"cannot write the report {path}: {problem}")
 
 
-def write_report(path: str, report: dict[str, Any], console: Console) -> bool:
+def write_report(path: str, runs: Runs, console: Console, outcome: str | None = None) -> bool:
     """An earlier report is replaced only by a whole new one."""
+    if path.lower().endswith(_HTML):
+        from memslope.outputs.html.page import render_page
+
+        text = render_page(runs, outcome)
+    else:
+        text = render_report(build_report(runs))
     target = os.path.realpath(path)
     draft = f"{target}.{os.getpid()}.tmp" if os.path.isfile(target) else target
     try:
         with open(draft, "w", encoding="utf-8") as file:
-            file.write(render_report(report))
+            file.write(text)
         os.replace(draft, target)
     except OSError as error:
         if draft != target and os.path.exists(draft):
@@ -52,7 +62,9 @@ def start_recording(path: str, settings: Settings, console: Console) -> Listener
     try:
         if os.path.isfile(path) and os.path.getsize(path):
             console.say(f"the earlier recording is now {_move_aside(path)}")
-        recorder = Recorder(path, Header(round(time.time(), 3), settings.interval, settings.sustain))
+        recorder = Recorder(
+            path, Header(round(time.time(), 3), settings.interval, settings.sustain, settings.expect_growth or 0)
+        )
     except OSError as error:
         raise click.UsageError(f"cannot record to {path}: {error.strerror}") from None
 

@@ -1,8 +1,10 @@
 """Runs the user's command as if memslope were not there: same streams, environment, process group and signals."""
 
 import ctypes
+import errno
 import os
 import re
+import shutil
 import signal
 import time
 from collections.abc import Iterator, Sequence
@@ -32,13 +34,19 @@ class Job:
         # The job's orphans then come to us, and so stay in sight.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         self._pid = 0
+        self._group_interrupted = False
         self._witness = _Witness()
 
     def start(self, command: Sequence[str]) -> None:
         """Raises OSError if it cannot be run."""
-        self._pid = os.posix_spawnp(
-            command[0], list(command), _original_environment(), setsigmask=self._mask, setsigdef=_IGNORED_BY_PYTHON
-        )
+        try:
+            self._spawn(list(command))
+        except OSError as error:
+            path = shutil.which(command[0])
+            # As in a shell, a text file without a #! line is a shell script.
+            if error.errno != errno.ENOEXEC or not path or b"\0" in read_bytes(path, limit=1):
+                raise
+            self._spawn(["/bin/sh", path, *command[1:]])
         # A signal from before the job existed has not reached it, whatever the witness saw.
         for info in _take_pending():
             os.kill(self._pid, info.si_signo)
@@ -51,11 +59,33 @@ class Job:
             if received.si_signo != signal.SIGCHLD:
                 self._pass_on(received)
             elif (status := self._reap()) is not None:
+                self._group_interrupted |= signal.SIGINT in (self._witness.pending() or ())
                 self._witness.close()
                 return status
 
     def helper_pids(self) -> set[int]:
         return {pid} if (pid := self._witness.pid) else set()
+
+    def has_survivors(self) -> bool:
+        """Whether processes that the job started are still running. They are our children by now."""
+        with suppress(OSError, ValueError):
+            for pid in map(int, read_bytes(f"/proc/self/task/{os.getpid()}/children").split()):
+                if pid != self._witness.pid and read_bytes(f"/proc/{pid}/statm").split()[1] != b"0":
+                    return True
+        return False
+
+    def die_if_interrupted(self, status: int) -> None:
+        """A shell that got Ctrl-C too ends its loop only if its child died of it."""
+        if status == -signal.SIGINT and self._group_interrupted:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+            signal.raise_signal(signal.SIGINT)
+
+    def _spawn(self, command: list[str]) -> None:
+        environment = _original_environment()
+        self._pid = os.posix_spawnp(
+            command[0], command, environment, setsigmask=self._mask, setsigdef=_IGNORED_BY_PYTHON
+        )
 
     def _reap(self) -> int | None:
         with suppress(ChildProcessError):
@@ -77,6 +107,7 @@ class Job:
         for number, info in received.items():
             from_keyboard = info.si_code == _SI_KERNEL and number != signal.SIGHUP
             to_group = from_keyboard if seen is None else number in seen
+            self._group_interrupted |= to_group and number == signal.SIGINT
             with suppress(OSError):
                 if not (to_group and os.getpgid(self._pid) == os.getpgrp()):
                     os.kill(self._pid, number)

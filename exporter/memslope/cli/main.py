@@ -1,5 +1,6 @@
 """The `memslope` command."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -8,7 +9,7 @@ import click
 from memslope import __version__
 from memslope.text import printable
 
-_COMMANDS = ("run", "agent", "doctor", "analyze")
+_COMMANDS = ("run", "agent", "doctor", "analyze", "compare")
 
 
 class _Commands(click.Group):
@@ -42,6 +43,10 @@ def main() -> None:
     except click.ClickException as error:
         click.echo(f"memslope: {printable(error.format_message())}", err=True)
         status = error.exit_code
+    except OSError as error:
+        click.echo(f"memslope: {printable(str(error))}", err=True)
+        # What is left in the buffer of a full standard output would fail again at exit.
+        os._exit(click.UsageError.exit_code)
     except click.Abort:
         status = 130
     sys.exit(status)

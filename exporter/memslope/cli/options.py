@@ -60,13 +60,23 @@ def _gpus(text: str) -> frozenset[str]:
     raise ValueError(f"{text!r} is not auto, all, none, or a list of GPU indexes or UUIDs")
 
 
+def interval_option(default: str | None, text: str) -> Callable[[Command], Command]:
+    return option("--interval", type=_duration(0.01, _DAY), default=default, metavar="DURATION", help=text)
+
+
 def sustain_option(default: str | None, note: str = "") -> Callable[[Command], Command]:
     text = f"How long growth must last to be called a leak.{note}"
     return option("--sustain", type=_duration(0.1, 30 * _DAY), default=default, metavar="DURATION", help=text)
 
 
-limit_option = option("--limit", type=_limit, metavar="SIZE", help="The host memory limit, in place of the one found.")
-report_option = option("--report", metavar="FILE", help="Write the findings to this .json file.")
+limit_option = option("--limit", type=_limit, metavar="SIZE", help="The memory limit, in place of the one found.")
+expect_growth_option = option(
+    "--expect-growth",
+    type=_limit,
+    metavar="SIZE",
+    help="Growth by design, such as a replay buffer's. It is not called a leak until this is exceeded.",
+)
+report_option = option("--report", metavar="FILE", help="Write the findings to this .html or .json file.")
 fail_on_leak_option = option("--fail-on-leak", is_flag=True, help="Exit with 3 if all else succeeded but memory leaks.")
 pid_option = option(
     "--pid", type=click.IntRange(1, 2**22), metavar="PID", help="Only this process and its descendants."
@@ -82,11 +92,10 @@ own_gpus_option = option(
 
 def watch_options(*, interval: str, listen: str | None) -> Callable[[Command], Command]:
     options: list[Callable[[Command], Command]] = [
-        option(
-            "--interval", type=_duration(0.01, _DAY), default=interval, metavar="DURATION", help="Time between samples."
-        ),
+        interval_option(interval, "Time between samples."),
         sustain_option("10m"),
         limit_option,
+        expect_growth_option,
         option(
             "--listen",
             type=_address,

@@ -13,12 +13,12 @@ from memslope.cli.destinations import check_report_path, write_report
 from memslope.cli.job import Job
 from memslope.cli.watching import Watch, own_pid
 from memslope.outputs.console import Console
-from memslope.outputs.report import build_report
 from memslope.outputs.summary import print_summary
 from memslope.sources.cgroup import count_oom_kills
 from memslope.sources.procfs import Procfs
 from memslope.trend.assessment import Verdict
 from memslope.units import format_duration
+from memslope.watch.sample import Basis
 from memslope.watch.table import Target
 from memslope.watch.watcher import Settings
 
@@ -52,7 +52,7 @@ def run(
     _check_runnable(command[0])
     target = Target(own_pid(), with_root=False)
     job = Job()
-    watch = Watch(target, Settings(**settings), Console(shared=True), listen=listen, record=record, will_finish=True)
+    watch = Watch(target, Settings(**settings), listen=listen, record=record, will_finish=True)
     watcher = watch.watcher
     watcher.sampler.ignore(job.helper_pids)
     watcher.sampler.note_gpus_in_use(_FIRST_NVML_SECONDS)
@@ -60,19 +60,24 @@ def run(
     try:
         job.start(command)
     except OSError as error:
-        watcher.stop()
+        watch.stop()
         raise _cannot_run(command[0], error.strerror, missing=isinstance(error, FileNotFoundError)) from None
     try:
         watch.start()
     finally:
         status = job.wait()
     length = format_duration(time.monotonic() - started)
-    watcher.stop()
+    watch.stop()
 
     findings, console = watcher.judge.finish(), Console(shared=True)
-    saved = not report or write_report(report, build_report([(None, findings)]), console)
     oom_killed = (count_oom_kills(Procfs()) or 0) > (kills_before or 0)
-    print_summary(console, findings, _outcome(status, length, oom_killed=oom_killed))
+    # The count may be of a neighbour in the same cgroup. It is believed of a job that has its own, or that failed.
+    oom_killed &= bool(status) or any(finding.reading.basis == Basis.CGROUP for finding in findings.shown)
+    left_behind = ", leaving processes behind" if job.has_survivors() else ""
+    outcome = _outcome(status, length, oom_killed=oom_killed) + left_behind
+    saved = not report or write_report(report, [(None, findings)], console, outcome)
+    print_summary(console, findings, outcome)
+    job.die_if_interrupted(status)
     if status:
         return _BY_SIGNAL - status if status < 0 else status
     if not saved:
@@ -97,11 +102,10 @@ def _cannot_run(program: str, cause: str | None, *, missing: bool) -> click.Clic
 
 
 def _outcome(status: int, length: str, *, oom_killed: bool) -> str:
-    """`oom_killed` may be about a neighbour in the same cgroup, so it is believed only of a job that failed."""
     if status in (-signal.SIGKILL, _BY_SIGNAL + signal.SIGKILL) and oom_killed:
         return f"the job was OOM-killed after {length}"
     if status < 0:
         name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
         return f"the job was killed by {name} after {length}"
-    meanwhile = ", and the kernel OOM-killed a process meanwhile" if status and oom_killed else ""
+    meanwhile = ", and the kernel OOM-killed a process meanwhile" if oom_killed else ""
     return f"the job exited with status {status} after {length}{meanwhile}"

@@ -4,12 +4,13 @@ import click
 
 from memslope.cli.destinations import start_recording
 from memslope.outputs.announcer import Announcer
-from memslope.outputs.console import Console
+from memslope.outputs.console import BackgroundConsole
 from memslope.sources.procfs import Procfs
 from memslope.watch.table import Target
 from memslope.watch.watcher import Listener, Settings, Watcher
 
 _MAX_ERRORS_SAID = 16
+_FLUSH_SECONDS = 2.0
 
 
 class Watch:
@@ -17,14 +18,13 @@ class Watch:
         self,
         target: Target,
         settings: Settings,
-        console: Console,
         *,
         listen: tuple[str, int] | None,
         record: str | None,
         will_finish: bool = False,
     ) -> None:
         """Raises UsageError for whatever can be known to fail before watching begins."""
-        self._console = console
+        self.console = console = BackgroundConsole(shared=not target.with_root)
         self._errors_said: set[str] = set()
         self._server = None
         if listen:
@@ -43,13 +43,17 @@ class Watch:
         if self._server:
             self._server.start(self.watcher.snapshot)
             address = self._server.address
-            self._console.say(f"serving http://{address._replace(host=address.host or 'localhost')}/metrics")
+            self.console.say(f"serving http://{address._replace(host=address.host or 'localhost')}/metrics")
+
+    def stop(self) -> None:
+        self.watcher.stop()
+        self.console.close(_FLUSH_SECONDS)
 
     def _say_error(self, error: Exception) -> None:
         kind = type(error).__name__
         if kind not in self._errors_said and len(self._errors_said) < _MAX_ERRORS_SAID:
             self._errors_said.add(kind)
-            self._console.say(f"internal error, watching goes on: {error!r}", "yellow")
+            self.console.say(f"internal error, watching goes on: {error!r}", "yellow")
 
 
 def own_pid() -> int:

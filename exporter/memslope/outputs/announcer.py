@@ -1,7 +1,7 @@
 """What is worth saying while a job runs: a changed verdict, a near limit, a source that fails."""
 
 from memslope.outputs import phrases
-from memslope.outputs.console import Console
+from memslope.outputs.console import Console, Line
 from memslope.sources.gap import Gap, Severity
 from memslope.trend.assessment import Verdict
 from memslope.units import format_duration, format_rate
@@ -17,8 +17,6 @@ _NEARER = 0.25
 _MINOR_LINES_AT_FIRST = 4
 _MINOR_LINE_SECONDS = 600.0
 _PASSING_STATES = ("starting", "no-processes")
-
-Line = tuple[str, str | None]
 
 
 class Announcer:
@@ -125,7 +123,7 @@ def _fastest_part(total: Finding, findings: list[Finding]) -> str:
     if not parts:
         return ""
     fastest = max(parts, key=lambda finding: finding.assessment.slope or 0)
-    return f"; fastest is {phrases.who(fastest.reading.subject)} at {format_rate(fastest.assessment.slope or 0)}"
+    return f"; fastest is {phrases.who(fastest.reading)} at {format_rate(fastest.assessment.slope or 0)}"
 
 
 def _at_most_a_few(lines: list[Line]) -> list[Line]:

@@ -24,6 +24,9 @@ _OF_EVERY_SCOPE = {
     "verdict": "0 unknown, 1 stable, 2 growing, 3 leaking.",
     "growth_onset_timestamp_seconds": "When the present growth began.",
     "time_to_limit_seconds": "Forecast time until the limit is reached, while memory grows.",
+    "slope_error_bytes_per_second": "The slope is good to within this much either way, while memory grows.",
+    "time_to_limit_soonest_seconds": "The near end of the forecast's interval.",
+    "time_to_limit_latest_seconds": "The far end of the forecast's interval, unless that is never.",
 }
 HELP = {
     **{f"{scope}_{name}": text for scope in Scope for name, text in _OF_EVERY_SCOPE.items()},
@@ -120,9 +123,13 @@ class SnapshotCollector(Collector):
         if assessment.verdict is not Verdict.UNKNOWN:
             self._put(f"{scope}_slope_bytes_per_second", labels, assessment.slope)
             self._put(f"{scope}_leaking", labels, assessment.verdict is Verdict.LEAKING)
-        if assessment.onset is not None:
+        if assessment.onset is not None and assessment.trend:
             self._put(f"{scope}_growth_onset_timestamp_seconds", labels, round(started + assessment.onset, 1))
-            self._put(f"{scope}_time_to_limit_seconds", labels, finding.seconds_to_limit)
+            self._put(f"{scope}_slope_error_bytes_per_second", labels, assessment.trend.error)
+        if forecast := finding.forecast:
+            self._put(f"{scope}_time_to_limit_seconds", labels, forecast.likely)
+            self._put(f"{scope}_time_to_limit_soonest_seconds", labels, forecast.soonest)
+            self._put(f"{scope}_time_to_limit_latest_seconds", labels, forecast.latest)
         if scope in (Scope.CONTAINER, Scope.DEVICE):
             self._put(f"{scope}_limit_bytes", labels, finding.limit)
             if reading.limit and reading.occupied is not None:

@@ -1,22 +1,61 @@
-"""Findings in words, shared by the terminal and the report."""
+"""Findings in words, shared by the terminal and the reports."""
 
 from collections.abc import Iterable
 
+from memslope.sources.gap import Gap, Severity
 from memslope.trend.assessment import SEVERITY, Verdict
-from memslope.units import format_duration, format_rate, format_size
-from memslope.watch.findings import Finding
-from memslope.watch.sample import Basis, Resource, Role, Scope, Subject
+from memslope.units import MIB, format_duration, format_rate, format_size
+from memslope.watch.findings import Finding, Findings
+from memslope.watch.sample import BYTES_PER_PERCENT, Basis, Reading, Resource, Role, Scope, Subject
 
 MEMORY = {Resource.HOST: "host memory", Resource.GPU: "GPU memory", Resource.SHM: "/dev/shm"}
 _SPECIFIC_FIRST = {Scope.PROCESS: 0, Scope.GROUP: 0, Scope.DEVICE: 1, Scope.CONTAINER: 2}
+_BLINDING = ("starting", "upper-bound", "lagging", "unreadable", "gpu-unjudged")
+_HEADLINES = {
+    Verdict.UNKNOWN: "unknown, as there were too few samples. A shorter --interval gives more",
+    Verdict.STABLE: "stable, no leak found",
+    Verdict.GROWING: "growing, but too briefly or too unevenly to call it a leak",
+    Verdict.LEAKING: "leaking",
+}
+_CAVEATS: dict[str | None, str] = {
+    Basis.UPPER_BOUND: "an upper bound: pages that these processes share count once for each",
+    Basis.MACHINE: "the machine's /dev/shm, which other programs can fill too",
+    Basis.PERCENT: "the file gives only a percentage, so sizes are unknown",
+}
 
 
-def who(subject: Subject) -> str:
+def blind_spots(findings: Findings) -> list[Gap]:
+    """The gaps in which a leak could hide."""
+    return [gap for gap in findings.gaps if gap.severity is Severity.FAILING or gap.reason in _BLINDING]
+
+
+def headline(findings: Findings) -> str:
+    if findings.verdict is Verdict.STABLE and blind_spots(findings):
+        return "stable as far as seen, but not all was seen"
+    if findings.verdict is Verdict.GROWING and any(finding.assessment.held_back for finding in findings.shown):
+        return "growing, but not by more than was expected"
+    return _HEADLINES[findings.verdict]
+
+
+def is_telling(finding: Finding) -> bool:
+    """A worker's RSS is mostly its parent's, so its group speaks for it unless it leaks."""
+    if finding.reading.member_of:
+        return finding.assessment.verdict is Verdict.LEAKING
+    cells = finding.past.outline.cells() if finding.past else []
+    return finding.reading.subject.resource is not Resource.SHM or any(cell.high >= MIB for cell in cells)
+
+
+def who(reading: Reading) -> str:
+    subject = reading.subject
+    rank = "" if subject.rank is None else f" rank {subject.rank}"
+    if reading.basis in (Basis.FILE, Basis.PERCENT):
+        return f"{subject.name}{rank}" + ("" if subject.pid is None else f" (pid {subject.pid})")
+    if reading.basis == Basis.MACHINE:
+        return "any program on this machine"
     if subject.scope is Scope.DEVICE:
         return "whole device"
     if subject.scope is Scope.CONTAINER:
         return f"container {subject.container}" if subject.container else "whole job"
-    rank = "" if subject.rank is None else f" rank {subject.rank}"
     if subject.group:
         return f"{subject.name}{rank} {subject.group} (of pid {subject.pid})"
     return f"{subject.name}{rank}{' worker' if subject.role is Role.WORKER else ''} (pid {subject.pid})"
@@ -26,47 +65,71 @@ def which_memory(subject: Subject) -> str:
     return f"GPU {subject.gpu} memory" if subject.gpu else MEMORY[subject.resource]
 
 
+def amount(finding: Finding, size: float) -> str:
+    return f"{size / BYTES_PER_PERCENT:.3g}%" if finding.reading.basis == Basis.PERCENT else format_size(size)
+
+
 def size(finding: Finding) -> str:
-    return ("at most " if finding.reading.basis == Basis.UPPER_BOUND else "") + format_size(finding.reading.bytes)
+    return ("at most " if finding.reading.basis == Basis.UPPER_BOUND else "") + amount(finding, finding.reading.bytes)
+
+
+def rate(finding: Finding, slope: float | None = None) -> str:
+    slope = finding.assessment.slope or 0 if slope is None else slope
+    return (
+        f"{slope / BYTES_PER_PERCENT * 3600:+.3g}%/h" if finding.reading.basis == Basis.PERCENT else format_rate(slope)
+    )
 
 
 def since(finding: Finding) -> str:
-    onset = finding.assessment.onset
-    return "since the start" if not onset or onset < 1 else f"since {format_duration(onset)} into the run"
+    onset, trend = finding.assessment.onset, finding.assessment.trend
+    at_start = not onset or not trend or onset < 0.05 * trend.time
+    return "since the start" if at_start else f"since {format_duration(onset or 0)} into the run"
 
 
 def forecast(finding: Finding) -> str | None:
-    if finding.seconds_to_limit is None or finding.limit is None:
+    if finding.forecast is None or finding.limit is None:
         return None
-    limit = f"limit of {format_size(finding.limit)}"
-    return (
-        f"at its {limit}"
-        if finding.seconds_to_limit < 0.5
-        else f"{limit} in {format_duration(finding.seconds_to_limit)}"
-    )
+    limit, left = f"limit of {amount(finding, finding.limit)}", finding.forecast.likely
+    return f"at its {limit}" if left < 0.5 else f"{limit} in {format_duration(left)}"
 
 
 def growth(finding: Finding) -> str:
     """Such as `train.py (pid 41): host memory 8.5 GiB, +1.2 GiB/h since the start, limit of 16 GiB in 6 h`."""
-    subject = finding.reading.subject
-    parts = [f"{who(subject)}: {which_memory(subject)} {size(finding)}"]
+    parts = [f"{who(finding.reading)}: {which_memory(finding.reading.subject)} {size(finding)}"]
     if finding.assessment.onset is not None:
-        parts.append(f"{format_rate(finding.assessment.slope or 0)} {since(finding)}")
+        parts.append(f"{rate(finding)} {since(finding)}")
     return ", ".join(filter(None, [*parts, forecast(finding)]))
+
+
+def details(finding: Finding) -> list[str]:
+    """The intervals, and the shape."""
+    line, steps, predicted = finding.assessment.trend, finding.assessment.steps, finding.forecast
+    lines = []
+    if line and finding.assessment.onset is not None:
+        lines.append(f"rate {_between(rate(finding, line.slope - line.error), rate(finding, line.slope + line.error))}")
+    if predicted and predicted.likely >= 0.5:
+        latest = "never" if predicted.latest is None else format_duration(predicted.latest)
+        lines.append(f"limit in {_between(format_duration(predicted.soonest), latest)}")
+    if steps:
+        lines.append(f"steps of {amount(finding, steps.size)} about every {format_duration(steps.period)}")
+    if finding.assessment.held_back:
+        lines.append("not called a leak, as it is within the growth that was expected")
+    return lines
+
+
+def _between(low: str, high: str) -> str:
+    return low if low == high else f"{low} to {high}"
 
 
 def evidence(finding: Finding) -> list[str]:
     reading, assessment = finding.reading, finding.assessment
     lines = []
     if assessment.onset is not None:
-        lines.append(f"{which_memory(reading.subject)} {format_rate(assessment.slope or 0)} {since(finding)}")
-    if prediction := forecast(finding):
-        lines.append(prediction)
+        lines.append(f"{which_memory(reading.subject)} {rate(finding)} {since(finding)}")
+    lines += filter(None, [forecast(finding), *details(finding), _CAVEATS.get(reading.basis)])
     if assessment.first_leaking is not None and assessment.verdict is not Verdict.LEAKING:
         lines.append(f"was called leaking {format_duration(assessment.first_leaking)} into the run, but no longer is")
-    if reading.basis == Basis.UPPER_BOUND:
-        lines.append("an upper bound: pages that these processes share count once for each")
-    if reading.subject.scope is Scope.DEVICE:
+    if reading.subject.scope is Scope.DEVICE and reading.basis not in (Basis.FILE, Basis.PERCENT):
         lines.append("judged whole, as the job's own GPU" if reading.own else "may hold other jobs' memory")
     return lines
 

@@ -1,19 +1,21 @@
 """The JSON report. docs/formats.md describes it."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from memslope.outputs.phrases import evidence, worst_first
 from memslope.trend.assessment import worst
 from memslope.watch.findings import Finding, Findings
+from memslope.watch.sample import BYTES_PER_PERCENT, Basis
 
 SCHEMA = 1
 
+Runs = Sequence[tuple[str | None, Findings]]
+"""Each with the file that it was read from, or None."""
 
-def build_report(runs: Iterable[tuple[str | None, Findings]]) -> dict[str, Any]:
-    """Each run comes with the file that it was read from, or None."""
-    runs = list(runs)
+
+def build_report(runs: Runs) -> dict[str, Any]:
     described = [
         (f.reading.own, _describe(f, source)) for source, findings in runs for f in worst_first(findings.shown)
     ]
@@ -25,6 +27,7 @@ def build_report(runs: Iterable[tuple[str | None, Findings]]) -> dict[str, Any]:
         "devices": [series for own, series in described if not own],
         "series_left_out": sum(len(findings.folded) for _, findings in runs),
         "gaps": [gap._asdict() for gap in gaps],
+        "notes": [{"source": source, "message": note} for source, findings in runs for note in findings.notes],
     }
 
 
@@ -34,8 +37,8 @@ def render_report(report: dict[str, Any]) -> str:
 
 def _describe(finding: Finding, source: str | None) -> dict[str, Any]:
     reading, assessment = finding.reading, finding.assessment
-    subject = reading.subject
-    return {
+    subject, line, steps, forecast = reading.subject, assessment.trend, assessment.steps, finding.forecast
+    described: dict[str, Any] = {
         "source": source,
         "scope": subject.scope,
         "name": f"{subject.name} {subject.group}" if subject.group else subject.name,
@@ -50,12 +53,30 @@ def _describe(finding: Finding, source: str | None) -> dict[str, Any]:
         "bytes": reading.bytes,
         "basis": reading.basis,
         "slope_bytes_per_second": _rounded(assessment.slope),
+        "slope_interval_bytes_per_second": line and [_rounded(line.slope + side * line.error) for side in (-1, 1)],
         "onset_seconds": _rounded(assessment.onset),
         "first_leaking_seconds": _rounded(assessment.first_leaking),
         "limit_bytes": finding.limit,
         "seconds_to_limit": _rounded(finding.seconds_to_limit),
+        "seconds_to_limit_interval": forecast and [_rounded(forecast.soonest), _rounded(forecast.latest)],
+        "step_bytes": steps and round(steps.size),
+        "step_period_seconds": steps and _rounded(steps.period),
+        "last_seconds": finding.past and _rounded(finding.past.judged_at),
         "cause": None,
         "evidence": evidence(finding),
+    }
+    return _in_percent(described) if reading.basis == Basis.PERCENT else described
+
+
+def _in_percent(series: dict[str, Any]) -> dict[str, Any]:
+    def per_hour(slope: float | None) -> float | None:
+        return None if slope is None else round(slope * 3600 / BYTES_PER_PERCENT, 6)
+
+    interval = series["slope_interval_bytes_per_second"]
+    return {name: None if "bytes" in name else value for name, value in series.items()} | {
+        "percent": _rounded(series["bytes"] / BYTES_PER_PERCENT),
+        "slope_percent_per_hour": per_hour(series["slope_bytes_per_second"]),
+        "slope_interval_percent_per_hour": interval and list(map(per_hour, interval)),
     }
 
 

@@ -1,15 +1,13 @@
 """The few lines that end a run."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from memslope.outputs import phrases
-from memslope.outputs.console import Console
-from memslope.sources.gap import Severity
+from memslope.outputs.console import Console, Line
 from memslope.trend.assessment import Verdict
-from memslope.units import MIB, format_duration, format_rate
+from memslope.trend.outline import Outline
+from memslope.units import MIB, format_duration
 from memslope.watch.findings import Finding, Findings
-from memslope.watch.sample import Resource
 
 _MAX_ROWS = 12
 _MAX_LEAK_LINES = 3
@@ -17,14 +15,6 @@ _SPARK_CELLS = 20
 _BLOCKS, _PLAIN_BLOCKS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _LEAST_RANGE_SHARE, _LEAST_RANGE_BYTES = 0.05, 4 * MIB
 _COLOURS = {Verdict.LEAKING: "red", Verdict.GROWING: "yellow"}
-_HEADLINES = {
-    Verdict.UNKNOWN: "unknown, as there were too few samples",
-    Verdict.STABLE: "stable, no leak found",
-    Verdict.GROWING: "growing, but too briefly or too unevenly to call it a leak",
-    Verdict.LEAKING: "leaking",
-}
-
-Line = tuple[str, str | None]
 
 
 def print_summary(console: Console, findings: Findings, outcome: str) -> None:
@@ -32,21 +22,22 @@ def print_summary(console: Console, findings: Findings, outcome: str) -> None:
     verdict = findings.verdict
     own = phrases.worst_first(finding for finding in findings.shown if finding.reading.own)
     blocks = _BLOCKS if "utf" in console.encoding.lower() else _PLAIN_BLOCKS
-    lines: list[Line] = [(f"memslope: {outcome}. Verdict: {_HEADLINES[verdict]}.", _COLOURS.get(verdict))]
-    if verdict is not Verdict.UNKNOWN:
+    blind = phrases.blind_spots(findings)
+    colour = _COLOURS.get(verdict, "yellow" if blind else None)
+    lines: list[Line] = [(f"memslope: {outcome}. Verdict: {phrases.headline(findings)}.", colour)]
+    if findings.time:
         lines += _table(own, findings, blocks, console.width)
         lines += _explanations(own, findings)
-    blind = [gap for gap in findings.gaps if gap.severity is Severity.FAILING or gap.reason == "starting"]
-    lines += [(f"  {gap.message}", "yellow") for gap in blind]
+    lines += [(f"  {gap.message} {gap.fix}".rstrip(), "yellow") for gap in blind]
     console.write(lines)
 
 
 def _table(own: list[Finding], findings: Findings, blocks: str, width: int) -> list[Line]:
-    telling = [finding for finding in own if _is_telling(finding)]
-    folded = [finding for finding in findings.folded if _is_telling(finding)]
+    telling = [finding for finding in own if phrases.is_telling(finding)]
+    folded = [finding for finding in findings.folded if phrases.is_telling(finding)]
     # The totals always get a row. The worst and the largest of the rest fill the table.
     totals = [finding for finding in telling if finding.reading.subject.pid is None][: _MAX_ROWS // 2]
-    parts = [finding for finding in telling if finding.reading.subject.pid is not None][: _MAX_ROWS - len(totals)]
+    parts = [finding for finding in telling if finding not in totals][: _MAX_ROWS - len(totals)]
     listed = phrases.worst_first([*totals, *parts])
     rows = [_row(finding, findings.time, blocks) for finding in listed]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -67,11 +58,11 @@ def _table(own: list[Finding], findings: Findings, blocks: str, width: int) -> l
 def _row(finding: Finding, length: float, blocks: str) -> tuple[str, ...]:
     subject, assessment = finding.reading.subject, finding.assessment
     return (
-        phrases.who(subject),
+        phrases.who(finding.reading),
         f"gpu {subject.gpu}" if subject.gpu else subject.resource,
-        sparkline(finding.outline, finding.lifetime or (0, length), length, blocks),
+        sparkline(finding.past.outline, length, blocks) if finding.past else "",
         phrases.size(finding),
-        "" if assessment.onset is None else format_rate(assessment.slope or 0),
+        "" if assessment.onset is None else phrases.rate(finding),
         assessment.verdict,
     )
 
@@ -81,11 +72,12 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
     keys = {finding.reading.key for finding in top}
     top = [finding for finding in top if finding.reading.member_of not in keys]
     lines: list[Line] = [(f"  {phrases.growth(finding)}.", None) for finding in top[:_MAX_LEAK_LINES]]
-    for finding in own:
-        if finding.assessment.first_leaking is not None and not top and finding.reading.subject.pid is None:
-            when = format_duration(finding.assessment.first_leaking)
-            memory = phrases.which_memory(finding.reading.subject)
-            lines.append((f"  The {memory} looked like a leak {when} into the run, and then levelled off.", None))
+    if top:
+        lines.insert(1, (f"    ({'; '.join(phrases.details(top[0]))})", None))
+    former = [(finding, when) for finding in own if (when := finding.assessment.first_leaking) is not None and not top]
+    for finding, when in former[:_MAX_LEAK_LINES]:
+        what = f"{phrases.who(finding.reading)}: {phrases.which_memory(finding.reading.subject)}"
+        lines.append((f"  {what} looked like a leak {format_duration(when)} into the run, but not at its end.", None))
     attributed = {finding.reading.subject.gpu for finding in top}
     for finding in findings.shown:
         gpu = finding.reading.subject.gpu
@@ -95,24 +87,19 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
     return lines
 
 
-def sparkline(outline: Sequence[float], lifetime: tuple[float, float], length: float, blocks: str = _BLOCKS) -> str:
+def sparkline(outline: Outline, length: float, blocks: str = _BLOCKS) -> str:
     """The width stands for the whole run. A small wobble is not stretched to full height."""
-    if not outline or not length:
-        return " " * _SPARK_CELLS
-    first = min(_SPARK_CELLS - 1, round(lifetime[0] / length * _SPARK_CELLS))
-    count = max(1, round(lifetime[1] / length * _SPARK_CELLS) - first)
-    edges = [cell * len(outline) // count for cell in range(count + 1)]
-    peaks = [max(outline[edges[cell] : max(edges[cell + 1], edges[cell] + 1)]) for cell in range(count)]
-    low, high = min(peaks), max(peaks)
+    peaks: dict[int, float] = {}
+    for cell in outline.cells():
+        place = min(_SPARK_CELLS - 1, int(cell.time / length * _SPARK_CELLS))
+        peaks[place] = max(peaks.get(place, 0.0), cell.high)
+    low, high = min(peaks.values()), max(peaks.values())
     scale = (len(blocks) - 1) / max(high - low, _LEAST_RANGE_SHARE * high, _LEAST_RANGE_BYTES)
-    return (" " * first + "".join(blocks[round((peak - low) * scale)] for peak in peaks)).ljust(_SPARK_CELLS)
-
-
-def _is_telling(finding: Finding) -> bool:
-    """A worker's RSS is mostly its parent's, so its group speaks for it unless it leaks."""
-    if finding.reading.member_of:
-        return finding.assessment.verdict is Verdict.LEAKING
-    return finding.reading.subject.resource is not Resource.SHM or max(finding.outline, default=0) >= MIB
+    text, peak = " " * min(peaks), 0.0
+    for place in range(min(peaks), max(peaks) + 1):
+        peak = peaks.get(place, peak)
+        text += blocks[round((peak - low) * scale)]
+    return text.ljust(_SPARK_CELLS)
 
 
 def _shorten(text: str, width: int) -> str:

@@ -6,25 +6,23 @@ A line holds only what changed. It goes out in one write, so a kill can cut only
 import json
 import os
 from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from memslope import __version__
 from memslope.sources.gap import Gap, Severity
 from memslope.text import NAME_LIMIT, printable
+from memslope.traces.trace import TraceError
 from memslope.watch.sample import Reading, Resource, Role, Sample, Scope, Subject
 
 FORMAT, VERSION = "memslope-recording", 1
 MAX_LINE_BYTES = 16 * 2**20
 _HEADER_BYTES = 4096
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
-_READING_FIELDS = ("bytes", "part_of", "member_of", "limit", "occupied", "basis", "own")
+_READING_FIELDS = ("bytes", "part_of", "member_of", "limit", "occupied", "basis", "own", "doubtful", "stale")
 _NOT_DETAILS = frozenset((*Subject._fields, *_READING_FIELDS))
+_DESCRIPTIVE = _NOT_DETAILS - {"bytes", "occupied"}
+_LARGEST = 2**63
 
 Fields = dict[str, Any]
-
-
-class RecordingError(Exception):
-    """The message names the cause."""
 
 
 class Header(NamedTuple):
@@ -32,6 +30,7 @@ class Header(NamedTuple):
     """Unix time."""
     interval: float
     sustain: float
+    expect_growth: float = 0
 
 
 class Recorder:
@@ -89,9 +88,9 @@ def is_recording(path: str) -> bool:
 
 
 class Recording:
-    """Reads one in a single pass, with memory that does not follow its length. Raises RecordingError."""
+    """Reads one in a single pass, with memory that does not follow its length. Raises TraceError."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: TextIO) -> None:
         self._file = file
         self._number = 0
         self.header = self._read_header()
@@ -111,50 +110,50 @@ class Recording:
                 for key in line.get("gone", ()):
                     del fields[key], readings[key]
                 for key, change in line.get("set", {}).items():
-                    fields[key] = fields.get(key, {}) | change
-                    readings[key] = _unflatten(key, fields[key])
+                    fields.setdefault(key, {}).update(change)
+                    readings[key] = _revise(readings.get(key), change) or _unflatten(key, fields[key])
                 gaps = tuple(map(_gap, line["gaps"])) if "gaps" in line else gaps
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
                 number = self._number
                 if isinstance(error, json.JSONDecodeError) and not self._next_line():
                     self.cut_short = True
                     return
-                raise RecordingError(f"line {number} is damaged: {_cause(error)}") from None
+                raise TraceError(f"line {number} is damaged: {_cause(error)}") from None
             last_time = time
             yield Sample(time, list(readings.values()), gaps)
 
     def _read_header(self) -> Header:
         text = self._next_line()
         if not text:
-            raise RecordingError("it is empty")
+            raise TraceError("it is empty")
         try:
             header = json.loads(text)
             known = header["format"] == FORMAT
         except (ValueError, LookupError, TypeError, RecursionError):
             known = False
         if not known:
-            raise RecordingError("it is not a recording made with --record")
+            raise TraceError("it is not a recording made with --record")
         if header.get("version") != VERSION:
             version = printable(str(header.get("version"))[:20])
-            raise RecordingError(f"its format version is {version}, and this memslope reads version {VERSION}")
+            raise TraceError(f"its format version is {version}, and this memslope reads version {VERSION}")
         try:
-            found = Header(*(_number(header[name]) for name in Header._fields))
+            found = Header(*(_number((Header._field_defaults | header)[name]) for name in Header._fields))
         except (ValueError, LookupError) as error:
-            raise RecordingError(f"its header is damaged: {_cause(error)}") from None
+            raise TraceError(f"its header is damaged: {_cause(error)}") from None
         if found.sustain < 0.001:
-            raise RecordingError("its header is damaged: the sustain is zero")
+            raise TraceError("its header is damaged: the sustain is zero")
         return found
 
-    def _next_line(self) -> bytes:
+    def _next_line(self) -> str:
         """The next that is not blank, or nothing at the end."""
         while text := self._file.readline(MAX_LINE_BYTES + 1):
             self._number += 1
             if len(text) > MAX_LINE_BYTES:
-                raise RecordingError(f"line {self._number} is longer than {MAX_LINE_BYTES // 2**20} MiB")
+                raise TraceError(f"line {self._number} is longer than {MAX_LINE_BYTES // 2**20} MiB")
             # A machine that loses power can leave zeros at the end of a file.
-            if text := text.removeprefix(_BYTE_ORDER_MARK).strip(b" \t\r\n\0"):
+            if text := text.strip(" \t\r\n\0"):
                 return text
-        return b""
+        return ""
 
 
 def _cause(error: Exception) -> str:
@@ -162,6 +161,17 @@ def _cause(error: Exception) -> str:
         return f"{printable(str(error)[:NAME_LIMIT])} is missing"
     plain = type(error) is ValueError
     return printable(str(error)[:200]) if plain else "it is not the JSON of a sample"
+
+
+def _revise(old: Reading | None, change: Fields) -> Reading | None:
+    """The quick way for the usual line, in which only sizes change."""
+    if old is None or not _DESCRIPTIVE.isdisjoint(change):
+        return None
+    if not all(type(value) is int and 0 <= value < _LARGEST for value in change.values()):
+        return None
+    details = {**old.details, **change}
+    size, occupied = details.pop("bytes", old.bytes), details.pop("occupied", old.occupied)
+    return old._replace(bytes=size, details=details, occupied=occupied)
 
 
 def _unflatten(key: str, fields: Fields) -> Reading:
@@ -188,6 +198,8 @@ def _unflatten(key: str, fields: Fields) -> Reading:
         optional("occupied", _count),
         optional("basis", _text),
         bool(fields.get("own", True)),
+        _count(fields.get("doubtful", 0)),
+        bool(fields.get("stale")),
     )
 
 
@@ -203,7 +215,7 @@ def _text(value: Any) -> str:
 
 
 def _number(value: Any) -> float:
-    if type(value) not in (int, float) or not 0 <= value < 2**63:
+    if type(value) not in (int, float) or not 0 <= value < _LARGEST:
         raise ValueError(f"{str(value)[:40]!r} is not a size or a time")
     return float(value)
 

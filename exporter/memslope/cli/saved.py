@@ -1,0 +1,81 @@
+"""What `analyze` and `compare` share: the options for reading and judging saved runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from memslope.cli import options
+from memslope.cli.options import Command, option
+from memslope.outputs.console import Console
+from memslope.traces.replay import Terms
+from memslope.traces.table.columns import SECONDS_PER
+from memslope.traces.trace import Hints, TraceError
+from memslope.units import parse_size
+from memslope.watch.findings import Findings
+
+_MARKS = {"point": ".", "comma": ","}
+
+
+def _unit(text: str) -> int:
+    try:
+        size = 1 if text.lower() in ("byte", "bytes") else parse_size(text if text[:1].isdigit() else f"1{text}")
+    except ValueError:
+        size = 0
+    if not size:
+        raise ValueError(f"{text!r} is not a unit such as B, KiB, MB or GiB")
+    return size
+
+
+class _Name(click.types.StringParamType):
+    envvar_list_splitter = ","
+
+
+def saved_run_options(command: Command) -> Command:
+    times = click.Choice(["ns", "us", "ms", "s", "min", "h", "days"])
+    for decorate in reversed(
+        [
+            options.sustain_option(None, " By default 10m, or as recorded."),
+            options.limit_option,
+            options.expect_growth_option,
+            option("--json", "as_json", is_flag=True, help="Print JSON in place of the summary."),
+            option("--unit", type=_unit, metavar="UNIT", help="The unit of bare numbers, such as MiB."),
+            option(
+                "--column", type=_Name(), multiple=True, metavar="NAME", help="A column to judge, by name or number."
+            ),
+            option("--time-column", metavar="NAME", help="The column of times."),
+            option(
+                "--series-column", type=_Name(), multiple=True, metavar="NAME", help="A column that tells series apart."
+            ),
+            option("--time-unit", type=times, help="The unit of times that are bare numbers."),
+            options.interval_option(None, "Time between rows that have no times, or between the points of --query."),
+            option(
+                "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read dates such as 03/04/25."
+            ),
+            option("--decimal", type=click.Choice(list(_MARKS)), help="The decimal mark in numbers such as 1,234."),
+        ]
+    ):
+        command = decorate(command)
+    return command
+
+
+def split_settings(settings: dict[str, Any]) -> tuple[Terms, Hints]:
+    given: dict[str, Any] = settings | {
+        "time_unit": SECONDS_PER.get(settings["time_unit"]),
+        "decimal": _MARKS.get(settings["decimal"]),
+    }
+    return Terms(*(given[name] for name in Terms._fields)), Hints(*(given[name] for name in Hints._fields))
+
+
+@contextmanager
+def reading(source: str) -> Iterator[None]:
+    try:
+        yield
+    except TraceError as error:
+        raise click.UsageError(f"cannot read {source}: {error}") from None
+
+
+def say_notes(source: str, findings: Findings) -> None:
+    for note in findings.notes:
+        Console().say(f"{source}: {note}")

@@ -1,0 +1,1 @@
+"""The HTML report: one file, with no script and nothing to fetch."""

@@ -1,0 +1,137 @@
+"""Opens a saved file, however it was encoded, and tells its format from its content."""
+
+import codecs
+import gzip
+import io
+import os
+import re
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from enum import Enum, auto
+from typing import BinaryIO, NamedTuple, TextIO, cast
+
+from memslope.traces.recording import FORMAT
+from memslope.traces.trace import TraceError
+from memslope.units import GIB, MIB, format_size
+
+_HEAD_BYTES = 256 * 1024
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_SPREADSHEET = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+class Format(Enum):
+    RECORDING = auto()
+    REPORT = auto()
+    PROMETHEUS = auto()
+    WANDB_LINES = auto()
+    WANDB_BINARY = auto()
+    MPROF = auto()
+    TABLE = auto()
+
+
+MAX_JSON_BYTES = 256 * MIB
+MAX_BYTES = 2 * GIB
+"""Recordings are streamed, and have no limit."""
+
+
+class Opened(NamedTuple):
+    format: Format
+    binary: BinaryIO
+    encoding: str
+
+    def text(self) -> TextIO:
+        return io.TextIOWrapper(self.binary, self.encoding, errors="replace")
+
+
+@contextmanager
+def open_saved(path: str) -> Iterator[Opened]:
+    """`-` is standard input. Raises TraceError, also for a failed read while it is open."""
+    try:
+        with ExitStack() as stack:
+            file = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
+            if not file.seekable():
+                file = _spool(file, stack)
+            if _peek(file, 2) == b"\x1f\x8b":
+                file = _spool(cast(BinaryIO, gzip.GzipFile(fileobj=file)), stack)
+            head = _peek(file, _HEAD_BYTES)
+            encoding = _encoding(head)
+            found = _format(head, encoding)
+            _check_length(os.fstat(file.fileno()).st_size, found)
+            yield Opened(found, file, encoding)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise TraceError("it is compressed, and damaged or cut off") from None
+    except OSError as error:
+        raise TraceError(error.strerror or str(error)) from None
+
+
+def _spool(source: BinaryIO, stack: ExitStack) -> BinaryIO:
+    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    while chunk := source.read(shutil.COPY_BUFSIZE):  # type: ignore[attr-defined]
+        copy.write(chunk)
+        _check_length(copy.tell(), Format.TABLE)
+    copy.seek(0)
+    return copy
+
+
+def _peek(file: BinaryIO, size: int) -> bytes:
+    head = file.read(size)
+    file.seek(0)
+    return head
+
+
+def _check_length(size: int, found: Format) -> None:
+    most = MAX_JSON_BYTES if found in (Format.PROMETHEUS, Format.REPORT) else MAX_BYTES
+    if size > most and found is not Format.RECORDING:
+        raise TraceError(f"it is larger than {format_size(most)}. Thin it out or split it")
+
+
+def _encoding(head: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if head.startswith(mark):
+            return encoding
+    start = head[:400]
+    for encoding, odd, even in ("utf-16-le", start[1::2], start[::2]), ("utf-16-be", start[::2], start[1::2]):
+        if odd.count(0) > len(odd) * 0.6 and even.count(0) < len(even) * 0.1:
+            return encoding
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(head)
+    except UnicodeDecodeError:
+        return "cp1252"
+    return "utf-8"
+
+
+def _format(head: bytes, encoding: str) -> Format:
+    if head.startswith(b":W&B"):
+        return Format.WANDB_BINARY
+    if head.startswith(_SPREADSHEET):
+        raise TraceError("it is a spreadsheet or an archive. Save it as CSV")
+    text = head.decode(encoding, errors="replace").lstrip().rstrip("\0")
+    if not text:
+        raise TraceError("it is empty")
+    if "\0" in text[:1000]:
+        raise TraceError("it is a binary file of a kind that memslope does not read")
+    if re.match(r'(\[\s*)?\{\s*["}]', text):
+        return _json_format(text)
+    return Format.MPROF if re.search(r"^MEM [\d.]+ [\d.]+", text, re.MULTILINE) else Format.TABLE
+
+
+def _json_format(text: str) -> Format:
+    if f'"{FORMAT}"' in text[:1000]:
+        return Format.RECORDING
+    if re.search(r'"schema"\s*:', text) and re.search(r'"series"\s*:', text):
+        return Format.REPORT
+    if re.search(r'"(resultType|errorType|metric)"\s*:', text):
+        return Format.PROMETHEUS
+    if re.search(r'"(system[./]|_runtime"|_timestamp")', text):
+        return Format.WANDB_LINES
+    raise TraceError("it is JSON, but not a recording, a Prometheus range query or Weights & Biases system metrics")

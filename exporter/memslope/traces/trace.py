@@ -1,0 +1,100 @@
+"""What every reader of another tool's format gives: series of times and bytes, with notes on what it assumed."""
+
+from array import array
+from itertools import islice
+from operator import lt
+from typing import NamedTuple
+
+from memslope.text import printable
+from memslope.watch.sample import Subject
+
+MAX_VALUES = 20_000_000
+MAX_SERIES = 2_000
+LARGEST_SIZE = 2**60
+_SURELY_BYTES = 10**8
+"""As KiB this would be 95 GiB."""
+_PAGE = 4096
+
+
+class TraceError(Exception):
+    """The message names the cause and, where there is one, the option that settles it."""
+
+
+class Hints(NamedTuple):
+    """What the user has settled."""
+
+    unit: int | None = None
+    column: tuple[str, ...] = ()
+    time_column: str | None = None
+    series_column: tuple[str, ...] = ()
+    time_unit: float | None = None
+    interval: float | None = None
+    date_order: str | None = None
+    decimal: str | None = None
+
+
+class Trace:
+    def __init__(self, subject: Subject, *, percent: bool = False) -> None:
+        self.subject, self.percent = subject, percent
+        self.times, self.values = array("d"), array("d")
+        self.limit: int | None = None
+
+    def add(self, time: float, value: float) -> None:
+        """What is not a size, such as NaN, is a missing value."""
+        if 0 <= value < LARGEST_SIZE and abs(time) < LARGEST_SIZE:
+            self.times.append(time)
+            self.values.append(value)
+
+    def scale(self, factor: float) -> None:
+        if factor != 1:
+            self.values = array("d", (value * factor for value in self.values))
+
+    def put_in_order(self) -> int:
+        """Sort by time, and keep the largest of several values at one time. Says how many differed."""
+        times, values = self.times, self.values
+        if all(map(lt, times, islice(times, 1, None))):
+            return 0
+        self.times, self.values, conflicts = array("d"), array("d"), 0
+        for row in sorted(range(len(times)), key=times.__getitem__):
+            if self.times and self.times[-1] == times[row]:
+                conflicts += self.values[-1] != values[row]
+                self.values[-1] = max(self.values[-1], values[row])
+            else:
+                self.add(times[row], values[row])
+        return conflicts
+
+
+class Run(NamedTuple):
+    traces: list[Trace]
+    notes: list[str]
+
+
+def check_size(series: int, values: int) -> None:
+    if series > MAX_SERIES:
+        raise TraceError(f"it has more than {MAX_SERIES:,} series. Select fewer")
+    if values > MAX_VALUES:
+        raise TraceError(f"it has more than {MAX_VALUES:,} values. Thin it out or split it")
+
+
+def settle_unit(traces: list[Trace], hints: Hints, notes: list[str]) -> int:
+    """Bytes per unit for series that state none. They are taken as bytes only where nothing else is plausible."""
+    if hints.unit:
+        return hints.unit
+    if not any(any(trace.values) for trace in traces):
+        return 1
+    names = quote_some([trace.subject.name for trace in traces])
+    if not any(looks_like_bytes(trace.values) for trace in traces):
+        raise TraceError(f"no unit is stated for {names}. Give it with --unit, such as --unit MiB")
+    notes.append(f"no unit is stated for {names}, so bytes are assumed. --unit changes that")
+    return 1
+
+
+def looks_like_bytes(values: "array[float] | list[float]") -> bool:
+    largest = max(values, default=0)
+    return largest >= _SURELY_BYTES or (largest > 1000 * _PAGE and all(value % _PAGE == 0 for value in values))
+
+
+def quote_some(names: list[str], most: int = 5) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - most} more" if len(distinct) > most else ""
+    return ", ".join(f'"{printable(name[:60])}"' for name in distinct[:most]) + more
