@@ -37,9 +37,9 @@ def format_size(size: float) -> str:
     return f"{size:.0f} B"
 
 
-def format_rate(bytes_per_second: float) -> str:
-    """Per second when fast and per hour when slow, which is how people compare it with a limit."""
-    unit, seconds = ("s", 1) if abs(bytes_per_second) >= MIB else ("h", 3600)
+def format_rate(bytes_per_second: float, like: float | None = None) -> str:
+    """Per second when fast and per hour when slow. The ends of an interval are given `like` its middle."""
+    unit, seconds = ("s", 1) if abs(like or bytes_per_second) >= MIB else ("h", 3600)
     return f"{'-' if bytes_per_second < 0 else '+'}{format_size(abs(bytes_per_second) * seconds)}/{unit}"
 
 

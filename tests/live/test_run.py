@@ -170,7 +170,7 @@ def test_an_orphan_stays_watched_and_is_reaped(launch):
         ("run --listen 127.0.0.1:BUSY -- JOB", 2, "Address already in use"),
         ("run --own-gpus mine -- JOB", 2, "--own-gpus"),
         ("run --report missing/r.json -- JOB", 2, "directory does not exist"),
-        ("run --report r.pdf -- JOB", 2, "must end in .json"),
+        ("run --report r.pdf -- JOB", 2, "must end in .html or .json"),
         ("run --record notes.txt -- JOB", 2, "exists and is not a recording"),
         ("run --record r.json --report r.json -- JOB", 2, "the same file"),
         ("run --intervall 1 -- JOB", 2, "--intervall"),

@@ -84,6 +84,7 @@ def test_the_summary_leads_with_the_leak():
         "  whole job                    host  ▁▁▁▁▁▂▂▂▂▂▂▂▂▃▃▃▃▃▃▃  5.1 GiB  +1.0 MiB/s  leaking",
         "  train.py (pid 1)             host  ▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁  4.0 GiB              stable",
         "  train.py workers (of pid 1): host memory 1.1 GiB, +1.0 MiB/s since the start, limit of 16.0 GiB in 3.1 h.",
+        "    (rate between +1022 KiB/s and +1.0 MiB/s)",
         "  whole job: host memory 5.1 GiB, +1.0 MiB/s since the start, limit of 16.0 GiB in 3.1 h.",
     ]
 

@@ -5,7 +5,10 @@ import itertools
 import math
 import random
 
+from memslope.trend.detector import NOTHING_EXPECTED, Trend
+
 MIB, GIB = 2**20, 2**30
+SUSTAIN = 600
 
 
 def steady(rng, length):
@@ -183,3 +186,13 @@ def generate(shape, seed):
     curve = shape(rng, length)
     times = [i * interval for i in range(int(length / interval))]
     return [(t, base + curve(t) + rng.gauss(0, noise)) for t in times]
+
+
+def replay(rows, sustain=SUSTAIN, expected=NOTHING_EXPECTED):
+    trend = Trend(sustain, expected)
+    return [trend.add(time, value) for time, value in rows]
+
+
+def calls(history):
+    """How many times the verdict became `leaking`."""
+    return sum(leaking for leaking, _ in itertools.groupby(found.verdict == "leaking" for found in history))

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from memslope.sources.gap import Gap, Severity
-from memslope.traces.recording import Header, Recorder, Recording, RecordingError
+from memslope.traces.recording import Header, Recorder, Recording
+from memslope.traces.trace import TraceError
 from memslope.watch.sample import Sample
 from tests.support.findings import GIB, MIB, device, group, process, total, worker
 from tests.support.live import memslope, the
@@ -30,11 +31,11 @@ def saved(tmp_path):
 
 
 def read(data):
-    return list(Recording(io.BytesIO(data)).samples())
+    return list(Recording(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig")).samples())
 
 
 def test_samples_come_back_as_they_went_in(saved):
-    assert (Recording(io.BytesIO(saved)).header, read(saved)) == (HEADER, SAMPLES)
+    assert (Recording(io.StringIO(saved.decode())).header, read(saved)) == (HEADER, SAMPLES)
 
 
 def test_a_kill_at_any_byte_loses_only_the_sample_being_written(saved):
@@ -63,7 +64,7 @@ def test_a_copy_made_on_another_system_reads_the_same(saved):
 )
 def test_damage_is_named(saved, old, new, message):
     assert old in saved
-    with pytest.raises(RecordingError, match=message):
+    with pytest.raises(TraceError, match=message):
         read(saved.replace(old, new))
 
 

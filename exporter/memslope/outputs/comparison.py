@@ -101,7 +101,9 @@ def _cautions(old: Series, new: Series, after: Report) -> list[str]:
 
 def comparison_lines(result: dict[str, Any]) -> list[str]:
     def show(series: Series, rate: float) -> str:
-        return f"{rate:+.3g}%/h" if series["bytes"] is None else format_rate(rate)
+        return (
+            f"{rate:+.3g}%/h" if series["bytes"] is None else format_rate(rate, like=series["slope_bytes_per_second"])
+        )
 
     lines = [f"memslope: {result['outcome']}: {result['summary']}."]
     for which in "before", "after":

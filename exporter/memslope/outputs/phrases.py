@@ -73,11 +73,11 @@ def size(finding: Finding) -> str:
     return ("at most " if finding.reading.basis == Basis.UPPER_BOUND else "") + amount(finding, finding.reading.bytes)
 
 
-def rate(finding: Finding, slope: float | None = None) -> str:
-    slope = finding.assessment.slope or 0 if slope is None else slope
-    return (
-        f"{slope / BYTES_PER_PERCENT * 3600:+.3g}%/h" if finding.reading.basis == Basis.PERCENT else format_rate(slope)
-    )
+def rate(finding: Finding, offset: float = 0.0) -> str:
+    slope = finding.assessment.slope or 0
+    if finding.reading.basis == Basis.PERCENT:
+        return f"{(slope + offset) / BYTES_PER_PERCENT * 3600:+.3g}%/h"
+    return format_rate(slope + offset, like=slope)
 
 
 def since(finding: Finding) -> str:
@@ -106,19 +106,17 @@ def details(finding: Finding) -> list[str]:
     line, steps, predicted = finding.assessment.trend, finding.assessment.steps, finding.forecast
     lines = []
     if line and finding.assessment.onset is not None:
-        lines.append(f"rate {_between(rate(finding, line.slope - line.error), rate(finding, line.slope + line.error))}")
+        low, high = rate(finding, -line.error), rate(finding, line.error)
+        lines.append(f"rate good to {line.error / line.slope:.1%}" if low == high else f"rate between {low} and {high}")
     if predicted and predicted.likely >= 0.5:
+        soonest = format_duration(predicted.soonest)
         latest = "never" if predicted.latest is None else format_duration(predicted.latest)
-        lines.append(f"limit in {_between(format_duration(predicted.soonest), latest)}")
+        lines += [f"time left between {soonest} and {latest}"] * (soonest != latest)
     if steps:
         lines.append(f"steps of {amount(finding, steps.size)} about every {format_duration(steps.period)}")
     if finding.assessment.held_back:
         lines.append("not called a leak, as it is within the growth that was expected")
     return lines
-
-
-def _between(low: str, high: str) -> str:
-    return low if low == high else f"{low} to {high}"
 
 
 def evidence(finding: Finding) -> list[str]:

@@ -11,7 +11,7 @@ from memslope.watch.sample import Resource, Scope, Subject
 
 _LIMIT = re.compile(r"limit|total_bytes|MemTotal|FB_TOTAL", re.IGNORECASE)
 _NOT_JUDGED = re.compile(
-    r"free|avail|util|cache|buffers|reserved$|mapped_file|virtual|headroom|_total$|slope|leaking|verdict|seconds|ratio|kind",
+    r"free|avail|util|cache|buffers|reserved$|mapped_file|virtual|headroom|_total$|_slope|leaking|verdict|seconds|ratio|kind",
     re.IGNORECASE,
 )
 _GPU_FREE = "DCGM_FI_DEV_FB_FREE"

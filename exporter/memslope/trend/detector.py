@@ -16,7 +16,8 @@ _START_UP_SUSTAINS = 1.4
 """Nearly every job grows at first, so no leak is called before this age."""
 _EXPECTED_MARGIN = 1.02
 _LIFE_IN_BUCKETS, _LOOK_EVERY = 96, 4
-_MAX_FOUND = 4
+_STEPS_REMEMBERED = 8
+_MAX_FOUND = 5
 _NEVER = float("-inf")
 
 
@@ -89,9 +90,15 @@ class Trend:
             if growth.steady and leaking and position >= BASE and ring.count >= 2 * count:
                 self._found.pop(key + SEGMENTS, None)
                 break
-        if len(self._found) > _MAX_FOUND:
-            del self._found[max(self._found)]
+        while len(self._found) > _MAX_FOUND:
+            del self._found[self._least_needed()]
         return changed
+
+    def _least_needed(self) -> int:
+        """The shortest window is always needed, and of the rest the steady long ones most."""
+        keys = sorted(self._found)[1:]
+        fine = [key for key in keys if key < (BASE * CAPACITY + _LONG_WINDOWS[0])]
+        return fine[0] if len(fine) > 1 else max(keys, key=lambda key: (not self._found[key].steady, key))
 
     def _age(self) -> float:
         return self._history.last - self._episode.onset if self._episode else 0.0
@@ -145,6 +152,8 @@ class Trend:
         held_back = self._judge(episode, sustained, time)
         rate = present_rate(growths, episode.guide)
         steps = find_steps(rings, rate.line.slope, episode.onset) if sustained else None
+        if steps:
+            episode.steps_until = time + _STEPS_REMEMBERED * steps.period
         fall = find_fall(self._history.whole_run(), rate.line.slope)
         return Assessment(
             verdict=Verdict.LEAKING if episode.leaking else Verdict.GROWING,
@@ -153,7 +162,7 @@ class Trend:
             first_leaking=time if episode.leaking and before.first_leaking is None else before.first_leaking,
             peaks=find_peaks(rate, fall),
             fall=fall,
-            steps=steps or before.steps,
+            steps=steps or (before.steps if time < episode.steps_until else None),
             held_back=held_back,
         )
 
@@ -167,12 +176,14 @@ class Trend:
         young = time - history.start < _START_UP_SUSTAINS * self._sustain - history.step / 2
         if episode.leaking or not sustained or young or self._has_just_fallen(sustained[0]):
             return False
-        onset = find_onset(sustained[-1], history.rings)
+        # A window that reaches back before the onset has a bent line, which would put the onset too early.
+        straightest = min((g for g in self._growths() if g.steady), key=lambda g: g.line.noise / g.line.slope / g.span)
+        onset = find_onset(straightest, history.rings)
         if time - onset < self._sustain:
             return False
         episode.onset = onset
         if self._expected.growth:
-            level = sustained[-1].line.at(onset) + _EXPECTED_MARGIN * self._expected.growth
+            level = straightest.line.at(onset) + _EXPECTED_MARGIN * self._expected.growth
             self._expected = Expectation(level=max(level, self._expected.level))
         episode.leaking = sustained[0].window.level() > self._expected.level
         if episode.leaking:

@@ -12,12 +12,12 @@ _PAUSE_MEMORY = 12
 class Episode:
     """Growth is over when it has paused for clearly longer than it used to: seconds on a ramp, steps on a stair."""
 
-    __slots__ = ("_forget_at", "_grew_at", "_older_pause", "_pause", "_top", "guide", "leaking", "onset")
+    __slots__ = ("_forget_at", "_grew_at", "_older_pause", "_pause", "_top", "guide", "leaking", "onset", "steps_until")
 
     def __init__(self, guide: Growth, onset: float, time: float) -> None:
         self.onset, self.leaking = onset, False
         self._pause = self._older_pause = 0.0
-        self._grew_at = self._forget_at = time
+        self._grew_at = self._forget_at = self.steps_until = time
         self.follow(guide, time)
 
     def follow(self, guide: Growth, time: float) -> None:

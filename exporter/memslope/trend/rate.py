@@ -9,7 +9,7 @@ from memslope.trend.window import Growth, Window
 RUNAWAY = 3.0
 """A short window this many times as steep as the growth that is followed shows something new."""
 _GREATEST_BEND = 0.25
-_NOISY = 0.05
+_NOISY = 0.005
 
 
 class Rate(NamedTuple):

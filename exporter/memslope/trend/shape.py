@@ -5,10 +5,13 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
-from memslope.trend.history import Ring
+from memslope.trend.history import Edge, Ring
 from memslope.trend.line import Line, median
 from memslope.trend.rate import Rate
 from memslope.trend.window import SEGMENTS, Growth
+
+_LEVEL_TREADS = 0.05
+"""The mean movement between the jumps must be less than this share of one."""
 
 
 class Steps(NamedTuple):
@@ -19,7 +22,7 @@ class Steps(NamedTuple):
 def find_onset(growth: Growth, rings: Iterable[Ring]) -> float:
     """Follow the line back, through ever coarser rings, to where the series left it."""
     line = growth.line
-    onset = line.time - growth.span + growth.segment
+    onset = latest = line.time - growth.span + growth.segment
     for ring in rings:
         lows, highs = ring.lows(), ring.highs()
         for time, low, high_time, high in reversed(list(zip(*lows, *highs, strict=True))):
@@ -28,7 +31,8 @@ def find_onset(growth: Growth, rings: Iterable[Ring]) -> float:
             expected = line.at(time)
             slack = 4 * line.noise + 0.05 * (line.value - expected)
             if low > expected + slack:
-                return min(onset, time + (low - expected) / line.slope)
+                # Where the line meets the level before it, which the slack may have carried us past.
+                return min(onset + slack / line.slope, time + (low - expected) / line.slope, latest)
             if high < line.at(high_time) - slack:
                 return onset
             onset = time
@@ -67,18 +71,28 @@ def find_fall(ring: Ring, slope: float) -> float:
 def find_steps(rings: Iterable[Ring], slope: float, onset: float) -> Steps | None:
     """In the finest ring where a few like jumps between level treads make up the rise."""
     for ring in rings:
-        times, lows = ring.lows()
-        first = bisect_left(times, onset)
-        if len(lows) - first < 2 * SEGMENTS:
-            continue
-        rise = lows[-1] - lows[first]
-        if not 0.6 < rise / (slope * (times[-1] - times[first])) < 1.6:
-            continue
-        gains = sorted([later - earlier for earlier, later in pairwise(lows[first:])])
-        jumps = gains[bisect_left(gains, 0.25 * gains[-1]) :]
-        if len(jumps) > 0.6 * len(gains):
+        # Spikes spoil the treads of the highs, and dips those of the lows.
+        jumps = [_jumps(edge, slope, onset) for edge in (ring.lows(), ring.highs())]
+        if all(found is None for found in jumps):
             return None
-        size = median(jumps)
-        if len(jumps) > 1 and abs(sum(jumps) - rise) < 0.15 * rise and gains[0] > -0.5 * size:
-            return Steps(size, size / slope)
+        if found := next(filter(None, jumps), None):
+            return Steps(median(found), median(found) / slope)
     return None
+
+
+def _jumps(edge: Edge, slope: float, onset: float) -> list[float] | None:
+    """None if it rises in most buckets, so that no coarser ring can show steps."""
+    times, values = edge
+    first = bisect_left(times, onset)
+    if len(times) - first < 2 * SEGMENTS:
+        return []
+    if not 0.6 < (values[-1] - values[first]) / (slope * (times[-1] - times[first])) < 1.6:
+        return []
+    gains = sorted([later - earlier for earlier, later in pairwise(values[first:])])
+    jumps = gains[bisect_left(gains, 0.25 * gains[-1]) :]
+    if len(jumps) > 0.6 * len(gains):
+        return None
+    size = median(jumps)
+    treads = [abs(gain) / size for gain in gains[: -len(jumps)]]
+    level = max(treads) < 3 * _LEVEL_TREADS and sum(treads) < _LEVEL_TREADS * len(treads)
+    return jumps if len(jumps) > 1 and level else []

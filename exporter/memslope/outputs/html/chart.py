@@ -87,7 +87,7 @@ def draw_chart(title: str, findings: list[Finding], length: float) -> Chart:
         limit_above = phrases.forecast(lead) or f"limit of {phrases.amount(lead, lead.limit)}"
     curves = [
         Curve(
-            phrases.who(finding.reading) + (f", GPU {gpu}" if (gpu := finding.reading.subject.gpu) else ""),
+            _label(finding),
             finding.assessment.verdict,
             number if number < _MOST_CURVES else None,
             axes.points(_trace(other.outline.cells())),
@@ -126,6 +126,11 @@ def _with_growth(chart: Chart, lead: Finding, past: Past, axes: _Axes, arrives: 
         cone=axes.points([(now, start), high, low]),
         arrival=arrival,
     )
+
+
+def _label(finding: Finding) -> str:
+    who, gpu = phrases.who(finding.reading), finding.reading.subject.gpu
+    return f"{who}, GPU {gpu}" if gpu and f"GPU {gpu}" not in who else who
 
 
 def _trace(cells: list[Cell]) -> list[tuple[float, float]]:

@@ -50,12 +50,16 @@ def _describe(source: str | None, findings: Findings) -> dict[str, Any]:
 def _sentence(lead: Finding | None, findings: Findings) -> str:
     if lead is None:
         return f"The verdict is {phrases.headline(findings)}."
-    verb = "leaks" if lead.assessment.verdict is Verdict.LEAKING else "gains"
-    memory = phrases.which_memory(lead.reading.subject)
-    text = f"{phrases.who(lead.reading)} {verb} {memory} at {phrases.rate(lead).lstrip('+')} {phrases.since(lead)}"
+    leaks = lead.assessment.verdict is Verdict.LEAKING
+    who, memory = phrases.who(lead.reading), phrases.which_memory(lead.reading.subject)
+    text = f"{who} {'leaks' if leaks else 'gains'} {memory}"
+    # A column's title is not always the name of something that can leak.
+    if lead.reading.basis in (Basis.FILE, Basis.PERCENT):
+        text = f"{memory[0].upper()}{memory[1:]} (“{who}”) {'leaks' if leaks else 'grows'}"
+    text += f" at {phrases.rate(lead).lstrip('+')} {phrases.since(lead)}"
     if prediction := phrases.forecast(lead):
         text += f", and is {prediction}" if prediction.startswith("at ") else f", and will meet the {prediction}"
-    return f"{text}." if verb == "leaks" else f"{text}. The verdict is {phrases.headline(findings)}."
+    return f"{text}." if leaks else f"{text}. The verdict is {phrases.headline(findings)}."
 
 
 def _charts(findings: list[Finding], resource: Resource, length: float) -> list[chart.Chart]:

@@ -9,7 +9,7 @@ from memslope.traces.trace import TraceError
 from memslope.units import parse_size
 
 UNIT = r"[kmgt]i?b|[kmgt]i|(?:kilo|mega|giga|kibi|mebi|gibi|[kmg])?bytes?|b|[kmg]o"
-_DIGITS = r"[+-]?(?:\d[\d.,]*(?:[ '_\u00a0\u202f]\d{3}[\d.,]*)*|[.,]\d+)(?:e[+-]?\d{1,3})?"
+_DIGITS = r"[+-]?(?:\d[\d.,]*(?:[ '_\u00a0\u202f]\d{3}(?:[.,]\d+)?)*|[.,]\d+)(?:e[+-]?\d{1,3})?"
 _QUANTITY = re.compile(rf"({_DIGITS})\s*({UNIT}|[kmgt]|%)?(?:\s*/\s*(\d.*))?", re.IGNORECASE)
 _SPACERS = re.compile(r"[ '_\u00a0\u202f]")
 _MISSING = re.compile(
