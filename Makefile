@@ -26,6 +26,8 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.footprint
+	$(BIN)/python -m benchmarks.replay
+	$(BIN)/python -m benchmarks.accuracy
 
 lock:
 	$(LOCK) --output-file requirements/runtime.lock

@@ -128,3 +128,16 @@ def test_a_real_offline_wandb_run(analyze, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb.proto.wandb_internal_pb2", None)
     with pytest.raises(TraceError, match=r"\[wandb\] extra"):
         analyze(content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        json.dumps([{"_timestamp": (T0 + t) * 1000, "system.proc.memory.rssMB": 100 + t} for t in range(60)], indent=1),
+        json.dumps([{"metric": {"__name__": "x_bytes"}, "values": [[(T0 + t) * 1000, t * MIB] for t in range(60)]}]),
+        "".join(f"MEM {100 + t} {(T0 + t) * 1000}\r" for t in range(60)),
+    ],
+    ids=["wandb", "prometheus", "mprof"],
+)
+def test_unix_times_in_milliseconds(analyze, content):
+    assert the(analyze(content)["series"])["slope_bytes_per_second"] == pytest.approx(MIB, rel=0.001)

@@ -79,7 +79,8 @@ SPELLINGS = {
     "repeated rows": "\n".join(LINES + LINES[40:60]) + "\n",
     "repeated header": "\n".join([*LINES[:50], LINES[0], *LINES[50:]]) + "\n",
     "empty cells": table(
-        "seconds,bytes", lambda s, b, row, **_: f"{s},{['', 'null', 'NaN', 'N/A'][row // 7 % 4] if row % 7 == 3 else b}"
+        "seconds,bytes",
+        lambda s, b, row, **_: f"{s},{['', 'null', '#NUM!'][row % 3] if row % 7 == 3 else b}",
     ),
     "no final newline": PLAIN.rstrip(),
     "CRLF and BOM": "\ufeff" + PLAIN.replace("\n", "\r\n"),

@@ -34,6 +34,7 @@ class Format(Enum):
     REPORT = auto()
     PROMETHEUS = auto()
     WANDB_LINES = auto()
+    WANDB_LIST = auto()
     WANDB_BINARY = auto()
     MPROF = auto()
     TABLE = auto()
@@ -90,7 +91,7 @@ def _peek(file: BinaryIO, size: int) -> bytes:
 
 
 def _check_length(size: int, found: Format) -> None:
-    most = MAX_JSON_BYTES if found in (Format.PROMETHEUS, Format.REPORT) else MAX_BYTES
+    most = MAX_JSON_BYTES if found in (Format.PROMETHEUS, Format.REPORT, Format.WANDB_LIST) else MAX_BYTES
     if size > most and found is not Format.RECORDING:
         raise TraceError(f"it is larger than {format_size(most)}. Thin it out or split it")
 
@@ -115,13 +116,15 @@ def _format(head: bytes, encoding: str) -> Format:
         return Format.WANDB_BINARY
     if head.startswith(_SPREADSHEET):
         raise TraceError("it is a spreadsheet or an archive. Save it as CSV")
-    text = head.decode(encoding, errors="replace").lstrip().rstrip("\0")
+    text = head.decode(encoding, errors="replace").lstrip().rstrip("\0").replace("\r", "\n")
     if not text:
         raise TraceError("it is empty")
     if "\0" in text[:1000]:
         raise TraceError("it is a binary file of a kind that memslope does not read")
     if re.match(r'(\[\s*)?\{\s*["}]', text):
         return _json_format(text)
+    if re.search(r'^\{\s*"', text[:1000], re.MULTILINE):
+        raise TraceError("it has other text before its JSON. Remove that")
     return Format.MPROF if re.search(r"^MEM [\d.]+ [\d.]+", text, re.MULTILINE) else Format.TABLE
 
 
@@ -133,5 +136,5 @@ def _json_format(text: str) -> Format:
     if re.search(r'"(resultType|errorType|metric)"\s*:', text):
         return Format.PROMETHEUS
     if re.search(r'"(system[./]|_runtime"|_timestamp")', text):
-        return Format.WANDB_LINES
+        return Format.WANDB_LIST if text.startswith("[") else Format.WANDB_LINES
     raise TraceError("it is JSON, but not a recording, a Prometheus range query or Weights & Biases system metrics")

@@ -4,7 +4,7 @@ import os
 from typing import TextIO
 
 from memslope.traces.lines import read_lines
-from memslope.traces.trace import Run, Trace, check_size
+from memslope.traces.trace import Run, Trace, check_size, unix_seconds
 from memslope.units import MIB
 from memslope.watch.naming import process_name
 from memslope.watch.sample import Resource, Scope, Subject
@@ -33,6 +33,6 @@ def read_mprof(file: TextIO) -> Run:
             if not line.endswith("\n") and trace.times and time < trace.times[-1]:
                 damaged += 1
             else:
-                trace.add(time, size * MIB)
+                trace.add(unix_seconds(time), size * MIB)
             check_size(len(traces), number)
     return Run(list(traces.values()), [f"damaged or cut-off lines left out: {damaged}"] * bool(damaged))

@@ -5,7 +5,7 @@ import re
 from typing import Any, TextIO
 
 from memslope.text import printable
-from memslope.traces.trace import Hints, Run, Trace, TraceError, check_size, quote_some, settle_unit
+from memslope.traces.trace import Hints, Run, Trace, TraceError, check_size, quote_some, settle_unit, unix_seconds
 from memslope.units import MIB
 from memslope.watch.sample import Resource, Scope, Subject
 
@@ -103,7 +103,7 @@ def _parse(entry: dict[str, Any]) -> tuple[Labels, Trace]:
     name = "/".join(labels[name] for name in _WHO if labels.get(name)) or metric or "memory"
     trace = Trace(Subject(scope, resource, name, pid, None, rank, labels.get("container") or None, gpu))
     for time, value in entry["values"]:
-        trace.add(float(time), float(value))
+        trace.add(unix_seconds(time), float(value))
     trace.put_in_order()
     return labels, trace
 

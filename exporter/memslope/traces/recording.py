@@ -134,7 +134,7 @@ class Recording:
         if not known:
             raise TraceError("it is not a recording made with --record")
         if header.get("version") != VERSION:
-            version = printable(str(header.get("version"))[:20])
+            version = printable(repr(header.get("version"))[:20])
             raise TraceError(f"its format version is {version}, and this memslope reads version {VERSION}")
         try:
             found = Header(*(_number((Header._field_defaults | header)[name]) for name in Header._fields))

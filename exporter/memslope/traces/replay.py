@@ -8,7 +8,7 @@ from memslope.traces.prometheus import read_prometheus
 from memslope.traces.recording import Recording
 from memslope.traces.table.reader import read_table
 from memslope.traces.trace import Hints, Run, Trace, TraceError
-from memslope.traces.wandb import read_wandb_binary, read_wandb_lines
+from memslope.traces.wandb import read_wandb_binary, read_wandb_lines, read_wandb_list
 from memslope.trend.detector import Expectation, Trend
 from memslope.trend.tape import Tape, fitted_sustain
 from memslope.watch.findings import Finding, Findings, Past
@@ -37,6 +37,8 @@ def replay_file(opened: Opened, terms: Terms, hints: Hints) -> Findings:
             run = read_prometheus(opened.text(), hints)
         case Format.WANDB_LINES:
             run = read_wandb_lines(opened.text())
+        case Format.WANDB_LIST:
+            run = read_wandb_list(opened.text())
         case Format.WANDB_BINARY:
             run = read_wandb_binary(opened.binary)
         case Format.MPROF:

@@ -14,6 +14,7 @@ LARGEST_SIZE = 2**60
 _SURELY_BYTES = 10**8
 """As KiB this would be 95 GiB."""
 _PAGE = 4096
+_EPOCH_UNITS = ((1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3), (1e8, 1.0))
 
 
 class TraceError(Exception):
@@ -67,6 +68,16 @@ class Trace:
 class Run(NamedTuple):
     traces: list[Trace]
     notes: list[str]
+
+
+def epoch_unit(time: float) -> float | None:
+    """Seconds per unit of a Unix time, which its size gives away. None if it is too small to be one."""
+    return next((unit for least, unit in _EPOCH_UNITS if time >= least), None)
+
+
+def unix_seconds(time: float | str) -> float:
+    time = float(time)
+    return time if time < _EPOCH_UNITS[-2][0] else time * (epoch_unit(time) or 1)
 
 
 def check_size(series: int, values: int) -> None:

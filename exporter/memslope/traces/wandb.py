@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any, BinaryIO, TextIO
 
 from memslope.traces.lines import read_lines
-from memslope.traces.trace import Run, Trace, TraceError, check_size
+from memslope.traces.trace import Run, Trace, TraceError, check_size, unix_seconds
 from memslope.units import MIB
 from memslope.watch.sample import Resource, Scope, Subject
 
@@ -20,6 +20,7 @@ _FILE_HEADER_BYTES, _BLOCK_BYTES = 7, 32768
 _CHUNK = struct.Struct("<IHB")
 _WHOLE, _FIRST, _LAST = 1, 2, 4
 _LONGEST_RECORD = 64 * MIB
+_NOT_AN_EVENT = (ValueError, LookupError, TypeError, OverflowError, RecursionError)
 
 Event = tuple[float, dict[str, Any]]
 
@@ -31,15 +32,24 @@ def read_wandb_lines(file: TextIO) -> Run:
         for number, line in enumerate(read_lines(file), 1):
             try:
                 if line.strip():
-                    event = json.loads(line)
-                    yield float(event["_timestamp"] if "_timestamp" in event else event["_runtime"]), dict(event)
-            except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+                    yield _event(json.loads(line))
+            except _NOT_AN_EVENT:
                 damaged.append(number)
 
     traces = _gather(events())
-    return Run(
-        traces, [f"damaged or cut-off lines left out: {len(damaged)}, first line {damaged[0]}"] if damaged else []
-    )
+    return Run(traces, [f"damaged or cut-off lines left out: {len(damaged)}, first line {n}" for n in damaged[:1]])
+
+
+def read_wandb_list(file: TextIO) -> Run:
+    """The same events as one JSON list, as the API's history is saved."""
+    try:
+        return Run(_gather(map(_event, json.load(file))), [])
+    except _NOT_AN_EVENT:
+        raise TraceError("its JSON is damaged, or is not a list of events with a _timestamp") from None
+
+
+def _event(fields: Any) -> Event:
+    return unix_seconds(fields["_timestamp"]) if "_timestamp" in fields else float(fields["_runtime"]), dict(fields)
 
 
 def read_wandb_binary(file: BinaryIO) -> Run:

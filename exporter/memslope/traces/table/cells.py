@@ -13,7 +13,7 @@ _DIGITS = r"[+-]?(?:\d[\d.,]*(?:[ '_\u00a0\u202f]\d{3}(?:[.,]\d+)?)*|[.,]\d+)(?:
 _QUANTITY = re.compile(rf"({_DIGITS})\s*({UNIT}|[kmgt]|%)?(?:\s*/\s*(\d.*))?", re.IGNORECASE)
 _SPACERS = re.compile(r"[ '_\u00a0\u202f]")
 _MISSING = re.compile(
-    r"|-+|\?|null|none|nil|undefined|nan|[+-]?inf|#?\[?n/?a\]?|no data"
+    r"|-+|\?|null|none|nil|undefined|nan|[+-]?inf|#?\[?n/?a\]?|no data|#[a-z/0]+[!?]"
     r"|\[(not supported|unknown error|insufficient permissions)\]",
     re.IGNORECASE,
 )

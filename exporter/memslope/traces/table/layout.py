@@ -46,7 +46,7 @@ def find_layout(file: TextIO) -> Layout:
         # With more cells than names, a comma is probably a mark in the numbers.
         if header or delimiter != "," or not _has_narrower_header(rows[:first], width):
             return Layout(delimiter, header, preview, _rows(chain(head[first:], lines), delimiter, first))
-    raise TraceError("it is in no format that memslope reads: no rows of numbers under a common separator were found")
+    raise TraceError("it has no rows of numbers, or is in no format that memslope reads")
 
 
 def _split(line: str, delimiter: str) -> list[str]:

@@ -11,11 +11,10 @@ from memslope.traces.table.cells import bytes_per, find_decimal_mark, is_missing
 from memslope.traces.table.columns import SECONDS_PER, Column, Plan, plan_columns
 from memslope.traces.table.dates import DateColumn
 from memslope.traces.table.layout import Layout, find_layout
-from memslope.traces.trace import Hints, Run, Trace, TraceError, check_size, quote_some, settle_unit
+from memslope.traces.trace import Hints, Run, Trace, TraceError, check_size, epoch_unit, quote_some, settle_unit
 from memslope.trend.line import median
 from memslope.watch.sample import Resource, Scope, Subject
 
-_EPOCH_UNITS = ((1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3), (1e8, 1.0))
 _SPREADSHEET_DAYS = (36526, 73051)
 """The years 2000 to 2100."""
 _DAY = 86400
@@ -185,7 +184,7 @@ def _times(table: _Table, plan: Plan, hints: Hints, notes: list[str]) -> "array[
 def _time_unit(column: Column, numbers: list[float], notes: list[str]) -> float:
     if stated := column.words & SECONDS_PER.keys():
         return SECONDS_PER[min(stated)]
-    if epoch := next((unit for least, unit in _EPOCH_UNITS if min(numbers) >= least), None):
+    if epoch := epoch_unit(min(numbers)):
         return epoch
     step = median([abs(later - earlier) for earlier, later in pairwise(numbers)] or [0])
     if _SPREADSHEET_DAYS[0] < min(numbers) and max(numbers) < _SPREADSHEET_DAYS[1] and 0 < step < 0.05:
