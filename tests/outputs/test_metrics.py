@@ -6,7 +6,7 @@ import urllib.request
 
 import pytest
 
-from memslope.outputs.metrics import HELP, render_metrics
+from memslope.outputs.metrics import HELP, MetricsPage
 from memslope.outputs.server import Address, Server
 from memslope.sources.gap import Gap, Severity
 from memslope.watch.findings import Findings
@@ -21,7 +21,7 @@ NOW = 1_700_000_000.0
 
 def scrape(seconds, readings, stalled=False, cap=32, gaps=()):
     findings = play(Judge(30, cap), seconds, readings, gaps_at=lambda t: gaps)[-1]
-    return Metrics(render_metrics(Snapshot(findings, NOW, stalled)).decode())
+    return Metrics(MetricsPage().render(Snapshot(findings, NOW, stalled)).decode())
 
 
 def everything(t):
@@ -112,3 +112,10 @@ def test_clients_that_never_finish_lock_nobody_out(server):
     assert status(server, "/metrics") == 200
     for connection in idle:
         connection.close()
+
+
+def test_a_page_that_is_reused_says_what_a_new_one_would():
+    page = MetricsPage()
+    for findings in play(Judge(10), 40, lambda t: [process(1 + t // 20, t * GIB, name=f"name {t // 7}"), total(GIB)]):
+        snapshot = Snapshot(findings, NOW, stalled=False)
+        assert page.render(snapshot) == MetricsPage().render(snapshot)

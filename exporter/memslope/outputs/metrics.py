@@ -1,20 +1,17 @@
 """The Prometheus metrics, built afresh from one snapshot so that no series outlives its process."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-
-from prometheus_client import Metric, generate_latest
-from prometheus_client.registry import Collector
+from collections.abc import Iterable, Iterator, Sequence
 
 from memslope import __version__
+from memslope.outputs.exposition import Exposition
 from memslope.sources.gap import SOURCES
 from memslope.sources.nvml.driver import Attribution
 from memslope.trend.assessment import SEVERITY, Verdict
 from memslope.watch.findings import Finding
-from memslope.watch.sample import Basis, Scope, Subject
+from memslope.watch.sample import Basis, Reading, Resource, Scope, Subject
 from memslope.watch.watcher import Snapshot
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _KINDS = ("anonymous", "shared", "file", "swap", "kernel")
 
 _OF_EVERY_SCOPE = {
@@ -60,113 +57,104 @@ _METRIC_OF_DETAIL = {
     "unexplained": "unexplained_bytes",
 }
 
-Labels = dict[str, str]
+Labels = tuple[tuple[str, str], ...]
+Series = tuple[str, str, Subject | None, Labels]
+"""The two halves of its name, whose it is, and its further labels."""
+Values = Iterator[tuple[Series, float]]
 
 
-def render_metrics(snapshot: Snapshot) -> bytes:
-    return generate_latest(SnapshotCollector(snapshot))  # type: ignore[arg-type, unused-ignore]
+class MetricsPage:
+    def __init__(self) -> None:
+        self._exposition = Exposition(_describe)
+
+    def render(self, snapshot: Snapshot) -> bytes:
+        return self._exposition.render(_values(snapshot))
 
 
-class SnapshotCollector(Collector):
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-        self._families: dict[str, Metric] = {}
+def _values(snapshot: Snapshot) -> Values:
+    findings, taken, stalled = snapshot
+    yield ("build", "info", None, (("version", __version__),)), 1
+    blind = set(SOURCES) if stalled or taken is None else {gap.source for gap in findings.gaps if gap.blinds}
+    for source in SOURCES:
+        yield ("source", "up", None, (("source", source),)), source not in blind
+    for gap in findings.gaps:
+        yield ("source", "gap", None, (("source", gap.source), ("reason", gap.reason), ("severity", gap.severity))), 1
+    if taken is None:
+        return
+    yield ("last_sample", "timestamp_seconds", None, ()), taken
+    # Figures from a sampler that is stuck would pass for health.
+    if not stalled:
+        yield from _of_findings(findings.shown, started=taken - findings.time)
+        yield from _of_folded(findings.folded)
 
-    def collect(self) -> Iterator[Metric]:
-        self._families = {}
-        findings, taken, stalled = self._snapshot
-        self._put("build_info", {"version": __version__}, 1)
-        self._add_sources()
-        if taken is not None:
-            self._put("last_sample_timestamp_seconds", {}, taken)
-        # Figures from a sampler that is stuck would pass for health.
-        if taken is not None and not stalled:
-            self._add_findings(list(findings.shown), started=taken - findings.time)
-            self._add_folded(findings.folded)
-        yield from self._families.values()
 
-    def _put(self, name: str, labels: Labels, value: float | None) -> None:
-        if value is None:
-            return
-        full_name = f"memslope_{name}"
-        family = self._families.get(name)
-        if family is None:
-            kind = "counter" if name.endswith("_total") else "gauge"
-            family = self._families[name] = Metric(full_name.removesuffix("_total"), HELP[name], kind)
-        family.add_sample(full_name, labels, value)
-
-    def _add_sources(self) -> None:
-        findings, taken, stalled = self._snapshot
-        blind = set(SOURCES) if stalled or taken is None else {gap.source for gap in findings.gaps if gap.blinds}
-        for source in SOURCES:
-            self._put("source_up", {"source": source}, source not in blind)
-        for gap in findings.gaps:
-            self._put("source_gap", {"source": gap.source, "reason": gap.reason, "severity": gap.severity}, 1)
-
-    def _add_findings(self, findings: list[Finding], started: float) -> None:
-        attributed = {f.reading.subject.gpu for f in findings if f.reading.subject.scope is Scope.CONTAINER}
-        for finding in findings:
-            reading = finding.reading
-            scope, labels = reading.subject.scope, _labels(reading.subject)
-            self._add_trend(scope, labels, finding, started)
-            self._add_details(scope, labels, finding)
-            if scope is Scope.DEVICE:
-                self._add_device(labels, finding)
-                # Alerts read the container's series, so the job's own device stands in where there is none.
-                if reading.own and reading.subject.gpu not in attributed:
-                    self._add_trend(Scope.CONTAINER, labels, finding, started)
-
-    def _add_trend(self, scope: Scope, labels: Labels, finding: Finding, started: float) -> None:
-        reading, assessment = finding.reading, finding.assessment
-        self._put(f"{scope}_memory_bytes", labels, reading.bytes)
-        self._put(f"{scope}_verdict", labels, SEVERITY[assessment.verdict])
-        if assessment.verdict is not Verdict.UNKNOWN:
-            self._put(f"{scope}_slope_bytes_per_second", labels, assessment.slope)
-            self._put(f"{scope}_leaking", labels, assessment.verdict is Verdict.LEAKING)
-        if assessment.onset is not None and assessment.trend:
-            self._put(f"{scope}_growth_onset_timestamp_seconds", labels, round(started + assessment.onset, 1))
-            self._put(f"{scope}_slope_error_bytes_per_second", labels, assessment.trend.error)
-        if forecast := finding.forecast:
-            self._put(f"{scope}_time_to_limit_seconds", labels, forecast.likely)
-            self._put(f"{scope}_time_to_limit_soonest_seconds", labels, forecast.soonest)
-            self._put(f"{scope}_time_to_limit_latest_seconds", labels, forecast.latest)
-        if scope in (Scope.CONTAINER, Scope.DEVICE):
-            self._put(f"{scope}_limit_bytes", labels, finding.limit)
-            if reading.limit and reading.occupied is not None:
-                self._put(f"{scope}_headroom_bytes", labels, max(0, reading.limit - reading.occupied))
-
-    def _add_details(self, scope: Scope, labels: Labels, finding: Finding) -> None:
+def _of_findings(findings: Sequence[Finding], started: float) -> Values:
+    attributed = {f.reading.subject.gpu for f in findings if f.reading.subject.scope is Scope.CONTAINER}
+    for finding in findings:
         reading = finding.reading
-        for name, value in reading.details.items():
-            if name in _KINDS:
-                self._put(f"{scope}_memory_kind_bytes", {**labels, "kind": name}, value)
-            else:
-                self._put(f"{scope}_{_METRIC_OF_DETAIL[name]}", labels, value)
-        if scope is Scope.GROUP:
-            self._put("group_upper_bound", labels, reading.basis == Basis.UPPER_BOUND)
-        elif scope is Scope.CONTAINER and reading.basis:
-            self._put("container_memory_basis", {**labels, "basis": reading.basis}, 1)
-
-    def _add_device(self, labels: Labels, finding: Finding) -> None:
-        reading = finding.reading
-        self._put("device_own", labels, reading.own)
-        self._put("device_attribution", {**labels, "level": str(reading.basis)}, 1)
-        self._put("device_attribution_exact", labels, reading.basis == Attribution.EXACT)
-        self._put("device_info", {**labels, "uuid": reading.subject.uuid or "", "model": reading.subject.name}, 1)
-
-    def _add_folded(self, folded: Iterable[Finding]) -> None:
-        processes = [finding.reading for finding in folded if finding.reading.subject.scope is Scope.PROCESS]
-        self._put("folded_processes", {}, len({reading.subject.pid for reading in processes}))
-        rest: Counter[Subject] = Counter()
-        for reading in processes:
-            if reading.member_of is None:
-                rest[reading.subject._replace(name="", pid=None, role=None, rank=None, group="rest")] += reading.bytes
-        for subject, size in rest.items():
-            self._put("group_memory_bytes", _labels(subject), size)
+        scope = reading.subject.scope
+        yield from _of_trend(scope, finding, started)
+        yield from _of_details(scope, reading)
+        # Alerts read the container's series, so the job's own device stands in where there is none.
+        if scope is Scope.DEVICE and reading.own and reading.subject.gpu not in attributed:
+            yield from _of_trend(Scope.CONTAINER, finding, started)
 
 
-def _labels(subject: Subject) -> Labels:
-    labels = {
+def _of_trend(scope: Scope, finding: Finding, started: float) -> Values:
+    reading, assessment, forecast = finding.reading, finding.assessment, finding.forecast
+    figures: dict[str, float | None] = {"memory_bytes": reading.bytes, "verdict": SEVERITY[assessment.verdict]}
+    if line := assessment.trend:
+        figures["slope_bytes_per_second"] = line.slope
+        figures["leaking"] = assessment.verdict is Verdict.LEAKING
+        if assessment.onset is not None:
+            figures["growth_onset_timestamp_seconds"] = round(started + assessment.onset, 1)
+            figures["slope_error_bytes_per_second"] = line.error
+    if forecast:
+        figures["time_to_limit_seconds"] = forecast.likely
+        figures["time_to_limit_soonest_seconds"] = forecast.soonest
+        figures["time_to_limit_latest_seconds"] = forecast.latest
+    if reading.subject.pid is None:
+        figures["limit_bytes"] = finding.limit
+        if reading.limit and reading.occupied is not None:
+            figures["headroom_bytes"] = max(0, reading.limit - reading.occupied)
+    for name, value in figures.items():
+        if value is not None:
+            yield (scope, name, reading.subject, ()), value
+
+
+def _of_details(scope: Scope, reading: Reading) -> Values:
+    subject = reading.subject
+    for name, value in reading.details.items():
+        if name in _KINDS:
+            yield (scope, "memory_kind_bytes", subject, (("kind", name),)), value
+        else:
+            yield (scope, _METRIC_OF_DETAIL[name], subject, ()), value
+    if scope is Scope.GROUP:
+        yield (scope, "upper_bound", subject, ()), reading.basis == Basis.UPPER_BOUND
+    elif scope is Scope.CONTAINER and reading.basis:
+        yield (scope, "memory_basis", subject, (("basis", reading.basis),)), 1
+    elif scope is Scope.DEVICE:
+        yield (scope, "own", subject, ()), reading.own
+        yield (scope, "attribution", subject, (("level", str(reading.basis)),)), 1
+        yield (scope, "attribution_exact", subject, ()), reading.basis == Attribution.EXACT
+        yield (scope, "info", subject, (("uuid", subject.uuid or ""), ("model", subject.name))), 1
+
+
+def _of_folded(folded: Iterable[Finding]) -> Values:
+    processes = [finding.reading for finding in folded if finding.reading.subject.scope is Scope.PROCESS]
+    yield ("folded", "processes", None, ()), len({reading.subject.pid for reading in processes})
+    rest: Counter[tuple[Resource, str | None, str | None]] = Counter()
+    for reading in processes:
+        if reading.member_of is None:
+            rest[reading.subject.resource, reading.subject.container, reading.subject.gpu] += reading.bytes
+    for (resource, container, gpu), size in rest.items():
+        subject = Subject(Scope.GROUP, resource, "", container=container, gpu=gpu, group="rest")
+        yield (Scope.GROUP, "memory_bytes", subject, ()), size
+
+
+def _describe(series: Series) -> tuple[str, str, dict[str, str]]:
+    prefix, name, subject, further = series
+    labels = subject and {
         "resource": subject.resource,
         "pid": subject.pid,
         "process": None if subject.pid is None else subject.name,
@@ -176,4 +164,5 @@ def _labels(subject: Subject) -> Labels:
         "gpu": subject.gpu,
         "group": subject.group,
     }
-    return {name: str(value) for name, value in labels.items() if value is not None}
+    known = {label: str(value) for label, value in (*(labels or {}).items(), *further) if value is not None}
+    return f"memslope_{prefix}_{name}", HELP[f"{prefix}_{name}"], known

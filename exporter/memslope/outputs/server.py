@@ -10,7 +10,8 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 
-from memslope.outputs.metrics import CONTENT_TYPE, render_metrics
+from memslope.outputs.exposition import CONTENT_TYPE
+from memslope.outputs.metrics import MetricsPage
 from memslope.outputs.report import build_report, render_report
 from memslope.watch.watcher import Snapshot
 
@@ -42,6 +43,7 @@ class Server(socketserver.ThreadingTCPServer):
             raise OSError(errno.EINVAL, "not a host name") from None
         self.address_family = family
         self._connections: dict[Any, None] = {}
+        self.metrics = MetricsPage()
         self._lock = threading.Lock()
         super().__init__(target, _Handler)  # type: ignore[arg-type]
         self.address = Address(address.host, self.server_address[1])
@@ -83,7 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        status, content_type, body = _answer(self.path.partition("?")[0], self.server.snapshot())
+        status, content_type, body = _answer(self.path.partition("?")[0], self.server.snapshot(), self.server.metrics)
         self.send_response(status)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
@@ -97,9 +99,9 @@ class _Handler(BaseHTTPRequestHandler):
         """Standard error belongs to the job."""
 
 
-def _answer(path: str, snapshot: Snapshot) -> tuple[HTTPStatus, str, bytes]:
+def _answer(path: str, snapshot: Snapshot, metrics: MetricsPage) -> tuple[HTTPStatus, str, bytes]:
     if path == "/metrics":
-        return HTTPStatus.OK, CONTENT_TYPE, render_metrics(snapshot)
+        return HTTPStatus.OK, CONTENT_TYPE, metrics.render(snapshot)
     if path not in ("/healthz", "/report"):
         return HTTPStatus.OK if path == "/" else HTTPStatus.NOT_FOUND, _TEXT, b"memslope: /metrics /healthz /report\n"
     if snapshot.stalled:

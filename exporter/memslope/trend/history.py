@@ -56,6 +56,13 @@ class Ring:
         high = closed[-1] if recent == 1 else max(closed[3 - _FIELDS * recent :: _FIELDS])
         return low, high - low, closed[-2] - closed[first]
 
+    def climbs(self, count: int, recent: int) -> bool:
+        """Whether the highs at the start, middle and end of the latest `count` buckets are in rising order."""
+        highs, middle = self._closed[3 - _FIELDS * count :: _FIELDS], count // 2
+        if recent == 1:
+            return highs[0] < highs[middle - 1] < highs[-1]
+        return max(highs[:recent]) < max(highs[middle - recent : middle]) < max(highs[-recent:])
+
     def append(self, low_time: float, low: float, high_time: float, high: float, settled: bool) -> None:
         closed = self._closed
         closed[:-_FIELDS] = closed[_FIELDS:]

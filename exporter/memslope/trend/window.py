@@ -21,6 +21,7 @@ _SWINGS_TO_BEAT, _SWINGS_IF_LARGE_AND_LONG = 5.0, 2.0
 _NOISES_TO_BEAT, _NOISES_IF_LARGE = 24.0, 12.0
 _FORGIVING_SUSTAINS = 30
 """Over a window this long, half a swing may hide a segment's gain."""
+_BRIEF_SUSTAINS = 0.7
 _WHOLE_CYCLE = 0.7
 _STRAIGHTNESS = 30.0
 _WEAKEST_GAIN = 0.25
@@ -63,6 +64,8 @@ def find_growth(ring: Ring, count: int, sustain: float, least_slope: float, leak
     if reach < MIN_RISE_BYTES / 4 or reach < least_slope * span:
         return None
     if sustains < _LONG_SUSTAINS and reach < 2 * min(ring.swings[FLOOR], ring.swings[PEAK]):
+        return None
+    if sustains < _BRIEF_SUSTAINS and not ring.climbs(count, size):
         return None
     material = max(MIN_RISE_BYTES, MIN_RISE_SHARE * level * sqrt(max(1.0, sustains)))
     # It takes less to go on seeing a leak than to call one.

@@ -1,7 +1,7 @@
 """What the cgroup says about one container's processes, and whether its usage is theirs alone."""
 
 import os
-from collections.abc import Collection, Set
+from collections.abc import Callable, Collection, Set
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -58,8 +58,8 @@ class Accountant:
         """Who else is in the cgroup, if all of them are harmless. None if it is shared."""
         self._locate_at = self._census_at = 0.0
 
-    def read(self, processes: Collection[Process], ours: Set[int], most: int, now: float) -> Account:
-        """`ours` are memslope's own processes, and `most` is the most that the job's can hold between them."""
+    def read(self, processes: Collection[Process], ours: Set[int], most: Callable[[], int], now: float) -> Account:
+        """`ours` are memslope's own processes, and `most` gives the most that the job's can hold between them."""
         placement = _common_placement(processes)
         if placement != self._placement or (self._cgroup is None and now >= self._locate_at):
             self._locate(placement, processes, now)
@@ -85,7 +85,9 @@ class Accountant:
         except OSError:
             self._locate_at = now
 
-    def _read(self, cgroup: Cgroup, processes: Collection[Process], ours: Set[int], most: int, now: float) -> Account:
+    def _read(
+        self, cgroup: Cgroup, processes: Collection[Process], ours: Set[int], most: Callable[[], int], now: float
+    ) -> Account:
         capacity = cgroup.capacity()
         # Losing the cgroup must be seen at once, or a newcomer's growth would be the job's.
         if self._bystanders is not None or now >= self._census_at:
@@ -127,14 +129,15 @@ class Accountant:
             return False
         return bool(pid)
 
-    def _own_usage(self, cgroup: Cgroup, processes: Collection[Process], most: int) -> Usage | None:
+    def _own_usage(self, cgroup: Cgroup, processes: Collection[Process], most: Callable[[], int]) -> Usage | None:
         usage = cgroup.usage()
         anonymous = usage.memory.anonymous
         for pid in self._bystanders or ():
             with suppress(OSError):
                 anonymous -= self._procfs.held(pid)
         # v1 does not list members in other PID namespaces. Their memory gives them away.
-        if cgroup.version == 1 and anonymous > 1.1 * most + _UNSEEN_BYTES and not self._procfs.in_host_pid_namespace():
+        may_hide = cgroup.version == 1 and not self._procfs.in_host_pid_namespace()
+        if may_hide and anonymous > 1.1 * most() + _UNSEEN_BYTES:
             return None
         # Pages that were charged before their process moved here are missing, and too much may have been taken off.
         largest = max(process.memory.anonymous for process in processes)

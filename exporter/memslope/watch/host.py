@@ -48,7 +48,10 @@ class HostMeter:
         lag = self._sharing.lag()
         # A container's cgroup is its own, and old PSS figures would only make it look shared.
         rough = self._subject.container or lag > _TOLERABLE_LAG_SECONDS / 10
-        most = sum(p.memory.held for p in processes) if rough else self._sharing.total(processes).bytes
+
+        def most() -> int:
+            return sum(process.memory.held for process in processes) if rough else self._sharing.total(processes).bytes
+
         account = self._accountant.read(processes, ours, most, now)
         self.charged_shared = account.usage.memory.shared + account.usage.memory.swap if account.usage else None
         self._sharing.update(processes, for_total=account.usage is None)

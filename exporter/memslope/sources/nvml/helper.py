@@ -7,16 +7,29 @@ import json
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml
 
 _GIVE_UP_SECONDS = 20
 """Ends a hung helper whose agent is no longer there to do it."""
+_BEAT_SECONDS = 0.5
 _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 _NOT_OFFERED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 _PROCESS_LISTS = ("Compute", "Graphics", "MPSCompute")
+
+
+class _Device(NamedTuple):
+    label: str
+    handle: Any
+    uuid: str
+    model: str
+
+    @classmethod
+    def at(cls, label: str, handle: Any) -> "_Device":
+        return cls(label, handle, _text(pynvml.nvmlDeviceGetUUID, handle), _text(pynvml.nvmlDeviceGetName, handle))
 
 
 def main() -> None:
@@ -26,20 +39,27 @@ def main() -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
+    last_beat = 0.0
+
     def beat() -> None:
+        nonlocal last_beat
         signal.alarm(_GIVE_UP_SECONDS)
-        os.write(answers, b"\n")
+        if time.monotonic() - last_beat > _BEAT_SECONDS:
+            last_beat = time.monotonic()
+            os.write(answers, b"\n")
 
     driver = None
+    whole: dict[int, list[_Device]] = {}
     with open(answers, "w", buffering=1, closefd=False) as out:
         for _ in sys.stdin.buffer:
+            last_beat = time.monotonic()
             beat()
             answer: dict[str, Any]
             try:
                 if driver is None:
                     pynvml.nvmlInit()
                     driver = _text(pynvml.nvmlSystemGetDriverVersion)
-                answer = {"driver": driver, "devices": list(_read_devices(beat))}
+                answer = {"driver": driver, "devices": list(_read_devices(whole, beat))}
             except pynvml.NVMLError as error:
                 answer = {"error": str(error), "no_driver": error.value in _NO_DRIVER}
             out.write(json.dumps(answer) + "\n")
@@ -48,20 +68,25 @@ def main() -> None:
     os._exit(0)
 
 
-def _read_devices(beat: Callable[[], None]) -> Iterator[dict[str, Any]]:
+def _read_devices(whole: dict[int, list[_Device]], beat: Callable[[], None]) -> Iterator[dict[str, Any]]:
+    """`whole` remembers the GPUs without MIG. MIG devices can come and go, and are looked up each time."""
     for index in range(pynvml.nvmlDeviceGetCount()):
         beat()
         try:
-            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-            handles = _mig_handles(handle, index) if _mig_enabled(handle) else {str(index): handle}
+            if index not in whole:
+                handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+                if not _mig_enabled(handle):
+                    whole[index] = [_Device.at(str(index), handle)]
+            devices = whole.get(index) or _mig_devices(handle, index)
         except pynvml.NVMLError as error:
             yield _failure(str(index), error)
             continue
-        for label, handle in handles.items():
+        for device in devices:
             try:
-                yield _read_device(label, handle)
+                yield _read_device(device)
             except pynvml.NVMLError as error:
-                yield _failure(label, error)
+                whole.pop(index, None)
+                yield _failure(device.label, error)
 
 
 def _failure(label: str, error: Any) -> dict[str, Any]:
@@ -74,24 +99,25 @@ def _mig_enabled(handle: Any) -> bool:
     return bool(mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
 
 
-def _mig_handles(parent: Any, index: int) -> dict[str, Any]:
-    handles = {}
+def _mig_devices(parent: Any, index: int) -> list[_Device]:
+    devices = []
     for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(parent)):
         try:
-            handles[f"{index}/{slot}"] = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(parent, slot)
+            devices.append(_Device.at(f"{index}/{slot}", pynvml.nvmlDeviceGetMigDeviceHandleByIndex(parent, slot)))
         except pynvml.NVMLError as error:
             if error.value not in (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_NO_PERMISSION):
                 raise
-    return handles
+    return devices
 
 
-def _read_device(label: str, handle: Any) -> dict[str, Any]:
+def _read_device(device: _Device) -> dict[str, Any]:
+    label, handle, uuid, model = device
     # Memory comes first, so that whoever holds it is already in the list of processes.
     memory = _memory(handle)
     return {
         "label": label,
-        "uuid": _text(pynvml.nvmlDeviceGetUUID, handle),
-        "model": _text(pynvml.nvmlDeviceGetName, handle),
+        "uuid": uuid,
+        "model": model,
         "memory": memory and [memory.total, memory.used, memory.free],
         "processes": _processes(handle),
     }
