@@ -82,3 +82,11 @@ def test_a_report_never_replaces_its_input(run):
     path = run("run.json", 0)
     assert "also an input" in memslope("analyze", "--report", path, path).stderr
     assert path.read_text().startswith("seconds")
+
+
+def test_a_restart_is_no_fix(run, tmp_path):
+    (tmp_path / "after").write_text(
+        "seconds,bytes\n" + "".join(f"{t},{GIB + t % 190 * 120_000_000}\n" for t in range(400))
+    )
+    result = json.loads(memslope("compare", "--json", run("before", 600e6), tmp_path / "after").stdout)
+    assert (result["outcome"], result["change"]) == ("worse", pytest.approx(1, abs=0.05))

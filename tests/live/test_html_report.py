@@ -71,8 +71,8 @@ def test_a_real_healthy_run(show):
     page = show("run", "--interval", "0.1", "--", *job("flat", 4))
     assert page.inner_text("h1") == "The verdict is stable, no leak found."
     assert "exited with status 0" in page.inner_text("section")
-    assert "Not measured" in page.inner_text(".gpu")
+    assert "GPU memory was not measured" in page.inner_text("section")
 
 
 def test_a_run_too_short_to_sample(show):
-    assert "too few samples" in show("run", "true").inner_text("h1")
+    assert "fewer than six samples" in show("run", "true").inner_text("h1")

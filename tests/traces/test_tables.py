@@ -274,3 +274,65 @@ def test_damage_gives_a_report_or_a_named_error(analyze, content, edits):
         content = content[:start] + text + content[start + length :]
     with contextlib.suppress(TraceError):
         assert analyze(content)["series"]
+
+
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [
+        ("Time,go_memstats_heap_inuse_bytes", "{unix},{b}"),
+        ("Time,feature-cache-0,mo-bert-1", "{unix},{b},2147483648"),
+        ('Time,"container_memory_rss{image=""ghcr.io/a""}"', "{unix},{b}"),
+        ('Time,"DCGM_FI_DEV_FB_USED{gpu=""0""}"', "{unix},{mib}"),
+        ("seconds,total_rss_mib,main_rss_mib", "{s},{mib},500"),
+        ("TIME NAME CPU(cores) MEMORY(bytes)", "{unix} train-0 {mib}m {mib}Mi"),
+        ("seconds,RES", "{s},{gib:.4f}g"),
+        ("seconds,worker,mib", "{s},0,{mib}\n{s}.2,1,90000"),
+        ("time,metric,value_mib", "{unix},used,{mib}\n{unix},cache,{mib}\n{unix},total,16384"),
+        ("_runtime,system.proc.memory.rssMB,_timestamp,system.gpu.0.memory", "{s},{mib},{unix},{row}"),
+        ("timestamp, pid, used_gpu_memory [MiB]", f"{NVIDIA_TIME}, 41, {{mib}} MiB\n{NVIDIA_TIME}, 41, 70000 MiB"),
+        ("", "{at:%Y/%m/%d %H:%M:%S}, {mib} MiB, 81920 MiB"),
+    ],
+    ids=range(12),
+)
+def test_a_leak_is_found_once_whatever_stands_beside_it(analyze, header, line):
+    series = analyze(table(header, line))["series"]
+    check(the(series, verdict="leaking"))
+    assert max(entry["bytes"] for entry in series) < 100 * GIB
+
+
+def test_minutes_and_seconds_are_not_taken_for_hours_and_minutes(analyze):
+    content = table("elapsed,MiB", lambda row, mib, **_: f"{row // 6:02}:{row % 6}0,{mib}")
+    with pytest.raises(TraceError, match="--time-unit"):
+        analyze(content)
+    assert the(analyze(content, time_unit=1)["series"])["last_seconds"] == 1190
+    check(the(analyze(table("timestamp,MiB", "{at:%M:%S}.5,{mib}"))["series"]))
+
+
+def test_a_clock_that_goes_back_does_not_shuffle_the_rows(analyze):
+    report = analyze(table("Time,MiB", lambda at, mib, row, **_: f"{at - timedelta(hours=row > 70)},{mib}"))
+    check(the(report["series"]))
+    assert "goes back" in notes(report)
+
+
+@pytest.mark.parametrize(
+    ("content", "option"),
+    [
+        (table("step,time,rss_mib", lambda row, mib, **_: f"{row},{30 + row * 7 % 10 / 10},{mib}"), "--time-column"),
+        (table("seconds,rss", lambda s, row, **_: f"{s},{10**8 + 4 * row}"), "--unit"),
+    ],
+    ids=["durations", "KiB"],
+)
+def test_what_only_looks_like_a_clock_or_like_bytes(analyze, content, option):
+    with pytest.raises(TraceError, match=option):
+        analyze(content)
+
+
+def test_a_log_that_runs_on_after_the_job_died(analyze):
+    check(the(analyze(PLAIN + "".join(f"{second},3145728\n" for second in range(7200, 10800, 60)))["series"]))
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(12 * GIB, "leaking"), (64 * GIB, "stable")])
+def test_a_leak_that_was_released_counts_only_if_it_got_to_the_limit(analyze, limit, verdict):
+    series = the(analyze(PLAIN + "".join(f"{second},{GIB}\n" for second in range(7200, 10800, 60)), limit)["series"])
+    leak = series if verdict == "leaking" else series["former_leak"]
+    assert (series["verdict"], leak["bytes"], leak["slope_bytes_per_second"]) == (verdict, LAST, pytest.approx(RATE))

@@ -128,3 +128,27 @@ def test_a_declared_buffer_is_forecast_but_not_called(rate):
 def test_growth_beyond_what_was_declared_is_called():
     found = replay(sampled(lambda t: 4 * RATE * t, 6 * 3600), expected=Expectation(growth=20 * GIB))[-1]
     assert found.first_leaking == pytest.approx(5 * 3600, rel=0.05)
+
+
+def test_a_slow_clean_leak_in_a_large_job_has_a_forecast_before_its_verdict():
+    found = replay(sampled(lambda t: 36 * GIB + RATE / 5 * t, 1200))[-1]
+    assert (found.verdict, found.slope) == ("growing", pytest.approx(RATE / 5))
+
+
+def test_creep_of_no_size_is_no_leak():
+    assert calls(replay(sampled(lambda t: 4 * GIB * 0.002 * t / 3600, 12 * 3600, interval=30))) == 0
+
+
+def test_one_release_does_not_hide_the_forecast():
+    found = replay(sampled(lambda t: RATE * t - 2 * GIB * (t > 9000), 10_500))[-1]
+    assert found.peaks.slope == pytest.approx(RATE)
+
+
+def test_a_short_accelerating_leak_is_called():
+    assert replay(sampled(lambda t: 8 * GIB * (t / 600) ** 2, 600, interval=1), sustain=200)[-1].verdict == "leaking"
+
+
+def test_a_leak_that_pauses_again_and_again_is_cleared_only_once():
+    history = replay(sampled(lambda t: RATE * (t // 6000 * 4000 + min(t % 6000, 4000)), 59_000, interval=15))
+    assert calls(history) == 2
+    assert history[-1].slope == pytest.approx(RATE * 2 / 3, rel=0.2)

@@ -11,7 +11,7 @@ from memslope.cli.options import Command, option
 from memslope.outputs.console import Console
 from memslope.traces.replay import Terms
 from memslope.traces.table.columns import SECONDS_PER
-from memslope.traces.trace import Hints, TraceError
+from memslope.traces.trace import PERCENT, Hints, TraceError
 from memslope.units import parse_size
 from memslope.watch.findings import Findings
 
@@ -19,12 +19,14 @@ _MARKS = {"point": ".", "comma": ","}
 
 
 def _unit(text: str) -> int:
+    if text in ("%", "percent"):
+        return PERCENT
     try:
         size = 1 if text.lower() in ("byte", "bytes") else parse_size(text if text[:1].isdigit() else f"1{text}")
     except ValueError:
         size = 0
     if not size:
-        raise ValueError(f"{text!r} is not a unit such as B, KiB, MB or GiB")
+        raise ValueError(f"{text!r} is not a unit such as B, KiB, MB, GiB or %")
     return size
 
 

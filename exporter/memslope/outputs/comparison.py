@@ -10,6 +10,7 @@ Series = dict[str, Any]
 
 _LEAST_CHANGE = 0.03
 """Two runs of one program differ by about this much, however clean each is."""
+_LEAST_SHARE_OF_RUN = 0.25
 _RISING = ("leaking", "growing")
 _TRAITS = ("resource", "scope", "name", "rank", "gpu", "container")
 
@@ -38,10 +39,22 @@ def compare_reports(before: Report, after: Report) -> dict[str, Any]:
 
 
 def _judged(report: Report, which: str) -> list[Series]:
-    series = [entry for entry in report["series"] if entry["verdict"] != "unknown"]
+    series = [_as_it_leaked(entry) for entry in report["series"] if entry["verdict"] != "unknown"]
+    series.sort(key=lambda entry: entry["verdict"] != "leaking")
     if not series:
         raise ComparisonError(f"{which} has too few samples to judge")
     return series
+
+
+def _as_it_leaked(series: Series) -> Series:
+    """A leak that lasted a fair part of the run, and was ended by a restart, is that run's leak."""
+    former = series.get("former_leak")
+    if not former or not former["released"]:
+        return series
+    if former["last_seconds"] - former["onset_seconds"] < _LEAST_SHARE_OF_RUN * series["last_seconds"]:
+        return series
+    figures = {name: value for name, value in former.items() if name != "released"}
+    return series | figures | {"verdict": "leaking", "seconds_to_limit": None, "seconds_to_limit_interval": None}
 
 
 def _pair(before: list[Series], after: list[Series]) -> tuple[Series, Series]:
@@ -92,6 +105,11 @@ def _summary(outcome: str, change: float | None, old: Series, new: Series) -> st
 def _cautions(old: Series, new: Series, after: Report) -> list[str]:
     needed, had = old["first_leaking_seconds"], new.get("last_seconds")
     notes = [f"AFTER: {gap['message']}" for gap in after.get("gaps", ()) if gap["severity"] == "failing"]
+    for which, series in ("BEFORE", old), ("AFTER", new):
+        if series.get("former_leak") and series["verdict"] == "leaking":
+            notes.append(f"{which} is taken as it was before its memory fell back")
+    if new["verdict"] == "stable" and new["first_leaking_seconds"] is not None:
+        notes.append("AFTER grew like a leak for part of its run. `memslope analyze` says when, and how far")
     if new["verdict"] == "stable" and needed and had and had < needed:
         notes.append(
             f"AFTER lasted {format_duration(had)}, and the leak took {format_duration(needed)} to show: run it longer"

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from memslope.sources.gap import Gap, Severity
 from memslope.trend.assessment import SEVERITY, Verdict
+from memslope.trend.tape import Spell
 from memslope.units import MIB, format_duration, format_rate, format_size
 from memslope.watch.findings import Finding, Findings
 from memslope.watch.sample import BYTES_PER_PERCENT, Basis, Reading, Resource, Role, Scope, Subject
@@ -12,7 +13,7 @@ MEMORY = {Resource.HOST: "host memory", Resource.GPU: "GPU memory", Resource.SHM
 _SPECIFIC_FIRST = {Scope.PROCESS: 0, Scope.GROUP: 0, Scope.DEVICE: 1, Scope.CONTAINER: 2}
 _BLINDING = ("starting", "upper-bound", "lagging", "unreadable", "gpu-unjudged")
 _HEADLINES = {
-    Verdict.UNKNOWN: "unknown, as there were too few samples. A shorter --interval gives more",
+    Verdict.UNKNOWN: "unknown, as there were fewer than six samples",
     Verdict.STABLE: "stable, no leak found",
     Verdict.GROWING: "growing, but too briefly or too unevenly to call it a leak",
     Verdict.LEAKING: "leaking",
@@ -32,6 +33,8 @@ def blind_spots(findings: Findings) -> list[Gap]:
 def headline(findings: Findings) -> str:
     if findings.verdict is Verdict.STABLE and blind_spots(findings):
         return "stable as far as seen, but not all was seen"
+    if findings.verdict is Verdict.STABLE and any((spell := former_leak(f)) and spell.released for f in findings.shown):
+        return "stable at the end, after growth that was released"
     if findings.verdict is Verdict.GROWING and any(finding.assessment.held_back for finding in findings.shown):
         return "growing, but not by more than was expected"
     return _HEADLINES[findings.verdict]
@@ -43,6 +46,24 @@ def is_telling(finding: Finding) -> bool:
         return finding.assessment.verdict is Verdict.LEAKING
     cells = finding.past.outline.cells() if finding.past else []
     return finding.reading.subject.resource is not Resource.SHM or any(cell.high >= MIB for cell in cells)
+
+
+def former_leak(finding: Finding) -> Spell | None:
+    over = finding.past and finding.reading.own and finding.assessment.verdict is not Verdict.LEAKING
+    return finding.past.spell if finding.past and over else None
+
+
+def history(finding: Finding) -> str | None:
+    """Of a series that was called leaking, and no longer is."""
+    if spell := former_leak(finding):
+        then = finding._replace(assessment=spell.last.assessment)
+        ending = "fell back, as at a restart or the end of an epoch" if spell.released else "levelled off"
+        growth = f"{rate(then)} for {format_duration(spell.length)} to {amount(finding, spell.last.value)}"
+        return f"grew like a leak, at {growth}, and {ending} {format_duration(spell.last.time)} into the run"
+    when = finding.assessment.first_leaking
+    if when is None or finding.assessment.verdict is Verdict.LEAKING:
+        return None
+    return f"was called leaking {format_duration(when)} into the run, but no longer is"
 
 
 def who(reading: Reading) -> str:
@@ -124,9 +145,7 @@ def evidence(finding: Finding) -> list[str]:
     lines = []
     if assessment.onset is not None:
         lines.append(f"{which_memory(reading.subject)} {rate(finding)} {since(finding)}")
-    lines += filter(None, [forecast(finding), *details(finding), _CAVEATS.get(reading.basis)])
-    if assessment.first_leaking is not None and assessment.verdict is not Verdict.LEAKING:
-        lines.append(f"was called leaking {format_duration(assessment.first_leaking)} into the run, but no longer is")
+    lines += filter(None, [forecast(finding), *details(finding), history(finding), _CAVEATS.get(reading.basis)])
     if reading.subject.scope is Scope.DEVICE and reading.basis not in (Basis.FILE, Basis.PERCENT):
         lines.append("judged whole, as the job's own GPU" if reading.own else "may hold other jobs' memory")
     return lines

@@ -4,8 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from memslope.outputs.phrases import evidence, worst_first
+from memslope.outputs.phrases import evidence, former_leak, worst_first
 from memslope.trend.assessment import worst
+from memslope.trend.line import Line
 from memslope.watch.findings import Finding, Findings
 from memslope.watch.sample import BYTES_PER_PERCENT, Basis
 
@@ -53,7 +54,7 @@ def _describe(finding: Finding, source: str | None) -> dict[str, Any]:
         "bytes": reading.bytes,
         "basis": reading.basis,
         "slope_bytes_per_second": _rounded(assessment.slope),
-        "slope_interval_bytes_per_second": line and [_rounded(line.slope + side * line.error) for side in (-1, 1)],
+        "slope_interval_bytes_per_second": line and _interval(line),
         "onset_seconds": _rounded(assessment.onset),
         "first_leaking_seconds": _rounded(assessment.first_leaking),
         "limit_bytes": finding.limit,
@@ -62,10 +63,30 @@ def _describe(finding: Finding, source: str | None) -> dict[str, Any]:
         "step_bytes": steps and round(steps.size),
         "step_period_seconds": steps and _rounded(steps.period),
         "last_seconds": finding.past and _rounded(finding.past.judged_at),
+        "former_leak": _former_leak(finding),
         "cause": None,
         "evidence": evidence(finding),
     }
     return _in_percent(described) if reading.basis == Basis.PERCENT else described
+
+
+def _former_leak(finding: Finding) -> dict[str, Any] | None:
+    spell = former_leak(finding)
+    if spell is None or finding.reading.basis == Basis.PERCENT:
+        return None
+    line = spell.last.assessment.trend
+    return {
+        "onset_seconds": _rounded(spell.onset),
+        "last_seconds": _rounded(spell.last.time),
+        "bytes": round(spell.last.value),
+        "slope_bytes_per_second": line and _rounded(line.slope),
+        "slope_interval_bytes_per_second": line and _interval(line),
+        "released": spell.released,
+    }
+
+
+def _interval(line: Line) -> list[float | None]:
+    return [_rounded(line.slope - line.error), _rounded(line.slope + line.error)]
 
 
 def _in_percent(series: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from memslope.outputs import phrases
 from memslope.outputs.console import Console, Line
 from memslope.trend.assessment import Verdict
 from memslope.trend.outline import Outline
-from memslope.units import MIB, format_duration
+from memslope.units import MIB
 from memslope.watch.findings import Finding, Findings
 
 _MAX_ROWS = 12
@@ -74,10 +74,15 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
     lines: list[Line] = [(f"  {phrases.growth(finding)}.", None) for finding in top[:_MAX_LEAK_LINES]]
     if top:
         lines.insert(1, (f"    ({'; '.join(phrases.details(top[0]))})", None))
-    former = [(finding, when) for finding in own if (when := finding.assessment.first_leaking) is not None and not top]
-    for finding, when in former[:_MAX_LEAK_LINES]:
-        what = f"{phrases.who(finding.reading)}: {phrases.which_memory(finding.reading.subject)}"
-        lines.append((f"  {what} looked like a leak {format_duration(when)} into the run, but not at its end.", None))
+    former = [
+        (finding, text)
+        for finding in own
+        if findings.verdict is not Verdict.LEAKING and (text := phrases.history(finding))
+    ]
+    for finding, text in former[:_MAX_LEAK_LINES]:
+        lines.append(
+            (f"  {phrases.who(finding.reading)}: {phrases.which_memory(finding.reading.subject)} {text}.", None)
+        )
     attributed = {finding.reading.subject.gpu for finding in top}
     for finding in findings.shown:
         gpu = finding.reading.subject.gpu

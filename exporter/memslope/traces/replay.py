@@ -7,7 +7,7 @@ from memslope.traces.mprof import read_mprof
 from memslope.traces.prometheus import read_prometheus
 from memslope.traces.recording import Recording
 from memslope.traces.table.reader import read_table
-from memslope.traces.trace import Hints, Run, Trace, TraceError
+from memslope.traces.trace import Hints, Run, Trace, TraceError, quote_some
 from memslope.traces.wandb import read_wandb_binary, read_wandb_lines, read_wandb_list
 from memslope.trend.detector import Expectation, Trend
 from memslope.trend.tape import Tape, fitted_sustain
@@ -16,7 +16,7 @@ from memslope.watch.judge import Judge
 from memslope.watch.sample import BYTES_PER_PERCENT, Basis, Reading, Resource, Sample, Scope
 
 DEFAULT_SUSTAIN = 600.0
-_AT_LIMIT = 0.85
+_AT_LIMIT = 0.9
 
 
 class Terms(NamedTuple):
@@ -52,11 +52,18 @@ def replay_run(run: Run, terms: Terms) -> Findings:
     traces, notes = [trace for trace in run.traces if trace.values], list(run.notes)
     if not traces:
         raise TraceError("it has no samples")
+    if unfolded := [trace.subject.name for trace in traces if trace.unfold()]:
+        notes.append(
+            f"the time of {quote_some(unfolded)} goes back, as after a restart or a change of the clock, and is taken "
+            "to go on. If the rows from there are another series, name their column with --series-column"
+        )
     if conflicts := sum(trace.put_in_order() for trace in traces):
         notes.append(
             f"{conflicts:,} rows have the time of another but not its value, and the largest is kept. "
             "If they are different series, name their column with --series-column"
         )
+    if idle := [trace.subject.name for trace in traces if trace.drop_idle_end()]:
+        notes.append(f"{quote_some(idle)}: the samples after memory was freed are taken to be after the job's end")
     start = min(trace.times[0] for trace in traces)
     length = max(trace.times[-1] for trace in traces) - start
     sustain = terms.sustain or DEFAULT_SUSTAIN
@@ -76,11 +83,15 @@ def _judge(key: str, trace: Trace, start: float, length: float, terms: Terms) ->
         time, value = time - start, value * scale
         tape.add(time, value, limit, trend.add(time, value))
     time, value, _, assessment = tape.last_moment()
+    # A leak that ran into its limit and was then released has killed the job, whatever a restart did afterwards.
+    spell = tape.spell
+    if spell and spell.released and limit and spell.last.value > _AT_LIMIT * limit and not assessment.peaks:
+        (time, value, _, assessment), spell = spell.last, None
     reading = Reading(
         key, trace.subject, round(value), limit=limit, basis=Basis.PERCENT if trace.percent else Basis.FILE
     )
     forecast = assessment.forecast(limit, time, value) if limit else None
-    return Finding(reading, assessment, limit, forecast, Past(tape.outline, time, limit))
+    return Finding(reading, assessment, limit, forecast, Past(tape.outline, time, limit, spell))
 
 
 def _replay_recording(recording: Recording, terms: Terms) -> Findings:

@@ -1,8 +1,9 @@
 """What every reader of another tool's format gives: series of times and bytes, with notes on what it assumed."""
 
 from array import array
-from itertools import islice
-from operator import lt
+from bisect import bisect_left
+from itertools import compress, count, islice, pairwise
+from operator import gt, lt
 from typing import NamedTuple
 
 from memslope.text import printable
@@ -13,6 +14,10 @@ MAX_SERIES = 2_000
 LARGEST_SIZE = 2**60
 _SURELY_BYTES = 10**8
 """As KiB this would be 95 GiB."""
+_MOST_RESTARTS, _LEAST_RUN = 50, 8
+_IDLE_BYTES = 64 * 2**20
+PERCENT = -1
+"""As a unit."""
 _PAGE = 4096
 _EPOCH_UNITS = ((1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3), (1e8, 1.0))
 
@@ -49,6 +54,35 @@ class Trace:
     def scale(self, factor: float) -> None:
         if factor != 1:
             self.values = array("d", (value * factor for value in self.values))
+
+    def unfold(self) -> bool:
+        """Where time jumps back and runs on with other values, carry it forward. Sorting would shuffle two runs."""
+        times, values = self.times, self.values
+        backs = list(islice(compress(count(1), map(gt, times, islice(times, 1, None))), _MOST_RESTARTS + 1))
+        if len(backs) > min(_MOST_RESTARTS, len(times) / _LEAST_RUN / 2):
+            return False
+        start, changed = 0, False
+        for row, end in pairwise([*backs, len(times)]):
+            same = min(bisect_left(times, times[row], start, row), row - 1)
+            overlaps = times[min(row + _LEAST_RUN, end) - 1] >= times[start] and row - same >= _LEAST_RUN
+            repeats = (times[same], values[same]) == (times[row], values[row])
+            if end - row >= _LEAST_RUN and overlaps and not repeats:
+                shift, changed = 2 * times[row - 1] - times[row - 2] - times[row], True
+                times[row:] = array("d", (time + shift for time in times[row:]))
+            start = row
+        return changed
+
+    def drop_idle_end(self) -> bool:
+        """A logger often runs on after the job. Then memory is far below anything that the job usually held."""
+        values, end = self.values, len(self.values)
+        idle = 2 * values[-1] + (1 if self.percent else _IDLE_BYTES)
+        while end and values[end - 1] <= idle:
+            end -= 1
+        earlier = sorted(values[: end : max(1, end // 1000)])
+        if end < _LEAST_RUN or len(values) - end < _LEAST_RUN or earlier[len(earlier) // 30] < 5 * max(values[end:]):
+            return False
+        del self.times[end:], values[end:]
+        return True
 
     def put_in_order(self) -> int:
         """Sort by time, and keep the largest of several values at one time. Says how many differed."""
@@ -89,15 +123,26 @@ def check_size(series: int, values: int) -> None:
 
 def settle_unit(traces: list[Trace], hints: Hints, notes: list[str]) -> int:
     """Bytes per unit for series that state none. They are taken as bytes only where nothing else is plausible."""
+    if hints.unit == PERCENT:
+        for trace in traces:
+            trace.percent = True
+        return 1
     if hints.unit:
         return hints.unit
     if not any(any(trace.values) for trace in traces):
         return 1
     names = quote_some([trace.subject.name for trace in traces])
-    if not any(looks_like_bytes(trace.values) for trace in traces):
-        raise TraceError(f"no unit is stated for {names}. Give it with --unit, such as --unit MiB")
+    from_ps = any(_could_be_from_ps(trace) for trace in traces)
+    if from_ps or not any(looks_like_bytes(trace.values) for trace in traces):
+        raise TraceError(f"no unit is stated for {names}. Give it with --unit, such as B, KiB, MiB or %")
     notes.append(f"no unit is stated for {names}, so bytes are assumed. --unit changes that")
     return 1
+
+
+def _could_be_from_ps(trace: Trace) -> bool:
+    """ps and top give whole pages in KiB."""
+    pages_in_kib = all(value % 4 == 0 for value in trace.values) and any(value % _PAGE for value in trace.values)
+    return trace.subject.name.lower() in ("rss", "res") and max(trace.values) < 2**31 and pages_in_kib
 
 
 def looks_like_bytes(values: "array[float] | list[float]") -> bool:

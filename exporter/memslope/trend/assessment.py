@@ -60,10 +60,11 @@ class Assessment(NamedTuple):
         step = self.steps.size if self.steps else 0.0
         # A series that has drifted off its line goes on from where it is.
         room = max(0.0, ceiling - min(max(value, peaks.at(time)), value + self.fall + step))
-        doubt = 2 * peaks.noise + max(step, self.fall) / 2
+        doubt = 2 * peaks.noise + step / 2
         slowest = peaks.slope - peaks.error
+        # The peaks' line can pass the limit between two spikes, so those widen only the far end.
         return Forecast(
             room / peaks.slope,
             max(0.0, room - doubt) / (peaks.slope + peaks.error),
-            (room + doubt) / slowest if slowest > 0 else None,
+            (room + doubt + self.fall / 2) / slowest if slowest > 0 else None,
         )

@@ -16,6 +16,7 @@ _START_UP_SUSTAINS = 1.4
 """Nearly every job grows at first, so no leak is called before this age."""
 _EXPECTED_MARGIN = 1.02
 _LIFE_IN_BUCKETS, _LOOK_EVERY = 96, 4
+_SLOWING = 0.07
 _STEPS_REMEMBERED = 8
 _MAX_FOUND = 5
 _NEVER = float("-inf")
@@ -33,7 +34,9 @@ NOTHING_EXPECTED = Expectation()
 
 
 class Trend:
-    __slots__ = ("_episode", "_expected", "_fading", "_found", "_history", "_stopped", "_sustain", "assessment")
+    __slots__ = (
+        "_episode", "_expected", "_fading", "_found", "_history", "_last_leak", "_stopped", "_sustain", "assessment",
+    )  # fmt: skip
 
     def __init__(self, sustain: float, expected: Expectation = NOTHING_EXPECTED) -> None:
         self.assessment = Assessment()
@@ -42,6 +45,7 @@ class Trend:
         self._found: dict[int, Growth] = {}
         """By window, in keys that sort from short to long."""
         self._episode: Episode | None = None
+        self._last_leak: Episode | None = None
         self._stopped = (_NEVER, 0.0)
         """When growth last stopped, and how long it had lasted."""
         self._fading = (_NEVER, 0.0)
@@ -63,7 +67,7 @@ class Trend:
             changed |= self._follow(episode, closed, time)
         if changed:
             self.assessment = self._assess(time)
-        elif not episode and (not self.assessment.trend or history.resting_position() in closed):
+        elif not episode and (not self.assessment.trend or (len(closed) > 1 and history.resting_position() in closed)):
             self.assessment = self._at_rest()
         return self.assessment
 
@@ -128,7 +132,7 @@ class Trend:
         if sum(self._stopped) < time or episode.lasted > self._stopped[1]:
             self._stopped = (time, episode.lasted)
         self._found = {key: growth for key, growth in self._found.items() if not self._has_stopped(growth)}
-        self._episode = None
+        self._episode, self._last_leak = None, episode if episode.leaking else self._last_leak
         return True
 
     def _growths(self) -> list[Growth]:
@@ -150,7 +154,7 @@ class Trend:
             episode = self._episode = Episode(growths[0], find_onset(growths[-1], rings), time)
         sustained = self._sustained()
         held_back = self._judge(episode, sustained, time)
-        rate = present_rate(growths, episode.guide)
+        rate = present_rate(growths, episode.guide, 2 * episode.longest_wait)
         steps = find_steps(rings, rate.line.slope, episode.onset) if sustained else None
         if steps:
             episode.steps_until = time + _STEPS_REMEMBERED * steps.period
@@ -174,11 +178,13 @@ class Trend:
             episode.leaking = False
             return False
         young = time - history.start < _START_UP_SUSTAINS * self._sustain - history.step / 2
-        if episode.leaking or not sustained or young or self._has_just_fallen(sustained[0]):
+        if episode.leaking or not sustained or young or self._has_just_fallen(sustained[0]) or self._slows(time):
             return False
         # A window that reaches back before the onset has a bent line, which would put the onset too early.
         straightest = min((g for g in self._growths() if g.steady), key=lambda g: g.line.noise / g.line.slope / g.span)
         onset = find_onset(straightest, history.rings)
+        # Growth that speeds up leaves its line, but was seen from when it began.
+        onset = onset if onset <= episode.began else min(episode.onset, episode.began)
         if time - onset < self._sustain:
             return False
         episode.onset = onset
@@ -188,7 +194,19 @@ class Trend:
         episode.leaking = sustained[0].window.level() > self._expected.level
         if episode.leaking:
             episode.follow(sustained[0], time)
+            if self._last_leak:
+                episode.resume(self._last_leak, time)
+            self._last_leak = None
         return not episode.leaking
+
+    def _slows(self, time: float) -> bool:
+        """Whether any long window, clear of the start-up, bends down by more than its error."""
+        age = time - self._history.start
+        return any(
+            growth.bend < -max(_SLOWING, growth.line.error / growth.line.slope)
+            for growth in self._found.values()
+            if 0.7 * self._sustain < growth.span < 0.8 * age
+        )
 
     def _has_just_fallen(self, growth: Growth) -> bool:
         floor = growth.window._replace(by_peaks=False).level()

@@ -7,17 +7,29 @@ _NOISES_TO_CLIMB = 10.0
 _SLOWEST_PACE = 0.15
 """Growth at less than this share of its former rate counts as none."""
 _PAUSE_MEMORY = 12
+_RESUMING_LIVES = 2
 
 
 class Episode:
     """Growth is over when it has paused for clearly longer than it used to: seconds on a ramp, steps on a stair."""
 
-    __slots__ = ("_forget_at", "_grew_at", "_older_pause", "_pause", "_top", "guide", "leaking", "onset", "steps_until")
+    __slots__ = (
+        "_forget_at",
+        "_grew_at",
+        "_older_pause",
+        "_pause",
+        "_top",
+        "began",
+        "guide",
+        "leaking",
+        "onset",
+        "steps_until",
+    )
 
     def __init__(self, guide: Growth, onset: float, time: float) -> None:
         self.onset, self.leaking = onset, False
         self._pause = self._older_pause = 0.0
-        self._grew_at = self._forget_at = self.steps_until = time
+        self.began = self._grew_at = self._forget_at = self.steps_until = time
         self.follow(guide, time)
 
     def follow(self, guide: Growth, time: float) -> None:
@@ -26,10 +38,14 @@ class Episode:
         self._top = guide.window.level()
 
     @property
+    def longest_wait(self) -> float:
+        """What its pauses so far give it."""
+        return _PAUSES_TO_WAIT * max(self._pause, self._older_pause)
+
+    @property
     def patience(self) -> float:
         line = self.guide.line
-        pause = max(self._pause, self._older_pause, self.guide.segment)
-        return max(_PAUSES_TO_WAIT * pause, _NOISES_TO_CLIMB * line.noise / line.slope)
+        return max(self.longest_wait, _PAUSES_TO_WAIT * self.guide.segment, _NOISES_TO_CLIMB * line.noise / line.slope)
 
     def advances(self, time: float) -> bool:
         """Call when the guide's ring gains a bucket. True if the level is a new high, or is back on the line."""
@@ -46,6 +62,13 @@ class Episode:
         self._pause = max(self._pause, time - self._grew_at)
         self._grew_at, self._top = time, level
         return True
+
+    def resume(self, earlier: "Episode", time: float) -> None:
+        """A leak that comes back after a pause has shown that it pauses, and is not cleared by the next one."""
+        pause = max(self.onset, self.began - self.guide.span) - earlier._grew_at + self.guide.segment
+        if pause < _RESUMING_LIVES * earlier.lasted:
+            self._older_pause = max(pause, earlier._pause, earlier._older_pause)
+            self._forget_at = time + _PAUSE_MEMORY * self.patience
 
     @property
     def lasted(self) -> float:

@@ -18,9 +18,10 @@ class Rate(NamedTuple):
     """The longest that agrees with it."""
 
 
-def present_rate(growths: list[Growth], guide: Growth) -> Rate:
-    """`growths` run from short to long. Those shorter than the guide see only a step or a tooth."""
+def present_rate(growths: list[Growth], guide: Growth, least_span: float) -> Rate:
+    """`growths` run from short to long. Those shorter than the guide or a few pauses see only a step."""
     long = [growth for growth in growths if growth.span >= 0.8 * guide.span] or [guide]
+    long = [growth for growth in long if growth.span >= least_span] or long[-1:]
     agreeing = _agreeing(long)
     chosen, line = agreeing[-1], _blend(agreeing)
     # A runaway on top of slow growth sets the forecast, once it is more than two steps of that growth.

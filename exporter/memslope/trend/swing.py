@@ -6,9 +6,9 @@ Both live in one array, since objects would take a fifth of a series' memory.
 from array import array
 from math import inf
 
-FLOOR, PEAK = 0, 5
+FLOOR, PEAK = 0, 6
 """Where each one's size is. Its working state follows."""
-_TOP, _BOTTOM, _BEGAN, _FORGET_AT = range(1, 5)
+_TOP, _BOTTOM, _BEGAN, _FORGET_AT, _CYCLES = range(1, 6)
 
 _SPANS_REMEMBERED, _CYCLES_REMEMBERED = 8, 3
 """A swing is remembered for this many times as long as the ring spans, or as its rise and fall took."""
@@ -16,19 +16,29 @@ _LIKE_SIZE = 0.6
 
 
 def new_swings() -> "array[float]":
-    return array("d", (0.0, -inf, -inf, inf, 0.0)) * 2
+    return array("d", (0.0, -inf, -inf, inf, 0.0, 0.0)) * 2
+
+
+def recurs(swings: "array[float]", edge: int) -> bool:
+    """Whether a fall of the remembered size has come more than once."""
+    return swings[edge + _CYCLES] > 1
 
 
 def note_level(swings: "array[float]", edge: int, time: float, value: float, ring_span: float, settled: bool) -> None:
     """Before the series has `settled`, its start-up peaks count as no swing."""
     size, top, bottom, began, forget_at = swings[edge : edge + 5]
     if time > forget_at:
-        size = swings[edge] = 0.0
+        size = swings[edge] = swings[edge + _CYCLES] = 0.0
     if value < bottom:
         swings[edge + _BOTTOM] = value
         if not settled:
             swings[edge + _TOP] = value
         elif top - value > _LIKE_SIZE * size:
+            # A fall counts once, when it first gets large. A much larger one starts the count anew.
+            if _LIKE_SIZE * (top - value) > size:
+                swings[edge + _CYCLES] = 1
+            elif top - bottom <= _LIKE_SIZE * size:
+                swings[edge + _CYCLES] += 1
             swings[edge] = max(size, top - value)
             memory = max(_SPANS_REMEMBERED * ring_span, _CYCLES_REMEMBERED * (time - began))
             swings[edge + _FORGET_AT] = max(forget_at, time + memory)

@@ -4,7 +4,7 @@ from array import array
 from collections import deque
 from typing import NamedTuple
 
-from memslope.trend.assessment import Assessment
+from memslope.trend.assessment import Assessment, Verdict
 from memslope.trend.detector import Expectation, Trend
 from memslope.trend.line import median
 from memslope.trend.outline import Outline
@@ -22,6 +22,19 @@ class Moment(NamedTuple):
     assessment: Assessment
 
 
+class Spell(NamedTuple):
+    """A time for which a series was called leaking."""
+
+    onset: float
+    last: Moment
+    released: bool = False
+    """Half of what it gained was then given back, as by a restart."""
+
+    @property
+    def length(self) -> float:
+        return self.last.time - self.onset
+
+
 class Tape:
     def __init__(self, sustain: float, expected: Expectation) -> None:
         self._sustain, self._expected = sustain, expected
@@ -29,11 +42,19 @@ class Tape:
         self._stride, self._count = 1, 0
         self._tail: deque[tuple[float, float, float | None, Assessment]] = deque(maxlen=_TAIL_SAMPLES)
         self.outline = Outline()
+        self._peak: tuple[float, float, float | None, Assessment] | None = None
+        self.spell: Spell | None = None
+        """The longest that has ended."""
 
     def add(self, time: float, value: float, ceiling: float | None, live: Assessment) -> None:
         """`time` counts from the run's first sample, and `live` is the trend's word on this sample."""
         self._tail.append((time, value, ceiling, live))
         self.outline.add(time, value)
+        if live.verdict is Verdict.LEAKING:
+            if self._peak is None or value >= self._peak[1]:
+                self._peak = self._tail[-1]
+        elif self._peak:
+            self._end_spell(Moment(*self._peak), value)
         if time < _SHORT_RUN_SUSTAINS * self._sustain:
             self._keep_for_replay(time, value)
         elif self._times:
@@ -55,6 +76,14 @@ class Tape:
             if time < last.time:
                 trend.add(time, value)
         return last._replace(assessment=trend.add(last.time, last.value))
+
+    def _end_spell(self, peak: Moment, value: float) -> None:
+        self._peak = None
+        onset = peak.assessment.onset or 0.0
+        gained = (peak.assessment.slope or 0) * (peak.time - onset)
+        spell = Spell(onset, peak, released=value < peak.value - gained / 2)
+        if self.spell is None or spell.length > self.spell.length:
+            self.spell = spell
 
     def _keep_for_replay(self, time: float, value: float) -> None:
         if self._count % self._stride == 0:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from memslope.trend.history import Edge, Ring
 from memslope.trend.line import Line, fit
-from memslope.trend.swing import FLOOR, PEAK
+from memslope.trend.swing import FLOOR, PEAK, recurs
 
 SEGMENTS = 6
 """A window is cut into this many segments. One step lifts one of them, so a few steps never make a leak."""
@@ -14,6 +14,9 @@ SEGMENTS = 6
 MIN_RISE_BYTES = 3 * 2**20
 MIN_RISE_SHARE = 0.005
 """Of the series' level, in one sustain. It grows with the root of the window, as harmless creep does."""
+
+_CLEAN, _CLEAN_GROWTH, _CLEAN_LEAK = 20.0, 0.15, 0.5
+"""A series that never falls by a twentieth of its rise needs only these parts of that, to grow and to leak."""
 
 # Wandering often makes a small or brief rise that stands out from its ups and downs, and seldom a large, long one.
 _LARGE_SHARE, _LONG_SUSTAINS = 0.08, 3.5
@@ -63,11 +66,14 @@ def find_growth(ring: Ring, count: int, sustain: float, least_slope: float, leak
     # Most windows are turned away here, before any list is made.
     if reach < MIN_RISE_BYTES / 4 or reach < least_slope * span:
         return None
-    if sustains < _LONG_SUSTAINS and reach < 2 * min(ring.swings[FLOOR], ring.swings[PEAK]):
+    swing = min(ring.swings[FLOOR], ring.swings[PEAK])
+    if sustains < _LONG_SUSTAINS and reach < 2 * swing and (sustains < _BRIEF_SUSTAINS or recurs(ring.swings, FLOOR)):
         return None
     if sustains < _BRIEF_SUSTAINS and not ring.climbs(count, size):
         return None
-    material = max(MIN_RISE_BYTES, MIN_RISE_SHARE * level * sqrt(max(1.0, sustains)))
+    clean = sustains > _BRIEF_SUSTAINS and reach > _CLEAN * swing
+    rise_by_share = MIN_RISE_SHARE * level * sqrt(max(1.0, sustains))
+    material = max(MIN_RISE_BYTES, rise_by_share * (_CLEAN_GROWTH if clean else 1))
     # It takes less to go on seeing a leak than to call one.
     material /= 2 if leaking else 1
     if reach < material / 2:
@@ -78,7 +84,7 @@ def find_growth(ring: Ring, count: int, sustain: float, least_slope: float, leak
     floor_gains, peak_gains = _gains(floors), _gains(peaks)
     floor_gain, peak_gain = sorted(floor_gains)[2], sorted(peak_gains)[2]
     least_range = min([peak - floor for peak, floor in zip(peaks, floors, strict=True)])
-    setting = _Setting(material, sustains, least_range)
+    setting = _Setting(material, 0.0 if leaking else rise_by_share * _CLEAN_LEAK, sustains, least_range)
     found = None
     # A floor that rises under level peaks is an allocator keeping what it will need again.
     if peak_gain > 0.5 * floor_gain:
@@ -93,6 +99,7 @@ def find_growth(ring: Ring, count: int, sustain: float, least_slope: float, leak
 
 class _Setting(NamedTuple):
     material: float
+    least_leak: float
     sustains: float
     least_range: float
     """From floor to peak, in the segment where that is least."""
@@ -110,6 +117,16 @@ def _describe(window: Window, edge: Edge, levels: list[float], setting: _Setting
     size = window.buckets // SEGMENTS
     times = [edge.times[edge.values.index(level, size * position)] for position, level in enumerate(levels)]
     line = _line_through_cycles(times, levels, rise, swing, setting) or _line_above_noise(edge, rise, swing, setting)
+    steady = line is not None and rise >= setting.least_leak
+    # After a single fall, a clean rise may be a second ramp and so is no leak yet. But it may well reach the limit.
+    if (
+        line is None
+        and not window.by_peaks
+        and setting.sustains > _BRIEF_SUSTAINS
+        and not recurs(window.ring.swings, FLOOR)
+    ):
+        line = fit(*edge) if least > weakest else None
+        line = line if line and rise > 2 * _NOISES_TO_BEAT * line.noise else None
     if line is None or line.slope <= 0:
         return None
 
@@ -125,7 +142,7 @@ def _describe(window: Window, edge: Edge, levels: list[float], setting: _Setting
         span=span,
         segment=segment,
         grew_at=edge.times[-size - 1] if window.by_peaks else edge.times[-2 * size],
-        steady=least + slack >= weakest and late + slack / segment >= _SLOWEST_FINISH * early,
+        steady=steady and least + slack >= weakest and late + slack / segment >= _SLOWEST_FINISH * early,
         fading=least > swing and all(later < _FADE * earlier for earlier, later in pairwise(rates)),
         bend=(late - early) / (1.2 * line.slope),
     )

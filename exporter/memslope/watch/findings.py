@@ -6,6 +6,7 @@ from typing import NamedTuple
 from memslope.sources.gap import Gap
 from memslope.trend.assessment import Assessment, Forecast, Verdict, worst
 from memslope.trend.outline import Outline
+from memslope.trend.tape import Spell
 from memslope.watch.sample import Reading
 
 
@@ -17,6 +18,8 @@ class Past(NamedTuple):
     """The last moment before its teardown."""
     ceiling: float | None
     """The size at which it would then have met its limit."""
+    spell: Spell | None = None
+    """Its longest leak that ended before the run did."""
 
 
 class Finding(NamedTuple):

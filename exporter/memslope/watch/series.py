@@ -65,7 +65,9 @@ class Series:
         was_bound = self._bound and self._bound[0] >= time
         reading = self._bound[1] if self._bound and was_bound else self.reading._replace(bytes=round(value))
         forecast = _forecast(assessment, ceiling, time, value)
-        return Finding(reading, assessment, self._limit, forecast, Past(self.tape.outline, time, ceiling))
+        return Finding(
+            reading, assessment, self._limit, forecast, Past(self.tape.outline, time, ceiling, self.tape.spell)
+        )
 
 
 def _forecast(assessment: Assessment, ceiling: float | None, time: float, value: float) -> Forecast | None:

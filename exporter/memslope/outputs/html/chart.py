@@ -130,6 +130,7 @@ def _with_growth(chart: Chart, lead: Finding, past: Past, axes: _Axes, arrives: 
 
 def _label(finding: Finding) -> str:
     who, gpu = phrases.who(finding.reading), finding.reading.subject.gpu
+    who = f"GPU {gpu}" if gpu and who in ("GPU", "whole device") else who
     return f"{who}, GPU {gpu}" if gpu and f"GPU {gpu}" not in who else who
 
 

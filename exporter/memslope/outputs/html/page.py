@@ -68,7 +68,7 @@ def _charts(findings: list[Finding], resource: Resource, length: float) -> list[
     for finding in findings:
         reading = finding.reading
         if reading.subject.resource is resource:
-            title = "By process" if reading.subject.scope in (Scope.PROCESS, Scope.GROUP) else "In all"
+            title = "By process" if reading.subject.scope in (Scope.PROCESS, Scope.GROUP) else "Totals"
             title = "/dev/shm" if resource is Resource.SHM else title
             panels.setdefault(title + ", in percent" * (reading.basis == Basis.PERCENT), []).append(finding)
     return [chart.draw_chart(title, panels[title][:_MOST_CURVES], length) for title in sorted(panels, reverse=True)]

@@ -9,6 +9,8 @@ from memslope.traces.trace import TraceError
 from memslope.units import parse_size
 
 UNIT = r"[kmgt]i?b|[kmgt]i|(?:kilo|mega|giga|kibi|mebi|gibi|[kmg])?bytes?|b|[kmg]o"
+_IN_BRACKETS = re.compile(rf"[\[(]\s*(?:in )?({UNIT})\s*[\])]", re.IGNORECASE)
+_PLAIN_UNIT = re.compile(r"[kmgt]i?b|[a-z]{0,4}bytes?")
 _DIGITS = r"[+-]?(?:\d[\d.,]*(?:[ '_\u00a0\u202f]\d{3}(?:[.,]\d+)?)*|[.,]\d+)(?:e[+-]?\d{1,3})?"
 _QUANTITY = re.compile(rf"({_DIGITS})\s*({UNIT}|[kmgt]|%)?(?:\s*/\s*(\d.*))?", re.IGNORECASE)
 _SPACERS = re.compile(r"[ '_\u00a0\u202f]")
@@ -57,12 +59,23 @@ def roughly(digits: str) -> float:
 
 @cache
 def bytes_per(unit: str) -> int:
-    """As everywhere in memslope, MB is 10^6 and MiB is 2^20."""
+    """As everywhere in memslope, MB is 10^6 and MiB is 2^20. A bare M is that of top and free, which is 2^20."""
     unit = unit.lower()
     if unit[0] == "b":
         return 1
-    binary = re.match(r".ib?$|..bi", unit)
+    binary = re.match(r".(ib?)?$|..bi", unit)
     return parse_size(f"1{unit[0]}{'i' if binary else ''}")
+
+
+def unit_in_title(title: str, words: list[str]) -> int | None:
+    """Outside brackets, short spellings such as `go` and `mi` are more likely part of a name."""
+    if bracketed := _IN_BRACKETS.search(title):
+        return bytes_per(bracketed[1])
+    if re.search(r"DCGM_FI_DEV_FB_|system[./].*MB\b", title):
+        return 2**20
+    found = [word for word in (words[-1:] if re.search(r"\w-\w", title) else words) if _PLAIN_UNIT.fullmatch(word)]
+    found += [word for word in words[-1:] if re.fullmatch("[kmgt]i", word)]
+    return max(map(bytes_per, found)) if found else None
 
 
 def find_decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from memslope.text import printable
-from memslope.traces.table.cells import UNIT, bytes_per, is_missing, roughly, split_quantity
+from memslope.traces.table.cells import UNIT, is_missing, roughly, split_quantity, unit_in_title
 from memslope.traces.table.dates import has_clock, is_date
 from memslope.traces.table.layout import Layout
 from memslope.traces.trace import Hints, TraceError, looks_like_bytes, quote_some
@@ -29,7 +29,8 @@ def _words(text: str) -> frozenset[str]:
 
 _TIME = _words("time timestamp date datetime elapsed runtime uptime t ts unix wall walltime zeit temps tiempo")
 _NAMING = _words(
-    "index uuid pid name pod container namespace series metric rank host hostname node instance device bus id"
+    "index uuid pid name pod container namespace series metric rank host hostname node instance"
+    " device bus id idx worker card"
 )
 _MEMORY = _words("mem memory ram rss pss uss vram heap swap shm fb vmrss resident allocated alloc speicher")
 _LIMIT = _words("total limit limits capacity")
@@ -40,6 +41,11 @@ _NEVER_JUDGED = _words(
 _NOT_MEMORY = _words(
     "cpu loss step steps epoch iter iteration batch lr temp temperature power fan tokens samples count"
 )
+_IN_USE = _words("used usage rss pss uss allocated alloc reserved resident")
+_DURATION = _words("step batch iter iteration data load loading per avg mean duration")
+_POD_NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*-[a-z]*\d[a-z0-9]*")
+_WANDB_SHARE = re.compile(r"system[./]gpu.*memoryAllocated$")
+_WANDB_ASIDE = re.compile(r"system[./](gpu.*\.)?memory$|__M(IN|AX)$")
 _GPU = _words("gpu vram cuda fb nvidia dcgm")
 _NVIDIA_SMI = re.compile(r"memory\.(used|total|free)|used_(gpu_)?memory")
 
@@ -54,15 +60,7 @@ class Column(NamedTuple):
     """Roughly, as the decimal mark is not yet known."""
     units: frozenset[str]
     """Those in its cells."""
-
-    @property
-    def header_unit(self) -> int | None:
-        found = [
-            word
-            for word in self.words
-            if re.fullmatch(UNIT, word) and (word != "b" or re.search(r"[\[(]B[\])]", self.title))
-        ]
-        return max(map(bytes_per, found)) if found else None
+    header_unit: int | None = None
 
     @property
     def is_numeric(self) -> bool:
@@ -70,7 +68,8 @@ class Column(NamedTuple):
 
     @property
     def is_percent(self) -> bool:
-        return "%" in self.units or "%" in self.title or bool(self.words & {"percent", "pct", "percentage"})
+        named = self.words & {"percent", "pct", "percentage"} or _WANDB_SHARE.search(self.title)
+        return "%" in self.units or "%" in self.title or bool(named)
 
     @property
     def has_size_unit(self) -> bool:
@@ -87,7 +86,8 @@ class Plan(NamedTuple):
     nvidia_smi: bool
 
     def resource(self, column: Column) -> Resource:
-        return Resource.GPU if self.nvidia_smi else _resource(column)
+        by_gpu = any("gpu" in named.words for named in self.naming) and not column.words & {"rss", "ram", "host"}
+        return Resource.GPU if self.nvidia_smi or by_gpu else _resource(column)
 
 
 def plan_columns(layout: Layout, hints: Hints, notes: list[str]) -> Plan:
@@ -102,6 +102,7 @@ def plan_columns(layout: Layout, hints: Hints, notes: list[str]) -> Plan:
     ]
     numeric = [column for column in rest if column.is_numeric and column not in naming]
     limits = [column for column in numeric if _is_limit(column) and column not in chosen]
+    limits = limits if layout.header or chosen else _unnamed_limits(numeric)
     judged = chosen or _find_memory([column for column in numeric if column not in limits], layout, hints, nvidia_smi)
     paired = {column.position: limit for column in judged if (limit := _limit_of(column, limits))}
     left = [c.title for c in numeric if c.cells and c not in judged and c not in paired.values()]
@@ -112,12 +113,28 @@ def plan_columns(layout: Layout, hints: Hints, notes: list[str]) -> Plan:
 
 def _describe(layout: Layout, position: int) -> Column:
     title = printable((layout.header[position] if layout.header else "")[:100]) or f"column {position + 1}"
-    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])(?!B\b)|(?<=[a-zA-Z])(?=\d)", " ", title)
     cells = [cell for row in layout.preview if not is_missing(cell := row[position].strip())]
     quantities = [quantity for cell in cells if (quantity := split_quantity(cell))]
     numbers = [roughly(quantity.digits) for quantity in quantities]
-    words = frozenset(re.findall(r"[^\W_]+", spaced.lower()))
-    return Column(position, title, words, cells, numbers, frozenset(quantity.unit for quantity in quantities))
+    words = split_words(title)
+    units, unit = frozenset(quantity.unit for quantity in quantities), unit_in_title(title, words)
+    # The words in a pod's name, such as feature-cache-0, say nothing about its column.
+    pod = _POD_NAME.fullmatch(title) and (looks_like_bytes(numbers) or units - {"", "%", "m"})
+    return Column(position, title, frozenset(() if pod else words), cells, numbers, units, unit)
+
+
+def split_words(title: str) -> list[str]:
+    """Without the labels of a Prometheus series."""
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])(?!B\b)|(?<=[a-zA-Z])(?=\d)", " ", re.sub(r"(?<=\w)\{.*", "", title))
+    return re.findall(r"[^\W_]+", spaced.lower())
+
+
+def kind_of_row(name: str) -> str:
+    """`limit`, `aside` or `used`, where a table has a row for each kind of memory."""
+    words = set() if _POD_NAME.fullmatch(name) else set(split_words(name))
+    if words & (_NEVER_JUDGED | _NOT_MEMORY):
+        return "aside"
+    return "limit" if words & _LIMIT and not words & _IN_USE else "used"
 
 
 def _named(columns: list[Column], name: str) -> Column:
@@ -140,8 +157,9 @@ def _find_time(columns: list[Column], layout: Layout, hints: Hints) -> list[Colu
         clocks = [column for column in dated if has_clock(column.cells[0])]
         split = clocks and clocks[0] is not dated[0] and not re.search(r"\d[-/.]\d+[-/.]\d", clocks[0].cells[0])
         return [dated[0], clocks[0]] if split else (clocks or dated)[:1]
-    # `step_time` and the like are durations, which do not run in one direction.
-    ordered = [c for c in columns if c.numbers and not c.has_size_unit and _runs_one_way(c.numbers)]
+    # A column called `time` may hold each step's duration, which does not run in one direction.
+    numeric = [c for c in columns if c.numbers and not c.has_size_unit and not c.words & _DURATION]
+    ordered = [column for column in numeric if _runs_one_way(column.numbers)]
     for fits in (
         lambda column: column.words & _TIME and not column.words & _MEMORY,
         lambda column: column.words and column.words <= SECONDS_PER.keys(),
@@ -150,7 +168,7 @@ def _find_time(columns: list[Column], layout: Layout, hints: Hints) -> list[Colu
     ):
         if found := next(filter(fits, ordered), None):
             return [found]
-    plain = [c for c in columns if c.numbers and c.words <= _TIME | SECONDS_PER.keys()]
+    plain = [c for c in numeric if c.words <= _TIME | SECONDS_PER.keys() and _could_be_shuffled_times(c.numbers)]
     if plain or hints.interval:
         return plain[:1]
     raise TraceError(
@@ -160,21 +178,37 @@ def _find_time(columns: list[Column], layout: Layout, hints: Hints) -> list[Colu
 
 def _runs_one_way(numbers: list[float]) -> bool:
     steps = [later - earlier for earlier, later in pairwise(numbers)]
-    return min(sum(step > 0 for step in steps), sum(step < 0 for step in steps)) <= len(steps) / 5
+    return min(sum(step > 0 for step in steps), sum(step < 0 for step in steps)) <= len(steps) / 5 and (
+        len(set(numbers)) > 1 or not steps
+    )
+
+
+def _could_be_shuffled_times(numbers: list[float]) -> bool:
+    return min(numbers) > 10**8 or min(numbers) <= max(numbers) / 4
 
 
 def _names_series(column: Column, rows: int) -> bool:
     if not column.cells or column.has_size_unit or column.is_percent:
         return False
     if column.is_numeric:
-        return column.words <= _NAMING | {"gpu", "local", "process"} and len(set(column.cells)) <= max(1, rows / 2)
+        named = bool(column.words) and column.words <= _NAMING | {"gpu", "local", "process"}
+        return named and len(set(column.cells)) <= max(1, rows / 2)
     return bool(column.words & (_NAMING | {"gpu", "process", "job", "run"}))
+
+
+def _unnamed_limits(columns: list[Column]) -> list[Column]:
+    """Without a header, of two columns of sizes, one that is constant and never below the other is its limit."""
+    sizes = [column for column in columns if column.has_size_unit and column.numbers]
+    if len(sizes) != 2 or sizes[0].units != sizes[1].units:
+        return []
+    low, high = sorted(sizes, key=lambda column: min(column.numbers))
+    return [high] if len(set(high.numbers)) == 1 < len(set(low.numbers)) and max(low.numbers) <= high.numbers[0] else []
 
 
 def _is_limit(column: Column) -> bool:
     """A total that varies is a sum, not a limit."""
     level = len(set(column.numbers)) <= max(1, min(16, len(column.numbers) / 3))
-    return bool(column.words & _LIMIT) and not column.is_percent and level
+    return bool(column.words & _LIMIT) and not column.words & _IN_USE and not column.is_percent and level
 
 
 def _find_memory(columns: list[Column], layout: Layout, hints: Hints, nvidia_smi: bool) -> list[Column]:
@@ -182,10 +216,13 @@ def _find_memory(columns: list[Column], layout: Layout, hints: Hints, nvidia_smi
     if nvidia_smi:
         found = [column for column in columns if re.search(r"memory\.used|used_(gpu_)?memory", column.title)]
     else:
-        possible = [c for c in columns if not c.words & _NEVER_JUDGED and not re.search(r"__M(IN|AX)$", c.title)]
+        possible = [c for c in columns if not _is_aside(c)]
         sizes = [c for c in possible if not c.is_percent]
         found = [c for c in sizes if c.has_size_unit or c.words & _MEMORY or looks_like_bytes(c.numbers) or not c.cells]
-        found = [c for c in found if not c.words & _LIMIT] or found
+        found = [c for c in found if not c.words & _LIMIT or c.words & _IN_USE] or found
+        found += [
+            column for column in possible if _WANDB_SHARE.search(column.title) and not _has_bytes_twin(column, sizes)
+        ]
         unknown = [column for column in sizes if not column.words & _NOT_MEMORY]
         if not any(column.cells for column in found):
             shares = [column for column in possible if column.is_percent and column.words & _MEMORY]
@@ -195,13 +232,25 @@ def _find_memory(columns: list[Column], layout: Layout, hints: Hints, nvidia_smi
                 f"it has no header. Pick from {titles} with --column, "
                 "and name any that tells series apart with --series-column"
             )
+    if nvidia_smi and not found:
+        raise TraceError("it has no memory in use. Add memory.used to nvidia-smi's query")
     if not found:
         raise TraceError(
             f"no column is clearly memory in use. Pick from {titles} with --column"
             if columns
-            else "it has no column of sizes"
+            else "it has no column of bare sizes. Cut it down to times and sizes"
         )
     return found
+
+
+def _is_aside(column: Column) -> bool:
+    in_cores = "cpu" in column.words and (column.units & {"m"} or "cores" in column.words)
+    second_clock = column.words & _TIME and not column.words & _MEMORY and not column.has_size_unit
+    return bool(column.words & _NEVER_JUDGED or in_cores or second_clock or _WANDB_ASIDE.search(column.title))
+
+
+def _has_bytes_twin(share: Column, sizes: list[Column]) -> bool:
+    return any(column.title == f"{share.title}Bytes" for column in sizes)
 
 
 def _is_index(column: Column) -> bool:
@@ -220,6 +269,8 @@ def _limit_of(column: Column, limits: list[Column]) -> Column | None:
 def _can_limit(limit: Column, column: Column) -> bool:
     if column.is_percent or limit.words & (_NEVER_JUDGED | _NOT_MEMORY):
         return False
+    if "column" in limit.words:
+        return True
     if ("swap" in limit.words) != ("swap" in column.words) or not set(filter(str.isdigit, limit.words)) <= column.words:
         return False
     # A bare "total" or "limit" is that of whatever the table holds.

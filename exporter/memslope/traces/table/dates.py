@@ -9,9 +9,10 @@ from memslope.traces.trace import TraceError
 
 _DAY = 86400
 _CLOCK = re.compile(
-    r"(?<![\d:])(\d{1,4}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?(?![\d:])\s*(?:([ap])\.?m\b\.?)?\s*(?:(?:utc|gmt)?([+-]\d\d):?(\d\d)?\b)?",
+    r"(?<![\d:])(\d{1,4}):(\d\d(?:\.\d+(?!\.))?)(?::(\d\d(?:[.,]\d+)?))?(?![\d:])\s*(?:([ap])\.?m\b\.?)?\s*(?:(?:utc|gmt)?([+-]\d\d):?(\d\d)?\b)?",
     re.IGNORECASE | re.ASCII,
 )
+_TWO_PARTS = re.compile(r"\s*\d+:[\d.]+\s*")
 _COMPACT = re.compile(r"(\d{4})-?(\d\d)-?(\d\d)[T_ -](\d\d)[-_.]?(\d\d)[-_.]?(\d\d)Z?", re.ASCII)
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = re.compile(rf"(?<![a-z])({'|'.join(_MONTHS)})", re.IGNORECASE)
@@ -40,6 +41,8 @@ class DateColumn:
         self._readings: list[Readings] = []
         self._days = array("l")
         self._seconds = array("d")
+        self.two_parts = True
+        """Every time so far is as in 12:30, which may be hours or minutes."""
 
     def add(self, cell: str) -> None:
         """Raises ValueError, and then notes nothing."""
@@ -53,6 +56,7 @@ class DateColumn:
                 raise ValueError(cell)
             self._spellings[spelling] = len(self._readings)
             self._readings.append(readings)
+        self.two_parts = self.two_parts and not spelling and bool(_TWO_PARTS.fullmatch(cell))
         self._days.append(self._spellings[spelling])
         self._seconds.append(seconds)
 
@@ -61,6 +65,14 @@ class DateColumn:
             return _across_midnight(self._seconds)
         days = self._settle(order)
         return array("d", (days[day] * _DAY + seconds for day, seconds in zip(self._days, self._seconds, strict=True)))
+
+    def as_minutes(self) -> "array[float]":
+        """For times of two parts that are minutes and seconds, and may start again each hour."""
+        return _across_midnight(array("d", (seconds / 60 for seconds in self._seconds)), 3600)
+
+    def must_be_minutes(self) -> bool:
+        """No clock has a fraction of a minute, or an hour past 23."""
+        return any(seconds % 60 for seconds in self._seconds) or max(self._seconds, default=0) >= _DAY
 
     def _settle(self, order: str | None) -> list[int]:
         orders = [order] if order else ["dmy", "mdy"]
@@ -90,7 +102,7 @@ def _split(cell: str) -> tuple[str, float] | None:
         return (cell.strip(), 0.0) if cell.strip() else None
     hours, minutes, seconds, half, zone, zone_minutes = clock.groups()
     hour = int(hours) % 12 + 12 * (half in "pP") if half else int(hours)
-    total = hour * 3600 + int(minutes) * 60 + (float(seconds.replace(",", ".")) if seconds else 0.0)
+    total = hour * 3600 + float(minutes) * 60 + (float(seconds.replace(",", ".")) if seconds else 0.0)
     if zone:
         total -= int(zone) * 3600 + int(zone[0] + (zone_minutes or "0")) * 60
     return f"{cell[: clock.start()]} {cell[clock.end() :]}".strip(" \t[]TZ"), total
@@ -131,11 +143,11 @@ def _readings(orders: dict[str, tuple[str, str, str]]) -> Readings | None:
     return readings or None
 
 
-def _across_midnight(seconds: "array[float]") -> "array[float]":
+def _across_midnight(seconds: "array[float]", cycle: int = _DAY) -> "array[float]":
     """Without dates, a jump of more than half a day is the change of day, in whichever order the rows are."""
     times, day = array("d", seconds[:1]), 0
     for earlier, later in pairwise(seconds):
-        if max(earlier, later) < _DAY:
-            day -= round((later - earlier) / _DAY)
-        times.append(day * _DAY + later)
+        if max(earlier, later) < cycle:
+            day -= round((later - earlier) / cycle)
+        times.append(day * cycle + later)
     return times

@@ -8,7 +8,7 @@ from typing import TextIO
 
 from memslope.text import printable
 from memslope.traces.table.cells import bytes_per, find_decimal_mark, is_missing, split_quantity, to_number
-from memslope.traces.table.columns import SECONDS_PER, Column, Plan, plan_columns
+from memslope.traces.table.columns import SECONDS_PER, Column, Plan, kind_of_row, plan_columns
 from memslope.traces.table.dates import DateColumn
 from memslope.traces.table.layout import Layout, find_layout
 from memslope.traces.trace import Hints, Run, Trace, TraceError, check_size, epoch_unit, quote_some, settle_unit
@@ -19,6 +19,7 @@ _SPREADSHEET_DAYS = (36526, 73051)
 """The years 2000 to 2100."""
 _DAY = 86400
 _BURST_SHARE = 0.2
+_ONE_POLL_SECONDS = 0.05
 
 Key = tuple[str, ...]
 
@@ -125,11 +126,15 @@ class _Table:
                 array("l", (row % count for row in range(len(times)))),
             )
             naming = [Column(-1, "index", frozenset({"index"}), [], [], frozenset())]
+        elif plan.nvidia_smi and plan.time and any("pid" in column.words for column in naming):
+            keys, owners = _apart_by_gpu(times, keys, owners, notes)
         found: list[tuple[Trace, _Values, float, _Values | None]] = []
         for column in plan.judged:
             values = self.values[column.position]
             limit = self.values[plan.limits[column.position].position] if column.position in plan.limits else None
-            traces = [Trace(_subject(plan, naming, column, key), percent=column.is_percent) for key in keys]
+            traces = [
+                Trace(_subject(plan, naming, column, key[: len(naming)]), percent=column.is_percent) for key in keys
+            ]
             for owner, time, number in zip(owners, times, values.numbers, strict=True):
                 traces[owner].add(time, number)
             limits = {o: size for o, size in zip(owners, limit.numbers if limit else (), strict=False) if size > 0}
@@ -139,11 +144,32 @@ class _Table:
         unitless = [t for t, values, _, _ in found if not (t.percent or values.in_bytes or values.column.header_unit)]
         fallback = 2**20 if plan.nvidia_smi else settle_unit(unitless, hints, notes)
         for trace, values, size, limit in found:
-            scale = 1 if values.in_bytes or trace.percent else hints.unit or values.column.header_unit or fallback
+            scale = (
+                1
+                if values.in_bytes or trace.percent
+                else max(hints.unit or 0, 0) or values.column.header_unit or fallback
+            )
             trace.scale(scale)
             limit_scale = 1 if limit and limit.in_bytes else (limit and limit.column.header_unit) or scale
             trace.limit = round(min(size * limit_scale or values.out_of or 0, 2**62)) or None
-        return [trace for trace, _, _, _ in found]
+        traces = [trace for trace, _, _, _ in found]
+        by_kind = len(plan.judged) == 1 and any(column.words & {"metric", "series", "kind"} for column in naming)
+        return _memory_in_use(traces, notes) if by_kind else traces
+
+
+def _memory_in_use(traces: list[Trace], notes: list[str]) -> list[Trace]:
+    """Where each kind of memory has rows of its own, and not a column."""
+    kinds: dict[str, list[Trace]] = {"used": [], "limit": [], "aside": []}
+    for trace in traces:
+        kinds[kind_of_row(trace.subject.name)].append(trace)
+    if not kinds["used"]:
+        raise TraceError(f"it has no memory in use, only {quote_some([trace.subject.name for trace in traces])}")
+    limit = kinds["limit"].pop() if len(kinds["limit"]) == 1 and len(set(kinds["limit"][0].values)) == 1 else None
+    for trace in kinds["used"]:
+        trace.limit = round(limit.values[-1]) or None if limit else trace.limit
+    if left := [trace.subject.name for trace in (*kinds["limit"], *kinds["aside"])]:
+        notes.append(f"not judged: {quote_some(left)}")
+    return kinds["used"]
 
 
 def _fit(row: list[str], width: int) -> list[str]:
@@ -167,6 +193,15 @@ def _is_cut(row: list[str], previous: list[str]) -> bool:
 
 
 def _times(table: _Table, plan: Plan, hints: Hints, notes: list[str]) -> "array[float]":
+    if table.dates and table.dates.two_parts:
+        column = plan.time[0]
+        if hints.time_unit == 1 or (not hints.time_unit and (table.dates.must_be_minutes() or "ss" in column.words)):
+            return table.dates.as_minutes()
+        if not hints.time_unit and "hh" not in column.words:
+            doubt = f"times such as {column.cells[-1]} could be hours and minutes, or minutes and seconds"
+            if column.cells[0].strip("0:") == "" or "elapsed" in column.words:
+                raise TraceError(f"{doubt}. Name the unit of the second part with --time-unit min or s")
+            notes.append(f"{doubt}, and are read as a time of day. --time-unit s changes that")
     if table.dates:
         return table.dates.times(hints.date_order)
     if not plan.time:
@@ -206,6 +241,24 @@ def _unnamed_gpus(times: "array[float]", plan: Plan) -> int:
         if sorted(within)[len(within) * 19 // 20] < _BURST_SHARE * min(steps[count - 1 :: count]):
             return count
     return 1
+
+
+def _apart_by_gpu(
+    times: "array[float]", keys: list[Key], owners: "array[int]", notes: list[str]
+) -> tuple[list[Key], "array[int]"]:
+    """Without a gpu_uuid, a process on two GPUs has two like rows in each poll."""
+    latest: dict[int, tuple[float, int]] = {}
+    apart: dict[Key, int] = {}
+    renumbered = array("l")
+    for time, owner in zip(times, owners, strict=True):
+        before, place = latest.get(owner, (nan, 0))
+        place = place + 1 if abs(time - before) < _ONE_POLL_SECONDS else 0
+        latest[owner] = (time, place)
+        renumbered.append(apart.setdefault((*keys[owner], str(place)), len(apart)))
+    check_size(len(apart), 0)
+    if len(apart) > len(keys):
+        notes.append("a process has several rows in a poll, which are read as several GPUs. Add gpu_uuid to the query")
+    return list(apart), renumbered
 
 
 def _subject(plan: Plan, naming: list[Column], column: Column, key: Key) -> Subject:
