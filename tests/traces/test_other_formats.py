@@ -119,7 +119,7 @@ def test_a_real_offline_wandb_run(analyze, tmp_path, monkeypatch):
     subprocess.run([sys.executable, "-c", OFFLINE_RUN], cwd=tmp_path, env=os.environ | quiet, check=True)
     [path] = tmp_path.glob("wandb/offline-run-*/*.wandb")
     content = path.read_bytes()
-    whole, cut = analyze(content), analyze(content[: len(content) * 2 // 3])
+    whole, cut = analyze(content), analyze(content[: content.index(b"y" * 9999, len(content) // 2) + 5000])
     series = the(whole["series"], resource="host")
     assert (series["verdict"], whole["notes"]) == ("leaking", [])
     assert series["slope_bytes_per_second"] == pytest.approx(20 * MIB, rel=0.2)

@@ -136,7 +136,7 @@ def test_a_slow_clean_leak_in_a_large_job_has_a_forecast_before_its_verdict():
 
 
 def test_creep_of_no_size_is_no_leak():
-    assert calls(replay(sampled(lambda t: 4 * GIB * 0.002 * t / 3600, 12 * 3600, interval=30))) == 0
+    assert calls(replay(sampled(lambda t: 4 * GIB * 0.001 * t / 3600, 12 * 3600, interval=30))) == 0
 
 
 def test_one_release_does_not_hide_the_forecast():

@@ -84,8 +84,11 @@ def _records(file: BinaryIO, notes: list[str]) -> Iterator[bytes]:
             record = (bytearray() if kind in (_WHOLE, _FIRST) else record) + data
             if kind in (_WHOLE, _LAST):
                 yield bytes(record)
+                record = bytearray()
             offset += _CHUNK.size + length
         offset = 0
+    if record:
+        notes.append("its last record is cut off, and is left out")
 
 
 def _gather(events: Iterable[Event]) -> list[Trace]:
