@@ -2,7 +2,7 @@
 
 from tests.support.shapes import BOUNDED, HEALTHY, LEAKS, calls, generate, replay
 
-SEEDS = range(1000, 1040)
+SEEDS = range(2000, 2040)
 
 
 def main() -> None:

@@ -75,3 +75,17 @@ def test_scale_and_gaps_flip_no_clear_verdict(change):
 def test_a_gap_does_not_clear_a_leak(frozen):
     for seed in SEEDS:
         assert calls(replay(with_gap(generate(shapes.steady, seed), seed, frozen=frozen))) == 1, seed
+
+
+@pytest.mark.parametrize(
+    ("shape", "seed", "times"),
+    [
+        (shapes.sawtooth, 1022, 0),
+        (shapes.sawtooth, 1036, 0),
+        (shapes.epoch_ramps, 1017, 1),
+        (shapes.leak_after_warm_up, 1014, 1),
+    ],
+    ids=["aliasing", "slow aliasing", "long noisy ramps", "leak under a long warm-up"],
+)
+def test_hard_cases(shape, seed, times):
+    assert calls(replay(generate(shape, seed))) == times

@@ -1,10 +1,12 @@
 """The streaming detector: samples of one series in, an assessment out. docs/detection.md explains the method."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 from memslope.trend.assessment import Assessment, Verdict
 from memslope.trend.episode import Episode
 from memslope.trend.history import BASE, CAPACITY, History
+from memslope.trend.levelling import FADE, FADE_TO_TAKE_BACK, Levelling
 from memslope.trend.line import Line, fit
 from memslope.trend.rate import RUNAWAY, present_rate
 from memslope.trend.shape import find_fall, find_onset, find_peaks, find_steps
@@ -35,7 +37,7 @@ NOTHING_EXPECTED = Expectation()
 
 class Trend:
     __slots__ = (
-        "_episode", "_expected", "_fading", "_found", "_history", "_last_leak", "_stopped", "_sustain", "assessment",
+        "_episode", "_expected", "_found", "_history", "_last_leak", "_levelling", "_stopped", "_sustain", "assessment",
     )  # fmt: skip
 
     def __init__(self, sustain: float, expected: Expectation = NOTHING_EXPECTED) -> None:
@@ -48,8 +50,7 @@ class Trend:
         self._last_leak: Episode | None = None
         self._stopped = (_NEVER, 0.0)
         """When growth last stopped, and how long it had lasted."""
-        self._fading = (_NEVER, 0.0)
-        """Until when growth counts as levelling off, unless it is clearly faster than this."""
+        self._levelling: Levelling | None = None
 
     def add(self, time: float, value: float) -> Assessment:
         """Take the next sample. One that is not later than the last is ignored."""
@@ -84,7 +85,7 @@ class Trend:
         for count in _LONG_WINDOWS if position >= BASE else _FINE_WINDOWS:
             growth = find_growth(ring, count, self._sustain, least_slope, leaking) if ring.size >= count else None
             key = position * CAPACITY + count
-            if growth and growth.fading and position >= BASE:
+            if growth and growth.fade < FADE and position >= BASE:
                 self._note_fading(growth)
             if not growth or self._has_stopped(growth):
                 changed |= self._found.pop(key, None) is not None
@@ -108,10 +109,14 @@ class Trend:
         return self._history.last - self._episode.onset if self._episode else 0.0
 
     def _note_fading(self, growth: Growth) -> None:
-        """A leak that has been called is taken back only if the slowing is seen over most of its life."""
-        episode, time = self._episode, self._history.last
-        if not (episode and episode.leaking) or 0.5 <= growth.span / self._age() <= 1.2:
-            self._fading = (max(self._fading[0], time + 0.7 * growth.span), growth.line.slope)
+        """A leak that has been called is taken back only if a clear slowing is seen over most of its life."""
+        called = self._episode and self._episode.leaking
+        if called and not (growth.fade < FADE_TO_TAKE_BACK and 0.5 <= growth.span / self._age() <= 1.2):
+            return
+        shortest = next(iter(self._sustained() or self._growths()), growth)
+        seen = Levelling.of(growth, shortest, self._history.last)
+        if self._levelling is None or seen.until > self._levelling.until:
+            self._levelling = seen
 
     def _has_stopped(self, growth: Growth) -> bool:
         """A window goes on rising after growth has stopped. A burst that is short beside it says nothing about it."""
@@ -173,12 +178,13 @@ class Trend:
     def _judge(self, episode: Episode, sustained: list[Growth], time: float) -> bool:
         """Call the leak, or take it back. True if only what was expected holds the call back."""
         history = self._history
-        fading_until, faded_slope = self._fading
-        if time < fading_until and (sustained or [episode.guide])[0].line.slope < 1.2 * faded_slope:
+        if self._levelling and self._levelling.explains((sustained or [episode.guide])[0].line.slope, time):
             episode.leaking = False
             return False
         young = time - history.start < _START_UP_SUSTAINS * self._sustain - history.step / 2
         if episode.leaking or not sustained or young or self._has_just_fallen(sustained[0]) or self._slows(time):
+            return False
+        if self._could_be_aliasing(sustained[-1]):
             return False
         # A window that reaches back before the onset has a bent line, which would put the onset too early.
         straightest = min((g for g in self._growths() if g.steady), key=lambda g: g.line.noise / g.line.slope / g.span)
@@ -196,7 +202,7 @@ class Trend:
             episode.follow(sustained[0], time)
             if self._last_leak:
                 episode.resume(self._last_leak, time)
-            self._last_leak = None
+            self._last_leak = self._levelling = None
         return not episode.leaking
 
     def _slows(self, time: float) -> bool:
@@ -207,6 +213,11 @@ class Trend:
             for growth in self._found.values()
             if 0.7 * self._sustain < growth.span < 0.8 * age
         )
+
+    def _could_be_aliasing(self, growth: Growth) -> bool:
+        """As samples drift along a sawtooth, its floor and peaks seem to creep by up to one sample's rise."""
+        gains = sorted(later - earlier for earlier, later in pairwise(self._history.rings[0].lows().values))
+        return growth.line.slope * growth.span < 1.5 * gains[len(gains) * 2 // 3]
 
     def _has_just_fallen(self, growth: Growth) -> bool:
         floor = growth.window._replace(by_peaks=False).level()

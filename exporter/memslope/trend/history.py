@@ -70,10 +70,10 @@ class Ring:
         self.count += 1
         if self.size < CAPACITY:
             self.size += 1
-        span = low_time - closed[-_FIELDS * self.size]
-        note_level(self.swings, FLOOR, low_time, low, span, settled)
+        oldest = -_FIELDS * self.size
+        note_level(self.swings, FLOOR, low_time, low, closed[oldest], closed[oldest + 1], settled)
         if self.width:
-            note_level(self.swings, PEAK, low_time, high, span, settled)
+            note_level(self.swings, PEAK, low_time, high, closed[oldest], closed[oldest + 3], settled)
         else:
             self.swings[PEAK] = self.swings[FLOOR]
 

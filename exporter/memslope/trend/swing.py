@@ -12,6 +12,7 @@ _TOP, _BOTTOM, _BEGAN, _FORGET_AT, _CYCLES = range(1, 6)
 
 _SPANS_REMEMBERED, _CYCLES_REMEMBERED = 8, 3
 """A swing is remembered for this many times as long as the ring spans, or as its rise and fall took."""
+_LONGEST_CLIMB_SPANS = 30
 _LIKE_SIZE = 0.6
 
 
@@ -24,8 +25,13 @@ def recurs(swings: "array[float]", edge: int) -> bool:
     return swings[edge + _CYCLES] > 1
 
 
-def note_level(swings: "array[float]", edge: int, time: float, value: float, ring_span: float, settled: bool) -> None:
-    """Before the series has `settled`, its start-up peaks count as no swing."""
+def note_level(
+    swings: "array[float]", edge: int, time: float, value: float, since: float, then: float, settled: bool
+) -> None:
+    """The ring reaches back to the level `then`, at the time `since`.
+
+    Before the series has `settled`, its start-up peaks count as no swing.
+    """
     size, top, bottom, began, forget_at = swings[edge : edge + 5]
     if time > forget_at:
         size = swings[edge] = swings[edge + _CYCLES] = 0.0
@@ -40,7 +46,10 @@ def note_level(swings: "array[float]", edge: int, time: float, value: float, rin
             elif top - bottom <= _LIKE_SIZE * size:
                 swings[edge + _CYCLES] += 1
             swings[edge] = max(size, top - value)
-            memory = max(_SPANS_REMEMBERED * ring_span, _CYCLES_REMEMBERED * (time - began))
+            # Noise on a long ramp keeps ending small cycles, so the ramp's length is told from its pace.
+            climb = (time - since) * (top - value) / (top - then) if top - then > 3 * size > 0 else 0.0
+            cycle = max(time - began, min(climb, _LONGEST_CLIMB_SPANS * (time - since)))
+            memory = max(_SPANS_REMEMBERED * (time - since), _CYCLES_REMEMBERED * cycle)
             swings[edge + _FORGET_AT] = max(forget_at, time + memory)
     elif 2 * value >= top + bottom:
         # Half of the fall is made up, so the next one is measured from here.

@@ -29,7 +29,6 @@ _WHOLE_CYCLE = 0.7
 _STRAIGHTNESS = 30.0
 _WEAKEST_GAIN = 0.25
 _SLOWEST_FINISH = 0.8
-_FADE = 0.9
 
 
 class Window(NamedTuple):
@@ -52,8 +51,8 @@ class Growth(NamedTuple):
     """The series certainly grew at or after this time."""
     steady: bool
     """Every segment gained, and the last ones nearly as much as the first."""
-    fading: bool
-    """Each segment gained clearly less than the one before."""
+    fade: float
+    """No segment's rate was above this share of the one before. 1 if swings could explain that."""
     bend: float
     """By what share the rate at the end is above that in the middle."""
 
@@ -143,7 +142,7 @@ def _describe(window: Window, edge: Edge, levels: list[float], setting: _Setting
         segment=segment,
         grew_at=edge.times[-size - 1] if window.by_peaks else edge.times[-2 * size],
         steady=steady and least + slack >= weakest and late + slack / segment >= _SLOWEST_FINISH * early,
-        fading=least > swing and all(later < _FADE * earlier for earlier, later in pairwise(rates)),
+        fade=max([later / earlier for earlier, later in pairwise(rates)]) if least > swing else 1.0,
         bend=(late - early) / (1.2 * line.slope),
     )
 
