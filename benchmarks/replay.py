@@ -15,7 +15,7 @@ def main() -> None:
     rng = random.Random(0)
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "run.csv")
-        for interval in 1, 15:
+        for interval in 1, 15, 60:
             for name, rate in ("flat", 0), ("leaking", 1e5):
                 rows = (f"{n * interval},{4e9 + rate * n * interval + rng.gauss(0, 5e6):.0f}\n" for n in range(SAMPLES))
                 path.write_text("seconds,bytes\n" + "".join(rows))

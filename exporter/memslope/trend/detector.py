@@ -13,6 +13,7 @@ from memslope.trend.survey import Survey
 from memslope.trend.window import SEGMENTS, Growth
 
 _EXPECTED_MARGIN = 1.02
+_REST_EVERY = 3
 _STEPS_REMEMBERED = 8
 _LEAST_SAMPLES_PER_STEP = 2.5
 """Shorter steps are more likely the rhythm of the measurement."""
@@ -56,7 +57,7 @@ class Trend:
             changed |= self._follow(episode, closed, time)
         if changed:
             self.assessment = self._assess(time)
-        elif not episode and (not self.assessment.trend or (len(closed) > 1 and history.resting_position() in closed)):
+        elif not episode and (not self.assessment.trend or (len(closed) > 1 and self._rest_is_due(closed))):
             self.assessment = self._at_rest()
         return self.assessment
 
@@ -130,6 +131,11 @@ class Trend:
                 episode.resume(self._last_leak, time)
             self._last_leak = survey.levelling = None
         return not episode.leaking
+
+    def _rest_is_due(self, closed: list[int]) -> bool:
+        """A slope at rest says little, so it is renewed only once in a few buckets."""
+        position = self._history.resting_position() or 0
+        return position in closed and self._history.rings[position].count % _REST_EVERY == 0
 
     def _at_rest(self) -> Assessment:
         """The slope of a series that is not growing is that of up to one sustain of it."""

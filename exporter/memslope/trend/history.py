@@ -56,6 +56,11 @@ class Ring:
         high = closed[-1] if recent == 1 else max(closed[3 - _FIELDS * recent :: _FIELDS])
         return low, high - low, closed[-2] - closed[first]
 
+    def net_rise(self, count: int, recent: int) -> float:
+        """From the first `recent` of the latest `count` buckets to the last: of the floor or the peak, the greater."""
+        lows, highs = self._closed[1 - _FIELDS * count :: _FIELDS], self._closed[3 - _FIELDS * count :: _FIELDS]
+        return max(min(lows[-recent:]) - min(lows[:recent]), max(highs[-recent:]) - max(highs[:recent]))
+
     def climbs(self, count: int, recent: int) -> bool:
         """Whether the highs at the start, middle and end of the latest `count` buckets are in rising order."""
         highs, middle = self._closed[3 - _FIELDS * count :: _FIELDS], count // 2

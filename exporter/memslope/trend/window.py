@@ -75,7 +75,7 @@ def find_growth(ring: Ring, count: int, sustain: float, least_slope: float, leak
     material = max(MIN_RISE_BYTES, rise_by_share * (_CLEAN_GROWTH if clean else 1))
     # It takes less to go on seeing a leak than to call one.
     material /= 2 if leaking else 1
-    if reach < material / 2:
+    if reach < material / 2 or ring.net_rise(count, size) < material / 3:
         return None
 
     lows, highs = ring.lows(count), ring.highs(count)
