@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 SOURCES = ("procfs", "cgroup", "nvml")
+RIGHTS_ADVICE = "Run memslope with the job's user, group and capabilities."
 
 
 class Severity(StrEnum):

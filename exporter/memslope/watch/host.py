@@ -58,14 +58,14 @@ class HostMeter:
         groups = self._groups.gather(processes)
         self._remappings = {key: self._remappings.get(key) or Remapping() for key in (None, *groups)}
 
-        total = self._read_total(processes, account, machine)
+        total, obstacle = self._read_total(processes, account, machine)
         readings, group_keys = [total], {}
         for group, members in groups.items():
             readings.append(self._read_group(group, members, machine))
             group_keys.update(dict.fromkeys(members, group.key))
         readings.extend(self._read_process(process, group_keys.get(process), machine) for process in processes)
         gaps = [account.gap] if account.gap else []
-        return readings, gaps if account.usage else gaps + _inexact(self._sharing.total(processes).obstacle, lag)
+        return readings, gaps if account.usage else gaps + _inexact(obstacle, lag)
 
     def _read_process(self, process: Process, group: str | None, machine: Machine) -> Reading:
         memory = process.memory
@@ -81,7 +81,9 @@ class HostMeter:
         reading = self._read_sum(group, self._sharing.added_by(members), members, machine)
         return reading._replace(key=group.key, subject=subject, part_of=self._key)
 
-    def _read_total(self, processes: list[Process], account: Account, machine: Machine) -> Reading:
+    def _read_total(self, processes: list[Process], account: Account, machine: Machine) -> tuple[Reading, str | None]:
+        """With what keeps it from being exact."""
+        obstacle = None
         if usage := account.usage:
             details = {"processes": len(processes), **_kinds(usage.memory)}
             details |= {"kernel": usage.kernel} if usage.kernel else {}
@@ -89,9 +91,9 @@ class HostMeter:
             reading, least = Reading(self._key, self._subject, usage.held, details, basis=Basis.CGROUP), usage.held
         else:
             size = self._sharing.total(processes)
-            reading, least = self._read_sum(None, size, processes, machine), size.least
+            reading, least, obstacle = self._read_sum(None, size, processes, machine), size.least, size.obstacle
         limit, occupied = Capacity(self._limit, least) if self._limit else _tightest(account, machine)
-        return reading._replace(limit=limit, occupied=occupied)
+        return reading._replace(limit=limit, occupied=occupied), obstacle
 
     def _read_sum(self, group: Group | None, size: Sum, members: list[Process], machine: Machine) -> Reading:
         remapped = self._remappings[group].update(self._sharing.shared_by(members), machine.shared)

@@ -70,9 +70,7 @@ class Judge:
             group.joined = time
             # Workers that grow through an epoch and are then replaced do no harm until they outgrow the last ones.
             expected = expected._replace(level=_EPOCH_MARGIN * group.ended_peak)
-        series = self._series[reading.key] = Series.begin(
-            reading, time, self._sustain, expected, taped=self._will_finish
-        )
+        series = self._series[reading.key] = Series(reading, time, self._sustain, expected, taped=self._will_finish)
         return series
 
     def _retire_absent(self, present: dict[str, Reading], time: float) -> None:

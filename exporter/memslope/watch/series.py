@@ -22,8 +22,9 @@ class Series:
         "trend",
     )
 
-    def __init__(self, reading: Reading, time: float, trend: Trend, tape: Tape | None) -> None:
-        self.reading, self.trend, self.tape = reading, trend, tape
+    def __init__(self, reading: Reading, time: float, sustain: float, expected: Expectation, *, taped: bool) -> None:
+        self.reading = reading
+        self.trend, self.tape = Trend(sustain, expected), Tape(sustain, expected) if taped else None
         self.began = self.seen = time
         self.peak = 0
         self.ended_peak = 0
@@ -33,10 +34,6 @@ class Series:
         self._limit: int | None = None
         self._ceiling: int | None = None
         self._bound: tuple[float, Reading] | None = None
-
-    @classmethod
-    def begin(cls, reading: Reading, time: float, sustain: float, expected: Expectation, *, taped: bool) -> "Series":
-        return cls(reading, time, Trend(sustain, expected), Tape(sustain, expected) if taped else None)
 
     def add(self, time: float, reading: Reading, total: Reading | None) -> None:
         """`total` is the reading that has this one's limit."""

@@ -1,7 +1,7 @@
 """/dev/shm against its own size. Files left there show in no process."""
 
 from memslope.sources.capacity import SharedMemory, find_shared_memory
-from memslope.sources.gap import Gap, Severity
+from memslope.sources.gap import RIGHTS_ADVICE, Gap, Severity
 from memslope.sources.procfs import Procfs
 from memslope.watch.accounting import SCOPE_ADVICE
 from memslope.watch.process import Process
@@ -38,8 +38,7 @@ class ShmMeter:
             limit, used = self._mount.capacity(self._procfs)
         except (PermissionError, TimeoutError) as error:
             message = f"The job's /dev/shm cannot be read: {error.strerror}."
-            fix = "Run memslope with the job's user, group and capabilities."
-            return [], [Gap("procfs", "shm-unreadable", Severity.LIMITED, message, fix)]
+            return [], [Gap("procfs", "shm-unreadable", Severity.LIMITED, message, RIGHTS_ADVICE)]
         except OSError:
             self._viewer = None
             return [], []

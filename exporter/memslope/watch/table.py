@@ -4,7 +4,7 @@ from collections.abc import Callable, Set
 from contextlib import suppress
 from typing import NamedTuple
 
-from memslope.sources.gap import Gap, Severity
+from memslope.sources.gap import RIGHTS_ADVICE, Gap, Severity
 from memslope.sources.procfs import Procfs, Stat
 from memslope.watch.process import Process
 
@@ -14,7 +14,7 @@ _ENVIRONMENT_REFUSED = Gap(
     "environment-refused",
     Severity.LIMITED,
     "The environment of some processes cannot be read, so their ranks are unknown.",
-    "Run memslope with the job's user, group and capabilities.",
+    RIGHTS_ADVICE,
 )
 _UNSPLIT = Gap(
     "procfs",
