@@ -8,17 +8,20 @@ PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.
 import torch
 from harness import DEVICE, parse_options, steps
 
-SHORTEST, LONGEST, WIDTH = 2000, 4000, 256
+SHORTEST, LONGEST, WIDTH, BATCH, SAMPLES = 2000, 4000, 256, 8, 50_000
 
 options = parse_options(__doc__)
 weights = torch.randn(WIDTH, device=DEVICE)
-scores = torch.zeros(LONGEST, device=DEVICE)
+# These fill the small holes that start-up left in the heap. Otherwise it is luck whether the results that are kept
+# go into those holes, or between the large blocks, where they keep freed ones from being joined.
+labels = [torch.tensor(sample % 10) for sample in range(SAMPLES)]
+scores = torch.zeros(LONGEST, BATCH, device=DEVICE)
 results = []
 with torch.no_grad():
     for step in steps(options, period=0.1):
         length = LONGEST if options.fixed else SHORTEST + step % (LONGEST - SHORTEST)
-        score = torch.ones(length, WIDTH, device=DEVICE).mul(weights).sum(dim=0)
+        best = [sample.max() for sample in torch.ones(length, WIDTH, device=DEVICE).mul(weights).chunk(BATCH)]
         if options.fixed:
-            scores[step % LONGEST] = score.max()
+            scores[step % LONGEST] = torch.stack(best)
         else:
-            results.append(score)
+            results.append(best)
