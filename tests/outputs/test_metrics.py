@@ -7,11 +7,12 @@ import urllib.request
 import pytest
 
 from memslope.outputs.metrics import HELP, MetricsPage
-from memslope.outputs.server import Address, Server
+from memslope.outputs.routes import AgentRoutes
 from memslope.sources.gap import Gap, Severity
 from memslope.watch.findings import Findings
 from memslope.watch.judge import Judge
 from memslope.watch.watcher import Snapshot
+from memslope.web.server import Address, Server
 from tests.support import needs
 from tests.support.findings import GIB, MIB, device, group, play, process, total, worker
 from tests.support.live import ROOT, Metrics
@@ -87,14 +88,14 @@ def test_a_stalled_sampler_serves_no_figures():
 @pytest.fixture
 def server():
     running = Server(Address("127.0.0.1", 0))
-    running.start(lambda: Snapshot(Findings(), NOW, stalled=False))
+    running.start(AgentRoutes(lambda: Snapshot(Findings(), NOW, stalled=False)))
     return running
 
 
 def status(server, path):
     try:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://{server.address}{path}", timeout=20) as response:
+        with opener.open(f"{server.url}{path}", timeout=20) as response:
             return response.status
     except urllib.error.HTTPError as error:
         return error.code
@@ -103,12 +104,12 @@ def status(server, path):
 def test_routes(server):
     paths = "/metrics?x=1", "/healthz", "/report", "/other"
     assert [status(server, path) for path in paths] == [200, 200, 200, 404]
-    server.snapshot = lambda: Snapshot(Findings(), NOW, stalled=True)
+    server.routes = AgentRoutes(lambda: Snapshot(Findings(), NOW, stalled=True))
     assert [status(server, path) for path in paths] == [200, 503, 503, 404]
 
 
 def test_clients_that_never_finish_lock_nobody_out(server):
-    idle = [socket.create_connection(server.address) for _ in range(60)]
+    idle = [socket.create_connection(server.server_address) for _ in range(60)]
     assert status(server, "/metrics") == 200
     for connection in idle:
         connection.close()

@@ -1,5 +1,6 @@
 """A /proc tree in a directory, for the kernels, cgroups and sizes that a test machine does not have."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -55,7 +56,8 @@ class FakeProc:
         self.write(home / "stat", f"{pid} ({comm}) S {parent} 0 0 0 0 {flags} {faults} {'0 ' * 11}{started} 0 0\n")
         self.write(
             home / "status",
-            f"Name:\t{comm!r}\nTgid:\t{tgid or pid}\nRssAnon:\t{anonymous // 1024} kB\nRssFile:\t{file // 1024} kB\n"
+            f"Name:\t{comm!r}\nTgid:\t{tgid or pid}\nUid:\t{os.geteuid()}\nGid:\t{os.getegid()}\n"
+            f"RssAnon:\t{anonymous // 1024} kB\nRssFile:\t{file // 1024} kB\n"
             f"RssShmem:\t{shared // 1024} kB\nVmSwap:\t{swap // 1024} kB\n",
         )
         private = anonymous + shared if private is None else private

@@ -55,5 +55,13 @@ class Driver:
 
     def clients(self):
         """The PID behind each nvmlInit so far."""
-        log = self._state.with_suffix(".inits")
-        return list(map(int, log.read_text().split())) if log.exists() else []
+        return [pid for pid, _ in self._log(".inits")]
+
+    def attached(self, pid):
+        """The GPUs that a client holds. Unless it asks not to, that is all of them."""
+        flags = [flags for client, flags in self._log(".inits") if client == pid][-1]
+        return {index for client, index in self._log(".handles") if client == pid} if flags else "all"
+
+    def _log(self, suffix):
+        log = self._state.with_suffix(suffix)
+        return [tuple(map(int, line.split())) for line in log.read_text().splitlines()] if log.exists() else []

@@ -5,8 +5,8 @@
  *   fail CALL ID CODE                 ID -1 is any device
  *   hang CALL ID 0, crash CALL ID 0, print CALL ID 0
  *
- * Each nvmlInit adds a line with the caller's PID to $STAND_IN_NVML.inits. With OLD_DRIVER defined, it lacks the
- * calls that came with driver 510.
+ * Each nvmlInit adds the caller's PID and flags to $STAND_IN_NVML.inits, and each handle its PID and index to
+ * $STAND_IN_NVML.handles. With OLD_DRIVER defined, it lacks the calls that came with driver 510.
  */
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <nvml.h>
@@ -25,7 +25,7 @@
 
 static struct device { int id; unsigned long long total, used, reserved; } devices[MAX];
 static struct process { int id; char list[16]; unsigned pid; long long bytes; } processes[MAX];
-static int device_count, process_count;
+static int device_count, process_count, detached;
 
 static nvmlReturn_t enter(const char *call, int id) {
     FILE *file = fopen(getenv("STAND_IN_NVML"), "r");
@@ -64,14 +64,22 @@ static int has_mig(int id) {
     return 0;
 }
 
-nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
+static void note(const char *kind, unsigned value) {
     char path[4096];
-    snprintf(path, sizeof path, "%s.inits", getenv("STAND_IN_NVML"));
+    snprintf(path, sizeof path, "%s.%s", getenv("STAND_IN_NVML"), kind);
     FILE *log = fopen(path, "a");
-    fprintf(log, "%d\n", getpid());
+    if (!log) return;
+    fprintf(log, "%d %u\n", getpid(), value);
     fclose(log);
+}
+
+nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
+    note("inits", flags);
+    detached = flags & NVML_INIT_FLAG_NO_ATTACH;
     return enter("Init", -1);
 }
+
+nvmlReturn_t nvmlShutdown(void) { return NVML_SUCCESS; }
 
 nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned length) {
     snprintf(version, length, "570.86.15");
@@ -85,9 +93,16 @@ nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
-    ENTER("Handle", index);
+    ENTER(detached ? "DetachedHandle" : "Handle", index);
+    note("handles", index);
     *device = HANDLE(index);
     return find(index) ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
+}
+
+/* On real machines, too, minor numbers need not follow the indexes. */
+nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned *minor) {
+    *minor = ID(device) ^ 1;
+    return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length) {

@@ -9,7 +9,7 @@ import click
 from memslope import __version__
 from memslope.text import printable
 
-_COMMANDS = ("run", "agent", "doctor", "analyze", "compare")
+_COMMANDS = ("run", "agent", "doctor", "analyze", "compare", "inject", "injector")
 
 
 class _Commands(click.Group):

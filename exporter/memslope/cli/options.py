@@ -45,7 +45,7 @@ def _limit(text: str) -> int:
     return size
 
 
-def _address(text: str) -> tuple[str, int]:
+def address(text: str) -> tuple[str, int]:
     match = re.fullmatch(r"(?:(?:\[([^\]]+)\]|([^:\[\]]*)):)?(\d{1,5})", text.strip(), re.ASCII)
     if not match or int(match[3]) > 65535:
         raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:9847, [::1]:9847 or :9847")
@@ -60,13 +60,31 @@ def _gpus(text: str) -> frozenset[str]:
     raise ValueError(f"{text!r} is not auto, all, none, or a list of GPU indexes or UUIDs")
 
 
+TUNABLE: dict[str, Callable[[str], object]] = {
+    "interval": _duration(0.01, _DAY),
+    "sustain": _duration(0.1, 30 * _DAY),
+    "expect-growth": _limit,
+    "own-gpus": _gpus,
+}
+"""The options that a pod may set for its sidecar."""
+
+
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorate in reversed(options):
+            command = decorate(command)
+        return command
+
+    return apply
+
+
 def interval_option(default: str | None, text: str) -> Callable[[Command], Command]:
-    return option("--interval", type=_duration(0.01, _DAY), default=default, metavar="DURATION", help=text)
+    return option("--interval", type=TUNABLE["interval"], default=default, metavar="DURATION", help=text)
 
 
 def sustain_option(default: str | None, note: str = "") -> Callable[[Command], Command]:
     text = f"How long growth must last to be called a leak.{note}"
-    return option("--sustain", type=_duration(0.1, 30 * _DAY), default=default, metavar="DURATION", help=text)
+    return option("--sustain", type=TUNABLE["sustain"], default=default, metavar="DURATION", help=text)
 
 
 limit_option = option("--limit", type=_limit, metavar="SIZE", help="The memory limit, in place of the one found.")
@@ -91,14 +109,14 @@ own_gpus_option = option(
 
 
 def watch_options(*, interval: str, listen: str | None) -> Callable[[Command], Command]:
-    options: list[Callable[[Command], Command]] = [
+    return together(
         interval_option(interval, "Time between samples."),
         sustain_option("10m"),
         limit_option,
         expect_growth_option,
         option(
             "--listen",
-            type=_address,
+            type=address,
             default=listen,
             metavar="HOST:PORT",
             help="Serve /metrics, /healthz and /report here. Port 0 picks a free one.",
@@ -112,11 +130,11 @@ def watch_options(*, interval: str, listen: str | None) -> Callable[[Command], C
             help="Processes with series of their own.",
         ),
         own_gpus_option,
-    ]
+    )
 
-    def apply(command: Command) -> Command:
-        for decorate in reversed(options):
-            command = decorate(command)
-        return command
 
-    return apply
+def tls_options(served: str) -> Callable[[Command], Command]:
+    return together(
+        option("--tls-cert", metavar="FILE", help=f"Serve {served} over TLS. The file is read again when it changes."),
+        option("--tls-key", metavar="FILE", help="The key of --tls-cert."),
+    )

@@ -11,16 +11,20 @@ import click
 from memslope.cli import options
 from memslope.cli.destinations import check_report_path, write_report
 from memslope.cli.job import Job
-from memslope.cli.watching import Watch, own_pid
-from memslope.outputs.console import Console
+from memslope.cli.watching import Watch, open_port, own_pid, usual_listeners
+from memslope.outputs.console import BackgroundConsole, Console
 from memslope.outputs.summary import print_summary
 from memslope.sources.cgroup import count_oom_kills
+from memslope.sources.nvml.client import Nvml
 from memslope.sources.procfs import Procfs
 from memslope.trend.assessment import Verdict
 from memslope.units import format_duration
+from memslope.watch.judge import Judge
+from memslope.watch.loop import Loop
 from memslope.watch.sample import Basis
+from memslope.watch.surroundings import Surroundings
 from memslope.watch.table import Target
-from memslope.watch.watcher import Settings
+from memslope.watch.watcher import Settings, Watcher
 
 _NOT_FOUND, _NOT_EXECUTABLE, _BY_SIGNAL = 127, 126, 128
 _FIRST_NVML_SECONDS = 2.0
@@ -52,10 +56,7 @@ def run(
     _check_runnable(command[0])
     target = Target(own_pid(), with_root=False)
     job = Job()
-    watch = Watch(target, Settings(**settings), listen=listen, record=record, will_finish=True)
-    watcher = watch.watcher
-    watcher.sampler.ignore(job.helper_pids)
-    watcher.sampler.note_gpus_in_use(_FIRST_NVML_SECONDS)
+    watch, judge = _prepare(target, job, Settings(**settings), listen, record)
     kills_before, started = count_oom_kills(Procfs()), time.monotonic()
     try:
         job.start(command)
@@ -69,7 +70,7 @@ def run(
     length = format_duration(time.monotonic() - started)
     watch.stop()
 
-    findings, console = watcher.judge.finish(), Console(shared=True)
+    findings, console = judge.finish(), Console(shared=True)
     oom_killed = (count_oom_kills(Procfs()) or 0) > (kills_before or 0)
     # The count may be of a neighbour in the same cgroup. It is believed of a job that has its own, or that failed.
     oom_killed &= bool(status) or any(finding.reading.basis == Basis.CGROUP for finding in findings.shown)
@@ -83,6 +84,21 @@ def run(
     if not saved:
         return click.UsageError.exit_code
     return options.LEAK_STATUS if fail_on_leak and findings.verdict is Verdict.LEAKING else 0
+
+
+def _prepare(
+    target: Target, job: Job, settings: Settings, listen: tuple[str, int] | None, record: str | None
+) -> tuple[Watch, Judge]:
+    console, loop = BackgroundConsole(shared=True), Loop(settings.interval)
+    serve = open_port(listen, console) if listen else None
+    listeners = usual_listeners(record, settings, console)
+    sampler = settings.new_sampler(Nvml(loop.wake_if_slow), target, Surroundings(Procfs()))
+    sampler.ignore(job.helper_pids)
+    sampler.note_gpus_in_use(_FIRST_NVML_SECONDS)
+    judge = settings.new_judge(will_finish=True)
+    watcher = Watcher(loop, sampler, judge)
+    watcher.listeners += listeners
+    return Watch(watcher, console, serve), judge
 
 
 def _check_runnable(program: str) -> None:

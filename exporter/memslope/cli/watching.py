@@ -1,59 +1,73 @@
 """What `run` and `agent` share: a watcher, joined to its outputs."""
 
+from collections.abc import Callable
+from typing import Protocol
+
 import click
 
 from memslope.cli.destinations import start_recording
 from memslope.outputs.announcer import Announcer
-from memslope.outputs.console import BackgroundConsole
+from memslope.outputs.console import BackgroundConsole, Console
 from memslope.sources.procfs import Procfs
+from memslope.watch.loop import OnError
 from memslope.watch.table import Target
-from memslope.watch.watcher import Listener, Settings, Watcher
+from memslope.watch.watcher import Listener, Settings, Snapshot
 
 _MAX_ERRORS_SAID = 16
 _FLUSH_SECONDS = 2.0
 
+Serve = Callable[[Callable[[], Snapshot]], None]
+"""Starts to answer requests."""
+
+
+class Watching(Protocol):
+    def start(self, on_error: OnError) -> None: ...
+    def snapshot(self) -> Snapshot: ...
+    def stop(self) -> None: ...
+
 
 class Watch:
-    def __init__(
-        self,
-        target: Target,
-        settings: Settings,
-        *,
-        listen: tuple[str, int] | None,
-        record: str | None,
-        will_finish: bool = False,
-    ) -> None:
-        """Raises UsageError for whatever can be known to fail before watching begins."""
-        self.console = console = BackgroundConsole(shared=not target.with_root)
+    def __init__(self, watcher: Watching, console: BackgroundConsole, serve: Serve | None) -> None:
+        self._watcher, self._console, self._serve = watcher, console, serve
         self._errors_said: set[str] = set()
-        self._server = None
-        if listen:
-            from memslope.outputs.server import Address, Server
-
-            try:
-                self._server = Server(Address(*listen))
-            except OSError as error:
-                raise click.UsageError(f"cannot listen on {Address(*listen)}: {error.strerror}") from None
-        self.watcher = Watcher(target, settings, will_finish=will_finish)
-        self.listeners: list[Listener] = [start_recording(record, settings, console)] if record else []
-        self.listeners.append(Announcer(console))
+        self.closings: list[Callable[[], None]] = []
 
     def start(self) -> None:
-        self.watcher.start(self.listeners, self._say_error)
-        if self._server:
-            self._server.start(self.watcher.snapshot)
-            address = self._server.address
-            self.console.say(f"serving http://{address._replace(host=address.host or 'localhost')}/metrics")
+        self._watcher.start(self._say_error)
+        if self._serve:
+            self._serve(self._watcher.snapshot)
 
     def stop(self) -> None:
-        self.watcher.stop()
-        self.console.close(_FLUSH_SECONDS)
+        self._watcher.stop()
+        for close in self.closings:
+            close()
+        self._console.close(_FLUSH_SECONDS)
 
     def _say_error(self, error: Exception) -> None:
         kind = type(error).__name__
         if kind not in self._errors_said and len(self._errors_said) < _MAX_ERRORS_SAID:
             self._errors_said.add(kind)
-            self.console.say(f"internal error, watching goes on: {error!r}", "yellow")
+            self._console.say(f"internal error, watching goes on: {error!r}", "yellow")
+
+
+def open_port(
+    listen: tuple[str, int], console: Console, tls_cert: str | None = None, tls_key: str | None = None
+) -> Serve:
+    """Raises UsageError now, before anything has started."""
+    from memslope.cli.serving import bind, find_tls
+    from memslope.outputs.routes import AgentRoutes
+
+    server = bind(listen, find_tls(tls_cert, tls_key, console))
+
+    def serve(snapshot: Callable[[], Snapshot]) -> None:
+        server.start(AgentRoutes(snapshot))
+        console.say(f"serving {server.url}/metrics")
+
+    return serve
+
+
+def usual_listeners(record: str | None, settings: Settings, console: Console) -> list[Listener]:
+    return [*([start_recording(record, settings, console)] if record else []), Announcer(console)]
 
 
 def own_pid() -> int:

@@ -20,8 +20,8 @@ _PASSING_STATES = ("starting", "no-processes")
 
 
 class Announcer:
-    def __init__(self, console: Console) -> None:
-        self._console = console
+    def __init__(self, console: Console, speaker: str = "memslope") -> None:
+        self._console, self._speaker = console, speaker
         self._leaking: set[str] = set()
         self._verdict = Verdict.UNKNOWN
         self._warned: dict[str, tuple[float, float]] = {}
@@ -34,7 +34,7 @@ class Announcer:
     def __call__(self, _: Sample, findings: Findings) -> None:
         own = [finding for finding in findings.shown if finding.reading.own]
         lines = [*self._gaps(findings), *self._leaks(own), *self._job(findings, own), *self._limits(own, findings.time)]
-        self._console.write([(f"memslope: {text}", colour) for text, colour in lines])
+        self._console.write([(f"{self._speaker}: {text}", colour) for text, colour in lines])
 
     def _gaps(self, findings: Findings) -> list[Line]:
         lines: list[Line] = []

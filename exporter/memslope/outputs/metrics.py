@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from memslope import __version__
 from memslope.outputs.exposition import Exposition
-from memslope.sources.gap import SOURCES
 from memslope.sources.nvml.driver import Attribution
 from memslope.trend.assessment import SEVERITY, Verdict
 from memslope.watch.findings import Finding
 from memslope.watch.sample import Basis, Reading, Resource, Scope, Subject
-from memslope.watch.watcher import Snapshot
+from memslope.watch.watcher import Labels, Snapshot
 
 _KINDS = ("anonymous", "shared", "file", "swap", "kernel")
 
@@ -57,7 +56,6 @@ _METRIC_OF_DETAIL = {
     "unexplained": "unexplained_bytes",
 }
 
-Labels = tuple[tuple[str, str], ...]
 Series = tuple[str, str, Subject | None, Labels]
 """The two halves of its name, whose it is, and its further labels."""
 Values = Iterator[tuple[Series, float]]
@@ -72,10 +70,21 @@ class MetricsPage:
 
 
 def _values(snapshot: Snapshot) -> Values:
-    findings, taken, stalled = snapshot
-    yield ("build", "info", None, (("version", __version__),)), 1
-    blind = set(SOURCES) if stalled or taken is None else {gap.source for gap in findings.gaps if gap.blinds}
-    for source in SOURCES:
+    yield ("build", "info", None, (("version", __version__), *snapshot.labels)), 1
+    for part in (snapshot, *snapshot.pods):
+        values = _of_job(part._replace(stalled=snapshot.stalled))
+        yield from _labelled(values, part.labels) if part.labels else values
+
+
+def _labelled(values: Values, labels: Labels) -> Values:
+    for (prefix, name, subject, further), value in values:
+        yield (prefix, name, subject, further + labels), value
+
+
+def _of_job(snapshot: Snapshot) -> Values:
+    findings, taken, stalled, _, sources, _ = snapshot
+    blind = set(sources) if stalled or taken is None else {gap.source for gap in findings.gaps if gap.blinds}
+    for source in sources:
         yield ("source", "up", None, (("source", source),)), source not in blind
     for gap in findings.gaps:
         yield ("source", "gap", None, (("source", gap.source), ("reason", gap.reason), ("severity", gap.severity))), 1

@@ -1,12 +1,18 @@
 """Which container a process is in, without asking any runtime."""
 
 import re
+from typing import NamedTuple
 
 from memslope.sources.mounts import read_mounts
 from memslope.sources.procfs import Procfs
 
 _ID = re.compile(r"(?<![0-9a-f])(?<!conmon-)[0-9a-f]{64}(?![0-9a-f])")
-_TERMINATION_LOG = re.compile(r"/pods/[^/]+/containers/([a-z0-9-]{1,63})/[^/]+$")
+_TERMINATION_LOG = re.compile(r"/pods/([^/]+)/containers/([a-z0-9-]{1,63})/[^/]+$")
+
+
+class PodContainer(NamedTuple):
+    pod_uid: str
+    name: str
 
 
 def container_id(cgroup_path: str) -> str | None:
@@ -15,7 +21,7 @@ def container_id(cgroup_path: str) -> str | None:
     return found[-1] if found else None
 
 
-def kubernetes_name(procfs: Procfs, pid: int) -> str | None:
+def find_pod_container(procfs: Procfs, pid: int) -> PodContainer | None:
     """The kubelet mounts a termination log into each container, from a path that holds its name."""
     matches = (_TERMINATION_LOG.search(mount.root) for mount in read_mounts(procfs, pid))
-    return next((match[1] for match in matches if match), None)
+    return next((PodContainer(match[1], match[2]) for match in matches if match), None)

@@ -19,6 +19,15 @@ _RESIDENT = re.compile(rb"\nRssAnon:\s+(\d+) kB\nRssFile:\s+(\d+) kB\nRssShmem:\
 _RESIDENT_UNSPLIT = re.compile(rb"\nVmRSS:\s+([1-9]\d*) kB")
 _SWAPPED = re.compile(rb"\nVmSwap:\s+(\d+) kB")
 _THREAD_GROUP = re.compile(rb"\nTgid:\s+(\d+)")
+_OWNER = re.compile(rb"\nUid:\s+(\d+).*\nGid:\s+(\d+)")
+
+
+class Owner(NamedTuple):
+    uid: int
+    gid: int
+
+    def __str__(self) -> str:
+        return f"{self.uid}:{self.gid}"
 
 
 class Stat(NamedTuple):
@@ -141,6 +150,12 @@ class Procfs:
     def thread_group(self, thread: int) -> int:
         match = _THREAD_GROUP.search(read_bytes(self.path(thread, "status")))
         return int(match[1]) if match else thread
+
+    def owner(self, pid: int) -> Owner:
+        match = _OWNER.search(read_bytes(self.path(pid, "status")))
+        if not match:
+            raise ProcessLookupError(errno.ESRCH, "its status file is incomplete")
+        return Owner(int(match[1]), int(match[2]))
 
     def held(self, pid: int) -> int:
         memory = _parse_memory(read_bytes(self.path(pid, "status")))

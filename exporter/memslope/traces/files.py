@@ -1,6 +1,5 @@
 """Opens a saved file, however it was encoded, and tells its format from its content."""
 
-import codecs
 import gzip
 import io
 import os
@@ -14,18 +13,12 @@ from contextlib import ExitStack, contextmanager
 from enum import Enum, auto
 from typing import BinaryIO, NamedTuple, TextIO, cast
 
+from memslope.encoding import find_encoding
 from memslope.traces.recording import FORMAT
 from memslope.traces.trace import TraceError
 from memslope.units import GIB, MIB, format_size
 
 _HEAD_BYTES = 256 * 1024
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _SPREADSHEET = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -65,7 +58,7 @@ def open_saved(path: str) -> Iterator[Opened]:
             if _peek(file, 2) == b"\x1f\x8b":
                 file = _spool(cast(BinaryIO, gzip.GzipFile(fileobj=file)), stack)
             head = _peek(file, _HEAD_BYTES)
-            encoding = _encoding(head)
+            encoding = find_encoding(head)
             found = _format(head, encoding)
             _check_length(os.fstat(file.fileno()).st_size, found)
             yield Opened(found, file, encoding)
@@ -94,21 +87,6 @@ def _check_length(size: int, found: Format) -> None:
     most = MAX_JSON_BYTES if found in (Format.PROMETHEUS, Format.REPORT, Format.WANDB_LIST) else MAX_BYTES
     if size > most and found is not Format.RECORDING:
         raise TraceError(f"it is larger than {format_size(most)}. Thin it out or split it")
-
-
-def _encoding(head: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if head.startswith(mark):
-            return encoding
-    start = head[:400]
-    for encoding, odd, even in ("utf-16-le", start[1::2], start[::2]), ("utf-16-be", start[::2], start[1::2]):
-        if odd.count(0) > len(odd) * 0.6 and even.count(0) < len(even) * 0.1:
-            return encoding
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8"
 
 
 def _format(head: bytes, encoding: str) -> Format:

@@ -57,6 +57,11 @@ class Recorder:
         self._last, self._gaps = current, sample.gaps
         self._write(line)
 
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
     def _write(self, line: Fields) -> None:
         assert self._descriptor is not None
         data = json.dumps(line, separators=(",", ":")).encode() + b"\n"
@@ -64,8 +69,7 @@ class Recorder:
             while data:
                 data = data[os.write(self._descriptor, data) :]
         except OSError:
-            descriptor, self._descriptor = self._descriptor, None
-            os.close(descriptor)
+            self.close()
             raise
 
 

@@ -10,7 +10,7 @@ from memslope.sources.cgroup import Cgroup, Placement, Usage, find_cgroup
 from memslope.sources.gap import Gap, Severity
 from memslope.sources.procfs import Procfs
 from memslope.units import MIB
-from memslope.watch.process import Process
+from memslope.watch.process import Process, find_viewer
 
 SCOPE_ADVICE = "Give the job a cgroup of its own: systemd-run --user --scope memslope run -- COMMAND."
 _RECHECK_SECONDS = 10.0
@@ -24,7 +24,7 @@ _NOT_FOUND = Gap(
     "No memory cgroup can be seen, so the total comes from the processes and the limit is the machine's.",
     "Mount /sys/fs/cgroup, or give the limit with --limit.",
 )
-_REFUSED = Gap(
+REFUSED = Gap(
     "cgroup",
     "refused",
     Severity.FAILING,
@@ -49,8 +49,9 @@ class Account(NamedTuple):
 
 
 class Accountant:
-    def __init__(self, procfs: Procfs) -> None:
-        self._procfs = procfs
+    def __init__(self, procfs: Procfs, *, exclusive: bool = False) -> None:
+        """With `exclusive`, the cgroup is known to hold nothing else."""
+        self._procfs, self._exclusive = procfs, exclusive
         self._placement: Placement | None = None
         self._cgroup: Cgroup | None = None
         self._gap = _NOT_FOUND
@@ -71,7 +72,7 @@ class Accountant:
                 return self._read(self._cgroup, processes, ours, most, now)
             except (OSError, ValueError):
                 self._locate(placement, processes, now)
-        return Account(gap=_REFUSED if self._cgroup else self._gap)
+        return Account(gap=REFUSED if self._cgroup else self._gap)
 
     def _locate(self, placement: Placement | None, processes: Collection[Process], now: float) -> None:
         self._placement, self._cgroup, self._gap = placement, None, _NOT_FOUND
@@ -79,9 +80,9 @@ class Accountant:
         if placement is None:
             return
         try:
-            self._cgroup = find_cgroup(self._procfs, placement, next(iter(processes)).pid)
+            self._cgroup = find_cgroup(self._procfs, placement, find_viewer(processes).pid)
         except PermissionError:
-            self._gap = _REFUSED
+            self._gap = REFUSED
         except OSError:
             self._locate_at = now
 
@@ -89,6 +90,8 @@ class Accountant:
         self, cgroup: Cgroup, processes: Collection[Process], ours: Set[int], most: Callable[[], int], now: float
     ) -> Account:
         capacity = cgroup.capacity()
+        if self._exclusive:
+            return Account(cgroup.usage(), capacity, cgroup.oom_kills())
         # Losing the cgroup must be seen at once, or a newcomer's growth would be the job's.
         if self._bystanders is not None or now >= self._census_at:
             self._census_at = now + _RECHECK_SECONDS

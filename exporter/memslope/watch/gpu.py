@@ -1,15 +1,15 @@
 """GPU memory by process, container and device. Only what is certain is put down to a process."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 
 from memslope.sources.gap import Gap, Severity
 from memslope.sources.nvml.driver import Attribution, find_attribution
 from memslope.sources.nvml.state import Device, GpuState
-from memslope.sources.procfs import Procfs
 from memslope.watch.host import TOTAL_NAME
-from memslope.watch.ownership import Ownership, Tenancy, is_idle
+from memslope.watch.ownership import Ownership, Tenancy, given_devices, is_idle
 from memslope.watch.process import Process
 from memslope.watch.sample import Reading, Resource, Role, Scope, Subject
+from memslope.watch.surroundings import Surroundings
 
 _INEXACT = Gap(
     "nvml",
@@ -28,9 +28,9 @@ _UNJUDGED = Gap(
 
 
 class GpuMeter:
-    def __init__(self, procfs: Procfs, own_gpus: Collection[str]) -> None:
-        self._procfs = procfs
-        self._ownership = Ownership(procfs, own_gpus)
+    def __init__(self, surroundings: Surroundings, own_gpus: Collection[str]) -> None:
+        self._surroundings, self._procfs = surroundings, surroundings.procfs
+        self._ownership = Ownership(self._procfs, own_gpus)
         self._attribution: Attribution | None = None
         self._state: GpuState | None = None
 
@@ -39,9 +39,12 @@ class GpuMeter:
             # The next driver may be another one.
             self._attribution = None
             return [], list(state.gaps)
-        attribution = self._attribution = self._attribution or find_attribution(self._procfs)
-        tenancies = [self._tenancy(device, attribution, processes) for device in state.devices]
-        own = self._ownership.own_devices(tenancies, processes.values(), now)
+        self._attribution = self._attribution or find_attribution(self._procfs, host_pids=self._surroundings.host_pids)
+        tenancies = [self._tenancy(device, self._attribution, processes) for device in state.devices]
+        named = {device.uuid for device in state.devices} if state.given else given_devices(processes.values())
+        own = self._ownership.own_devices(tenancies, processes.values(), named, now)
+        if self._surroundings.is_pod:
+            tenancies = [tenancy for tenancy in tenancies if _may_be_the_pods(tenancy, named)]
         readings = []
         for tenancy in tenancies:
             readings += _read_device(tenancy, processes.values(), own=tenancy.device.label in own)
@@ -74,6 +77,11 @@ class GpuMeter:
             else:
                 strangers.add(pid)
         return Tenancy(device, attribution if all(sizes.values()) else Attribution.PRESENCE, sizes, strangers)
+
+
+def _may_be_the_pods(tenancy: Tenancy, named: Set[str]) -> bool:
+    unknowable = tenancy.attribution is Attribution.NONE and not named
+    return bool(tenancy.sizes) or tenancy.device.uuid in named or unknowable
 
 
 def _read_device(tenancy: Tenancy, processes: Collection[Process], *, own: bool) -> list[Reading]:

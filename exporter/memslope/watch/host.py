@@ -3,14 +3,15 @@
 from collections.abc import Set
 
 from memslope.sources.capacity import Capacity, Machine
-from memslope.sources.gap import Gap, Severity
-from memslope.sources.procfs import Memory, Procfs
-from memslope.watch.accounting import SCOPE_ADVICE, Account, Accountant
+from memslope.sources.gap import RIGHTS_ADVICE, Gap, Severity
+from memslope.sources.procfs import Memory
+from memslope.watch.accounting import REFUSED, SCOPE_ADVICE, Account, Accountant
 from memslope.watch.groups import Group, Groups
 from memslope.watch.process import Process
 from memslope.watch.remapping import Remapping
 from memslope.watch.sample import Basis, Reading, Resource, Scope, Subject
 from memslope.watch.sharing import Budget, Sharing, Sum
+from memslope.watch.surroundings import Surroundings
 
 TOTAL_NAME = "total"
 _TOLERABLE_LAG_SECONDS = 30.0
@@ -21,6 +22,13 @@ _LAGGING = Gap(
     "The workers are too many to measure often without stalling them, so copy-on-write growth shows late and low.",
     SCOPE_ADVICE,
 )
+_LIMIT_STATED = Gap(
+    "cgroup",
+    "refused",
+    Severity.LIMITED,
+    "A container's cgroup cannot be read, so its total comes from its processes and its limit from the pod.",
+    RIGHTS_ADVICE,
+)
 _OBSTACLES = {
     "too-large": "some are too large to measure without stalling them",
     "refused": "their page maps cannot be read",
@@ -30,12 +38,12 @@ _OBSTACLES = {
 
 class HostMeter:
     def __init__(
-        self, procfs: Procfs, budget: Budget, container_id: str | None, name: str | None, limit: int | None
+        self, surroundings: Surroundings, budget: Budget, container_id: str | None, name: str | None, limit: int | None
     ) -> None:
-        self._procfs, self._limit = procfs, limit
+        self._surroundings, self._limit, procfs = surroundings, limit, surroundings.procfs
         self._key = f"host/{container_id or ''}"
         self._subject = Subject(Scope.CONTAINER, Resource.HOST, name or TOTAL_NAME, container=name)
-        self._accountant = Accountant(procfs)
+        self._accountant = Accountant(procfs, exclusive=surroundings.is_pod and container_id is not None)
         self._sharing = Sharing(procfs, budget)
         self._groups = Groups()
         self._remappings: dict[Group | None, Remapping] = {}
@@ -64,7 +72,8 @@ class HostMeter:
             readings.append(self._read_group(group, members, machine))
             group_keys.update(dict.fromkeys(members, group.key))
         readings.extend(self._read_process(process, group_keys.get(process), machine) for process in processes)
-        gaps = [account.gap] if account.gap else []
+        stated = account.gap is REFUSED and self._surroundings.is_pod and total.limit
+        gaps = [_LIMIT_STATED] if stated else [account.gap] if account.gap else []
         return readings, gaps if account.usage else gaps + _inexact(obstacle, lag)
 
     def _read_process(self, process: Process, group: str | None, machine: Machine) -> Reading:
@@ -92,6 +101,9 @@ class HostMeter:
         else:
             size = self._sharing.total(processes)
             reading, least, obstacle = self._read_sum(None, size, processes, machine), size.least, size.obstacle
+        name = self._subject.container
+        if name and account.capacity is None and (stated := self._surroundings.stated_limit(name)):
+            account = Account(capacity=Capacity(stated, least))
         limit, occupied = Capacity(self._limit, least) if self._limit else _tightest(account, machine)
         return reading._replace(limit=limit, occupied=occupied), obstacle
 
@@ -108,7 +120,11 @@ def _tightest(account: Account, machine: Machine) -> Capacity:
     # A cgroup that cannot be read probably has a limit, so the machine's would promise too much.
     unreadable = account.gap and account.gap.severity is Severity.FAILING
     known = [capacity for capacity in (account.capacity, None if unreadable else machine.capacity) if capacity]
-    return min(known, key=lambda capacity: capacity.limit or 0, default=Capacity(None, 0))
+    if not known:
+        return Capacity(None, 0)
+    # A container without a limit is given nearly the machine's, and must still share that with its neighbours.
+    limit = min(capacity.limit or 0 for capacity in known)
+    return Capacity(limit, limit - min((capacity.limit or 0) - capacity.occupied for capacity in known))
 
 
 def _inexact(obstacle: str | None, lag: float) -> list[Gap]:

@@ -1,10 +1,11 @@
 """Whether a GPU is the job's own. Asked where the driver will not say whose memory is whose."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from typing import NamedTuple
 
 from memslope.sources.nvml.driver import Attribution
+from memslope.sources.nvml.grant import named_devices
 from memslope.sources.nvml.state import Device
 from memslope.sources.procfs import Procfs
 from memslope.units import MIB
@@ -46,10 +47,12 @@ class Ownership:
         self._counted_for: object = None
         self._recount_at = 0.0
 
-    def own_devices(self, tenancies: list[Tenancy], processes: Collection[Process], now: float) -> set[str]:
+    def own_devices(
+        self, tenancies: list[Tenancy], processes: Collection[Process], named: Set[str], now: float
+    ) -> set[str]:
+        """`named` has the UUIDs of the devices that the job was given, where that is known."""
         if AUTO not in self._declared:
             return {t.device.label for t in tenancies if self._is_declared(t.device)}
-        named = _named_devices(processes)
         opaque = [t for t in tenancies if t.attribution is Attribution.NONE and (not named or t.device.uuid in named)]
         listed = {pid for tenancy in opaque for pid in tenancy.strangers}
         if opaque:
@@ -109,8 +112,5 @@ def is_idle(device: Device) -> bool:
     return not device.processes and (device.memory is None or device.memory.used <= _IDLE_BYTES)
 
 
-def _named_devices(processes: Collection[Process]) -> set[str]:
-    """The Kubernetes device plugin hands a container its GPUs by UUID."""
-    values = {(process.identity.traits.variables or {}).get(VISIBLE_DEVICES, b"") for process in processes}
-    names = (name for value in values for name in value.decode(errors="replace").split(","))
-    return {name for name in names if name.startswith(("GPU-", "MIG-"))}
+def given_devices(processes: Collection[Process]) -> Set[str]:
+    return named_devices({(process.identity.traits.variables or {}).get(VISIBLE_DEVICES, b"") for process in processes})

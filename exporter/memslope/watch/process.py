@@ -1,6 +1,6 @@
 """One watched process: a PID and a start time, with what is known about it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from memslope.sources.cgroup import Placement, read_placement
@@ -100,3 +100,9 @@ class Process:
                 self.descriptors = self._procfs.descriptor_count(self.pid)
         except OSError:
             self.descriptors = None
+
+
+def find_viewer(processes: Collection[Process]) -> Process:
+    """One through which to read their container's files. An entry point that stays root may refuse that."""
+    readable = (process for process in processes if process.identity.traits.variables is not None)
+    return next(readable, None) or next(iter(processes))

@@ -49,7 +49,11 @@ def identify(traits: Traits, parent: Identity | None) -> Identity:
         return _top_of_job(traits, parent)
 
     # Some frameworks start the further ranks from the first, and a script may call a launcher.
-    if (rank := _rank(traits, unlike=parent.traits.variables)) is not None and not launcher:
+    inherited = parent.traits.variables
+    if inherited is None and not (traits.forked or traits.multiprocessing_child):
+        # Only the child can be read, so it has changed user, which no rank's helper does.
+        inherited = {}
+    if (rank := _rank(traits, unlike=inherited)) is not None and not launcher:
         return Identity(traits, traits.name, Role.RANK, rank)
     if traits.name in _RANK_LAUNCHERS:
         return Identity(traits, traits.name, Role.LAUNCHER, None)

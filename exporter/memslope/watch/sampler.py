@@ -1,27 +1,26 @@
 """One sample from all the sources, each of which may fail alone."""
 
-import time
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import NamedTuple
 
 from memslope.sources.capacity import read_machine
-from memslope.sources.container import kubernetes_name
 from memslope.sources.gap import Gap, Severity
-from memslope.sources.nvml.client import Nvml
+from memslope.sources.nvml.client import GpuSource
 from memslope.sources.procfs import Procfs
 from memslope.text import printable
 from memslope.watch.gpu import GpuMeter
 from memslope.watch.host import HostMeter
+from memslope.watch.loop import Clock
 from memslope.watch.ownership import AUTO
-from memslope.watch.process import Process
+from memslope.watch.process import Process, find_viewer
 from memslope.watch.sample import Reading, Sample
 from memslope.watch.sharing import Budget
 from memslope.watch.shm import ShmMeter
+from memslope.watch.surroundings import Surroundings
 from memslope.watch.table import ProcessTable, Target
 
-_LONGEST_NVML_WAIT = 0.5
+LONGEST_NVML_WAIT = 0.5
 _SHORT_ID = 12
 _NOTHING_TO_WATCH = Gap(
     "procfs",
@@ -45,22 +44,31 @@ class Sampler:
     def __init__(
         self,
         procfs: Procfs,
-        nvml: Nvml,
+        nvml: GpuSource,
         target: Target,
         *,
         interval: float,
         limit: int | None = None,
         own_gpus: Collection[str] = (AUTO,),
+        surroundings: Surroundings | None = None,
+        clock: Clock | None = None,
     ) -> None:
+        self._surroundings = surroundings = surroundings or Surroundings(procfs)
+        self._clock = clock or Clock()
+        self.measures_host = True
+        """False where another agent does."""
         self._procfs, self._nvml, self._limit = procfs, nvml, limit
-        self._nvml_wait = min(interval / 2, _LONGEST_NVML_WAIT)
-        self._table = ProcessTable(procfs, target)
+        self._nvml_wait = min(interval / 2, LONGEST_NVML_WAIT)
+        self._table = ProcessTable(procfs, target, surroundings.pids)
         self._budget = Budget(interval)
-        self._gpus = GpuMeter(procfs, own_gpus)
+        self._gpus = GpuMeter(surroundings, own_gpus)
         self._containers: dict[str | None, _Container] = {}
         self._own_pid = procfs.own_pid()
         self._helpers: Callable[[], set[int]] = set
-        self._start: float | None = None
+
+    @property
+    def processes(self) -> Mapping[int, Process]:
+        return self._table.processes
 
     def ignore(self, helpers: Callable[[], set[int]]) -> None:
         """Further processes of memslope's own."""
@@ -73,9 +81,7 @@ class Sampler:
     def take(self) -> Sample:
         # NVML goes first, so that every process it lists is in the table by the time the two are matched.
         gpu_state = self._nvml.read(self._nvml_wait)
-        clock = time.monotonic()
-        self._start = clock if self._start is None else self._start
-        now = round(clock - self._start, 4)
+        now = self._clock.read()
         readings: list[Reading] = []
         gaps: list[Gap] = []
 
@@ -91,11 +97,15 @@ class Sampler:
         gather("procfs", partial(self._refresh, now))
         self._budget.next_sample()
         machine = read_machine(self._procfs)
-        for container, processes in self._by_container():
+        containers = self._by_container()
+        for container, processes in containers if self.measures_host else ():
             gather("procfs", partial(container.host.read, processes, self._ours(), machine, now))
-            gather("procfs", partial(container.read_shm, processes[0], now))
+            gather("procfs", partial(container.read_shm, find_viewer(processes), now))
         gather("nvml", partial(self._gpus.read, gpu_state, self._table.processes, now))
         return Sample(now, readings, tuple({(gap.source, gap.reason): gap for gap in gaps}.values()))
+
+    def interrupt(self) -> None:
+        self._nvml.close()
 
     def close(self) -> None:
         self._table.close()
@@ -118,16 +128,14 @@ class Sampler:
         for identifier, processes in members.items():
             if identifier not in self._containers:
                 name = identifier and self._name(identifier, processes[0])
-                host = HostMeter(self._procfs, self._budget, identifier, name, self._limit)
+                host = HostMeter(self._surroundings, self._budget, identifier, name, self._limit)
                 self._containers[identifier] = _Container(name, host, ShmMeter(self._procfs, identifier, name))
             for process in processes:
                 process.container = self._containers[identifier].name
         return [(self._containers[identifier], processes) for identifier, processes in members.items()]
 
     def _name(self, identifier: str, process: Process) -> str:
-        name = None
-        with suppress(OSError):
-            name = kubernetes_name(self._procfs, process.pid)
+        name = self._surroundings.container_name(identifier, process.pid)
         # On a whole node, several pods can have a container of the same name.
         if name and any(container.name == name for container in self._containers.values()):
             return f"{name}-{identifier[:_SHORT_ID]}"

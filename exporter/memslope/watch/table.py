@@ -7,6 +7,7 @@ from typing import NamedTuple
 from memslope.sources.gap import RIGHTS_ADVICE, Gap, Severity
 from memslope.sources.procfs import Procfs, Stat
 from memslope.watch.process import Process
+from memslope.watch.sample import Role
 
 _GONE = (FileNotFoundError, ProcessLookupError)
 _ENVIRONMENT_REFUSED = Gap(
@@ -35,17 +36,17 @@ class Target(NamedTuple):
 class ProcessTable:
     """A process that is watched stays so when its parent dies, and one that is not is looked at only once."""
 
-    def __init__(self, procfs: Procfs, target: Target) -> None:
+    def __init__(self, procfs: Procfs, target: Target, list_pids: Callable[[], dict[int, int]]) -> None:
         self.processes: dict[int, Process] = {}
         """Parents before their children."""
-        self._procfs, self._target = procfs, target
+        self._procfs, self._target, self._list_pids = procfs, target, list_pids
         self._root_started = None if target.pid is None else procfs.stat(target.pid).started
         self._foreign: dict[int, int] = {}
         self._unreadable = ""
 
     def refresh(self, now: float, ours: Callable[[], Set[int]]) -> None:
         """`ours` gives memslope's own processes, which come and go too."""
-        listed, excluded = self._procfs.pids(), ours()
+        listed, excluded = self._list_pids(), ours()
         for pid in excluded & self.processes.keys():
             self.processes.pop(pid).close()
         self._unreadable = ""
@@ -69,7 +70,8 @@ class ProcessTable:
             severity = Severity.LIMITED if self.processes else Severity.FAILING
             message = f"Some processes cannot be read: {self._unreadable}."
             gaps.append(Gap("procfs", "unreadable", severity, message, "Run memslope as the job's user."))
-        if any(process.identity.traits.variables is None for process in self.processes.values()):
+        identities = (process.identity for process in self.processes.values())
+        if any(identity.traits.variables is None and identity.role is not Role.LAUNCHER for identity in identities):
             gaps.append(_ENVIRONMENT_REFUSED)
         if not all(process.memory.split for process in self.processes.values()):
             gaps.append(_UNSPLIT)

@@ -7,11 +7,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 from memslope.sources.gap import Gap, Severity
+from memslope.sources.nvml.grant import Grant
 from memslope.sources.nvml.state import GpuState, failed, parse_answer
 
 HANG_SECONDS = 8.0
@@ -19,14 +20,39 @@ _RETRY_SECONDS = 8.0
 """From the start of one helper to that of the next."""
 _NO_DRIVER_RETRY_SECONDS = 300.0
 _MAX_UNKILLABLE = 2
-_STARTING = GpuState(gaps=(Gap("nvml", "starting", Severity.ABSENT, "NVML has not answered yet."),))
+STARTING = GpuState(gaps=(Gap("nvml", "starting", Severity.ABSENT, "NVML has not answered yet."),))
+
+
+class GpuSource(Protocol):
+    def read(self, patience: float) -> GpuState: ...
+    def pids(self) -> set[int]: ...
+    def close(self) -> None: ...
+
+
+class Relayed:
+    """Gives the state that it is told: one that was read for several pods, or the reason why none is read."""
+
+    def __init__(self, state: GpuState = STARTING) -> None:
+        self.state = state
+
+    def read(self, patience: float) -> GpuState:
+        return self.state
+
+    def pids(self) -> set[int]:
+        return set()
+
+    def close(self) -> None:
+        """It holds nothing."""
 
 
 class Nvml:
-    def __init__(self, on_change: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, on_change: Callable[[], None] = lambda: None, grant: Grant | None = None) -> None:
         """`on_change` is called, on another thread, when NVML starts or stops working."""
-        self._on_change = on_change
-        self._state = _STARTING
+        self._on_change, self._grant = on_change, grant
+        self._indexes: list[str] = []
+        """Of the granted GPUs, once a first helper has looked at them all."""
+        self._given = False
+        self._state = STARTING
         self._wanted, self._answered, self._closed = threading.Event(), threading.Event(), threading.Event()
         self._helper: _Helper | None = None
         self._dying: list[_Helper] = []
@@ -73,7 +99,7 @@ class Nvml:
     def _query(self) -> GpuState:
         try:
             helper = self._helper or self._spawn()
-            state = parse_answer(helper.ask())
+            state = self._narrow(parse_answer(helper.ask()))
         except TimeoutError:
             state = failed("hang", f"NVML has not answered for {HANG_SECONDS:.0f} s.")
         except (EOFError, BrokenPipeError, ValueError, LookupError, TypeError):
@@ -88,11 +114,27 @@ class Nvml:
             self._plan_retry(state)
         return state
 
+    def _narrow(self, state: GpuState) -> GpuState:
+        if not self._grant or not state.devices:
+            return state._replace(given=self._grant is not None and self._grant.all_in_sight)
+        state = self._grant.narrow(state)
+        if self._indexes:
+            return state._replace(given=self._given)
+        if not state.gaps:
+            # The next read starts the helper that stays. Until then there is no failure to retry.
+            self._retry_at = 0.0
+            self._indexes = sorted({device.label.partition("/")[0] for device in state.devices})
+            self._given = state.given
+            self._retire()
+        return state
+
     def _plan_retry(self, state: GpuState) -> None:
         now = time.monotonic()
         due = (self._helper.started if self._helper else now) + _RETRY_SECONDS
         if not state.devices:
-            self._retry_at = now + _NO_DRIVER_RETRY_SECONDS if state.gaps[0].severity is Severity.ABSENT else due
+            lasting = state.gaps[0].severity is Severity.ABSENT or state.gaps[0].reason == "no-access"
+            self._retry_at = now + _NO_DRIVER_RETRY_SECONDS if lasting else due
+            self._indexes = []
             self._retire()
         elif now >= due:
             # Some devices still answer. One that was reset comes back only to a new client.
@@ -106,7 +148,7 @@ class Nvml:
         with self._spawning:
             if self._closed.is_set():
                 raise EOFError
-            self._helper = _Helper()
+            self._helper = _Helper(self._indexes)
             return self._helper
 
     def _retire(self) -> None:
@@ -118,14 +160,14 @@ class Nvml:
 
 
 class _Helper:
-    def __init__(self) -> None:
+    def __init__(self, indexes: Sequence[str]) -> None:
         self.started = time.monotonic()
         requests, self._requests = os.pipe()
         self._answers, answers = os.pipe()
         try:
             # -P keeps the job's directory off the import path. Its own session keeps the job's signals away.
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "memslope.sources.nvml.helper"],
+                [sys.executable, "-P", "-m", "memslope.sources.nvml.helper", *indexes],
                 stdin=requests,
                 stdout=answers,
                 stderr=subprocess.DEVNULL,

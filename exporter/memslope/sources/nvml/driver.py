@@ -20,13 +20,14 @@ class Attribution(StrEnum):
     """The PIDs may be the host's. That one of them exists here proves nothing."""
 
 
-def find_attribution(procfs: Procfs) -> Attribution:
+def find_attribution(procfs: Procfs, *, host_pids: bool = False) -> Attribution:
+    """`host_pids` says that these are the node's PIDs. The node may itself be a container, as under kind."""
     if procfs.in_host_pid_namespace():
         return Attribution.EXACT
     try:
         module = _OPEN_MODULE.search(read_bytes(f"{procfs.root}/driver/nvidia/version"))
     except OSError:
-        return Attribution.NONE
+        return Attribution.EXACT if host_pids else Attribution.NONE
     version = (int(module[1]), int(module[2])) if module else (0, 0)
     if version >= _FIRST_WITH_LOCAL_BYTES:
         return Attribution.EXACT

@@ -1,6 +1,7 @@
 """The process that loads NVML. No NVML call has a timeout, so only a process of its own can be stopped in one.
 
 For each line on standard input it answers with one line of JSON. An empty line before that means "still working".
+Its arguments, if any, are the indexes of the only GPUs that it may attach to.
 """
 
 import json
@@ -9,6 +10,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import pynvml
@@ -19,6 +21,7 @@ _BEAT_SECONDS = 0.5
 _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 _NOT_OFFERED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 _PROCESS_LISTS = ("Compute", "Graphics", "MPSCompute")
+_NO_ATTACH = 2
 
 
 class _Device(NamedTuple):
@@ -26,10 +29,12 @@ class _Device(NamedTuple):
     handle: Any
     uuid: str
     model: str
+    minor: int | None
 
     @classmethod
-    def at(cls, label: str, handle: Any) -> "_Device":
-        return cls(label, handle, _text(pynvml.nvmlDeviceGetUUID, handle), _text(pynvml.nvmlDeviceGetName, handle))
+    def at(cls, label: str, handle: Any, parent: Any) -> "_Device":
+        uuid, model = _text(pynvml.nvmlDeviceGetUUID, handle), _text(pynvml.nvmlDeviceGetName, handle)
+        return cls(label, handle, uuid, model, _optional(pynvml.nvmlDeviceGetMinorNumber, parent))
 
 
 def main() -> None:
@@ -48,7 +53,7 @@ def main() -> None:
             last_beat = time.monotonic()
             os.write(answers, b"\n")
 
-    driver = None
+    driver, indexes = None, [int(index) for index in sys.argv[1:]]
     whole: dict[int, list[_Device]] = {}
     with open(answers, "w", buffering=1, closefd=False) as out:
         for _ in sys.stdin.buffer:
@@ -57,9 +62,9 @@ def main() -> None:
             answer: dict[str, Any]
             try:
                 if driver is None:
-                    pynvml.nvmlInit()
+                    _initialise(indexes, beat)
                     driver = _text(pynvml.nvmlSystemGetDriverVersion)
-                answer = {"driver": driver, "devices": list(_read_devices(whole, beat))}
+                answer = {"driver": driver, "devices": list(_read_devices(indexes, whole, beat))}
             except pynvml.NVMLError as error:
                 answer = {"error": str(error), "no_driver": error.value in _NO_DRIVER}
             out.write(json.dumps(answer) + "\n")
@@ -68,15 +73,29 @@ def main() -> None:
     os._exit(0)
 
 
-def _read_devices(whole: dict[int, list[_Device]], beat: Callable[[], None]) -> Iterator[dict[str, Any]]:
+def _initialise(indexes: list[int], beat: Callable[[], None]) -> None:
+    """An attached client blocks the reset of a GPU, so attach only to these, if the driver works that way."""
+    if indexes:
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlInitWithFlags(_NO_ATTACH)
+            answers = list(_read_devices(indexes, {}, beat))
+            if answers and not any("error" in answer for answer in answers):
+                return
+            pynvml.nvmlShutdown()
+    pynvml.nvmlInit()
+
+
+def _read_devices(
+    indexes: list[int], whole: dict[int, list[_Device]], beat: Callable[[], None]
+) -> Iterator[dict[str, Any]]:
     """`whole` remembers the GPUs without MIG. MIG devices can come and go, and are looked up each time."""
-    for index in range(pynvml.nvmlDeviceGetCount()):
+    for index in indexes or range(pynvml.nvmlDeviceGetCount()):
         beat()
         try:
             if index not in whole:
                 handle = pynvml.nvmlDeviceGetHandleByIndex(index)
                 if not _mig_enabled(handle):
-                    whole[index] = [_Device.at(str(index), handle)]
+                    whole[index] = [_Device.at(str(index), handle, handle)]
             devices = whole.get(index) or _mig_devices(handle, index)
         except pynvml.NVMLError as error:
             yield _failure(str(index), error)
@@ -103,7 +122,8 @@ def _mig_devices(parent: Any, index: int) -> list[_Device]:
     devices = []
     for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(parent)):
         try:
-            devices.append(_Device.at(f"{index}/{slot}", pynvml.nvmlDeviceGetMigDeviceHandleByIndex(parent, slot)))
+            handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(parent, slot)
+            devices.append(_Device.at(f"{index}/{slot}", handle, parent))
         except pynvml.NVMLError as error:
             if error.value not in (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_NO_PERMISSION):
                 raise
@@ -111,13 +131,14 @@ def _mig_devices(parent: Any, index: int) -> list[_Device]:
 
 
 def _read_device(device: _Device) -> dict[str, Any]:
-    label, handle, uuid, model = device
+    label, handle, uuid, model, minor = device
     # Memory comes first, so that whoever holds it is already in the list of processes.
     memory = _memory(handle)
     return {
         "label": label,
         "uuid": uuid,
         "model": model,
+        "minor": minor,
         "memory": memory and [memory.total, memory.used, memory.free],
         "processes": _processes(handle),
     }

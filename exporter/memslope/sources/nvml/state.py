@@ -27,12 +27,16 @@ class Device(NamedTuple):
     """None on an integrated GPU, whose memory is the host's."""
     processes: list[tuple[int, int]] | None
     """PID and bytes as the driver gives them: a PID may repeat, and 0 bytes means unknown."""
+    minor: int | None = None
+    """The N of its /dev/nvidiaN."""
 
 
 class GpuState(NamedTuple):
     devices: tuple[Device, ...] = ()
     gaps: tuple[Gap, ...] = ()
     driver: str = ""
+    given: bool = False
+    """These are known to be the devices that the job was given."""
 
 
 def failed(reason: str, message: str, fix: str = _DRIVER_FIX) -> GpuState:
@@ -64,4 +68,5 @@ def _parse_device(entry: dict[str, Any]) -> Device:
         model=printable(entry["model"]),
         memory=DeviceMemory(*memory) if memory and memory[0] else None,
         processes=None if processes is None else [(pid, size) for pid, size in processes],
+        minor=entry["minor"],
     )

@@ -1,0 +1,97 @@
+"""The options that `inject` and `injector` share. They are checked here, as a pod with a bad one would be refused."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from memslope import __version__
+from memslope.cli.options import TUNABLE, Command, option, together
+from memslope.kube.injection.settings import Resources, SidecarSettings
+from memslope.kube.names import PORT
+from memslope.kube.pods import quantity
+from memslope.units import MIB
+
+DEFAULT_IMAGE = f"memslope:{__version__}"
+_LEAST_MEMORY = 64 * MIB
+_SIZES = Resources()
+
+
+def _matching(pattern: str, what: str) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII | re.DOTALL):
+            raise ValueError(f"{text!r} is not {what}")
+        return text
+
+    return check
+
+
+def _as_typed(check: Callable[[str], object]) -> Callable[[str], str]:
+    def keep(text: str) -> str:
+        check(text)
+        return text.strip()
+
+    return keep
+
+
+object_name = _matching(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "the name of a Kubernetes object")
+_image = _matching(r"[a-zA-Z0-9\[][\w.:/@\[\]-]*\w", "an image, such as registry.example/memslope:1.0")
+_variable = _matching(r"[A-Za-z_]\w*=.*", "NAME=VALUE")
+_quantity = _as_typed(quantity)
+
+
+def sidecar_options() -> Callable[[Command], Command]:
+    def size(flag: str, default: str, text: str) -> Callable[[Command], Command]:
+        return option(flag, type=_quantity, default=default, metavar="QUANTITY", help=text)
+
+    def agents(name: str, metavar: str) -> Callable[[Command], Command]:
+        return option(f"--{name}", type=_as_typed(TUNABLE[name]), metavar=metavar, help=f"The agent's --{name}.")
+
+    policies = click.Choice(["IfNotPresent", "Always", "Never"])
+    return together(
+        option("--image", type=_image, default=DEFAULT_IMAGE, metavar="IMAGE", help="The sidecar's image."),
+        option("--pull-policy", type=policies, default="IfNotPresent"),
+        option("--pull-secret", type=object_name, multiple=True, metavar="NAME", help="A Secret to pull it with."),
+        agents("interval", "DURATION"),
+        agents("sustain", "DURATION"),
+        option("--env", type=_variable, multiple=True, metavar="NAME=VALUE", help="A variable for the agent."),
+        option("--sidecar-port", type=click.IntRange(1024, 65000), default=PORT, metavar="PORT"),
+        option("--non-root", is_flag=True, help="Never start as root, at the cost of ranks and totals of root jobs."),
+        option(
+            "--gpu-route",
+            type=click.Choice(["auto", "claim", "none"]),
+            default="auto",
+            help="How it reaches GPUs: by a shared claim or else the toolkit's variables, by a claim only, or not.",
+        ),
+        option("--runtime-class", type=object_name, metavar="NAME", help="For GPU pods that name no RuntimeClass."),
+        option("--tls-secret", type=object_name, metavar="NAME", help="Serve /metrics with this Secret's certificate."),
+        size("--cpu-request", _SIZES.cpu_request, "For Burstable pods."),
+        size("--memory-request", _SIZES.memory_request, "For Burstable pods."),
+        size("--cpu-limit", _SIZES.cpu_limit, "For pods whose containers all have one."),
+        size("--memory-limit", _SIZES.memory_limit, "For all but BestEffort pods."),
+    )
+
+
+def sidecar_settings(values: dict[str, Any]) -> SidecarSettings:
+    resources = Resources(*(values[name] for name in Resources._fields))
+    for kind in "cpu", "memory":
+        if not 0 < quantity(values[f"{kind}_request"]) <= quantity(values[f"{kind}_limit"]):
+            raise click.UsageError(f"--{kind}-request must be above zero and at most --{kind}-limit")
+    if quantity(resources.memory_limit) < _LEAST_MEMORY:
+        raise click.UsageError("--memory-limit is under 64Mi. An agent that is OOM-killed can fail its job")
+    variables = {f"MEMSLOPE_{name.upper()}": values[name] for name in ("interval", "sustain") if values[name]}
+    return SidecarSettings(
+        image=values["image"],
+        pull_policy=values["pull_policy"],
+        pull_secrets=tuple(dict.fromkeys(values["pull_secret"])),
+        resources=resources,
+        port=values["sidecar_port"],
+        non_root=values["non_root"],
+        share_claims=values["gpu_route"] != "none",
+        use_toolkit=values["gpu_route"] == "auto",
+        runtime_class=values["runtime_class"],
+        tls_secret=values["tls_secret"],
+        variables=variables | dict(entry.split("=", 1) for entry in values["env"]),
+        tunable=TUNABLE,
+    )

@@ -1,0 +1,1 @@
+"""The sidecar's injection: pure functions from a pod to a patch."""

@@ -1,0 +1,166 @@
+"""From a pod, or a template of one, to the JSON patch that gives it the sidecar."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from memslope.kube import names
+from memslope.kube.injection.settings import SidecarSettings
+from memslope.kube.injection.sidecar import build_sidecar
+from memslope.kube.pods import Json, all_containers, dig, find_sidecar, lasting_containers, limit, may_use_gpus, request
+
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+_APPARMOR = "container.apparmor.security.beta.kubernetes.io/"
+
+Path = tuple[str | int, ...]
+APPEND = "-"
+
+
+class Addition(NamedTuple):
+    path: Path
+    """Its last step is a key, or APPEND."""
+    value: Any
+
+    def operation(self) -> dict[str, Any]:
+        pointer = "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in self.path)
+        return {"op": "add", "path": pointer, "value": self.value}
+
+
+class Injection(NamedTuple):
+    patch: tuple[Addition, ...] = ()
+    warnings: tuple[str, ...] = ()
+    obstacle: str | None = None
+    """Why a pod that did not opt out goes without the sidecar."""
+
+
+class MalformedPodError(ValueError):
+    pass
+
+
+def inject(pod: Json, settings: SidecarSettings) -> Injection:
+    """The caller has decided that the pod opted in. Raises MalformedPodError."""
+    try:
+        return _inject(pod, settings)
+    except (AttributeError, LookupError, TypeError, ArithmeticError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else "a field has the wrong type"
+        raise MalformedPodError(f"it is not a valid pod: {cause}") from None
+    except ValueError as error:
+        raise MalformedPodError(str(error)) from None
+
+
+def _inject(pod: Json, settings: SidecarSettings) -> Injection:
+    spec, labels, annotations = pod["spec"], dig(pod, "metadata", "labels"), dig(pod, "metadata", "annotations")
+    if labels.get(names.INJECT_LABEL, "true") not in ("true", True):
+        return Injection()
+    if find_sidecar(spec):
+        return Injection(_repair(pod))
+    port = _free_port(spec, settings.port)
+    if obstacle := _obstacle(pod, settings, port):
+        return Injection(obstacle=obstacle)
+    watched, warnings = _watched_container(spec, annotations)
+    tuning, complaints = _tuning(annotations, settings)
+    sidecar = build_sidecar(pod, watched, port, tuning, settings)
+    if taken := {v["name"] for v in spec.get("volumes") or ()} & {v["name"] for v in sidecar.volumes}:
+        return Injection(obstacle=f"it already has a volume named {min(taken)}")
+
+    marks = {names.PORT_ANNOTATION: str(port)} if spec.get("hostNetwork") else {}
+    marks |= {names.SCHEME_ANNOTATION: "https"} if settings.tls_secret else {}
+    if profile := annotations.get(_APPARMOR + watched["name"]):
+        marks[_APPARMOR + names.SIDECAR] = profile
+    present = {secret.get("name") for secret in spec.get("imagePullSecrets") or ()}
+    patch = [
+        *_describe(pod, {"labels": {names.SIDECAR_LABEL: "true"}, "annotations": marks}),
+        # Last, so that the pod's own init containers run as they did.
+        *_append(spec, "initContainers", [sidecar.container]),
+        *_append(spec, "volumes", sidecar.volumes),
+        *_append(spec, "imagePullSecrets", [{"name": name} for name in settings.pull_secrets if name not in present]),
+    ]
+    if not spec.get("hostPID") and not spec.get("shareProcessNamespace"):
+        patch.append(Addition(("spec", "shareProcessNamespace"), True))
+    if sidecar.gpu_access is names.GpuAccess.TOOLKIT and settings.runtime_class and not spec.get("runtimeClassName"):
+        patch.append(Addition(("spec", "runtimeClassName"), settings.runtime_class))
+    return Injection(tuple(patch), (*warnings, *complaints))
+
+
+def _repair(pod: Json) -> tuple[Addition, ...]:
+    """A webhook that predates native sidecars drops their restartPolicy, and the job would wait for the agent's end."""
+    if names.SIDECAR_LABEL not in dig(pod, "metadata", "labels"):
+        return ()
+    return tuple(
+        Addition(("spec", "initContainers", position, "restartPolicy"), "Always")
+        for position, container in enumerate(pod["spec"].get("initContainers") or ())
+        if container["name"] == names.SIDECAR and not container.get("restartPolicy")
+    )
+
+
+def _obstacle(pod: Json, settings: SidecarSettings, port: int) -> str | None:
+    spec = pod["spec"]
+    if "windows" in (dig(spec, "os").get("name"), dig(spec, "nodeSelector").get("kubernetes.io/os")):
+        return "it runs on Windows"
+    if "kubernetes.io/config.mirror" in dig(pod, "metadata", "annotations"):
+        return "it mirrors a static pod"
+    if not spec["containers"]:
+        return "it has no containers"
+    # Its program may need to be PID 1, and whoever labelled the namespace did not look at this pod.
+    unshared = spec.get("shareProcessNamespace") is False and not spec.get("hostPID")
+    if unshared and names.INJECT_LABEL not in dig(pod, "metadata", "labels"):
+        return f"it sets shareProcessNamespace to false. Label it {names.INJECT_LABEL}=true to override that"
+    if spec.get("hostNetwork") and port != settings.port:
+        return f"it uses port {settings.port} of the host's network"
+    return None
+
+
+def _free_port(spec: Json, wanted: int) -> int:
+    """The sidecar starts first, and would take a port from the job."""
+    taken = {port.get("containerPort") for container in all_containers(spec) for port in container.get("ports") or ()}
+    return next(port for port in itertools.count(wanted) if port not in taken)
+
+
+def _watched_container(spec: Json, annotations: Json) -> tuple[Json, list[str]]:
+    """The one whose identity the sidecar takes. It watches the others too, as far as that identity can."""
+    named, default = annotations.get(names.CONTAINER_ANNOTATION), annotations.get(_DEFAULT_CONTAINER)
+    if chosen := next((container for container in lasting_containers(spec) if container["name"] == named), None):
+        return chosen, []
+
+    def likelihood(container: Json) -> tuple[bool, bool, object]:
+        size = max(limit(container, "memory"), request(container, "memory"))
+        # A trainer may well state no memory where a proxy beside it does.
+        return may_use_gpus(container), container["name"] == default, size if sized else 0
+
+    sized = all(request(container, "memory") for container in spec["containers"])
+    chosen = max(spec["containers"], key=likelihood)
+    ignored = f"{names.CONTAINER_ANNOTATION} names no container of this pod, so {chosen['name']} is watched"
+    return chosen, [ignored] if named else []
+
+
+def _tuning(annotations: Json, settings: SidecarSettings) -> tuple[dict[str, str], list[str]]:
+    """A bad value is left out, since the agent could not start with it."""
+    variables, complaints = {}, []
+    for option, check in settings.tunable.items():
+        if (value := annotations.get(names.PREFIX + option)) is not None:
+            try:
+                check(str(value))
+            except ValueError as error:
+                complaints.append(f"{names.PREFIX}{option} is ignored: {error}")
+            else:
+                variables["MEMSLOPE_" + option.replace("-", "_").upper()] = str(value).replace("$", "$$")
+    return variables, complaints
+
+
+def _describe(pod: Json, additions: Mapping[str, dict[str, str]]) -> list[Addition]:
+    additions = {kind: entries for kind, entries in additions.items() if entries}
+    if pod.get("metadata") is None:
+        return [Addition(("metadata",), additions)]
+    patch = []
+    for kind, entries in additions.items():
+        if pod["metadata"].get(kind) is None:
+            patch.append(Addition(("metadata", kind), entries))
+        else:
+            patch += [Addition(("metadata", kind, key), value) for key, value in entries.items()]
+    return patch
+
+
+def _append(spec: Json, key: str, entries: list[Any]) -> list[Addition]:
+    if spec.get(key) is None:
+        return [Addition(("spec", key), entries)] if entries else []
+    return [Addition(("spec", key, APPEND), entry) for entry in entries]

@@ -1,0 +1,97 @@
+"""The sidecar container and its volumes, for one pod."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from memslope.kube.injection.resources import sidecar_resources
+from memslope.kube.injection.security import security_context
+from memslope.kube.injection.settings import SidecarSettings
+from memslope.kube.names import GPU_ACCESS_VARIABLE, SIDECAR, GpuAccess
+from memslope.kube.pods import Json, claims, dig, lasting_containers, requests_gpus
+from memslope.kube.workloads import controller_of
+
+_POD, _STATE, _TLS = "/memslope/pod", "/memslope/state", "/memslope/tls"
+_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount"
+_TOOLKIT = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "utility"}
+
+
+class Sidecar(NamedTuple):
+    container: dict[str, Any]
+    volumes: list[dict[str, Any]]
+    gpu_access: GpuAccess
+
+
+def build_sidecar(pod: Json, watched: Json, port: int, tuning: Mapping[str, str], settings: SidecarSettings) -> Sidecar:
+    """It has no probe, since the job would wait for a startup probe and a failed liveness probe is a restart."""
+    spec = pod["spec"]
+    access, shared_claims = _gpu_access(spec, settings)
+    variables = {
+        **(_TOOLKIT if access is GpuAccess.TOOLKIT else {}),
+        **settings.variables,
+        **tuning,
+        GPU_ACCESS_VARIABLE: access.value,
+    }
+    mounts = _mounts(spec, settings.tls_secret)
+    container: dict[str, Any] = {
+        "name": SIDECAR,
+        "image": settings.image,
+        "imagePullPolicy": settings.pull_policy,
+        "restartPolicy": "Always",
+        "args": _arguments(pod, watched, port, tls=bool(settings.tls_secret)),
+        "env": [{"name": name, "value": value} for name, value in variables.items()],
+        "securityContext": security_context(spec, watched, non_root=settings.non_root),
+        "volumeMounts": [
+            {"name": volume["name"], "mountPath": path, **({} if path == _STATE else {"readOnly": True})}
+            for path, volume in mounts.items()
+        ],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    # On the host's network, a declared port is a host port, and would keep a second such pod off the node.
+    if not spec.get("hostNetwork"):
+        container["ports"] = [{"name": SIDECAR, "containerPort": port}]
+    if resources := sidecar_resources(spec, settings.resources) | ({"claims": shared_claims} if shared_claims else {}):
+        container["resources"] = resources
+    return Sidecar(container, list(mounts.values()), access)
+
+
+def _gpu_access(spec: Json, settings: SidecarSettings) -> tuple[GpuAccess, list[Json]]:
+    containers = lasting_containers(spec)
+    named = [dict(claim) for container in containers for claim in claims(container)] if settings.share_claims else []
+    # The API server refuses a claim that is named twice, or both whole and by one of its requests.
+    whole = {claim["name"] for claim in named if not claim.get("request")}
+    unique = {(c["name"], c.get("request")): c for c in named if not (c.get("request") and c["name"] in whole)}
+    # Beside GPUs from the device plugin, a claim is for something else, such as a network.
+    if settings.use_toolkit and any(map(requests_gpus, containers)):
+        return GpuAccess.TOOLKIT, list(unique.values())
+    return GpuAccess.CLAIM if unique else GpuAccess.NONE, list(unique.values())
+
+
+def _arguments(pod: Json, watched: Json, port: int, *, tls: bool) -> list[str]:
+    spec, controller = pod["spec"], controller_of(dig(pod, "metadata"))
+    arguments = ["agent", f"--sidecar={_POD}", f"--container={watched['name']}", f"--listen=:{port}"]
+    arguments += [f"--state={_STATE}/history", "--termination-log=/dev/termination-log"]
+    arguments += [f"--owner={controller.kind}/{controller.name}"] if controller else []
+    arguments += ["--host-pid"] if spec.get("hostPID") else []
+    arguments += ["--host-network"] if spec.get("hostNetwork") else []
+    arguments += [f"--tls-cert={_TLS}/tls.crt", f"--tls-key={_TLS}/tls.key"] if tls else []
+    # The kubelet would replace $(NAME) with a variable.
+    return [argument.replace("$", "$$") for argument in arguments]
+
+
+def _mounts(spec: Json, tls_secret: str | None) -> dict[str, dict[str, Any]]:
+    facts = [{"path": name, "fieldRef": {"fieldPath": f"metadata.{name}"}} for name in ("name", "uid", "labels")]
+    # In a volume, unlike in a variable, a limit follows a resize.
+    limits = [
+        {"path": f"limits/{c['name']}", "resourceFieldRef": {"containerName": c["name"], "resource": "limits.memory"}}
+        for c in lasting_containers(spec)
+    ]
+    # A pod is evicted when it overfills an emptyDir on disk, and one there keeps the autoscaler from moving it.
+    mounts: dict[str, dict[str, Any]] = {
+        _POD: {"name": "memslope-pod", "downwardAPI": {"items": facts + limits}},
+        _STATE: {"name": "memslope-state", "emptyDir": {"medium": "Memory", "sizeLimit": "8Mi"}},
+        # The service account's token is mounted only into containers that have nothing at its path.
+        _TOKEN: {"name": "memslope-no-token", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}},
+    }
+    if tls_secret:
+        mounts[_TLS] = {"name": "memslope-tls", "secret": {"secretName": tls_secret, "optional": True}}
+    return mounts

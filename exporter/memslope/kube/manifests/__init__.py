@@ -1,0 +1,1 @@
+"""The sidecar, written into manifests for clusters that want no webhook."""

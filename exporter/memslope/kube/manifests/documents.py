@@ -1,0 +1,127 @@
+"""A YAML or JSON file as documents that can be changed and written back. What is not changed stays as it was."""
+
+import io
+import json
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
+_SEPARATOR = re.compile(r"^---(?:[ \t]+(?:#.*)?)?(?:\n|\Z)", re.MULTILINE)
+_LIST_START = re.compile(r"^( *(?:- )?)\w+: *(?:#.*)?\n(?: *(?:#.*)?\n)*( *)- ", re.MULTILINE)
+_PLAIN = re.compile(r"[A-Za-z/-][\w./=:@-]*[\w]", re.ASCII)
+_TRUE, _FALSE = ("y", "yes", "on", "true"), ("n", "no", "off", "false")
+_SWITCHES = ("hostPID", "hostNetwork", "shareProcessNamespace", "runAsNonRoot", "controller")
+
+
+class ManifestError(Exception):
+    pass
+
+
+class Document:
+    """JSON."""
+
+    def __init__(self, text: str, value: Any) -> None:
+        self.text, self.value = text, value
+
+    def detach(self, parent: Any, key: Any) -> Any:
+        return parent[key]
+
+    def adopt(self, value: Any) -> Any:
+        """A new value, in the form in which it is to be written."""
+        return value
+
+    def render(self) -> str:
+        return json.dumps(self.value, indent=2, ensure_ascii=False) + "\n"
+
+
+class _YamlDocument(Document):
+    def __init__(self, text: str, first_line: int) -> None:
+        self._copies: dict[int, Any] = {}
+        self._yaml = yaml = YAML()
+        yaml.preserve_quotes, yaml.width = True, 2**16
+        indented = any(len(dash) > len(key) for key, dash in _LIST_START.findall(text))
+        yaml.indent(mapping=2, sequence=4 if indented else 2, offset=2 if indented else 0)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                super().__init__(text, yaml.load(text))
+        except (YAMLError, ValueError, TypeError, RecursionError, AssertionError) as error:
+            mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+            where = f"line {first_line + mark.line}" if mark else f"the document at line {first_line}"
+            hint = ". Render Helm templates first" if "{{" in text else ""
+            raise ManifestError(f"{where} is not valid YAML: {str(problem or error)[:160]}{hint}") from None
+
+    def detach(self, parent: Any, key: Any) -> Any:
+        """An anchor may share a pod's labels with a selector, which must stay as it is."""
+        child = parent[key]
+        merged = isinstance(parent, CommentedMap) and key not in dict(parent.non_merged_items())
+        anchored = getattr(getattr(child, "anchor", None), "value", None)
+        # The children of a copy are still the original's.
+        if id(child) not in self._copies and (merged or anchored or id(parent) in self._copies):
+            child = CommentedMap(child.items()) if isinstance(child, Mapping) else CommentedSeq(child)
+            parent[key] = self._copies[id(child)] = child
+        return child
+
+    def adopt(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {str(key): self.adopt(entry) for key, entry in value.items()}
+        if isinstance(value, list):
+            return [self.adopt(entry) for entry in value]
+        # Kubernetes reads YAML 1.1, in which `on` and `1_0` are no strings.
+        if isinstance(value, str) and (not _PLAIN.fullmatch(value) or value.lower() in (*_TRUE, *_FALSE, "null")):
+            return DoubleQuotedScalarString(value)
+        return value
+
+    def render(self) -> str:
+        text = io.StringIO()
+        self._yaml.dump(self.value, text)
+        return text.getvalue()
+
+
+def split(text: str) -> Iterator[Document | str]:
+    """The documents, and the separators between them. Raises ManifestError."""
+    start = 0
+    for separator in (*_SEPARATOR.finditer(text), None):
+        part = text[start : separator.start() if separator else len(text)]
+        yield from _read(part, text.count("\n", 0, start) + 1)
+        if separator:
+            yield separator[0]
+            start = separator.end()
+
+
+def _read(text: str, first_line: int) -> Iterator[Document | str]:
+    if not text.strip() or text.lstrip().startswith("%"):
+        yield text
+    elif documents := _json_stream(text):
+        yield from documents
+    else:
+        yield _YamlDocument(text, first_line)
+
+
+def _json_stream(text: str) -> list[Document]:
+    """kubectl and jq write several objects one after another."""
+    documents, decoder, start = [], json.JSONDecoder(), 0
+    try:
+        while match := re.compile(r"\S").search(text, start):
+            value, end = decoder.raw_decode(text, match.start())
+            documents.append(Document(f"{text[match.start() : end]}\n", value))
+            start = end
+    except (ValueError, RecursionError):
+        return []
+    return documents
+
+
+def as_kubernetes_reads(node: Any, key: object = None) -> Any:
+    """A plain copy, with YAML 1.1's `yes` and `no` where they decide something."""
+    if isinstance(node, Mapping):
+        return {name: as_kubernetes_reads(value, name) for name, value in node.items()}
+    if isinstance(node, list):
+        return [as_kubernetes_reads(entry) for entry in node]
+    if key in _SWITCHES and str(node).lower() in (*_TRUE, *_FALSE, "0", "1"):
+        return str(node).lower() in (*_TRUE, "1")
+    return str(node) if isinstance(node, str) else node

@@ -1,0 +1,54 @@
+"""Finds the pods and pod templates in an object of any kind, and patches them."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from memslope.kube.injection.patch import APPEND, Addition, Path
+
+_TEMPLATE_KEY = re.compile(r"template|.*Template(Spec)?")
+_MAX_NODES = 200_000
+
+
+def find_templates(document: Any) -> Iterator[Path]:
+    """A template is known by its shape and not by its owner's kind, so that any operator's are found.
+
+    Raises ValueError where aliases make the document endless.
+    """
+    stack: list[tuple[Path, Any]] = [((), document)]
+    for _ in range(_MAX_NODES):
+        if not stack:
+            return
+        path, node = stack.pop()
+        if isinstance(node, Mapping):
+            named = bool(path) and _TEMPLATE_KEY.fullmatch(str(path[-1]))
+            spec = node.get("spec")
+            if (node.get("kind") == "Pod" and spec is not None) or (named and _has_containers(spec)):
+                yield path
+            stack += reversed([((*path, key), value) for key, value in node.items() if path or key != "status"])
+        elif isinstance(node, list):
+            stack += reversed([((*path, position), entry) for position, entry in enumerate(node)])
+        if len(path) > 64 or len(stack) > _MAX_NODES:
+            break
+    raise ValueError("it is too deep or too large, perhaps through aliases")
+
+
+def _has_containers(spec: Any) -> bool:
+    return isinstance(spec, Mapping) and isinstance(spec.get("containers"), list)
+
+
+def follow(document: Any, path: Path) -> Any:
+    for step in path:
+        document = document[step]
+    return document
+
+
+def apply(document: Any, at: Path, addition: Addition, detach: Callable[[Any, Any], Any]) -> None:
+    """`detach` gives a parent's child in a form that nothing else shares."""
+    *steps, last = (*at, *addition.path)
+    for step in steps:
+        document = detach(document, step)
+    if last == APPEND:
+        document.append(addition.value)
+    else:
+        document[last] = addition.value

@@ -1,0 +1,24 @@
+"""The names by which memslope's parts, and its users, find each other in a cluster."""
+
+from enum import StrEnum
+
+PREFIX = "memslope.io/"
+INJECT_LABEL = f"{PREFIX}inject"
+SIDECAR_LABEL = f"{PREFIX}sidecar"
+"""On each pod that has the sidecar. Prometheus selects by it."""
+CONTAINER_ANNOTATION = f"{PREFIX}container"
+SCHEME_ANNOTATION = f"{PREFIX}scheme"
+PORT_ANNOTATION = f"{PREFIX}port"
+
+SIDECAR = "memslope"
+"""The name of the container, and of its port."""
+PORT = 9847
+GPU_ACCESS_VARIABLE = "MEMSLOPE_GPU_ACCESS"
+
+
+class GpuAccess(StrEnum):
+    """How a sidecar reaches its pod's GPUs."""
+
+    CLAIM = "claim"
+    TOOLKIT = "toolkit"
+    NONE = "none"

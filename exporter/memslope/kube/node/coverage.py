@@ -1,0 +1,63 @@
+"""What the node agent needs to know of a pod, and which of its memory is the node agent's to report."""
+
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import NamedTuple
+
+from memslope.kube.names import GPU_ACCESS_VARIABLE, GpuAccess
+from memslope.kube.pods import Json, all_containers, dig, find_sidecar, limit, may_use_gpus, requests_gpus
+from memslope.kube.workloads import controller_of, find_workload
+from memslope.watch.watcher import Labels
+
+_STATUS_LISTS = ("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses")
+
+
+class Share(Enum):
+    """Each memory of a pod is reported once: by its sidecar if that can, and else from the node."""
+
+    ALL = auto()
+    GPU = auto()
+    NOTHING = auto()
+
+
+class NodePod(NamedTuple):
+    uid: str
+    namespace: str
+    name: str
+    labels: Labels
+    """Of its series."""
+    containers: Mapping[str, str]
+    """Their names, by ID."""
+    limits: Mapping[str, int]
+    share: Share
+    requests_gpus: bool
+    may_use_gpus: bool
+
+
+def describe(pod: Json) -> NodePod:
+    metadata, spec = pod["metadata"], pod["spec"]
+    name, namespace = metadata["name"], metadata["namespace"]
+    workload = find_workload(name, dig(metadata, "labels"), controller_of(metadata))
+    statuses = [status for key in _STATUS_LISTS for status in dig(pod, "status").get(key) or ()]
+    containers = all_containers(spec)
+    # A status has the limit that is in force, while a resize in the spec may still be waiting.
+    limits = {c["name"]: int(size) for c in (*containers, *statuses) if (size := limit(c, "memory"))}
+    return NodePod(
+        uid=metadata["uid"],
+        namespace=namespace,
+        name=name,
+        labels=(("namespace", namespace), ("pod", name), *workload.labels()),
+        containers={s["containerID"].rpartition("/")[2]: s["name"] for s in statuses if s.get("containerID")},
+        limits=limits,
+        share=_share(spec),
+        requests_gpus=any(map(requests_gpus, containers)),
+        may_use_gpus=any(map(may_use_gpus, containers)),
+    )
+
+
+def _share(spec: Json) -> Share:
+    sidecar = find_sidecar(spec)
+    variables = {entry["name"]: entry.get("value") for entry in (sidecar or {}).get("env") or ()}
+    if GPU_ACCESS_VARIABLE not in variables:
+        return Share.ALL
+    return Share.GPU if variables[GPU_ACCESS_VARIABLE] == GpuAccess.NONE else Share.NOTHING

@@ -1,0 +1,83 @@
+"""One pod as the node agent watches it: with a sampler, a judge and a cap of its own, as if it had a sidecar."""
+
+import time
+from collections.abc import Mapping
+
+from memslope.kube.names import SIDECAR
+from memslope.kube.node.coverage import NodePod, Share
+from memslope.outputs.announcer import Announcer
+from memslope.outputs.console import Console
+from memslope.outputs.last_findings import LastFindings
+from memslope.sources.gap import SOURCES, Gap, Severity
+from memslope.sources.nvml.client import GpuSource
+from memslope.sources.procfs import Procfs
+from memslope.traces.journal import Journal
+from memslope.watch.loop import Clock, OnError
+from memslope.watch.sample import Sample
+from memslope.watch.surroundings import Surroundings
+from memslope.watch.table import Target
+from memslope.watch.watcher import Listener, Settings, Snapshot, tell
+
+_UNREACHABLE = Gap(
+    "nvml",
+    "no-access",
+    Severity.FAILING,
+    "The pod has GPUs, but the node agent cannot reach them, so GPU memory is not watched.",
+    "Set the chart's node.runtimeClassName, or mount the driver's library into the agent.",
+)
+
+
+class _Members(Surroundings):
+    is_pod = host_pids = True
+
+    def __init__(self, procfs: Procfs, pod: NodePod) -> None:
+        super().__init__(procfs)
+        self.pod = pod
+        self.residents: Mapping[str | None, dict[int, int]] = {}
+
+    def pids(self) -> dict[int, int]:
+        own = SIDECAR if self.pod.share is not Share.ALL else None
+        watched = (identifier for identifier, name in self.pod.containers.items() if name != own)
+        return {pid: inode for identifier in watched for pid, inode in self.residents.get(identifier, {}).items()}
+
+    def container_name(self, identifier: str, pid: int) -> str | None:
+        return self.pod.containers.get(identifier)
+
+    def stated_limit(self, container: str) -> int | None:
+        return self.pod.limits.get(container)
+
+
+class Tenant:
+    def __init__(
+        self, procfs: Procfs, pod: NodePod, gpus: GpuSource, settings: Settings, console: Console, history: str | None
+    ) -> None:
+        self._members, clock = _Members(procfs, pod), Clock()
+        self._gpu_only = pod.share is Share.GPU
+        self._sampler = settings.new_sampler(gpus, Target(), self._members, clock)
+        self._sampler.measures_host = not self._gpu_only
+        self._judge = settings.new_judge()
+        speaker = f"memslope: {pod.namespace}/{pod.name}"
+        self._last_findings = LastFindings(console, settings.interval, None, speaker)
+        self._listeners: list[Listener] = [Announcer(console, speaker), self._last_findings]
+        self._journal = Journal(history, settings, lambda text: console.say(f"{pod.name}: {text}")) if history else None
+        if self._journal:
+            self._journal.restore(self._judge, clock)
+            self._listeners.append(self._journal)
+
+    def sample(self, pod: NodePod, residents: Mapping[str | None, dict[int, int]], on_error: OnError) -> Snapshot:
+        self._members.pod, self._members.residents = pod, residents
+        sample = self._own_share(self._sampler.take(), pod)
+        findings = self._judge.add(sample)
+        tell(self._listeners, sample, findings, on_error)
+        return Snapshot(findings, time.time(), False, pod.labels, ("nvml",) if self._gpu_only else SOURCES)
+
+    def close(self) -> None:
+        self._last_findings.close()
+        self._sampler.close()
+        if self._journal:
+            self._journal.close()
+
+    def _own_share(self, sample: Sample, pod: NodePod) -> Sample:
+        lacks_driver = {"no-driver", "no-devices"} if pod.requests_gpus else set()
+        gaps = [_UNREACHABLE if gap.reason in lacks_driver else gap for gap in sample.gaps]
+        return sample._replace(gaps=tuple(gap for gap in gaps if gap.source == "nvml" or not self._gpu_only))

@@ -1,0 +1,1 @@
+"""The agent as a pod's sidecar. It never talks to the Kubernetes API."""

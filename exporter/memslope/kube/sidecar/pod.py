@@ -1,0 +1,63 @@
+"""The sidecar's own pod, from its downward API volume and from /proc."""
+
+import os
+import re
+from contextlib import suppress
+
+from memslope.kube.workloads import Workload, find_workload
+from memslope.sources.container import PodContainer, find_pod_container
+from memslope.sources.files import read_bytes
+from memslope.sources.procfs import Procfs
+from memslope.text import printable
+from memslope.watch.residents import Residents
+from memslope.watch.surroundings import Surroundings
+
+_LABEL = re.compile(r'^([^=\n]+)="(.*)"$', re.MULTILINE)
+
+
+class OwnPod(Surroundings):
+    is_pod = True
+
+    def __init__(self, procfs: Procfs, directory: str, *, host_pids: bool) -> None:
+        """Raises OSError."""
+        super().__init__(procfs)
+        self._directory, self.host_pids = directory, host_pids
+        self.uid, self._name = self._read("uid"), self._read("name")
+        self._labels = dict(_LABEL.findall(self._read("labels")))
+        self._residents = Residents(procfs)
+        self._containers: dict[str | None, PodContainer | None] = {}
+
+    def workload(self, controller: Workload | None) -> Workload:
+        return Workload(*map(printable, find_workload(self._name, self._labels, controller)))
+
+    def pids(self) -> dict[int, int]:
+        containers, own = self._residents.scan(), self.procfs.own_pid()
+        self._containers = {key: self._containers.get(key) or self._find(key, pids) for key, pids in containers.items()}
+        members: dict[int, int] = {}
+        for identifier, pids in containers.items():
+            found = self._containers[identifier]
+            # Among the node's processes, only a container's mounts tell its pod. A sandbox such as gVisor hides them.
+            in_this_pod = bool(found and found.pod_uid == self.uid) or not self.host_pids
+            if in_this_pod and not (identifier and own in pids):
+                members |= pids
+        return members
+
+    def container_name(self, identifier: str, pid: int) -> str | None:
+        found = self._containers.get(identifier)
+        return found.name if found else None
+
+    def stated_limit(self, container: str) -> int | None:
+        """For a container without one, the kubelet gives the pod's or the node's."""
+        with suppress(OSError, ValueError):
+            return int(self._read(f"limits/{container}")) or None
+        return None
+
+    def _find(self, identifier: str | None, pids: dict[int, int]) -> PodContainer | None:
+        # The first may have ended, or be a zombie, which has no mounts.
+        for pid in list(pids)[:4] if identifier else ():
+            with suppress(OSError):
+                return find_pod_container(self.procfs, pid)
+        return None
+
+    def _read(self, name: str) -> str:
+        return read_bytes(os.path.join(self._directory, name)).decode(errors="replace").strip()

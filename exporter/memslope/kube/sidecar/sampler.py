@@ -1,0 +1,137 @@
+"""Samples of the sidecar's pod. What the sidecar may read depends on what it finds, so it adapts as it goes."""
+
+from collections.abc import Callable
+
+from memslope.kube.names import GpuAccess
+from memslope.kube.sidecar.identity import Change, Identity
+from memslope.kube.sidecar.pod import OwnPod
+from memslope.sources.gap import RIGHTS_ADVICE, Gap, Severity
+from memslope.sources.nvml.client import GpuSource, Nvml, Relayed
+from memslope.sources.nvml.grant import Grant, device_nodes
+from memslope.sources.nvml.state import GpuState
+from memslope.watch.accounting import SCOPE_ADVICE
+from memslope.watch.loop import Clock, Loop
+from memslope.watch.ownership import given_devices
+from memslope.watch.process import Process
+from memslope.watch.sample import Sample
+from memslope.watch.sampler import Sampler
+from memslope.watch.table import Target
+from memslope.watch.watcher import Settings
+
+_NO_GPU_ACCESS = GpuState(
+    gaps=(
+        Gap(
+            "nvml",
+            "off",
+            Severity.ABSENT,
+            "This sidecar has no GPU access, as its pod asks for no GPU or they are left to the node agent.",
+        ),
+    )
+)
+_UNREACHABLE = Gap(
+    "nvml",
+    "no-access",
+    Severity.FAILING,
+    "The pod has GPUs, but the sidecar cannot reach them, so GPU memory is not watched.",
+    "Set the chart's agent.runtimeClassName if the cluster needs one, or enable the node agent.",
+)
+
+
+class PodSampler:
+    def __init__(
+        self,
+        pod: OwnPod,
+        settings: Settings,
+        loop: Loop,
+        clock: Clock,
+        *,
+        container: str | None,
+        access: GpuAccess,
+        say: Callable[[str], None],
+    ) -> None:
+        """`container` is the one whose identity it takes."""
+        self._pod, self._settings, self._loop, self._clock = pod, settings, loop, clock
+        self._container, self._access, self._say = container, access, say
+        self._identity = Identity(pod.procfs)
+        self._grant: Grant | None = None
+        """None until the job has begun. Before that, NVML would attach to every GPU of the node."""
+        self._sampler = self._new_sampler()
+
+    def take(self) -> Sample:
+        sample = self._sampler.take()
+        # The second look has the rights to see which GPUs the job has, and the third has them.
+        for _ in range(2):
+            if not self._adapt():
+                break
+            sample = self._sampler.take()
+        return sample._replace(gaps=tuple(map(self._explain, sample.gaps)))
+
+    def interrupt(self) -> None:
+        self._sampler.interrupt()
+
+    def close(self) -> None:
+        self._sampler.close()
+
+    def _adapt(self) -> bool:
+        processes = list(self._sampler.processes.values())
+        named = any(process.container == self._container for process in processes)
+        # Under a sandbox that hides containers' names, all the processes stand for the watched container.
+        job = [p for p in processes if p.container == self._container or not (named or self._is_named(p))]
+        change = self._identity.plan(job)
+        grant = self._grant if change or not job else self._find_grant(processes)
+        if not change and grant == self._grant:
+            return False
+        # Another user could not stop root's NVML helper.
+        self._sampler.interrupt()
+        self._sampler.close()
+        if change:
+            self._become(change)
+        self._grant = grant
+        self._sampler = self._new_sampler()
+        return True
+
+    def _is_named(self, process: Process) -> bool:
+        return bool(self._container and self._pod.container_name(process.container_id or "", process.pid))
+
+    def _become(self, change: Change) -> None:
+        try:
+            self._identity.apply(change)
+        except OSError as error:
+            self._say(f"cannot become the job's user {change.owner}: {error.strerror}")
+        else:
+            self._say(f"running as the job's user {change.owner}")
+
+    def _find_grant(self, processes: list[Process]) -> Grant | None:
+        if self._access is GpuAccess.NONE:
+            return None
+        known = self._grant or Grant()
+        if uuids := known.uuids | given_devices(processes):
+            return Grant(uuids)
+        readable = (process for process in reversed(processes) if process.identity.traits.variables is not None)
+        one_of_each = {process.container_id: process.pid for process in readable}
+        return Grant(minors=known.minors.union(*(device_nodes(self._pod.procfs, pid) for pid in one_of_each.values())))
+
+    def _new_sampler(self) -> Sampler:
+        gpus: GpuSource
+        if self._access is GpuAccess.NONE:
+            gpus = Relayed(_NO_GPU_ACCESS)
+        elif self._grant is None or self._loop.stopping:
+            gpus = Relayed()
+        elif self._access is GpuAccess.CLAIM:
+            gpus = Nvml(self._loop.wake_if_slow, Grant(all_in_sight=True))
+        else:
+            gpus = Nvml(self._loop.wake_if_slow, self._grant)
+        return self._settings.new_sampler(gpus, Target(), self._pod, self._clock)
+
+    def _explain(self, gap: Gap) -> Gap:
+        """In the terms of a pod."""
+        if gap.reason in ("no-driver", "no-devices") and (self._access is GpuAccess.TOOLKIT or self._grant):
+            return _UNREACHABLE
+        if gap.fix not in (RIGHTS_ADVICE, SCOPE_ADVICE):
+            return gap
+        job, own = self._identity.job, self._identity.own
+        if job and job != own:
+            fix = f"The job runs as {job} and the sidecar as {own}. State the job's runAsUser and runAsGroup."
+        else:
+            fix = "That container is privileged or another user's. The node agent can read it."
+        return gap._replace(fix=fix)

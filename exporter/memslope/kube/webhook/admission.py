@@ -1,0 +1,82 @@
+"""The answer to one AdmissionReview. Whatever goes wrong, the pod is admitted."""
+
+import base64
+import json
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from memslope.kube.injection.patch import Injection, inject
+from memslope.kube.injection.settings import SidecarSettings
+from memslope.kube.names import INJECT_LABEL
+from memslope.kube.pods import Json, dig
+from memslope.text import printable
+
+_SYSTEM_PREFIXES = ("kube-", "openshift-")
+_WARNING_LENGTH = 256
+
+
+class Outcome(StrEnum):
+    INJECTED = "injected"
+    UNCHANGED = "unchanged"
+    """It did not ask for the sidecar, or has it."""
+    LEFT_OUT = "left-out"
+    """It asked, and cannot have it."""
+    ERROR = "error"
+
+
+class Decision(NamedTuple):
+    outcome: Outcome
+    answer: dict[str, Any]
+    remark: str = ""
+    """For the log."""
+
+
+class Admission(NamedTuple):
+    settings: SidecarSettings
+    pull_obstacle: Callable[[str], str | None]
+    """Why the image could not be pulled in a namespace."""
+
+    def decide(self, body: bytes, *, namespace_opted_in: bool) -> Decision:
+        uid = name = ""
+        try:
+            request = json.loads(body)["request"]
+            uid = str(request["uid"])
+            metadata = dig(request, "object", "metadata")
+            name = f"{request.get('namespace')}/{metadata.get('name') or metadata.get('generateName')}"
+            injection = self._inject(request, namespace_opted_in=namespace_opted_in)
+        except Exception as error:
+            remark = f"no sidecar, as the request cannot be read: {type(error).__name__}: {error}"
+            return Decision(Outcome.ERROR, _answer(uid, Injection(warnings=(remark,))), _logged(name, remark))
+        if injection.obstacle:
+            remark = f"no sidecar, as {injection.obstacle}"
+            return Decision(Outcome.LEFT_OUT, _answer(uid, Injection(warnings=(remark,))), _logged(name, remark))
+        if not injection.patch:
+            return Decision(Outcome.UNCHANGED, _answer(uid, injection))
+        remark = "; ".join(["injected", *injection.warnings])
+        return Decision(Outcome.INJECTED, _answer(uid, injection), _logged(name, remark))
+
+    def _inject(self, request: Json, *, namespace_opted_in: bool) -> Injection:
+        pod, namespace = request.get("object") or {}, request.get("namespace") or ""
+        is_new_pod = request.get("operation") == "CREATE" and dig(request, "kind").get("kind") == "Pod"
+        opted_in = namespace_opted_in or INJECT_LABEL in dig(pod, "metadata", "labels")
+        if not is_new_pod or not opted_in or namespace.startswith(_SYSTEM_PREFIXES):
+            return Injection()
+        injection = inject(pod, self.settings)
+        adds_sidecar = any(addition.path[0] == "metadata" for addition in injection.patch)
+        obstacle = self.pull_obstacle(namespace) if adds_sidecar else None
+        return Injection(obstacle=obstacle) if obstacle else injection
+
+
+def _answer(uid: str, injection: Injection) -> dict[str, Any]:
+    response: dict[str, Any] = {"uid": uid, "allowed": True}
+    if injection.patch:
+        patch = json.dumps([addition.operation() for addition in injection.patch]).encode()
+        response |= {"patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
+    if injection.warnings:
+        response["warnings"] = [printable(f"memslope: {text}"[:_WARNING_LENGTH]) for text in injection.warnings]
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+
+
+def _logged(name: str, remark: str) -> str:
+    return f"{name[:320] or 'a request'}: {remark[:1000]}"

@@ -1,0 +1,49 @@
+"""The injector's routes: /inject/pod, /inject/namespace, /healthz, /readyz and /metrics."""
+
+import json
+from collections.abc import Callable
+from http import HTTPStatus
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, generate_latest
+
+from memslope import __version__
+from memslope.kube.webhook.admission import Admission, Outcome
+from memslope.outputs.exposition import CONTENT_TYPE
+from memslope.units import MIB
+from memslope.web.server import Limits, Request, Response
+
+LIMITS = Limits(connections=256, body_bytes=4 * MIB)
+"""The API server takes no object over 3 MiB, and a gang's pods come all at once."""
+
+
+class InjectorRoutes:
+    def __init__(self, admission: Admission, is_ready: Callable[[], bool], say: Callable[[str], None]) -> None:
+        self._admission, self._is_ready, self._say = admission, is_ready, say
+        self._registry = registry = CollectorRegistry()
+        self._admissions = Counter("memslope_injector_admissions", "Pods seen.", ["outcome"], registry=registry)
+        for outcome in Outcome:
+            self._admissions.labels(outcome)
+        Gauge("memslope_injector_ready", "1 if it has its certificate.", registry=registry).set_function(is_ready)
+        Gauge("memslope_build_info", "The version of memslope.", ["version"], registry=registry).labels(
+            __version__
+        ).inc()
+
+    def webhook(self, request: Request) -> Response:
+        if request.method != "POST":
+            return self.status(request) if request.path != "/metrics" else _NOT_FOUND
+        # Only the API server knows a namespace's labels, so it tells them by the path that it calls.
+        decision = self._admission.decide(request.body, namespace_opted_in=request.path == "/inject/namespace")
+        self._admissions.labels(decision.outcome).inc()
+        if decision.remark:
+            self._say(decision.remark)
+        return Response(HTTPStatus.OK, json.dumps(decision.answer).encode(), "application/json")
+
+    def status(self, request: Request) -> Response:
+        if request.path == "/metrics":
+            return Response(HTTPStatus.OK, generate_latest(self._registry), CONTENT_TYPE)
+        if request.path == "/readyz" and not self._is_ready():
+            return Response(HTTPStatus.SERVICE_UNAVAILABLE, b"the certificate is not in place\n")
+        return Response(HTTPStatus.OK, b"ok\n") if request.path in ("/healthz", "/readyz") else _NOT_FOUND
+
+
+_NOT_FOUND = Response(HTTPStatus.NOT_FOUND, b"not found\n")

@@ -1,0 +1,64 @@
+"""Which training job a pod belongs to, from what the pod itself shows."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from memslope.kube.pods import Json
+
+_KUBEFLOW_NAME, _KUBEFLOW_OPERATOR = "training.kubeflow.org/job-name", "training.kubeflow.org/operator-name"
+_KUBEFLOW_KINDS = {
+    "pytorch": "PyTorchJob",
+    "mpi": "MPIJob",
+    "tf": "TFJob",
+    "xgboost": "XGBoostJob",
+    "paddle": "PaddleJob",
+    "jax": "JAXJob",
+}
+_KINDS = {
+    "jobset.sigs.k8s.io/jobset-name": "JobSet",
+    _KUBEFLOW_NAME: "PyTorchJob",
+    "ray.io/cluster": "RayCluster",
+    "volcano.sh/job-name": "VolcanoJob",
+    "leaderworkerset.sigs.k8s.io/name": "LeaderWorkerSet",
+    "workflows.argoproj.io/workflow": "Workflow",
+    "batch.kubernetes.io/job-name": "Job",
+    "job-name": "Job",
+}
+"""The most specific first: the pods of a JobSet and an MPIJob's launcher carry Job labels too."""
+_RANDOM_SUFFIX = 5
+
+
+class Workload(NamedTuple):
+    kind: str
+    name: str
+
+    def labels(self) -> tuple[tuple[str, str], ...]:
+        return ("workload", self.name), ("workload_kind", self.kind)
+
+
+def controller_of(metadata: Json) -> Workload | None:
+    owners = (owner for owner in metadata.get("ownerReferences") or () if owner.get("controller"))
+    return next((Workload(owner["kind"], owner["name"]) for owner in owners), None)
+
+
+def find_workload(pod: str, labels: Mapping[str, str], controller: Workload | None = None) -> Workload:
+    """Labels come first, as a sidecar that was written into a template never learns its pod's controller."""
+    for label, kind in _KINDS.items():
+        if name := labels.get(label):
+            if label == _KUBEFLOW_NAME:
+                operator = labels.get(_KUBEFLOW_OPERATOR, "")
+                kind = next((known for start, known in _KUBEFLOW_KINDS.items() if operator.startswith(start)), kind)
+            return Workload(kind, name)
+    if template := labels.get("pod-template-hash"):
+        replica_set = controller.name if controller else pod[:-_RANDOM_SUFFIX].removesuffix("-")
+        # A long name is cut to make room for the pod's suffix, and the hash with it.
+        name, _, tail = replica_set.rpartition("-")
+        return Workload("Deployment", name if name and template.startswith(tail) else replica_set)
+    if controller:
+        return controller
+    if "statefulset.kubernetes.io/pod-name" in labels:
+        return Workload("StatefulSet", re.sub(r"-\d+$", "", pod))
+    if "pod-template-generation" in labels:
+        return Workload("DaemonSet", pod[:-_RANDOM_SUFFIX].removesuffix("-"))
+    return Workload("Pod", pod)

@@ -1,0 +1,113 @@
+"""What each container's memory was doing at its end, for the log and for the pod's termination message."""
+
+import threading
+from contextlib import suppress
+from typing import NamedTuple
+
+from memslope.outputs import phrases
+from memslope.outputs.console import Console
+from memslope.trend.assessment import SEVERITY, Verdict
+from memslope.watch.findings import Finding, Findings
+from memslope.watch.sample import Resource, Sample, Scope
+
+_TEARDOWN_SECONDS = 30.0
+_TEARDOWN_SAMPLES = 3
+_TEARDOWN_SHARE = 0.9
+_MAX_PARTS = 3
+_MAX_ENDED = 3
+_WRITE_SECONDS = 10.0
+_MESSAGE_BYTES = 4096
+"""The kubelet keeps no more, and cuts a longer message from its start."""
+
+
+class _Picture(NamedTuple):
+    """One container at one moment."""
+
+    time: float
+    total: Finding
+    findings: Findings
+
+    @property
+    def severity(self) -> int:
+        return SEVERITY[self.findings.verdict]
+
+    def lines(self, when: str) -> list[str]:
+        total, findings = self.total, self.findings
+        rising = [f for f in phrases.worst_first(findings.shown) if f.assessment.onset is not None and f is not total]
+        keys = {finding.reading.key for finding in rising}
+        parts = [finding for finding in rising if finding.reading.member_of not in keys][:_MAX_PARTS]
+        limit = f", of a limit of {phrases.amount(total, total.limit)}" if total.limit and not total.forecast else ""
+        kills = total.reading.details.get("oom_kills")
+        return [
+            f"{phrases.who(total.reading)}, {when}: {phrases.headline(findings)}.",
+            *(f"  {phrases.growth(finding)}." for finding in parts),
+            f"  {phrases.growth(total)}{limit}.",
+            *([f"  The kernel OOM-killed {kills} of its processes."] if kills else []),
+            *(f"  {gap.message}" for gap in phrases.blind_spots(findings)),
+        ]
+
+
+class LastFindings:
+    def __init__(self, console: Console, interval: float, message_file: str | None, speaker: str = "memslope") -> None:
+        self._console, self._file, self._speaker = console, message_file, speaker
+        self._teardown = max(_TEARDOWN_SECONDS, _TEARDOWN_SAMPLES * interval)
+        self._running: dict[str, _Picture] = {}
+        self._ended: list[_Picture] = []
+        self._write_at = 0.0
+        self._lock = threading.Lock()
+
+    def __call__(self, _: Sample, findings: Findings) -> None:
+        with self._lock:
+            before, self._running = self._running, {}
+            for total in findings.shown:
+                if total.reading.subject[:2] == (Scope.CONTAINER, Resource.HOST):
+                    key = total.reading.key
+                    self._running[key] = self._more_telling(before.pop(key, None), _picture(total, findings))
+            for picture in before.values():
+                self._say(picture.lines("before it ended"))
+                # Of many, a probe's or a debugger's short visit must not push out the trainer's end.
+                self._ended = sorted([picture, *self._ended], key=lambda p: -p.severity)[:_MAX_ENDED]
+            if before or findings.time >= self._write_at:
+                self._write_at = findings.time + _WRITE_SECONDS
+                self._write()
+
+    def close(self) -> None:
+        """The kubelet stops a sidecar as soon as the job has ended, often before the next sample."""
+        with self._lock:
+            for picture in self._running.values():
+                self._say(picture.lines("when last seen"))
+            self._write()
+
+    def _more_telling(self, old: _Picture | None, new: _Picture) -> _Picture:
+        """A dying job frees its memory and stops growing. What it was doing just before is what explains its death."""
+        if old is None or new.time - old.time > self._teardown:
+            return new
+        shrank = new.total.reading.bytes < _TEARDOWN_SHARE * old.total.reading.bytes
+        calmed = old.findings.verdict is Verdict.LEAKING and new.severity < old.severity
+        if not (shrank or calmed):
+            return new
+        details = {**old.total.reading.details, "oom_kills": new.total.reading.details.get("oom_kills", 0)}
+        total = old.total._replace(reading=old.total.reading._replace(details=details))
+        shown = [total if finding is old.total else finding for finding in old.findings.shown]
+        return _Picture(old.time, total, old.findings._replace(shown=shown))
+
+    def _say(self, lines: list[str]) -> None:
+        self._console.write([(line, None) for line in (f"{self._speaker}: {lines[0]}", *lines[1:])])
+
+    def _write(self) -> None:
+        pictures = [(p, "before it ended") for p in self._ended] + [
+            (p, "when last seen") for p in self._running.values()
+        ]
+        if not self._file or not pictures:
+            return
+        pictures.sort(key=lambda entry: (-entry[0].severity, -entry[0].time))
+        text = "".join(f"{line}\n" for picture, when in pictures for line in picture.lines(when)).encode()
+        # The kubelet mounts this very file, so it cannot be replaced by a rename.
+        with suppress(OSError), open(self._file, "wb") as file:
+            file.write(text[: text.rfind(b"\n", 0, _MESSAGE_BYTES) + 1])
+
+
+def _picture(total: Finding, findings: Findings) -> _Picture:
+    container = total.reading.subject.container
+    own = [f for f in findings.shown if f.reading.own and f.reading.subject.container in (container, None)]
+    return _Picture(findings.time, total, Findings(findings.time, own, gaps=findings.gaps))

@@ -1,0 +1,107 @@
+"""An agent's history, kept so that its successor can go on with it: a few short, thinned-out recordings."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from memslope.traces.recording import Header, Recorder, Recording
+from memslope.traces.trace import TraceError
+from memslope.units import MIB
+from memslope.watch.findings import Findings
+from memslope.watch.judge import Judge
+from memslope.watch.loop import Clock
+from memslope.watch.sample import Sample
+from memslope.watch.watcher import Settings
+
+_SAMPLES_PER_SUSTAIN = 24
+"""Two to each of the detector's buckets."""
+_FILE_BYTES = MIB
+_TOTAL_BYTES = 4 * MIB
+_MAX_FILES = 64
+_NAME = re.compile(r"history-(\d{1,9})\.jsonl", re.ASCII)
+
+
+class Journal:
+    def __init__(self, directory: str, settings: Settings, say: Callable[[str], None]) -> None:
+        self._directory, self._settings, self._say = directory, settings, say
+        self._recorder: Recorder | None = None
+        self._path = ""
+        self._due = 0.0
+        self._failing = False
+
+    def restore(self, judge: Judge, clock: Clock) -> None:
+        """Feed the judge what was kept, and set the clock to go on from there. What cannot be read is left out."""
+        last, started = -1.0, None
+        with suppress(OSError):
+            self._make_directory()
+        for path in self._files().values():
+            try:
+                with open(path, encoding="utf-8", errors="replace") as file:
+                    recording = Recording(file)
+                    for sample in recording.samples():
+                        if sample.time > last:
+                            judge.feed(sample)
+                            last, started = sample.time, recording.header.started
+            except (OSError, TraceError) as error:
+                cause = error.strerror if isinstance(error, OSError) else error
+                self._say(f"part of the history is lost, as {path} cannot be read: {cause}")
+        if started is not None:
+            # The machine's clock may have been set back meanwhile.
+            clock.resume(max(time.time() - started, last + self._settings.interval))
+            self._say("going on with the history that was kept")
+
+    def __call__(self, sample: Sample, findings: Findings) -> None:
+        if sample.time < self._due or not findings.shown:
+            return
+        self._due = sample.time + self._settings.sustain / _SAMPLES_PER_SUSTAIN - self._settings.interval / 2
+        try:
+            if self._recorder is None or os.path.getsize(self._path) >= _FILE_BYTES:
+                self._begin_file(sample.time)
+            assert self._recorder
+            self._recorder.add(Sample(sample.time, [finding.reading for finding in findings.shown]))
+            self._failing = False
+        except OSError as error:
+            self.close()
+            if not self._failing:
+                self._say(f"cannot keep history in {self._directory}: {error.strerror}. A restart would lose it.")
+            self._failing = True
+
+    def close(self) -> None:
+        if self._recorder:
+            self._recorder.close()
+            self._recorder = None
+
+    def _make_directory(self) -> None:
+        if not os.path.isdir(self._directory):
+            os.makedirs(self._directory)
+            # The agent may become another user, and must still be able to delete old files.
+            os.chmod(self._directory, 0o777)
+
+    def _begin_file(self, now: float) -> None:
+        self.close()
+        self._make_directory()
+        files = self._files()
+        paths, sizes = list(files.values()), [os.path.getsize(path) for path in files.values()]
+        while len(sizes) >= _MAX_FILES or (len(sizes) > 1 and sum(sizes) > _TOTAL_BYTES - _FILE_BYTES * 0.9):
+            os.unlink(paths.pop(0))
+            sizes.pop(0)
+        settings = self._settings
+        header = Header(round(time.time() - now, 3), settings.interval, settings.sustain, settings.expect_growth or 0)
+        self._path = os.path.join(self._directory, f"history-{max(files, default=0) + 1}.jsonl")
+        try:
+            self._recorder = Recorder(self._path, header)
+        except OSError:
+            # On a full disk, empty files would push out those that hold something.
+            with suppress(OSError):
+                os.unlink(self._path)
+            raise
+
+    def _files(self) -> dict[int, str]:
+        """By number, oldest first."""
+        try:
+            names = [match for match in map(_NAME.fullmatch, os.listdir(self._directory)) if match]
+        except OSError:
+            return {}
+        return dict(sorted((int(name[1]), os.path.join(self._directory, name[0])) for name in names))

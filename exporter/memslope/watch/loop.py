@@ -1,0 +1,74 @@
+"""The thread that takes the samples, and its pace."""
+
+import threading
+import time
+from collections.abc import Callable
+
+_STALLED_INTERVALS = 5
+_LEAST_STALL_SECONDS = 30.0
+_STOP_SECONDS = 3.0
+
+OnError = Callable[[Exception], None]
+
+
+class Clock:
+    """Seconds since the first sample."""
+
+    def __init__(self) -> None:
+        self._start: float | None = None
+
+    def resume(self, seconds: float) -> None:
+        """The first sample was an earlier agent's, this long ago."""
+        self._start = time.monotonic() - seconds
+
+    def read(self) -> float:
+        now = time.monotonic()
+        self._start = now if self._start is None else self._start
+        return round(now - self._start, 4)
+
+
+class Loop:
+    def __init__(self, interval: float) -> None:
+        self.stopping = False
+        self._interval = interval
+        self._wake = threading.Event()
+        self._stepped = time.monotonic()
+        self._thread: threading.Thread | None = None
+
+    @property
+    def stalled(self) -> bool:
+        return time.monotonic() - self._stepped > max(_LEAST_STALL_SECONDS, _STALLED_INTERVALS * self._interval)
+
+    def start(self, step: Callable[[], None], finish: Callable[[], None], on_error: OnError) -> None:
+        self._thread = threading.Thread(target=self._run, args=(step, finish, on_error), name="memslope", daemon=True)
+        self._thread.start()
+
+    def note_sample(self) -> None:
+        self._stepped = time.monotonic()
+
+    def wake_if_slow(self) -> None:
+        if self._interval > 1:
+            self._wake.set()
+
+    def stop(self, interrupt: Callable[[], None]) -> None:
+        """`interrupt` ends what the thread may be waiting for."""
+        self.stopping = True
+        self._wake.set()
+        interrupt()
+        if self._thread:
+            self._thread.join(_STOP_SECONDS)
+
+    def _run(self, step: Callable[[], None], finish: Callable[[], None], on_error: OnError) -> None:
+        due = time.monotonic()
+        while not self.stopping:
+            try:
+                step()
+            except Exception as error:
+                on_error(error)
+            now = time.monotonic()
+            if now >= due:
+                # Late samples are not made up for, and a slow one is always followed by a rest.
+                due = max(due + self._interval, now + self._interval / 4)
+            self._wake.wait(due - now)
+            self._wake.clear()
+        finish()

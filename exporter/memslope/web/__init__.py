@@ -1,0 +1,1 @@
+"""A small HTTP server that slow or hostile clients cannot use up."""

@@ -1,0 +1,91 @@
+"""The node agent's pod watch, through the real client, against an API server that misbehaves."""
+
+import json
+import queue
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from kubernetes import client
+
+from memslope.kube.api import Api
+from memslope.kube.node import pod_watch
+from memslope.kube.node.coverage import Share, describe
+from memslope.kube.webhook.image import PullSecrets
+from tests.support.live import GIB, wait_for
+from tests.support.pods import GPU, container, injected, pod
+
+
+def listed(name, *containers, **spec):
+    return pod(*containers, metadata={"name": name, "namespace": "ml", "uid": name, "resourceVersion": "7"}, **spec)
+
+
+@pytest.fixture
+def server():
+    """Each request takes the next answer from its queue."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            running.paths.append(self.path)
+            status, *lines = running.answers.get()
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write("".join(f"{json.dumps(line)}\n" for line in lines).encode())
+
+    running = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    running.answers, running.paths = queue.Queue(), []
+    configuration = client.Configuration(host=f"http://127.0.0.1:{running.server_port}")
+    configuration.proxy = None
+    running.api = Api(configuration)
+    threading.Thread(target=running.serve_forever, daemon=True).start()
+    return running
+
+
+def test_it_follows_changes_and_outlasts_failures(server, monkeypatch):
+    monkeypatch.setattr(pod_watch, "_FIRST_WAIT", 0.01)
+    watch = pod_watch.PodWatch(server.api, "node-1", "team=ml", lambda: None)
+    watch.start()
+
+    def answer(*given):
+        asked = len(wait_for(lambda: server.paths))
+        server.answers.put(given)
+        wait_for(lambda: len(server.paths) > asked)
+        return sorted(watch.pods), watch.gap and watch.gap.severity
+
+    def pods(*names):
+        return {"metadata": {"resourceVersion": "5"}, "items": list(map(listed, names))}
+
+    assert answer(200, pods("a")) == (["a"], None)
+    assert "fieldSelector=spec.nodeName%3Dnode-1&labelSelector=team%3Dml" in server.paths[0]
+    events = {"type": "ADDED", "object": listed("b")}, {"type": "DELETED", "object": listed("a")}
+    assert answer(200, *events) == (["b"], None)
+    assert server.paths[-1].endswith("resourceVersion=7")
+    assert answer(200, {"type": "ERROR", "object": {"code": 410}}) == (["b"], None)
+    assert answer(403, {"message": "pods is forbidden"}) == (["b"], "failing")
+    assert "pods is forbidden" in watch.gap.message
+    assert answer(200, pods("c")) == (["c"], None)
+
+
+@pytest.mark.parametrize(
+    ("statuses", "obstacle"),
+    [([200], None), ([404, 404], None), ([404, 200], "lacks the image's pull secret"), ([500], "cannot be checked")],
+)
+def test_pull_secrets(server, statuses, obstacle):
+    for status in statuses:
+        server.answers.put((status, {}))
+    found = PullSecrets(server.api, "memslope", ["registry"]).obstacle("ml")
+    assert obstacle in found if obstacle else found is None
+
+
+def test_whose_memory_is_the_nodes_to_report():
+    original = listed("a", container(resources=GPU))
+    assert describe(original).share is Share.ALL
+    assert describe(injected(original)).share is Share.NOTHING
+    assert describe(injected(original, use_toolkit=False)).share is Share.GPU
+
+
+def test_the_limit_in_force_counts():
+    resizing = listed("a", container(resources={"limits": {"memory": "2Gi"}}))
+    status = {"name": "trainer", "containerID": "cri-o://abc", "resources": {"limits": {"memory": "1Gi"}}}
+    described = describe(resizing | {"status": {"containerStatuses": [status]}})
+    assert (described.limits, described.containers) == ({"trainer": GIB}, {"abc": "trainer"})
