@@ -1,0 +1,62 @@
+# For a Prometheus without the operator, running in the cluster. It needs to list and watch pods.
+# With metrics.tls.enabled, give each job a tls_config with ca_file and server_name.
+scrape_configs:
+  - job_name: memslope-sidecar
+    # `namespace` and `pod` come from discovery, so that no pod can speak for another.
+    honor_labels: false
+    kubernetes_sd_configs:
+      - role: pod
+        selectors: [{role: pod, label: memslope.io/sidecar=true}]
+    relabel_configs:
+      - action: keep
+        source_labels: [__meta_kubernetes_pod_container_name, __meta_kubernetes_pod_phase]
+        regex: memslope;(Pending|Running|Unknown)
+      # Pods on the host's network declare no port. The sidecars of a node share one, and tell their pods by UID.
+      - source_labels: [__meta_kubernetes_pod_ip, __meta_kubernetes_pod_annotation_memslope_io_port]
+        regex: ([0-9.]+);([0-9]+)
+        replacement: $1:$2
+        target_label: __address__
+      - source_labels: [__meta_kubernetes_pod_ip, __meta_kubernetes_pod_annotation_memslope_io_port]
+        regex: (.*:.*);([0-9]+)
+        replacement: "[$1]:$2"
+        target_label: __address__
+      - {source_labels: [__meta_kubernetes_pod_uid], target_label: __param_pod}
+      - &scheme
+        source_labels: [__meta_kubernetes_pod_annotation_memslope_io_scheme]
+        regex: (https)
+        target_label: __scheme__
+      - &namespace {source_labels: [__meta_kubernetes_namespace], target_label: namespace}
+      - &pod {source_labels: [__meta_kubernetes_pod_name], target_label: pod}
+    metric_relabel_configs: &only-memslope
+      - {action: keep, source_labels: [__name__], regex: memslope_.+}
+
+  - job_name: memslope-node
+    # The node agent names the pods that it watches. Whoever can make a pod in a namespace below could do the same.
+    honor_labels: true
+    kubernetes_sd_configs:
+      - role: pod
+        # Keep only the one that memslope is installed in.
+        namespaces: &memslope-namespace {names: [memslope, default]}
+        selectors: [{role: pod, label: "app.kubernetes.io/name=memslope,app.kubernetes.io/component=node"}]
+    relabel_configs:
+      - action: keep
+        source_labels: [__meta_kubernetes_pod_controller_kind, __meta_kubernetes_pod_container_port_name]
+        regex: DaemonSet;metrics
+      - *scheme
+      - *namespace
+      - *pod
+    metric_relabel_configs: *only-memslope
+
+  - job_name: memslope-injector
+    kubernetes_sd_configs:
+      - role: pod
+        namespaces: *memslope-namespace
+        selectors: [{role: pod, label: "app.kubernetes.io/name=memslope,app.kubernetes.io/component=injector"}]
+    relabel_configs:
+      - action: keep
+        source_labels: [__meta_kubernetes_pod_container_port_name, __meta_kubernetes_pod_phase]
+        regex: metrics;(Pending|Running|Unknown)
+      - *scheme
+      - *namespace
+      - *pod
+    metric_relabel_configs: *only-memslope

@@ -1,0 +1,2 @@
+agent: {runAsNonRoot: true}
+injector: {replicas: 1, certManager: {enabled: true}}

@@ -1,0 +1,18 @@
+imagePullSecrets: [{name: registry}]
+agent:
+  interval: 0.5
+  runtimeClassName: nvidia
+  env: {MEMSLOPE_MAX_PROCESSES: 64}
+injector:
+  excludedNamespaces: [istio-system]
+  namespaceSelector: {matchLabels: {team: ml}}
+  priorityClassName: system-cluster-critical
+node:
+  enabled: true
+  podSelector: team in (ml, research)
+  runtimeClassName: nvidia
+metrics: {tls: {enabled: true}}
+podMonitor: {enabled: true, labels: {release: monitoring}}
+networkPolicy:
+  enabled: true
+  metricsFrom: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]

@@ -1,0 +1,62 @@
+{{/* Takes (list $ COMPONENT). */}}
+{{- define "memslope.podMonitor.head" -}}
+{{- $ := first . -}}
+{{- $metadata := include "memslope.metadata" . | fromYaml -}}
+{{- $_ := set $metadata "labels" (merge (dict) $.Values.podMonitor.labels $metadata.labels) -}}
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+{{- end -}}
+
+{{/* An endpoint's settings and first relabelings. Takes (list $ COMPONENT). */}}
+{{- define "memslope.podMonitor.endpoint" -}}
+{{- $ := first . -}}
+{{- $tls := $.Values.metrics.tls -}}
+path: /metrics
+{{- with $.Values.podMonitor.interval }}
+interval: {{ . }}
+{{- end }}
+{{- if $.Values.podMonitor.tlsConfig }}
+tlsConfig:
+  {{- toYaml $.Values.podMonitor.tlsConfig | nindent 2 }}
+{{- else if $tls.enabled }}
+tlsConfig:
+  serverName: {{ $tls.serverName | quote }}
+  ca:
+    secret:
+      name: {{ $tls.secretName }}
+      key: ca.crt
+{{- end }}
+metricRelabelings:
+  - action: keep
+    sourceLabels: [__name__]
+    regex: memslope_.+
+relabelings:
+  - action: replace
+    targetLabel: job
+    replacement: memslope-{{ last . }}
+  # The operator's own label would push aside that of the watched container.
+  - action: labeldrop
+    regex: container|endpoint
+  - action: replace
+    sourceLabels: [__meta_kubernetes_pod_annotation_memslope_io_scheme]
+    regex: (https)
+    targetLabel: __scheme__
+{{- end -}}
+
+{{/* The monitor of the injector or the node agent. Takes (list $ COMPONENT). */}}
+{{- define "memslope.podMonitor.own" -}}
+{{ include "memslope.podMonitor.head" . }}
+spec:
+  namespaceSelector:
+    matchNames: [{{ (first .).Release.Namespace | quote }}]
+  selector:
+    matchLabels:
+      {{- include "memslope.selector" . | nindent 6 }}
+  podMetricsEndpoints:
+    - port: metrics
+      # Only the node agent may speak for other pods.
+      honorLabels: {{ eq (last .) "node" }}
+      {{- include "memslope.podMonitor.endpoint" . | nindent 6 }}
+{{- end -}}

@@ -1,0 +1,3 @@
+{{- if and .Values.injector.enabled (or .Values.imagePullSecrets (not .Values.injector.certManager.enabled)) }}
+{{ include "memslope.binding" (list . "injector" "ClusterRole") }}
+{{- end }}

@@ -1,0 +1,3 @@
+{{- if and .Values.injector.enabled .Values.networkPolicy.enabled }}
+{{ include "memslope.networkPolicy" (list . "injector") }}
+{{- end }}

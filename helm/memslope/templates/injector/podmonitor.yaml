@@ -1,0 +1,3 @@
+{{- if and .Values.injector.enabled (include "memslope.hasPodMonitor" .) }}
+{{ include "memslope.podMonitor.own" (list . "injector") }}
+{{- end }}

@@ -1,0 +1,3 @@
+{{- if .Values.injector.enabled }}
+{{ include "memslope.binding" (list . "injector" "Role") }}
+{{- end }}

@@ -1,0 +1,3 @@
+{{- if .Values.node.enabled }}
+{{ include "memslope.binding" (list . "node" "ClusterRole") }}
+{{- end }}

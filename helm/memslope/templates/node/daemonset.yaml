@@ -1,0 +1,91 @@
+{{- if .Values.node.enabled }}
+{{- $node := .Values.node }}
+{{- $tls := .Values.metrics.tls }}
+{{- if not (or $node.gpuPods $node.podSelector) }}
+{{- fail "The node agent would watch no pod. Set node.podSelector, or leave node.gpuPods on." }}
+{{- end }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "memslope.metadata" (list . "node") | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "memslope.selector" (list . "node") | nindent 6 }}
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      {{- include "memslope.podMetadata" (list . "node") | nindent 6 }}
+    spec:
+      {{- include "memslope.podSettings" (list . "node") | nindent 6 }}
+      hostPID: true
+      containers:
+        - name: agent
+          image: {{ include "memslope.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - agent
+            - --node
+            - --listen=:{{ .Values.agent.port }}
+            - --state=/memslope/state
+            - --gpu-pods={{ $node.gpuPods }}
+            {{- with $node.podSelector }}
+            - {{ printf "--pod-selector=%s" . | quote }}
+            {{- end }}
+            {{- if $tls.enabled }}
+            - --tls-cert=/memslope/tls/tls.crt
+            - --tls-key=/memslope/tls/tls.key
+            {{- end }}
+          env:
+            - name: MEMSLOPE_NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            {{- $defaults := dict "NVIDIA_VISIBLE_DEVICES" "all" "NVIDIA_DRIVER_CAPABILITIES" "utility" "MEMSLOPE_INTERVAL" .Values.agent.interval "MEMSLOPE_SUSTAIN" .Values.agent.sustain }}
+            {{- range $name, $value := mergeOverwrite $defaults .Values.agent.env $node.env }}
+            - name: {{ $name | quote }}
+              value: {{ include "memslope.text" $value | quote }}
+            {{- end }}
+          ports:
+            - name: metrics
+              containerPort: {{ .Values.agent.port }}
+          {{- range $probe, $failures := dict "livenessProbe" 12 "readinessProbe" 3 }}
+          {{ $probe }}:
+            httpGet:
+              path: /healthz
+              port: metrics
+              scheme: {{ ternary "HTTPS" "HTTP" $tls.enabled }}
+            periodSeconds: 5
+            timeoutSeconds: 4
+            failureThreshold: {{ $failures }}
+          {{- end }}
+          resources:
+            {{- toYaml $node.resources | nindent 12 }}
+          securityContext:
+            {{- toYaml $node.securityContext | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: state
+              mountPath: /memslope/state
+            {{- if $tls.enabled }}
+            - name: metrics-tls
+              mountPath: /memslope/tls
+              readOnly: true
+            {{- end }}
+            {{- with $node.volumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: state
+          emptyDir: {}
+        {{- if $tls.enabled }}
+        - name: metrics-tls
+          secret:
+            secretName: {{ $tls.secretName }}
+        {{- end }}
+        {{- with $node.volumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+{{- end }}

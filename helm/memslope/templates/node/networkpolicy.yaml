@@ -1,0 +1,3 @@
+{{- if and .Values.node.enabled .Values.networkPolicy.enabled }}
+{{ include "memslope.networkPolicy" (list . "node") }}
+{{- end }}

@@ -1,0 +1,3 @@
+{{- if and .Values.node.enabled (include "memslope.hasPodMonitor" .) }}
+{{ include "memslope.podMonitor.own" (list . "node") }}
+{{- end }}

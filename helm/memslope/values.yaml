@@ -1,0 +1,99 @@
+# README.md describes each value.
+
+image:
+  repository: memslope
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+fullnameOverride: ""
+
+agent:
+  interval: 5s
+  sustain: 10m
+  port: 9847
+  runAsNonRoot: false
+  gpuAccess: auto
+  runtimeClassName: ""
+  env: {}
+  resources:
+    requests:
+      cpu: 10m
+      memory: 48Mi
+    limits:
+      cpu: 100m
+      memory: 256Mi
+
+injector:
+  enabled: true
+  replicas: 2
+  port: 9443
+  timeoutSeconds: 5
+  excludedNamespaces: []
+  namespaceSelector: {}
+  certManager:
+    enabled: false
+    issuerRef: {}
+  resources:
+    requests:
+      cpu: 20m
+      memory: 64Mi
+    limits:
+      memory: 256Mi
+  podSecurityContext:
+    runAsNonRoot: true
+    seccompProfile:
+      type: RuntimeDefault
+  podAnnotations: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+node:
+  enabled: false
+  gpuPods: true
+  podSelector: ""
+  runtimeClassName: ""
+  env: {}
+  volumes: []
+  volumeMounts: []
+  resources:
+    requests:
+      cpu: 20m
+      memory: 96Mi
+    limits:
+      memory: 512Mi
+  securityContext:
+    runAsUser: 0
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities:
+      drop: [ALL]
+      add: [SYS_PTRACE, DAC_READ_SEARCH]
+    seccompProfile:
+      type: RuntimeDefault
+  podAnnotations: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations:
+    - key: nvidia.com/gpu
+      operator: Exists
+  affinity: {}
+
+metrics:
+  tls:
+    enabled: false
+    secretName: memslope-metrics-tls
+    serverName: memslope
+
+podMonitor:
+  enabled: auto
+  labels: {}
+  interval: 15s
+  tlsConfig: {}
+
+networkPolicy:
+  enabled: false
+  metricsFrom: []
+  webhookFrom: []

@@ -1,0 +1,139 @@
+import re
+import subprocess
+
+import pytest
+
+from memslope import __version__
+from memslope.cli.agent import agent
+from memslope.cli.injector import injector
+from memslope.cli.sidecar_options import sidecar_settings
+from memslope.kube.injection.settings import Resources
+from tests.support import needs
+from tests.support.chart import CHART, load_all, named, render, template
+from tests.support.pods import variables
+
+SCENARIOS = sorted(CHART.glob("ci/*-values.yaml"))
+EVERYTHING = f"-f{CHART}/ci/everything-values.yaml"
+
+
+def main_container(objects, kind, name):
+    return named(objects, kind, name)["spec"]["template"]["spec"]["containers"][0]
+
+
+def injected_with(*options, **values):
+    arguments = main_container(render(*options, values=values), "Deployment", "memslope-injector")["args"]
+    return sidecar_settings(injector.make_context("injector", arguments[1:]).params)
+
+
+def kinds(objects):
+    return {entry["kind"] for entry in objects}
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda path: path.stem)
+def test_each_scenario_lints_and_renders_the_same_twice(scenario):
+    subprocess.run([needs.program("helm"), "lint", "--strict", CHART, "-f", scenario], check=True)
+    assert render(f"-f{scenario}") == render(f"-f{scenario}") != []
+
+
+def test_the_defaults_are_the_commands():
+    settings = injected_with()
+    assert (settings.image, settings.resources) == (f"memslope:{__version__}", Resources())
+    assert settings.variables == {"MEMSLOPE_INTERVAL": "5s", "MEMSLOPE_SUSTAIN": "10m"}
+    assert load_all((CHART / "Chart.yaml").read_text())[0]["version"] == __version__
+
+
+def test_values_reach_the_injector():
+    settings = injected_with(EVERYTHING, image={"tag": 20261225}, agent={"runAsNonRoot": True})
+    assert (settings.image, settings.pull_secrets, settings.non_root) == ("memslope:20261225", ("registry",), True)
+    assert (settings.runtime_class, settings.tls_secret) == ("nvidia", "memslope-metrics-tls")
+    assert settings.variables.items() >= {"MEMSLOPE_INTERVAL": "0.5", "MEMSLOPE_MAX_PROCESSES": "64"}.items()
+    assert injected_with(image={"digest": "sha256:" + "a" * 64}).image == "memslope@sha256:" + "a" * 64
+
+
+def test_values_reach_the_node_agent(monkeypatch):
+    container = main_container(render(EVERYTHING, "--set=node.gpuPods=false"), "DaemonSet", "memslope-node")
+    for name, value in variables(container).items():
+        monkeypatch.setenv(name, value or "from-the-pod")
+    taken = agent.make_context("agent", container["args"][1:]).params
+    expected = {"node": True, "gpu_pods": False, "pod_selector": "team in (ml, research)", "interval": 0.5}
+    assert taken.items() >= (expected | {"node_name": "from-the-pod", "max_processes": 64}).items()
+
+
+@pytest.mark.parametrize(
+    ("access", "node", "routes"),
+    [
+        ("auto", {}, (True, True)),
+        ("auto", {"enabled": True}, (False, False)),
+        ("auto", {"enabled": True, "gpuPods": False, "podSelector": "a=b"}, (True, True)),
+        ("always", {"enabled": True}, (True, True)),
+        ("claim", {}, (True, False)),
+        ("none", {}, (False, False)),
+    ],
+)
+def test_gpus_are_left_to_a_node_agent_that_has_them_all(access, node, routes):
+    settings = injected_with(agent={"gpuAccess": access}, node=node)
+    assert (settings.share_claims, settings.use_toolkit) == routes
+
+
+def test_pod_monitors_need_the_operator_or_a_wish():
+    operator = "--api-versions=monitoring.coreos.com/v1/PodMonitor"
+    assert "PodMonitor" not in kinds(render()) | kinds(render(operator, "--set=podMonitor.enabled=false"))
+    assert "PodMonitor" in kinds(render(operator))
+    monitors = [entry for entry in render(EVERYTHING) if entry["kind"] == "PodMonitor"]
+    assert {monitor["metadata"]["labels"]["release"] for monitor in monitors} == {"monitoring"}
+    honouring = [m for m in monitors if any(e["honorLabels"] for e in m["spec"]["podMetricsEndpoints"])]
+    assert [(m["metadata"]["name"], m["spec"]["namespaceSelector"]) for m in honouring] == [
+        ("memslope-node", {"matchNames": ["memslope"]})
+    ]
+
+
+def test_only_pods_are_granted_without_a_name_and_only_for_reading():
+    rules = [rule for entry in render(EVERYTHING) for rule in entry.get("rules", ())]
+    unnamed = [(rule["resources"], rule["verbs"]) for rule in rules if not rule.get("resourceNames")]
+    assert sorted(unnamed) == [(["pods"], ["get"]), (["pods"], ["list", "watch"])]
+
+
+def test_with_cert_manager_the_injector_writes_nothing():
+    objects = render(f"-f{CHART}/ci/cert-manager-values.yaml")
+    assert not kinds(objects) & {"Secret", "ClusterRole", "ClusterRoleBinding"}
+    certificate = named(objects, "Certificate", "memslope-injector")["spec"]
+    assert certificate["dnsNames"] == ["memslope-injector.memslope.svc"]
+    assert named(objects, "Issuer", certificate["issuerRef"]["name"])
+    [volume] = named(objects, "Deployment", "memslope-injector")["spec"]["template"]["spec"]["volumes"]
+    assert volume["secret"]["secretName"] == certificate["secretName"]
+    annotations = named(objects, "MutatingWebhookConfiguration", "memslope-injector")["metadata"]["annotations"]
+    assert annotations == {"cert-manager.io/inject-ca-from": "memslope/memslope-injector"}
+
+
+def test_no_network_policy_selects_a_job():
+    policies = [entry["spec"] for entry in render(EVERYTHING) if entry["kind"] == "NetworkPolicy"]
+    assert [policy["podSelector"]["matchLabels"]["app.kubernetes.io/name"] for policy in policies] == ["memslope"] * 2
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ("--set=agent.sustain=soon", "sustain"),
+        ("--set=agent.intervall=5s", "intervall"),
+        ("--set=agent.resources.limits.memory=1GB", "memory"),
+        ("--set=node.enabled=true,node.gpuPods=false", "would watch no pod"),
+        ("--kube-version=1.28.0", "1.29"),
+    ],
+)
+def test_mistakes_are_refused(option, cause):
+    done = template(option)
+    assert done.returncode
+    assert cause in done.stderr
+
+
+def test_every_value_is_in_the_table():
+    documented = set(re.findall(r"`([\w.*]+)`", (CHART / "README.md").read_text()))
+
+    def missing(values, path):
+        if path in documented or f"*.{path.partition('.')[2]}" in documented:
+            return []
+        if not isinstance(values, dict) or not values:
+            return [path]
+        return [name for key, value in values.items() for name in missing(value, f"{path}.{key}".lstrip("."))]
+
+    assert missing(load_all((CHART / "values.yaml").read_text())[0], "") == []
