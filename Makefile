@@ -6,9 +6,9 @@ MEMSLOPE_LISTEN ?= 127.0.0.1:9847
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header pyproject.toml
+LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
 
-.PHONY: demo test lint bench lock clean
+.PHONY: demo test e2e lint bench lock clean
 
 demo: .venv/.runtime
 	PYTHONPATH=exporter $(BIN)/python -m memslope run --interval 0.25 --sustain 10s --limit 1Gi \
@@ -17,6 +17,10 @@ demo: .venv/.runtime
 # With FULL=1, PyTorch is installed, and a test whose tool is missing fails where it would be skipped.
 test: .venv/.dev $(if $(FULL),.venv/.torch)
 	$(BIN)/python -m pytest $(if $(FULL),--full) $(ARGS)
+
+# On a throwaway cluster, or with E2E_CONTEXT and E2E_IMAGE on the one that they name.
+e2e: .venv/.dev
+	tests/e2e/run.sh $(BIN)/python -m pytest --full tests/e2e $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -30,8 +34,9 @@ bench: .venv/.dev
 	$(BIN)/python -m benchmarks.accuracy
 
 lock:
-	$(LOCK) --output-file requirements/runtime.lock
-	$(LOCK) --group dev --output-file requirements/dev.lock
+	$(LOCK) pyproject.toml --output-file requirements/runtime.lock
+	$(LOCK) --group build --output-file requirements/build.lock
+	$(LOCK) pyproject.toml --group dev --output-file requirements/dev.lock
 
 clean:
 	rm -rf .venv build dist
