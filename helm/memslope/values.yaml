@@ -77,8 +77,8 @@ node:
   priorityClassName: ""
   nodeSelector: {}
   tolerations:
-    - key: nvidia.com/gpu
-      operator: Exists
+    - operator: Exists
+      effect: NoSchedule
   affinity: {}
 
 metrics:

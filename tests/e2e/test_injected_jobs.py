@@ -107,6 +107,14 @@ def test_the_sidecar_has_no_token(ml):
     assert ml.in_sidecar("healthy", listing) == "[]\n"
 
 
+def test_the_jobs_own_pkill_would_not_find_it(ml):
+    seen = ml.in_sidecar(
+        "healthy", "import glob; print(*(open(p).read() for p in glob.glob('/proc/*/cmdline')), sep='\\n')"
+    )
+    [agent] = [line for line in seen.splitlines() if "--sidecar" in line]
+    assert not re.search("python|train|healthy", agent)
+
+
 def test_a_job_completes_without_waiting_for_its_sidecar(ml):
     pod = ml.wait_for("short", "Succeeded")
     ml.kubectl("wait", "--for=condition=Complete", "job/short", "--timeout=60s")

@@ -110,6 +110,7 @@ def test_a_gpu_leak_is_put_down_to_its_pod(node, ml, prometheus, monitored):
 
 def test_it_has_ranks_totals_and_limits_of_any_user(ml, prometheus):
     assert not sidecar(ml.pod("on-node"))
+    prometheus.one('memslope_process_memory_bytes{workload="on-node",resource="host",role="rank",rank="3"}')
     assert prometheus.value('memslope_container_limit_bytes{workload="on-node",resource="host"}') == 512 * MIB
     prometheus.one('memslope_container_memory_basis{workload="on-node",basis="cgroup"}')
     assert prometheus.query('memslope_source_gap{workload="on-node",source!="nvml"}') == []

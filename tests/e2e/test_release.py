@@ -48,7 +48,7 @@ def test_an_upgrade_changes_new_pods_and_keeps_the_certificate(cluster):
     cluster.install(agent={"sustain": "30s", "runAsNonRoot": True})
     added = cluster.injects()
     assert {"name": "MEMSLOPE_SUSTAIN", "value": "30s"} in added["env"]
-    assert added["securityContext"]["runAsUser"] == 65532
+    assert added["securityContext"]["runAsNonRoot"]
     assert certificate(cluster) == before
 
 

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from memslope.cli.inject import inject
 from tests.support.chart import load_all
 from tests.support.live import ROOT, memslope
-from tests.support.pods import container, pod, sidecar
+from tests.support.pods import container, pod, sidecar, variables
 
 TEMPLATE = {"spec": {"containers": [container()]}}
 JOB = {"template": TEMPLATE}
@@ -44,6 +44,7 @@ def count_sidecars(node):
             {"tasks": [JOB, {"template": TEMPLATE | {"metadata": {"labels": {"memslope.io/inject": "false"}}}}]},
             1,
         ),
+        ("ClusterPolicy", {"rules": [{"validate": {"pattern": {"spec": JOB}}}]}, 0),
         ("Prometheus", TEMPLATE["spec"], 0),
     ],
 )
@@ -69,7 +70,7 @@ spec:
   hostPID: yes
   containers:
   - {name: "no", image: x, securityContext: {runAsNonRoot: on, runAsUser: 01750}}
-  - {name: "1e3", image: x, env: [{name: A, value: 2024-01-01T00:00:00Z}]}
+  - {name: "1e3", image: x, env: [{name: A, value: "1"}]}
   volumes:
   - {name: v, secret: {defaultMode: 0440}}
 """
@@ -80,6 +81,11 @@ spec:
     limits = after["spec"]["volumes"][1]["downwardAPI"]["items"][-2:]
     assert [item["resourceFieldRef"]["containerName"] for item in limits] == ["no", "1e3"]
     assert sidecar(after)["securityContext"].items() >= {"runAsNonRoot": True, "runAsUser": 1000}.items()
+
+
+@pytest.mark.parametrize("moment", ["2024-01-01T00:00:00.5Z", "2024-13-45"])
+def test_a_timestamp_keeps_its_spelling(moment):
+    assert f'since: "{moment}"' in rewritten(EXAMPLE.replace("  name: leaky", f"  annotations: {{since: {moment}}}"))
 
 
 def test_anchors_do_not_carry_the_patch_elsewhere():
@@ -107,7 +113,7 @@ spec:
         assert after["spec"][key] == before["spec"][key]
     for key, watched in ("master", "a"), ("worker", "a"), ("evaluator", "b"):
         template = after["spec"][key]["template"]
-        assert f"--container={watched}" in sidecar(template)["args"]
+        assert variables(sidecar(template))["MEMSLOPE_CONTAINER"] == watched
         assert len(template["spec"]["volumes"]) == 4
     assert after["spec"]["worker"]["replicas"] == 3
 

@@ -7,7 +7,6 @@ from memslope.kube.injection.patch import MalformedPodError, inject
 from tests.support.pods import GPU, SETTINGS, container, injected, pod, sidecar, variables
 
 LOCKED = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True}
-DEFAULT_SECCOMP = {"seccompProfile": {"type": "RuntimeDefault"}}
 NO_CAPABILITIES = {"capabilities": {"drop": ["ALL"]}}
 NOBODY = {"runAsUser": 65532, "runAsGroup": 65532, "runAsNonRoot": True}
 
@@ -119,9 +118,9 @@ def test_pull_secrets_are_added_once():
         ({}, NO_CAPABILITIES, False, {"runAsUser": 0, **NO_CAPABILITIES}),
         (
             {"runAsUser": 0},
-            {"capabilities": {"add": ["IPC_LOCK", "CAP_SYS_ADMIN"]}},
+            {"capabilities": {"add": ["IPC_LOCK", "CAP_SYS_ADMIN"], "drop": ["CAP_NET_RAW"]}},
             False,
-            {"capabilities": {"add": ["IPC_LOCK", "SYS_ADMIN"]}},
+            {"capabilities": {"add": ["IPC_LOCK"], "drop": ["CAP_NET_RAW"]}},
         ),
         ({"runAsUser": 1000}, {"capabilities": {"add": ["IPC_LOCK"]}}, False, NO_CAPABILITIES),
         (
@@ -133,14 +132,14 @@ def test_pull_secrets_are_added_once():
         ({"runAsNonRoot": True}, {}, False, NO_CAPABILITIES),
         ({}, {"runAsNonRoot": True}, False, {"runAsNonRoot": True, **NO_CAPABILITIES}),
         ({"runAsNonRoot": True}, {"runAsNonRoot": False}, False, {"runAsNonRoot": False, "runAsUser": 0}),
-        ({}, {}, True, NOBODY | NO_CAPABILITIES),
+        ({}, {}, True, {"runAsNonRoot": True, **NO_CAPABILITIES}),
         ({"runAsUser": 0, "runAsGroup": 0}, {"capabilities": {"add": ["IPC_LOCK"]}}, True, NOBODY | NO_CAPABILITIES),
         ({"runAsUser": 1000}, {}, True, {"runAsNonRoot": True, **NO_CAPABILITIES}),
     ],
 )
 def test_identity(of_pod, of_trainer, non_root, expected):
     patched = injected(pod(container(securityContext=of_trainer), securityContext=of_pod), non_root=non_root)
-    assert sidecar(patched)["securityContext"] == expected | DEFAULT_SECCOMP | LOCKED
+    assert sidecar(patched)["securityContext"] == expected | LOCKED
 
 
 def test_confinement_is_the_trainers():
@@ -170,9 +169,14 @@ def sized(name, memory):
     ],
 )
 def test_which_container_is_the_trainer(containers, annotations, watched):
-    assert (
-        f"--container={watched}" in sidecar(injected(pod(*containers, metadata={"annotations": annotations})))["args"]
-    )
+    added = sidecar(injected(pod(*containers, metadata={"annotations": annotations})))
+    assert variables(added)["MEMSLOPE_CONTAINER"] == watched
+
+
+def test_root_is_given_up_when_another_webhook_forbids_it():
+    hardened = injected(pod())
+    hardened["spec"]["securityContext"] = {"runAsNonRoot": True}
+    assert sidecar(injected(hardened))["securityContext"] == {"runAsNonRoot": True} | NO_CAPABILITIES | LOCKED
 
 
 def test_annotations_tune_the_agent_and_bad_ones_are_left_out():
@@ -227,10 +231,11 @@ CLAIM = {"claims": [{"name": "gpu"}]}
         ({"limits": {"nvidia.com/hostdev": 1, "amd.com/gpu": 1}}, {}, "none", None),
         (GPU, {}, "toolkit", None),
         ({"limits": {"nvidia.com/mig-1g.10gb": "1"}}, {}, "toolkit", None),
-        (GPU, {"use_toolkit": False}, "none", None),
+        (GPU, {"use_toolkit": False}, "node", None),
+        (CLAIM | GPU, {"use_toolkit": False}, "node", None),
         (CLAIM, {}, "claim", CLAIM["claims"]),
         (CLAIM | GPU, {}, "toolkit", CLAIM["claims"]),
-        (CLAIM, {"share_claims": False}, "none", None),
+        (CLAIM, {"share_claims": False}, "node", None),
     ],
 )
 def test_gpu_access_never_takes_a_gpu(resources, settings, access, claims):

@@ -29,7 +29,7 @@ def pod(proc, tmp_path, driver, monkeypatch):
     for name, text in facts.items():
         proc.write(tmp_path / "pod" / name, text)
     proc.set(OWN_PID, cgroup="0::/", mounts=[proc.cgroup_mount(2)])
-    proc.add(1, "/pause", cgroup=f"0::{cgroup_of('pause')}")
+    proc.add(1, "/usr/bin/pod", cgroup=f"0::{cgroup_of('pause')}")
     samplers = []
 
     def start(access=GpuAccess.NONE, host_pids=False):
@@ -106,12 +106,32 @@ def test_among_the_nodes_processes_it_takes_its_pods(proc, pod):
     assert [reading.subject.pid for reading in readings(sampler.take(), scope="process")] == [TRAINER]
 
 
-def test_a_container_is_not_named_before_its_runtime_has_made_it(proc, pod):
-    proc.add(TRAINER, "runc", "init", comm="runc:[2:INIT]", cgroup=f"0::{cgroup_of('trainer')}")
+@pytest.mark.parametrize("runtime", [{"comm": "runc:[0:PARENT]"}, {"comm": "3", "forked": True}])
+def test_a_container_is_not_named_before_its_runtime_has_made_it(proc, pod, runtime):
+    proc.add(TRAINER, "runtime", cgroup=f"0::{cgroup_of('trainer')}", **runtime)
     sampler = pod()
-    assert sampler.take().readings == []
-    add_container(proc, TRAINER)
+    assert [sampler.take().readings for _ in range(3)] == [[]] * 3
+    add_container(proc, TRAINER, comm="crunch.py")
     assert total(sampler.take()).subject.container == "trainer"
+
+
+def test_a_privileged_container_has_the_whole_tree_mounted(proc, pod):
+    root = add_container(proc, TRAINER, limit=8 * GIB)
+    own = root / "tree/kubepods.slice/burstable.slice/pod.slice" / cgroup_of("trainer").removeprefix("/../")
+    own.parent.mkdir(parents=True)
+    (root / "tree/system.slice/a/b").mkdir(parents=True)
+    (root / "cgroup").rename(own)
+    proc.set(TRAINER, mounts=[("/../../../..", "/tree", "cgroup2 cgroup2 rw")])
+    found = total(pod().take())
+    assert (found.basis, found.limit) == ("cgroup", 8 * GIB)
+
+
+def test_a_shared_gpu_that_the_job_is_not_on_is_not_its_own(proc, pod, driver):
+    proc.write(proc.root / "driver/nvidia/version", PROPRIETARY)
+    driver.act(device(0, 5 * GIB), process(0, 70000, 5 * GIB))
+    add_container(proc, TRAINER, env={"NVIDIA_VISIBLE_DEVICES": "GPU-0"}, nodes=["nvidia-uvm"])
+    (proc.root / f"{TRAINER}/fd").mkdir()
+    assert gpus(with_gpus(pod(GpuAccess.TOOLKIT))) == {"0": False}
 
 
 @pytest.mark.parametrize(

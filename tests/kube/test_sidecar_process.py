@@ -1,5 +1,6 @@
 """What keeps a real sidecar from ending, and from answering for another pod."""
 
+import signal
 import socket
 import ssl
 import urllib.error
@@ -40,6 +41,14 @@ def test_a_sidecar_that_cannot_work_does_not_exit(start, option):
     running.wait_for_output("cannot start: .* the job goes on")
     assert running.poll() is None
     running.terminate()
+    assert running.wait(30) == 0
+
+
+def test_signals_that_are_meant_for_the_job_pass_it_by(start):
+    running = start("a")
+    running.wait_for_output("serving")
+    for number in signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM:
+        running.send_signal(number)
     assert running.wait(30) == 0
 
 

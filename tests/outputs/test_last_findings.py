@@ -61,6 +61,14 @@ def test_a_killed_agent_has_left_its_message(watch):
     assert watch(90, dying, close=False)[0].startswith("container trainer, when last seen: leaking.")
 
 
+def test_a_pod_of_which_only_the_gpus_are_watched(watch):
+    def on_gpu(second):
+        whole = total(GIB + second * 10 * MIB)
+        return inside("trainer", whole._replace(subject=whole.subject._replace(resource="gpu", gpu="0")))
+
+    assert "trainer: GPU 0 memory 1.9 GiB, +10.0 MiB/s" in watch(90, on_gpu)[1]
+
+
 def test_a_leak_that_stopped_long_ago_is_not_blamed(watch):
     message, _ = watch(300, lambda second: inside("trainer", total(GIB + min(second, 100) * 10 * MIB)))
     assert message.startswith("container trainer, when last seen: stable")

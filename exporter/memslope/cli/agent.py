@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from memslope.cli import options
-from memslope.cli.agents import Choices, as_node_agent, as_plain_agent, as_sidecar
+from memslope.cli.agent_modes import Choices, as_node_agent, as_plain_agent, as_sidecar
 from memslope.cli.serving import STOP_SIGNALS
 from memslope.kube.names import PORT, GpuAccess
 from memslope.kube.workloads import Workload

@@ -6,6 +6,7 @@ PREFIX = "memslope.io/"
 INJECT_LABEL = f"{PREFIX}inject"
 SIDECAR_LABEL = f"{PREFIX}sidecar"
 """On each pod that has the sidecar. Prometheus selects by it."""
+ACTION_ANNOTATION = f"{PREFIX}action"
 CONTAINER_ANNOTATION = f"{PREFIX}container"
 SCHEME_ANNOTATION = f"{PREFIX}scheme"
 PORT_ANNOTATION = f"{PREFIX}port"
@@ -21,4 +22,11 @@ class GpuAccess(StrEnum):
 
     CLAIM = "claim"
     TOOLKIT = "toolkit"
+    NODE = "node"
+    """It does not, and leaves them to the node agent."""
     NONE = "none"
+    """The pod asks for none."""
+
+    @property
+    def reaches_gpus(self) -> bool:
+        return self in (GpuAccess.CLAIM, GpuAccess.TOOLKIT)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from memslope.kube.names import SIDECAR
+from memslope.kube.names import ACTION_ANNOTATION, SIDECAR
 
 Json = Mapping[str, Any]
 
@@ -44,6 +44,10 @@ def request(container: Json, resource: str) -> Decimal:
     """0 for none. A request that is not stated is the limit."""
     stated = dig(container, "resources", "requests").get(resource)
     return limit(container, resource) if stated is None else quantity(stated)
+
+
+def is_ignored(metadata: Json) -> bool:
+    return dig(metadata, "annotations").get(ACTION_ANNOTATION) == "ignore"
 
 
 def all_containers(spec: Json) -> list[Json]:

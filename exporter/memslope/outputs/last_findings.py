@@ -59,10 +59,9 @@ class LastFindings:
     def __call__(self, _: Sample, findings: Findings) -> None:
         with self._lock:
             before, self._running = self._running, {}
-            for total in findings.shown:
-                if total.reading.subject[:2] == (Scope.CONTAINER, Resource.HOST):
-                    key = total.reading.key
-                    self._running[key] = self._more_telling(before.pop(key, None), _picture(total, findings))
+            for total in _totals(findings):
+                key = total.reading.key
+                self._running[key] = self._more_telling(before.pop(key, None), _picture(total, findings))
             for picture in before.values():
                 self._say(picture.lines("before it ended"))
                 # Of many, a probe's or a debugger's short visit must not push out the trainer's end.
@@ -105,6 +104,16 @@ class LastFindings:
         # The kubelet mounts this very file, so it cannot be replaced by a rename.
         with suppress(OSError), open(self._file, "wb") as file:
             file.write(text[: text.rfind(b"\n", 0, _MESSAGE_BYTES) + 1])
+
+
+def _totals(findings: Findings) -> list[Finding]:
+    """One for each container: of its host memory, or of a GPU where host memory is another agent's to watch."""
+    totals: dict[str | None, Finding] = {}
+    for resource in Resource.HOST, Resource.GPU:
+        for finding in findings.shown:
+            if finding.reading.subject[:2] == (Scope.CONTAINER, resource):
+                totals.setdefault(finding.reading.subject.container, finding)
+    return list(totals.values())
 
 
 def _picture(total: Finding, findings: Findings) -> _Picture:

@@ -1,12 +1,14 @@
 """A memory cgroup, v1 or v2: what it holds, who is in it, and the tightest limit above it."""
 
 import errno
+import glob
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from memslope.sources.capacity import Capacity
+from memslope.sources.container import container_id
 from memslope.sources.files import read_bytes, read_counters
 from memslope.sources.mounts import Mount, read_mounts
 from memslope.sources.procfs import Memory, Procfs
@@ -115,10 +117,10 @@ def find_cgroup(procfs: Procfs, placement: Placement, pid: int | str) -> Cgroup 
     """Through our own mounts, which need no rights, or else through those of `pid`, which is in it."""
     for viewer in dict.fromkeys(("self", pid)):
         for mount in read_mounts(procfs, viewer):
-            below = _path_in_mount(placement, mount)
+            top = procfs.path(viewer, f"root{mount.point}").rstrip("/")
+            below = _path_in_mount(placement, mount, top)
             if below is None:
                 continue
-            top = procfs.path(viewer, f"root{mount.point}").rstrip("/")
             # Under v2, a cgroup without the memory controller is accounted to the nearest above that has it.
             for directory in Cgroup(placement.version, top + below, top)._lineage():
                 with suppress(FileNotFoundError):
@@ -127,15 +129,26 @@ def find_cgroup(procfs: Procfs, placement: Placement, pid: int | str) -> Cgroup 
     return None
 
 
-def _path_in_mount(placement: Placement, mount: Mount) -> str | None:
+def _path_in_mount(placement: Placement, mount: Mount, top: str) -> str | None:
     is_v1 = mount.kind == "cgroup" and "memory" in mount.options
     if not (is_v1 if placement.version == 1 else mount.kind == "cgroup2"):
         return None
     path, root = placement.path.rstrip("/"), mount.root.rstrip("/")
     if not f"{path}/".startswith(f"{root}/"):
-        return None
+        return _search_above(path, root, top)
     below = path[len(root) :]
     return None if ".." in below.split("/") else below
+
+
+def _search_above(path: str, root: str, top: str) -> str | None:
+    """A privileged container mounts the whole tree. Seen from our cgroup namespace, the names above us are hidden."""
+    steps = path.split("/")[1:]
+    named = [step for step in steps if step != ".."]
+    hidden = root.count("/..") - steps.count("..")
+    if root.replace("/..", "") or hidden <= 0 or not container_id(path):
+        return None
+    found = glob.glob("*/" * hidden + glob.escape("/".join(named)), root_dir=top)
+    return f"/{found[0]}" if len(found) == 1 else None
 
 
 def count_oom_kills(procfs: Procfs) -> int | None:

@@ -16,6 +16,7 @@ AUTO, ALL, NONE = "auto", "all", "none"
 _IDLE_BYTES = 64 * MIB
 _COMPUTE_NODES = ("/dev/nvidia-uvm", "/dev/dxg")
 _RECOUNT_SECONDS = 10.0
+_ROOTS_TRIED = 8
 
 
 class Tenancy(NamedTuple):
@@ -93,7 +94,10 @@ class Ownership:
         self._counted_for, self._recount_at = situation, now + _RECOUNT_SECONDS
         # A fork inherits the driver's descriptors but cannot use them, and a launcher opens them to count GPUs.
         able = [p for p in processes if p.identity.role is not Role.LAUNCHER and not p.identity.traits.forked]
-        holding = [self._holds_driver(p) for p in able] if any(map(os.path.exists, _COMPUTE_NODES)) else [None]
+        # A sidecar may lack the nodes that its job has.
+        roots = ["", *(self._procfs.path(process.pid, "root") for process in able[:_ROOTS_TRIED])]
+        has_nodes = any(os.path.exists(root + node) for root in roots for node in _COMPUTE_NODES)
+        holding = [self._holds_driver(p) for p in able] if has_nodes else [None]
         if None in holding:
             self._users = _Users(sum(p.identity.role in (Role.MAIN, Role.RANK) for p in able), seen=False)
         else:

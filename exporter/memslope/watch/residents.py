@@ -7,12 +7,13 @@ from memslope.sources.cgroup import read_placement
 from memslope.sources.container import container_id
 from memslope.sources.procfs import Procfs
 
-_RUNTIME_SETUP = (b"runc:[", b"crun")
+_RUNC = b"runc:["
 
 
 class _Resident(NamedTuple):
     inode: int
     container: str | None
+    forked: bool
     settled: bool
     """Seen there twice. A runtime may move a container's first process into its cgroup after it has begun."""
 
@@ -21,25 +22,31 @@ class Residents:
     def __init__(self, procfs: Procfs) -> None:
         self._procfs = procfs
         self._known: dict[int, _Resident] = {}
+        self._begun: set[str | None] = set()
 
     def scan(self) -> dict[str | None, dict[int, int]]:
-        """By container ID, each PID with the inode of its directory."""
+        """By container ID, each PID with the inode of its directory.
+
+        A container counts once it has run a program. Until then its first process is a fork of the runtime, with
+        the node's mounts, devices and user.
+        """
         known, self._known = self._known, {}
         containers: dict[str | None, dict[int, int]] = {}
         for pid, inode in self._procfs.pids().items():
             old = known.get(pid)
             old = old if old and old.inode == inode else None
-            if resident := old if old and old.settled else self._look(pid, inode, old):
+            if resident := old if old and old.settled and old.container in self._begun else self._look(pid, inode, old):
                 self._known[pid] = resident
                 containers.setdefault(resident.container, {})[pid] = inode
-        return containers
+        self._begun &= containers.keys()
+        self._begun.update(resident.container for resident in self._known.values() if not resident.forked)
+        return {identifier: pids for identifier, pids in containers.items() if identifier in self._begun}
 
     def _look(self, pid: int, inode: int, old: _Resident | None) -> _Resident | None:
         with suppress(OSError):
-            # Until the runtime has handed over, the process has neither the container's mounts nor its user.
-            if self._procfs.stat(pid).comm.startswith(_RUNTIME_SETUP):
-                return None
-            placement = read_placement(self._procfs, pid)
-            container = container_id(placement.path) if placement else None
-            return _Resident(inode, container, settled=old is not None and old.container == container)
+            stat = self._procfs.stat(pid)
+            if not stat.comm.startswith(_RUNC):
+                placement = read_placement(self._procfs, pid)
+                container = container_id(placement.path) if placement else None
+                return _Resident(inode, container, stat.forked, settled=old is not None and old.container == container)
         return None

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from memslope.kube import names
+from memslope.kube.injection.security import is_forbidden_root, security_context
 from memslope.kube.injection.settings import SidecarSettings
 from memslope.kube.injection.sidecar import build_sidecar
 from memslope.kube.pods import Json, all_containers, dig, find_sidecar, lasting_containers, limit, may_use_gpus, request
@@ -83,14 +84,19 @@ def _inject(pod: Json, settings: SidecarSettings) -> Injection:
 
 
 def _repair(pod: Json) -> tuple[Addition, ...]:
-    """A webhook that predates native sidecars drops their restartPolicy, and the job would wait for the agent's end."""
-    if names.SIDECAR_LABEL not in dig(pod, "metadata", "labels"):
-        return ()
-    return tuple(
-        Addition(("spec", "initContainers", position, "restartPolicy"), "Always")
-        for position, container in enumerate(pod["spec"].get("initContainers") or ())
-        if container["name"] == names.SIDECAR and not container.get("restartPolicy")
-    )
+    """A later webhook may leave the sidecar in a state that keeps the job from starting."""
+    spec, patch = pod["spec"], []
+    ours = names.SIDECAR_LABEL in dig(pod, "metadata", "labels")
+    for position, container in enumerate(spec.get("initContainers") or ()):
+        if ours and container["name"] == names.SIDECAR:
+            # One that predates native sidecars drops this, and the job would wait for the agent's end.
+            if not container.get("restartPolicy"):
+                patch.append(Addition(("spec", "initContainers", position, "restartPolicy"), "Always"))
+            if is_forbidden_root(spec, container):
+                watched, _ = _watched_container(spec, dig(pod, "metadata", "annotations"))
+                context = security_context(spec, watched, non_root=True)
+                patch.append(Addition(("spec", "initContainers", position, "securityContext"), context))
+    return tuple(patch)
 
 
 def _obstacle(pod: Json, settings: SidecarSettings, port: int) -> str | None:

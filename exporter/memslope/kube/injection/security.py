@@ -10,30 +10,38 @@ _COPIED = ("runAsUser", "runAsGroup", "runAsNonRoot", "seLinuxOptions", "seccomp
 
 
 def security_context(spec: Json, watched: Json, *, non_root: bool) -> dict[str, Any]:
-    """The kernel shows a process's ranks and cgroup only to its own user and group, holding all its capabilities."""
+    """The kernel shows a process's ranks and cgroup only to its own user and group, holding all its capabilities.
+
+    No profile is added and no user but root is chosen, since OpenShift refuses a pod for either.
+    """
     stated = dig(watched, "securityContext")
     context = {name: stated[name] for name in _COPIED if stated.get(name) is not None}
-    effective = {
-        **{name: value for name, value in dig(spec, "securityContext").items() if value is not None},
-        **context,
-    }
+    context |= {"runAsNonRoot": True} if non_root else {}
+    effective = _effective(spec, context)
     user = effective.get("runAsUser")
-    if non_root and not user:
+    if non_root and user == 0:
         context |= {"runAsUser": NON_ROOT_ID, "runAsGroup": effective.get("runAsGroup") or NON_ROOT_ID}
     elif user is None and not effective.get("runAsNonRoot"):
         # Admission cannot see the image's USER. The agent becomes that user once it has seen the job.
         context["runAsUser"] = 0
-    if non_root:
-        context["runAsNonRoot"] = True
-    if "seccompProfile" not in effective:
-        context["seccompProfile"] = {"type": "RuntimeDefault"}
     is_root = context.get("runAsUser", user) == 0
     if capabilities := _as_root(dig(stated, "capabilities")) if is_root else {"drop": ["ALL"]}:
         context["capabilities"] = capabilities
     return context | {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True}
 
 
+def is_forbidden_root(spec: Json, container: Json) -> bool:
+    """The kubelet would refuse to start it."""
+    effective = _effective(spec, dig(container, "securityContext"))
+    return effective.get("runAsUser") == 0 and bool(effective.get("runAsNonRoot"))
+
+
+def _effective(spec: Json, context: Json) -> dict[str, Any]:
+    both = (*dig(spec, "securityContext").items(), *context.items())
+    return {name: value for name, value in both if value is not None}
+
+
 def _as_root(stated: Json) -> dict[str, list[str]]:
-    # The API server refuses CAP_SYS_ADMIN under that name where privilege escalation is off.
-    lists = {kind: [str(name).removeprefix("CAP_") for name in stated.get(kind) or ()] for kind in ("add", "drop")}
-    return {kind: names for kind, names in lists.items() if names}
+    # The API server refuses this spelling where privilege escalation is off.
+    added = [name for name in stated.get("add") or () if name != "CAP_SYS_ADMIN"]
+    return {kind: names for kind, names in (("add", added), ("drop", list(stated.get("drop") or ()))) if names}

@@ -29,6 +29,7 @@ def build_sidecar(pod: Json, watched: Json, port: int, tuning: Mapping[str, str]
         **(_TOOLKIT if access is GpuAccess.TOOLKIT else {}),
         **settings.variables,
         **tuning,
+        **_names(pod, watched),
         GPU_ACCESS_VARIABLE: access.value,
     }
     mounts = _mounts(spec, settings.tls_secret)
@@ -37,7 +38,7 @@ def build_sidecar(pod: Json, watched: Json, port: int, tuning: Mapping[str, str]
         "image": settings.image,
         "imagePullPolicy": settings.pull_policy,
         "restartPolicy": "Always",
-        "args": _arguments(pod, watched, port, tls=bool(settings.tls_secret)),
+        "args": _arguments(spec, port, tls=bool(settings.tls_secret)),
         "env": [{"name": name, "value": value} for name, value in variables.items()],
         "securityContext": security_context(spec, watched, non_root=settings.non_root),
         "volumeMounts": [
@@ -61,21 +62,27 @@ def _gpu_access(spec: Json, settings: SidecarSettings) -> tuple[GpuAccess, list[
     whole = {claim["name"] for claim in named if not claim.get("request")}
     unique = {(c["name"], c.get("request")): c for c in named if not (c.get("request") and c["name"] in whole)}
     # Beside GPUs from the device plugin, a claim is for something else, such as a network.
-    if settings.use_toolkit and any(map(requests_gpus, containers)):
-        return GpuAccess.TOOLKIT, list(unique.values())
-    return GpuAccess.CLAIM if unique else GpuAccess.NONE, list(unique.values())
+    if any(map(requests_gpus, containers)):
+        return (GpuAccess.TOOLKIT, list(unique.values())) if settings.use_toolkit else (GpuAccess.NODE, [])
+    if unique:
+        return GpuAccess.CLAIM, list(unique.values())
+    return GpuAccess.NODE if any(map(claims, containers)) else GpuAccess.NONE, []
 
 
-def _arguments(pod: Json, watched: Json, port: int, *, tls: bool) -> list[str]:
-    spec, controller = pod["spec"], controller_of(dig(pod, "metadata"))
-    arguments = ["agent", f"--sidecar={_POD}", f"--container={watched['name']}", f"--listen=:{port}"]
+def _names(pod: Json, watched: Json) -> dict[str, str]:
+    """As arguments, they would make the job's own `pgrep -f train` find the agent."""
+    controller = controller_of(dig(pod, "metadata"))
+    owner = {"MEMSLOPE_OWNER": f"{controller.kind}/{controller.name}"} if controller else {}
+    # The kubelet would replace $(NAME) with a variable.
+    return {name: text.replace("$", "$$") for name, text in {"MEMSLOPE_CONTAINER": watched["name"], **owner}.items()}
+
+
+def _arguments(spec: Json, port: int, *, tls: bool) -> list[str]:
+    arguments = ["agent", f"--sidecar={_POD}", f"--listen=:{port}"]
     arguments += [f"--state={_STATE}/history", "--termination-log=/dev/termination-log"]
-    arguments += [f"--owner={controller.kind}/{controller.name}"] if controller else []
     arguments += ["--host-pid"] if spec.get("hostPID") else []
     arguments += ["--host-network"] if spec.get("hostNetwork") else []
-    arguments += [f"--tls-cert={_TLS}/tls.crt", f"--tls-key={_TLS}/tls.key"] if tls else []
-    # The kubelet would replace $(NAME) with a variable.
-    return [argument.replace("$", "$$") for argument in arguments]
+    return arguments + ([f"--tls-cert={_TLS}/tls.crt", f"--tls-key={_TLS}/tls.key"] if tls else [])
 
 
 def _mounts(spec: Json, tls_secret: str | None) -> dict[str, dict[str, Any]]:

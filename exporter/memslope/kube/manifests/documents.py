@@ -9,6 +9,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.constructor import RoundTripConstructor
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
@@ -40,11 +41,18 @@ class Document:
         return json.dumps(self.value, indent=2, ensure_ascii=False) + "\n"
 
 
+class _Constructor(RoundTripConstructor):
+    """To Kubernetes a timestamp is a string, and must keep its spelling."""
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: DoubleQuotedScalarString(node.value))
+
+
 class _YamlDocument(Document):
     def __init__(self, text: str, first_line: int) -> None:
         self._copies: dict[int, Any] = {}
         self._yaml = yaml = YAML()
-        yaml.preserve_quotes, yaml.width = True, 2**16
+        yaml.Constructor, yaml.preserve_quotes, yaml.width = _Constructor, True, 2**16
         indented = any(len(dash) > len(key) for key, dash in _LIST_START.findall(text))
         yaml.indent(mapping=2, sequence=4 if indented else 2, offset=2 if indented else 0)
         try:

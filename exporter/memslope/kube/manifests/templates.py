@@ -20,7 +20,8 @@ def find_templates(document: Any) -> Iterator[Path]:
         if not stack:
             return
         path, node = stack.pop()
-        if isinstance(node, Mapping):
+        # What looks like a template in a policy, such as Kyverno's, is a pattern.
+        if isinstance(node, Mapping) and not str(node.get("kind")).endswith("Policy"):
             named = bool(path) and _TEMPLATE_KEY.fullmatch(str(path[-1]))
             spec = node.get("spec")
             if (node.get("kind") == "Pod" and spec is not None) or (named and _has_containers(spec)):

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from memslope.kube.names import GPU_ACCESS_VARIABLE, GpuAccess
-from memslope.kube.pods import Json, all_containers, dig, find_sidecar, limit, may_use_gpus, requests_gpus
+from memslope.kube.pods import Json, all_containers, dig, find_sidecar, is_ignored, limit, may_use_gpus, requests_gpus
 from memslope.kube.workloads import controller_of, find_workload
 from memslope.watch.watcher import Labels
 
@@ -46,7 +46,12 @@ def describe(pod: Json) -> NodePod:
         uid=metadata["uid"],
         namespace=namespace,
         name=name,
-        labels=(("namespace", namespace), ("pod", name), *workload.labels()),
+        labels=(
+            ("namespace", namespace),
+            ("pod", name),
+            *workload.labels(),
+            *[("action", "ignore")] * is_ignored(metadata),
+        ),
         containers={s["containerID"].rpartition("/")[2]: s["name"] for s in statuses if s.get("containerID")},
         limits=limits,
         share=_share(spec),
@@ -60,4 +65,4 @@ def _share(spec: Json) -> Share:
     variables = {entry["name"]: entry.get("value") for entry in (sidecar or {}).get("env") or ()}
     if GPU_ACCESS_VARIABLE not in variables:
         return Share.ALL
-    return Share.GPU if variables[GPU_ACCESS_VARIABLE] == GpuAccess.NONE else Share.NOTHING
+    return Share.GPU if variables[GPU_ACCESS_VARIABLE] in (GpuAccess.NODE, GpuAccess.NONE) else Share.NOTHING

@@ -17,6 +17,7 @@ from memslope.sources.gap import Gap, Severity
 from memslope.sources.nvml.client import Nvml, Relayed
 from memslope.sources.nvml.state import GpuState
 from memslope.sources.procfs import Procfs
+from memslope.text import printable
 from memslope.watch.findings import Findings
 from memslope.watch.loop import Clock, Loop, OnError
 from memslope.watch.residents import Residents
@@ -79,6 +80,8 @@ class NodeWatcher:
                 snapshots.append(self._tenant(pod).sample(pod, residents, on_error))
             except Exception as error:
                 on_error(error)
+                gap = Gap("procfs", "error", Severity.FAILING, printable(f"Watching this pod failed: {error!r}."))
+                snapshots.append(Snapshot(Findings(gaps=(gap,)), None, False, pod.labels))
         findings = Findings(self._clock.read(), gaps=(*self._gpus.state.gaps, *watch_gaps.values()))
         self._latest = self._latest._replace(findings=findings, taken=time.time(), pods=snapshots)
         self._loop.note_sample()

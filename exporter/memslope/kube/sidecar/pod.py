@@ -40,6 +40,8 @@ class OwnPod(Surroundings):
             in_this_pod = bool(found and found.pod_uid == self.uid) or not self.host_pids
             if in_this_pod and not (identifier and own in pids):
                 members |= pids
+        # In a shared namespace, PID 1 is the pod's pause process, whatever its name.
+        members.pop(1, None)
         return members
 
     def container_name(self, identifier: str, pid: int) -> str | None:

@@ -18,22 +18,16 @@ from memslope.watch.sampler import Sampler
 from memslope.watch.table import Target
 from memslope.watch.watcher import Settings
 
-_NO_GPU_ACCESS = GpuState(
-    gaps=(
-        Gap(
-            "nvml",
-            "off",
-            Severity.ABSENT,
-            "This sidecar has no GPU access, as its pod asks for no GPU or they are left to the node agent.",
-        ),
-    )
-)
+_WITHOUT_GPUS = {
+    GpuAccess.NONE: Gap("nvml", "off", Severity.ABSENT, "The pod asks for no GPU, so only host memory is watched."),
+    GpuAccess.NODE: Gap("nvml", "left-to-node", Severity.ABSENT, "The pod's GPUs are left to the node agent."),
+}
 _UNREACHABLE = Gap(
     "nvml",
     "no-access",
     Severity.FAILING,
     "The pod has GPUs, but the sidecar cannot reach them, so GPU memory is not watched.",
-    "Set the chart's agent.runtimeClassName if the cluster needs one, or enable the node agent.",
+    "Set agent.runtimeClassName, or leave GPUs to the node agent (--gpu-route none). Either takes a new pod.",
 )
 
 
@@ -102,7 +96,7 @@ class PodSampler:
             self._say(f"running as the job's user {change.owner}")
 
     def _find_grant(self, processes: list[Process]) -> Grant | None:
-        if self._access is GpuAccess.NONE:
+        if not self._access.reaches_gpus:
             return None
         known = self._grant or Grant()
         if uuids := known.uuids | given_devices(processes):
@@ -113,8 +107,8 @@ class PodSampler:
 
     def _new_sampler(self) -> Sampler:
         gpus: GpuSource
-        if self._access is GpuAccess.NONE:
-            gpus = Relayed(_NO_GPU_ACCESS)
+        if not self._access.reaches_gpus:
+            gpus = Relayed(GpuState(gaps=(_WITHOUT_GPUS[self._access],)))
         elif self._grant is None or self._loop.stopping:
             gpus = Relayed()
         elif self._access is GpuAccess.CLAIM:
@@ -125,7 +119,8 @@ class PodSampler:
 
     def _explain(self, gap: Gap) -> Gap:
         """In the terms of a pod."""
-        if gap.reason in ("no-driver", "no-devices") and (self._access is GpuAccess.TOOLKIT or self._grant):
+        has_gpus = self._access is GpuAccess.TOOLKIT or (self._grant and self._grant.names_gpus)
+        if has_gpus and gap.reason in ("no-driver", "no-devices"):
             return _UNREACHABLE
         if gap.fix not in (RIGHTS_ADVICE, SCOPE_ADVICE):
             return gap

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from memslope.kube.injection.patch import Injection, inject
 from memslope.kube.injection.settings import SidecarSettings
 from memslope.kube.names import INJECT_LABEL
-from memslope.kube.pods import Json, dig
+from memslope.kube.pods import Json, dig, find_sidecar
 from memslope.text import printable
 
 _SYSTEM_PREFIXES = ("kube-", "openshift-")
@@ -63,7 +63,7 @@ class Admission(NamedTuple):
         if not is_new_pod or not opted_in or namespace.startswith(_SYSTEM_PREFIXES):
             return Injection()
         injection = inject(pod, self.settings)
-        adds_sidecar = any(addition.path[0] == "metadata" for addition in injection.patch)
+        adds_sidecar = injection.patch and not find_sidecar(pod["spec"])
         obstacle = self.pull_obstacle(namespace) if adds_sidecar else None
         return Injection(obstacle=obstacle) if obstacle else injection
 

@@ -115,7 +115,7 @@ class Nvml:
         return state
 
     def _narrow(self, state: GpuState) -> GpuState:
-        if not self._grant or not state.devices:
+        if not self._grant or not self._grant.names_gpus or not state.devices:
             return state._replace(given=self._grant is not None and self._grant.all_in_sight)
         state = self._grant.narrow(state)
         if self._indexes:
@@ -196,7 +196,9 @@ class _Helper:
 
     def stop(self) -> bool:
         """False if it is stuck in the kernel, where not even SIGKILL ends it."""
-        self.process.kill()
+        # The agent may have become another user since it killed this helper.
+        with suppress(PermissionError):
+            self.process.kill()
         self._close_pipes()
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(0.2)

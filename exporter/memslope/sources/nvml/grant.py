@@ -16,7 +16,7 @@ _HIDDEN = Gap(
     "no-access",
     Severity.FAILING,
     "NVML does not show all the GPUs that the pod was given.",
-    "Enable the node agent, which needs no GPU access in the pod.",
+    "Leave GPUs to the node agent, which needs no GPU access in the pod.",
 )
 
 
@@ -29,7 +29,8 @@ class Grant(NamedTuple):
     all_in_sight: bool = False
     """The sidecar sees only the pod's, as it does through a shared claim."""
 
-    def __bool__(self) -> bool:
+    @property
+    def names_gpus(self) -> bool:
         return bool(self.uuids or self.minors)
 
     def narrow(self, state: GpuState) -> GpuState:

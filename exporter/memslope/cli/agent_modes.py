@@ -1,5 +1,6 @@
 """The three places in which an agent runs, each put together from the same parts."""
 
+import signal
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -68,6 +69,9 @@ def as_sidecar(choices: Choices, settings: Settings, console: BackgroundConsole)
     from memslope.kube.sidecar.port import PodPort
     from memslope.kube.sidecar.sampler import PodSampler
 
+    # The job sees this process, and may signal every process in sight to have its own write a checkpoint.
+    for number in signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2:
+        signal.signal(number, signal.SIG_IGN)
     try:
         pod = OwnPod(Procfs(), choices.sidecar or "", host_pids=choices.host_pid)
     except OSError as error:
