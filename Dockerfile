@@ -1,4 +1,4 @@
-# Any image with glibc, Python 3.11 or later and pip. NVIDIA's library needs glibc, so Alpine will not do.
+# Any image with glibc, GNU coreutils, Python 3.11 or later and pip. NVIDIA's library needs glibc, so Alpine will not do.
 ARG BASE_IMAGE=docker.io/library/python:3.13-slim
 
 FROM ${BASE_IMAGE} AS build
@@ -26,6 +26,7 @@ COPY --from=build /opt/memslope /opt/memslope
 ENV PATH=/opt/memslope/bin:$PATH
 # Nothing can cache bytecode on a read-only file system, so compile what is imported, and no more.
 RUN python -c "import memslope.cli.main, memslope.cli.agent, memslope.cli.injector, memslope.sources.nvml.helper" \
+ && env --block-signal=TERM memslope --version \
  && echo "memslope:x:65532:65532::/nonexistent:/usr/sbin/nologin" >>/etc/passwd \
  && echo "memslope:x:65532:" >>/etc/group
 USER 65532:65532

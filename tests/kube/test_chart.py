@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 
@@ -10,6 +11,7 @@ from memslope.cli.sidecar_options import sidecar_settings
 from memslope.kube.injection.settings import Resources
 from tests.support import needs
 from tests.support.chart import CHART, load_all, named, render, template
+from tests.support.live import ROOT
 from tests.support.pods import variables
 
 SCENARIOS = sorted(CHART.glob("ci/*-values.yaml"))
@@ -87,15 +89,17 @@ def test_pod_monitors_need_the_operator_or_a_wish():
     ]
 
 
-def test_only_pods_are_granted_without_a_name_and_only_for_reading():
+def test_secrets_and_writes_are_granted_only_by_name():
     rules = [rule for entry in render(EVERYTHING) for rule in entry.get("rules", ())]
-    unnamed = [(rule["resources"], rule["verbs"]) for rule in rules if not rule.get("resourceNames")]
-    assert sorted(unnamed) == [(["pods"], ["get"]), (["pods"], ["list", "watch"])]
+    unnamed = [rule for rule in rules if not rule.get("resourceNames")]
+    assert {name for rule in unnamed for name in rule["resources"]} == {"limitranges", "namespaces", "pods"}
+    assert {verb for rule in unnamed for verb in rule["verbs"]} == {"get", "list", "watch"}
 
 
 def test_with_cert_manager_the_injector_writes_nothing():
     objects = render(f"-f{CHART}/ci/cert-manager-values.yaml")
-    assert not kinds(objects) & {"Secret", "ClusterRole", "ClusterRoleBinding"}
+    assert "Secret" not in kinds(objects)
+    assert {verb for entry in objects for rule in entry.get("rules", ()) for verb in rule["verbs"]} == {"get", "list"}
     certificate = named(objects, "Certificate", "memslope-injector")["spec"]
     assert certificate["dnsNames"] == ["memslope-injector.memslope.svc"]
     assert named(objects, "Issuer", certificate["issuerRef"]["name"])
@@ -103,6 +107,13 @@ def test_with_cert_manager_the_injector_writes_nothing():
     assert volume["secret"]["secretName"] == certificate["secretName"]
     annotations = named(objects, "MutatingWebhookConfiguration", "memslope-injector")["metadata"]["annotations"]
     assert annotations == {"cert-manager.io/inject-ca-from": "memslope/memslope-injector"}
+
+
+def test_the_dashboards_are_provisioned():
+    provisioned = named(render(), "ConfigMap", "memslope-dashboards")
+    assert provisioned["metadata"]["labels"]["grafana_dashboard"] == "1"
+    boards = {path.name: json.loads(path.read_text()) for path in ROOT.glob("grafana/*.json")}
+    assert {name: json.loads(text) for name, text in provisioned["data"].items()} == boards != {}
 
 
 def test_no_network_policy_selects_a_job():
@@ -117,6 +128,8 @@ def test_no_network_policy_selects_a_job():
         ("--set=agent.intervall=5s", "intervall"),
         ("--set=agent.resources.limits.memory=1GB", "memory"),
         ("--set=node.enabled=true,node.gpuPods=false", "would watch no pod"),
+        ("--set=prometheusRule.enabled=true,prometheusRule.disabled={Leak}", "The alerts are MemslopeLeak, "),
+        ("--set=prometheusRule.nearLimit=4", "nearLimit"),
         ("--kube-version=1.28.0", "1.29"),
     ],
 )

@@ -54,6 +54,15 @@ def test_kinds(kind, spec, sidecars):
         assert count_sidecars(json.loads(run(json.dumps(wrapped)).stdout)) == sidecars
 
 
+def test_an_objects_own_label_opts_its_templates_out():
+    manifest = {"kind": "Job", "metadata": {"labels": {"memslope.io/inject": "false"}}, "spec": JOB}
+    assert json.loads(run(json.dumps(manifest)).stdout) == manifest
+
+
+def test_another_image_is_not_put_in_silently():
+    assert "it keeps its sidecar of registry.example/memslope:1" in run(rewritten(EXAMPLE), "--image=other").stderr
+
+
 def test_all_else_stays_as_it_was_written():
     other = "kind:   ConfigMap   # odd\ndata: {mode: 0644, 'on': yes}\nscript: |\n  ---\n  x\n"
     text = rewritten(f"---\n{other}--- # the job\n{EXAMPLE}---\n")

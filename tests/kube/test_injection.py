@@ -162,7 +162,9 @@ def sized(name, memory):
     [
         ([container("a"), container("b")], {}, "a"),
         ([sized("a", "900M"), sized("b", "1Gi")], {}, "b"),
-        ([container("a"), sized("b", "1Gi")], {}, "a"),
+        ([container("a"), sized("b", "100Mi")], {}, "a"),
+        ([container("a"), sized("b", "600Mi")], {}, "b"),
+        ([sized("istio-proxy", "1Gi"), container("b")], {}, "b"),
         ([sized("a", "8Gi"), container("b", resources=GPU)], {}, "b"),
         ([container("a"), container("b")], {"kubectl.kubernetes.io/default-container": "b"}, "b"),
         ([container("a", resources=GPU), container("b")], {"memslope.io/container": "b"}, "b"),
@@ -211,6 +213,37 @@ WHOLE = {"limits": {"cpu": 1, "memory": "1Gi"}}
 )
 def test_the_qos_class_is_kept(resources, spec, expected):
     assert sidecar(injected(pod(container(resources=resources), **spec))).get("resources") == expected
+
+
+BURSTABLE = WHOLE | {"requests": {"cpu": 0.5}}
+
+
+def within(resources, **entry):
+    injection = inject(pod(container(resources=resources)), SETTINGS, [{"type": "Container"} | entry])
+    return injection.obstacle or next(a.value[0] for a in injection.patch if a.path[1] == "initContainers")["resources"]
+
+
+def test_limit_ranges_are_met():
+    assert within(BURSTABLE, min={"cpu": "0.2", "memory": "64Mi"}) == {
+        "requests": {"cpu": "200m", "memory": "64Mi"},
+        "limits": {"cpu": "200m", "memory": "256Mi"},
+    }
+    assert within(BURSTABLE, maxLimitRequestRatio={"cpu": 3, "memory": 2})["requests"] == {
+        "cpu": "34m",
+        "memory": "128Mi",
+    }
+    assert (
+        list(within(WHOLE, min={"cpu": 1}, max={"memory": "200M"}).values())
+        == [{"cpu": "1000m", "memory": "200000000"}] * 2
+    )
+    assert "too little memory" in within(WHOLE, max={"memory": "32Mi"})
+    assert "memory maximum of 1100Mi" in within(WHOLE, type="Pod", max={"memory": "1100Mi"})
+
+
+def test_a_limit_range_gives_it_no_gpu():
+    one = GPU["limits"]
+    assert within(GPU, default=one) == {"requests": {"nvidia.com/gpu": "0"}, "limits": {"nvidia.com/gpu": "0"}}
+    assert "would give it nvidia.com/gpu" in within(GPU, default=one, min=one)
 
 
 def test_limits_of_all_lasting_containers_are_mounted():

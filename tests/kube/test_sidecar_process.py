@@ -6,11 +6,12 @@ import ssl
 import urllib.error
 import urllib.request
 import uuid
+from pathlib import Path
 
 import pytest
 
-from tests.support.live import memslope
-from tests.support.pods import write_certificate
+from tests.support.live import MEMSLOPE, memslope, wait_for
+from tests.support.pods import injected, pod, sidecar, write_certificate
 
 
 @pytest.fixture
@@ -49,6 +50,13 @@ def test_signals_that_are_meant_for_the_job_pass_it_by(start):
     running.wait_for_output("serving")
     for number in signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM:
         running.send_signal(number)
+    assert running.wait(30) == 0
+
+
+def test_sigterm_before_python_has_started(launch):
+    running = launch(*sidecar(injected(pod()))["command"][:-1], *MEMSLOPE, "agent", "--sidecar=/nowhere")
+    wait_for(lambda: Path(f"/proc/{running.pid}/cmdline").read_text().startswith(MEMSLOPE[0]))
+    running.terminate()
     assert running.wait(30) == 0
 
 

@@ -33,27 +33,33 @@ def watch(tmp_path):
     return last_words
 
 
-def dying(second):
-    """A worker is killed at 100 s, and the trainer exits 8 s later."""
+def dying(second, kills=0, ends=108):
+    """It frees its memory at 100 s."""
     proxy = inside("proxy", total(50 * MIB, GIB), process(2, 50 * MIB, "envoy"))
     if second < 100:
         return proxy + inside("trainer", total(GIB + second * 10 * MIB, 2 * GIB), process(7, GIB + second * 10 * MIB))
-    remains = total(100 * MIB, 2 * GIB)._replace(details={"oom_kills": 1})
-    return proxy + inside("trainer", remains) * (second < 108)
+    remains = total(100 * MIB, 2 * GIB)._replace(details={"oom_kills": kills})
+    return proxy + inside("trainer", remains) * (second < ends)
 
 
-@pytest.mark.parametrize(("seconds", "when"), [(104, "when last seen"), (400, "before it ended")])
-def test_the_leak_is_told_and_not_the_teardown(watch, seconds, when):
-    message, log = watch(seconds, dying)
-    assert message.splitlines() == [
+@pytest.mark.parametrize(
+    ("seconds", "fate", "when"),
+    [
+        (104, {}, "when last seen"),
+        (400, {}, "before it ended"),
+        (400, {"kills": 1, "ends": 1000}, "before the kernel OOM-killed one of its processes"),
+    ],
+)
+def test_the_leak_is_told_and_not_the_teardown(watch, seconds, fate, when):
+    message, log = watch(seconds, lambda second: dying(second, **fate))
+    assert message.splitlines()[:5] == [
         f"container trainer, {when}: leaking.",
         "  train.py (pid 7): host memory 2.0 GiB, +10.0 MiB/s since the start, limit of 2.0 GiB in 3.4 s.",
         "  container trainer: host memory 2.0 GiB, +10.0 MiB/s since the start, limit of 2.0 GiB in 3.4 s.",
-        "  The kernel OOM-killed 1 of its processes.",
         "container proxy, when last seen: stable, no leak found.",
         "  container proxy: host memory 50.0 MiB, of a limit of 1.0 GiB.",
     ]
-    assert log.count("memslope: container trainer") == 1
+    assert log.count(": leaking.") == 1
     assert message.splitlines()[1] in log
 
 

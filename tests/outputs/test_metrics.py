@@ -28,7 +28,7 @@ def scrape(seconds, readings, stalled=False, cap=32, gaps=()):
 def everything(t):
     size, kinds = GIB + t * MIB, {"anonymous": GIB, "file": 0}
     return [
-        total(size)._replace(details={**kinds, "processes": 2, "oom_kills": 1}),
+        total(size)._replace(details={**kinds, "processes": 2, "oom_kills": 1, "started": 5}),
         process(1, size, name='a "b" \\ {c}', rank=0)._replace(details={**kinds, "descriptors": 9}),
         group(size)._replace(details={"processes": 1}),
         device(size, own=True),

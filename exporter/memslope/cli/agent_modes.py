@@ -65,6 +65,7 @@ def as_plain_agent(choices: Choices, settings: Settings, console: BackgroundCons
 
 
 def as_sidecar(choices: Choices, settings: Settings, console: BackgroundConsole) -> Watch:
+    from memslope.kube.handover import Handover
     from memslope.kube.sidecar.pod import OwnPod
     from memslope.kube.sidecar.port import PodPort
     from memslope.kube.sidecar.sampler import PodSampler
@@ -85,7 +86,9 @@ def as_sidecar(choices: Choices, settings: Settings, console: BackgroundConsole)
     sampler = partial(
         PodSampler, pod, settings, container=choices.container, access=choices.gpu_access, say=console.say
     )
-    return _watch_job(_Job(sampler, pod.workload(choices.owner).labels()), choices, settings, console, serve)
+    listeners = (Handover(choices.state),) if choices.state and choices.gpu_access.reaches_gpus else ()
+    job = _Job(sampler, pod.workload(choices.owner).labels(), listeners)
+    return _watch_job(job, choices, settings, console, serve)
 
 
 def as_node_agent(choices: Choices, settings: Settings, console: BackgroundConsole) -> Watch:

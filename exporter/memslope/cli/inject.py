@@ -9,7 +9,7 @@ from memslope.cli.sidecar_options import DEFAULT_IMAGE, sidecar_options, sidecar
 from memslope.encoding import find_encoding
 from memslope.kube.manifests.documents import ManifestError
 from memslope.kube.manifests.rewrite import rewrite
-from memslope.outputs.console import Console
+from memslope.text import printable
 from memslope.units import MIB, format_size
 
 _MAX_BYTES = 8 * MIB
@@ -24,20 +24,24 @@ def inject(file: str, **values: Any) -> int:
     For clusters that want no webhook. Every pod and pod template in FILE gets it, unless it is labelled
     memslope.io/inject=false. The result goes to standard output. FILE is YAML or JSON, or - for standard input.
     """
-    settings, console = sidecar_settings(values), Console()
+    settings = sidecar_settings(values)
     try:
         rewritten = rewrite(_read(file), settings)
     except ManifestError as error:
         raise click.UsageError(f"cannot inject {'standard input' if file == '-' else file}: {error}") from None
     for warning in rewritten.warnings:
-        console.say(warning, "yellow")
+        _say(warning)
     if not rewritten.templates:
-        console.say("there is no pod or pod template, so nothing was changed.", "yellow")
+        _say("there is no pod or pod template to inject, so nothing was changed.")
     elif settings.image == DEFAULT_IMAGE:
-        console.say(f"the pods will not start unless the cluster can pull {DEFAULT_IMAGE}. Name yours with --image.")
+        _say(f"the pods will not start unless the cluster can pull {DEFAULT_IMAGE}. Name yours with --image.")
     sys.stdout.buffer.write(rewritten.text.encode(errors="backslashreplace"))
     sys.stdout.buffer.flush()
     return 0
+
+
+def _say(text: str) -> None:
+    click.echo(f"memslope: {printable(text)}", err=True)
 
 
 def _read(path: str) -> str:

@@ -11,8 +11,9 @@ from memslope.cli.sidecar_options import object_name, sidecar_options, sidecar_s
 from memslope.kube.api import Api, ApiError
 from memslope.kube.injection.settings import SidecarSettings
 from memslope.kube.webhook.admission import Admission
+from memslope.kube.webhook.census import Census
 from memslope.kube.webhook.certificate import ManagedCertificate
-from memslope.kube.webhook.image import PullSecrets, running_image
+from memslope.kube.webhook.cluster import Namespaces, running_image
 from memslope.kube.webhook.routes import LIMITS, InjectorRoutes
 from memslope.outputs.console import BackgroundConsole, Console
 
@@ -28,7 +29,14 @@ _DRAIN_SECONDS = 5.0
     metavar="NAME",
     help="In place of --tls-cert: keep a certificate for the Service, Secret and webhook configuration of this name.",
 )
-@options.option("--own-pod", metavar="NAMESPACE/NAME", help="Inject the image that this pod runs, and check secrets.")
+@options.option(
+    "--own-pod", metavar="NAMESPACE/NAME", help="Inject the image that this pod runs, and check namespaces."
+)
+@options.option(
+    "--count-missed-in",
+    metavar="SELECTOR",
+    help="With --own-pod: export the opted-in pods that run without the sidecar, in namespaces with these labels.",
+)
 @options.option("--status-listen", type=options.address, metavar="HOST:PORT", help="Serve /metrics and probes here.")
 @options.option("--status-tls-cert", metavar="FILE", help="Serve those over TLS.")
 @options.option("--status-tls-key", metavar="FILE", help="The key of --status-tls-cert.")
@@ -48,7 +56,7 @@ def injector(
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     console = BackgroundConsole()
     tls = find_tls(values["tls_cert"], values["tls_key"], console)
-    admission = Admission(settings, lambda _: None)
+    admission, api = Admission(settings), None
     if own_pod:
         namespace, _, name = own_pod.partition("/")
         api, admission = _look_at_cluster(namespace, name, settings, console)
@@ -59,6 +67,10 @@ def injector(
     if not tls:
         raise click.UsageError("it needs --tls-cert and --tls-key, or --manage-certificate and --own-pod")
     routes = InjectorRoutes(admission, lambda: tls() is not None, console.say)
+    if api and values["count_missed_in"]:
+        census = Census(api, values["count_missed_in"], console.say)
+        routes.registry.register(census)
+        census.start()
     server = bind(listen, tls, LIMITS)
     if status_listen:
         status = bind(status_listen, find_tls(values["status_tls_cert"], values["status_tls_key"], console))
@@ -82,4 +94,4 @@ def _look_at_cluster(namespace: str, pod: str, settings: SidecarSettings, consol
         raise click.UsageError(f"cannot read the pod {namespace}/{pod}: {error}") from None
     if image != settings.image:
         console.say(f"this pod runs {image}, which is injected in place of {settings.image}")
-    return api, Admission(settings._replace(image=image), PullSecrets(api, namespace, settings.pull_secrets).obstacle)
+    return api, Admission(settings._replace(image=image), Namespaces(api, namespace, settings.pull_secrets).conditions)

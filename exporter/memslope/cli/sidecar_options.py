@@ -8,13 +8,11 @@ import click
 
 from memslope import __version__
 from memslope.cli.options import TUNABLE, Command, option, together
-from memslope.kube.injection.settings import Resources, SidecarSettings
+from memslope.kube.injection.settings import LEAST_MEMORY, Resources, SidecarSettings
 from memslope.kube.names import PORT
 from memslope.kube.pods import quantity
-from memslope.units import MIB
 
 DEFAULT_IMAGE = f"memslope:{__version__}"
-_LEAST_MEMORY = 64 * MIB
 _SIZES = Resources()
 
 
@@ -78,7 +76,7 @@ def sidecar_settings(values: dict[str, Any]) -> SidecarSettings:
     for kind in "cpu", "memory":
         if not 0 < quantity(values[f"{kind}_request"]) <= quantity(values[f"{kind}_limit"]):
             raise click.UsageError(f"--{kind}-request must be above zero and at most --{kind}-limit")
-    if quantity(resources.memory_limit) < _LEAST_MEMORY:
+    if quantity(resources.memory_limit) < LEAST_MEMORY:
         raise click.UsageError("--memory-limit is under 64Mi. An agent that is OOM-killed can fail its job")
     variables = {f"MEMSLOPE_{name.upper()}": values[name] for name in ("interval", "sustain") if values[name]}
     return SidecarSettings(

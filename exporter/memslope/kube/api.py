@@ -19,6 +19,7 @@ from memslope.text import printable
 
 _SECONDS = 10.0
 _WATCH_SECONDS = 240
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
 class ApiError(Exception):
@@ -48,6 +49,11 @@ class Api:
             found: Json = json.loads(response.data)
             return found
 
+    def list_metadata(self, path: str, query: Mapping[str, str]) -> list[Json]:
+        """From the API server's cache, and without the objects' specs, which are large and may hold secrets."""
+        with self._call("GET", path, {**query, "resourceVersion": "0"}, _SECONDS, accept=_METADATA_ONLY) as response:
+            return [entry["metadata"] for entry in json.loads(response.data)["items"] or ()]
+
     def merge(self, path: str, patch: Json) -> None:
         """A strategic merge. With a resourceVersion, it fails with 409 if the object has changed since."""
         with self._call("PATCH", path, None, _SECONDS, json.dumps(patch).encode()):
@@ -67,11 +73,18 @@ class Api:
 
     @contextmanager
     def _call(
-        self, method: str, path: str, query: Mapping[str, str] | None, seconds: float, body: bytes | None = None
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        seconds: float,
+        body: bytes | None = None,
+        accept: str = "application/json",
     ) -> Iterator[Any]:
         # Asking anew each time picks up a rotated token.
         headers = {auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values() if auth["value"]}
         headers |= {"User-Agent": f"memslope/{__version__}", "Content-Type": "application/strategic-merge-patch+json"}
+        headers["Accept"] = accept
         url = f"{self._configuration.host}{path}?{urlencode(query or {})}"
         timeout = urllib3.Timeout(connect=min(seconds, _SECONDS), read=seconds)
         try:

@@ -10,10 +10,13 @@ ACTION_ANNOTATION = f"{PREFIX}action"
 CONTAINER_ANNOTATION = f"{PREFIX}container"
 SCHEME_ANNOTATION = f"{PREFIX}scheme"
 PORT_ANNOTATION = f"{PREFIX}port"
+SYSTEM_PREFIXES = ("kube-", "openshift-")
+"""Of the namespaces that the webhook leaves alone."""
 
 SIDECAR = "memslope"
 """The name of the container, and of its port."""
 PORT = 9847
+SIDECAR_STATE = "/memslope/state/history"
 GPU_ACCESS_VARIABLE = "MEMSLOPE_GPU_ACCESS"
 
 

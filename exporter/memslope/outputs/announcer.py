@@ -78,7 +78,8 @@ class Announcer:
             return []
         self._verdict = verdict
         if verdict is Verdict.STABLE:
-            return [("stable: no memory is growing", None)]
+            unseen = [gap for gap in phrases.blind_spots(findings) if gap.reason not in _PASSING_STATES]
+            return [("stable as far as seen, but not all is seen" if unseen else "stable: no memory is growing", None)]
         sustain = format_duration(findings.sustain or 0)
         top = phrases.worst_first(own)[0]
         return [(f"growing (a leak if it keeps up for {sustain}): {phrases.growth(top)}", None)]

@@ -37,12 +37,10 @@ class _Picture(NamedTuple):
         keys = {finding.reading.key for finding in rising}
         parts = [finding for finding in rising if finding.reading.member_of not in keys][:_MAX_PARTS]
         limit = f", of a limit of {phrases.amount(total, total.limit)}" if total.limit and not total.forecast else ""
-        kills = total.reading.details.get("oom_kills")
         return [
             f"{phrases.who(total.reading)}, {when}: {phrases.headline(findings)}.",
             *(f"  {phrases.growth(finding)}." for finding in parts),
             f"  {phrases.growth(total)}{limit}.",
-            *([f"  The kernel OOM-killed {kills} of its processes."] if kills else []),
             *(f"  {gap.message}" for gap in phrases.blind_spots(findings)),
         ]
 
@@ -52,21 +50,29 @@ class LastFindings:
         self._console, self._file, self._speaker = console, message_file, speaker
         self._teardown = max(_TEARDOWN_SECONDS, _TEARDOWN_SAMPLES * interval)
         self._running: dict[str, _Picture] = {}
-        self._ended: list[_Picture] = []
+        self._kills: dict[str, int] = {}
+        self._ends: list[tuple[_Picture, str]] = []
         self._write_at = 0.0
         self._lock = threading.Lock()
 
     def __call__(self, _: Sample, findings: Findings) -> None:
         with self._lock:
             before, self._running = self._running, {}
+            kills, self._kills = self._kills, {}
+            ends = []
             for total in _totals(findings):
-                key = total.reading.key
-                self._running[key] = self._more_telling(before.pop(key, None), _picture(total, findings))
-            for picture in before.values():
-                self._say(picture.lines("before it ended"))
-                # Of many, a probe's or a debugger's short visit must not push out the trainer's end.
-                self._ended = sorted([picture, *self._ended], key=lambda p: -p.severity)[:_MAX_ENDED]
-            if before or findings.time >= self._write_at:
+                key, picture = total.reading.key, _picture(total, findings)
+                old, count = before.pop(key, None), total.reading.details.get("oom_kills", kills.get(key, 0))
+                if old and count > kills[key]:
+                    ends.append((old, "before the kernel OOM-killed one of its processes"))
+                    old = None
+                self._running[key], self._kills[key] = self._more_telling(old, picture), count
+            ends += [(picture, "before it ended") for picture in before.values()]
+            for picture, when in ends:
+                self._say(picture.lines(when))
+            # Of many, a debugger's short visit must not push out the trainer's end.
+            self._ends = sorted([*ends, *self._ends], key=lambda end: -end[0].severity)[:_MAX_ENDED]
+            if ends or findings.time >= self._write_at:
                 self._write_at = findings.time + _WRITE_SECONDS
                 self._write()
 
@@ -83,20 +89,13 @@ class LastFindings:
             return new
         shrank = new.total.reading.bytes < _TEARDOWN_SHARE * old.total.reading.bytes
         calmed = old.findings.verdict is Verdict.LEAKING and new.severity < old.severity
-        if not (shrank or calmed):
-            return new
-        details = {**old.total.reading.details, "oom_kills": new.total.reading.details.get("oom_kills", 0)}
-        total = old.total._replace(reading=old.total.reading._replace(details=details))
-        shown = [total if finding is old.total else finding for finding in old.findings.shown]
-        return _Picture(old.time, total, old.findings._replace(shown=shown))
+        return old if shrank or calmed else new
 
     def _say(self, lines: list[str]) -> None:
         self._console.write([(line, None) for line in (f"{self._speaker}: {lines[0]}", *lines[1:])])
 
     def _write(self) -> None:
-        pictures = [(p, "before it ended") for p in self._ended] + [
-            (p, "when last seen") for p in self._running.values()
-        ]
+        pictures = [*self._ends, *((picture, "when last seen") for picture in self._running.values())]
         if not self._file or not pictures:
             return
         pictures.sort(key=lambda entry: (-entry[0].severity, -entry[0].time))

@@ -34,6 +34,7 @@ HELP = {
     "container_headroom_bytes": "What is left under the limit, after the use of all who share it.",
     "container_memory_kind_bytes": "Host memory by kind, from the cgroup. File-backed memory is not judged.",
     "container_memory_basis": "Where the total comes from: cgroup, processes or upper-bound.",
+    "container_start_time_seconds": "When the container started. It changes at a restart.",
     "container_processes": "Watched processes.",
     "container_oom_kills_total": "Processes that the kernel has killed in the cgroup for lack of memory.",
     "device_limit_bytes": "The device's total memory.",
@@ -53,6 +54,7 @@ _METRIC_OF_DETAIL = {
     "descriptors": "open_fds",
     "oom_kills": "oom_kills_total",
     "processes": "processes",
+    "started": "start_time_seconds",
     "unexplained": "unexplained_bytes",
 }
 

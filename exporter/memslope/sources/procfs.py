@@ -5,6 +5,7 @@ import os
 import re
 import resource
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 from memslope.sources.deadline import Deadline
@@ -146,6 +147,12 @@ class Procfs:
             raise ProcessLookupError(errno.ESRCH, "its stat file is incomplete") from None
         forked, kernel_thread = bool(flags & _FORKED_WITHOUT_EXEC), bool(flags & _KERNEL_THREAD)
         return Stat(head.partition(b"(")[2], parent, group, session, started, forked, kernel_thread, faults)
+
+    def unix_time(self, ticks: int) -> int | None:
+        """Of a process's start."""
+        with suppress(OSError, KeyError):
+            return read_counters(f"{self.root}/stat")[b"btime"] + ticks // os.sysconf("SC_CLK_TCK")
+        return None
 
     def thread_group(self, thread: int) -> int:
         match = _THREAD_GROUP.search(read_bytes(self.path(thread, "status")))

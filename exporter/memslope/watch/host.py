@@ -26,7 +26,7 @@ _LIMIT_STATED = Gap(
     "cgroup",
     "refused",
     Severity.LIMITED,
-    "A container's cgroup cannot be read, so its total comes from its processes and its limit from the pod.",
+    "The cgroup of container {} cannot be read, so its total comes from its processes and its limit from the pod.",
     RIGHTS_ADVICE,
 )
 _OBSTACLES = {
@@ -46,6 +46,7 @@ class HostMeter:
         self._accountant = Accountant(procfs, exclusive=surroundings.is_pod and container_id is not None)
         self._sharing = Sharing(procfs, budget)
         self._groups = Groups()
+        self._start: dict[str, int] | None = None
         self._remappings: dict[Group | None, Remapping] = {}
         self.charged_shared: int | None = None
         """The tmpfs and shared memory of the job's own cgroup, if it has one."""
@@ -72,8 +73,9 @@ class HostMeter:
             readings.append(self._read_group(group, members, machine))
             group_keys.update(dict.fromkeys(members, group.key))
         readings.extend(self._read_process(process, group_keys.get(process), machine) for process in processes)
-        stated = account.gap is REFUSED and self._surroundings.is_pod and total.limit
-        gaps = [_LIMIT_STATED] if stated else [account.gap] if account.gap else []
+        gaps = [account.gap] if account.gap else []
+        if account.gap is REFUSED and self._surroundings.is_pod and total.limit:
+            gaps = [_LIMIT_STATED._replace(message=_LIMIT_STATED.message.format(self._subject.name))]
         return readings, gaps if account.usage else gaps + _inexact(obstacle, lag)
 
     def _read_process(self, process: Process, group: str | None, machine: Machine) -> Reading:
@@ -105,7 +107,10 @@ class HostMeter:
         if name and account.capacity is None and (stated := self._surroundings.stated_limit(name)):
             account = Account(capacity=Capacity(stated, least))
         limit, occupied = Capacity(self._limit, least) if self._limit else _tightest(account, machine)
-        return reading._replace(limit=limit, occupied=occupied), obstacle
+        if self._start is None:
+            started = name and self._surroundings.procfs.unix_time(min(process.started for process in processes))
+            self._start = {"started": started} if started else {}
+        return reading._replace(limit=limit, occupied=occupied, details={**reading.details, **self._start}), obstacle
 
     def _read_sum(self, group: Group | None, size: Sum, members: list[Process], machine: Machine) -> Reading:
         remapped = self._remappings[group].update(self._sharing.shared_by(members), machine.shared)

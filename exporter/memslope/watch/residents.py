@@ -9,6 +9,9 @@ from memslope.sources.procfs import Procfs
 
 _RUNC = b"runc:["
 
+ByContainer = dict[str | None, dict[int, int]]
+"""By container ID, each PID with the inode of its directory."""
+
 
 class _Resident(NamedTuple):
     inode: int
@@ -24,14 +27,13 @@ class Residents:
         self._known: dict[int, _Resident] = {}
         self._begun: set[str | None] = set()
 
-    def scan(self) -> dict[str | None, dict[int, int]]:
-        """By container ID, each PID with the inode of its directory.
+    def scan(self) -> ByContainer:
+        """A container counts once it has run a program.
 
-        A container counts once it has run a program. Until then its first process is a fork of the runtime, with
-        the node's mounts, devices and user.
+        Until then its first process is a fork of the runtime, with the node's mounts, devices and user.
         """
         known, self._known = self._known, {}
-        containers: dict[str | None, dict[int, int]] = {}
+        containers: ByContainer = {}
         for pid, inode in self._procfs.pids().items():
             old = known.get(pid)
             old = old if old and old.inode == inode else None

@@ -1,17 +1,22 @@
 """From a pod, or a template of one, to the JSON patch that gives it the sidecar."""
 
 import itertools
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from memslope.kube import names
+from memslope.kube.injection.resources import NoRoomError, sidecar_resources
 from memslope.kube.injection.security import is_forbidden_root, security_context
 from memslope.kube.injection.settings import SidecarSettings
 from memslope.kube.injection.sidecar import build_sidecar
 from memslope.kube.pods import Json, all_containers, dig, find_sidecar, lasting_containers, limit, may_use_gpus, request
+from memslope.units import MIB
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _APPARMOR = "container.apparmor.security.beta.kubernetes.io/"
+_HELPER = re.compile(r"(^|-)(proxy|sidecar|exporter)$|^vault-agent$")
+_TELLING_BYTES = 512 * MIB
 
 Path = tuple[str | int, ...]
 APPEND = "-"
@@ -38,10 +43,15 @@ class MalformedPodError(ValueError):
     pass
 
 
-def inject(pod: Json, settings: SidecarSettings) -> Injection:
-    """The caller has decided that the pod opted in. Raises MalformedPodError."""
+def inject(pod: Json, settings: SidecarSettings, ranges: Sequence[Json] = ()) -> Injection:
+    """The caller has decided that the pod opted in. `ranges` are the entries of its namespace's LimitRanges.
+
+    Raises MalformedPodError.
+    """
     try:
-        return _inject(pod, settings)
+        return _inject(pod, settings, ranges)
+    except NoRoomError as error:
+        return Injection(obstacle=str(error))
     except (AttributeError, LookupError, TypeError, ArithmeticError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else "a field has the wrong type"
         raise MalformedPodError(f"it is not a valid pod: {cause}") from None
@@ -49,7 +59,7 @@ def inject(pod: Json, settings: SidecarSettings) -> Injection:
         raise MalformedPodError(str(error)) from None
 
 
-def _inject(pod: Json, settings: SidecarSettings) -> Injection:
+def _inject(pod: Json, settings: SidecarSettings, ranges: Sequence[Json]) -> Injection:
     spec, labels, annotations = pod["spec"], dig(pod, "metadata", "labels"), dig(pod, "metadata", "annotations")
     if labels.get(names.INJECT_LABEL, "true") not in ("true", True):
         return Injection()
@@ -60,7 +70,8 @@ def _inject(pod: Json, settings: SidecarSettings) -> Injection:
         return Injection(obstacle=obstacle)
     watched, warnings = _watched_container(spec, annotations)
     tuning, complaints = _tuning(annotations, settings)
-    sidecar = build_sidecar(pod, watched, port, tuning, settings)
+    sizes = sidecar_resources(spec, settings.resources, ranges)
+    sidecar = build_sidecar(pod, watched, port, sizes, tuning, settings)
     if taken := {v["name"] for v in spec.get("volumes") or ()} & {v["name"] for v in sidecar.volumes}:
         return Injection(obstacle=f"it already has a volume named {min(taken)}")
 
@@ -128,10 +139,11 @@ def _watched_container(spec: Json, annotations: Json) -> tuple[Json, list[str]]:
     if chosen := next((container for container in lasting_containers(spec) if container["name"] == named), None):
         return chosen, []
 
-    def likelihood(container: Json) -> tuple[bool, bool, object]:
-        size = max(limit(container, "memory"), request(container, "memory"))
-        # A trainer may well state no memory where a proxy beside it does.
-        return may_use_gpus(container), container["name"] == default, size if sized else 0
+    def likelihood(container: Json) -> tuple[object, ...]:
+        name, size = container["name"], max(limit(container, "memory"), request(container, "memory"))
+        # A trainer may well state no memory where a small helper beside it does.
+        telling = sized or size >= _TELLING_BYTES
+        return may_use_gpus(container), name == default, not _HELPER.search(name), size if telling else 0
 
     sized = all(request(container, "memory") for container in spec["containers"])
     chosen = max(spec["containers"], key=likelihood)

@@ -5,6 +5,9 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from memslope.kube.names import PORT
+from memslope.units import MIB
+
+LEAST_MEMORY = 64 * MIB
 
 
 class Resources(NamedTuple):

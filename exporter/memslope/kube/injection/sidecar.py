@@ -1,16 +1,16 @@
 """The sidecar container and its volumes, for one pod."""
 
+import posixpath
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from memslope.kube.injection.resources import sidecar_resources
 from memslope.kube.injection.security import security_context
 from memslope.kube.injection.settings import SidecarSettings
-from memslope.kube.names import GPU_ACCESS_VARIABLE, SIDECAR, GpuAccess
+from memslope.kube.names import GPU_ACCESS_VARIABLE, SIDECAR, SIDECAR_STATE, GpuAccess
 from memslope.kube.pods import Json, claims, dig, lasting_containers, requests_gpus
 from memslope.kube.workloads import controller_of
 
-_POD, _STATE, _TLS = "/memslope/pod", "/memslope/state", "/memslope/tls"
+_POD, _STATE, _TLS = "/memslope/pod", posixpath.dirname(SIDECAR_STATE), "/memslope/tls"
 _TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount"
 _TOOLKIT = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "utility"}
 
@@ -21,7 +21,9 @@ class Sidecar(NamedTuple):
     gpu_access: GpuAccess
 
 
-def build_sidecar(pod: Json, watched: Json, port: int, tuning: Mapping[str, str], settings: SidecarSettings) -> Sidecar:
+def build_sidecar(
+    pod: Json, watched: Json, port: int, sizes: Json, tuning: Mapping[str, str], settings: SidecarSettings
+) -> Sidecar:
     """It has no probe, since the job would wait for a startup probe and a failed liveness probe is a restart."""
     spec = pod["spec"]
     access, shared_claims = _gpu_access(spec, settings)
@@ -38,6 +40,8 @@ def build_sidecar(pod: Json, watched: Json, port: int, tuning: Mapping[str, str]
         "image": settings.image,
         "imagePullPolicy": settings.pull_policy,
         "restartPolicy": "Always",
+        # A short job can end before Python has started. A podFailurePolicy would count that exit code 143.
+        "command": ["env", "--block-signal=TERM", "memslope"],
         "args": _arguments(spec, port, tls=bool(settings.tls_secret)),
         "env": [{"name": name, "value": value} for name, value in variables.items()],
         "securityContext": security_context(spec, watched, non_root=settings.non_root),
@@ -50,7 +54,7 @@ def build_sidecar(pod: Json, watched: Json, port: int, tuning: Mapping[str, str]
     # On the host's network, a declared port is a host port, and would keep a second such pod off the node.
     if not spec.get("hostNetwork"):
         container["ports"] = [{"name": SIDECAR, "containerPort": port}]
-    if resources := sidecar_resources(spec, settings.resources) | ({"claims": shared_claims} if shared_claims else {}):
+    if resources := dict(sizes) | ({"claims": shared_claims} if shared_claims else {}):
         container["resources"] = resources
     return Sidecar(container, list(mounts.values()), access)
 
@@ -79,7 +83,7 @@ def _names(pod: Json, watched: Json) -> dict[str, str]:
 
 def _arguments(spec: Json, port: int, *, tls: bool) -> list[str]:
     arguments = ["agent", f"--sidecar={_POD}", f"--listen=:{port}"]
-    arguments += [f"--state={_STATE}/history", "--termination-log=/dev/termination-log"]
+    arguments += [f"--state={SIDECAR_STATE}", "--termination-log=/dev/termination-log"]
     arguments += ["--host-pid"] if spec.get("hostPID") else []
     arguments += ["--host-network"] if spec.get("hostNetwork") else []
     return arguments + ([f"--tls-cert={_TLS}/tls.crt", f"--tls-key={_TLS}/tls.key"] if tls else [])

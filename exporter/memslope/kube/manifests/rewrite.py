@@ -7,7 +7,7 @@ from memslope.kube.injection.patch import inject
 from memslope.kube.injection.settings import SidecarSettings
 from memslope.kube.manifests.documents import Document, ManifestError, as_kubernetes_reads, split
 from memslope.kube.manifests.templates import apply, find_templates, follow
-from memslope.kube.pods import dig
+from memslope.kube.pods import dig, find_sidecar
 
 _WITHOUT_TEMPLATE = {
     "TrainJob": "Inject its TrainingRuntime, or use the webhook",
@@ -40,7 +40,7 @@ def rewrite(text: str, settings: SidecarSettings) -> Rewritten:
         title = f"{kind} {name or objects}"[:200]
         try:
             found, changed, remarks = _rewrite_document(part, settings)
-        except (ValueError, RecursionError) as error:
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
             raise ManifestError(f"{title}: {error}") from None
         if not found and kind in _WITHOUT_TEMPLATE:
             remarks.append(f"no sidecar, as it has no pod template. {_WITHOUT_TEMPLATE[kind]}")
@@ -59,6 +59,8 @@ def _rewrite_document(document: Document, settings: SidecarSettings) -> tuple[in
         pod = as_kubernetes_reads(follow(document.value, path))
         injection = inject(pod, settings)
         remarks += [f"no sidecar, as {injection.obstacle}"] if injection.obstacle else injection.warnings
+        if (image := (find_sidecar(pod["spec"]) or {}).get("image")) and image != settings.image:
+            remarks.append(f"it keeps its sidecar of {image}. To change that, inject the original again")
         if injection.patch and settings.pull_secrets and not dig(pod, "spec").get("imagePullSecrets"):
             remarks.append(_SUPPRESSED)
         for addition in injection.patch:

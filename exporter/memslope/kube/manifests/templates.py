@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from memslope.kube.injection.patch import APPEND, Addition, Path
+from memslope.kube.names import INJECT_LABEL
 
 _TEMPLATE_KEY = re.compile(r"template|.*Template(Spec)?")
 _MAX_NODES = 200_000
@@ -21,7 +22,7 @@ def find_templates(document: Any) -> Iterator[Path]:
             return
         path, node = stack.pop()
         # What looks like a template in a policy, such as Kyverno's, is a pattern.
-        if isinstance(node, Mapping) and not str(node.get("kind")).endswith("Policy"):
+        if isinstance(node, Mapping) and not str(node.get("kind")).endswith("Policy") and not _opts_out(node):
             named = bool(path) and _TEMPLATE_KEY.fullmatch(str(path[-1]))
             spec = node.get("spec")
             if (node.get("kind") == "Pod" and spec is not None) or (named and _has_containers(spec)):
@@ -32,6 +33,12 @@ def find_templates(document: Any) -> Iterator[Path]:
         if len(path) > 64 or len(stack) > _MAX_NODES:
             break
     raise ValueError("it is too deep or too large, perhaps through aliases")
+
+
+def _opts_out(node: Mapping[str, Any]) -> bool:
+    """An object's own label speaks for its templates."""
+    labels = node["metadata"].get("labels") if isinstance(node.get("metadata"), Mapping) else None
+    return "kind" in node and isinstance(labels, Mapping) and labels.get(INJECT_LABEL) in ("false", False)
 
 
 def _has_containers(spec: Any) -> bool:

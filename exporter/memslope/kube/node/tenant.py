@@ -1,7 +1,6 @@
 """One pod as the node agent watches it: with a sampler, a judge and a cap of its own, as if it had a sidecar."""
 
 import time
-from collections.abc import Mapping
 
 from memslope.kube.names import SIDECAR
 from memslope.kube.node.coverage import NodePod, Share
@@ -13,6 +12,7 @@ from memslope.sources.nvml.client import GpuSource
 from memslope.sources.procfs import Procfs
 from memslope.traces.journal import Journal
 from memslope.watch.loop import Clock, OnError
+from memslope.watch.residents import ByContainer
 from memslope.watch.sample import Sample
 from memslope.watch.surroundings import Surroundings
 from memslope.watch.table import Target
@@ -33,7 +33,7 @@ class _Members(Surroundings):
     def __init__(self, procfs: Procfs, pod: NodePod) -> None:
         super().__init__(procfs)
         self.pod = pod
-        self.residents: Mapping[str | None, dict[int, int]] = {}
+        self.residents: ByContainer = {}
 
     def pids(self) -> dict[int, int]:
         own = SIDECAR if self.pod.share is not Share.ALL else None
@@ -56,15 +56,16 @@ class Tenant:
         self._sampler = settings.new_sampler(gpus, Target(), self._members, clock)
         self._sampler.measures_host = not self._gpu_only
         self._judge = settings.new_judge()
-        speaker = f"memslope: {pod.namespace}/{pod.name}"
+        name = f"{pod.namespace}/{pod.name}"
+        speaker = f"memslope: {name}"
         self._last_findings = LastFindings(console, settings.interval, None, speaker)
         self._listeners: list[Listener] = [Announcer(console, speaker), self._last_findings]
-        self._journal = Journal(history, settings, lambda text: console.say(f"{pod.name}: {text}")) if history else None
+        self._journal = Journal(history, settings, lambda text: console.say(f"{name}: {text}")) if history else None
         if self._journal:
             self._journal.restore(self._judge, clock)
             self._listeners.append(self._journal)
 
-    def sample(self, pod: NodePod, residents: Mapping[str | None, dict[int, int]], on_error: OnError) -> Snapshot:
+    def sample(self, pod: NodePod, residents: ByContainer, on_error: OnError) -> Snapshot:
         self._members.pod, self._members.residents = pod, residents
         sample = self._own_share(self._sampler.take(), pod)
         findings = self._judge.add(sample)

@@ -8,6 +8,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from memslope.kube.api import Api
+from memslope.kube.handover import is_handed_over
+from memslope.kube.names import SIDECAR
 from memslope.kube.node.coverage import NodePod, Share
 from memslope.kube.node.pod_watch import SOURCE, PodWatch
 from memslope.kube.node.tenant import Tenant
@@ -20,7 +22,7 @@ from memslope.sources.procfs import Procfs
 from memslope.text import printable
 from memslope.watch.findings import Findings
 from memslope.watch.loop import Clock, Loop, OnError
-from memslope.watch.residents import Residents
+from memslope.watch.residents import ByContainer, Residents
 from memslope.watch.sample import Sample
 from memslope.watch.sampler import LONGEST_NVML_WAIT
 from memslope.watch.watcher import Settings, Snapshot
@@ -69,7 +71,8 @@ class NodeWatcher:
         residents = self._residents.scan()
         watch_gaps = {watch.gap.reason: watch.gap for watch in self._watches if watch.gap}
         covered = self._covered()
-        running = {uid: pod for uid, pod in covered.items() if self._runs_beside_us(pod, residents)}
+        present = (self._with_handover(pod, residents) for pod in covered.values() if self._runs_here(pod, residents))
+        running = {pod.uid: pod for pod in present if pod.share is not Share.NOTHING}
         for uid in self._tenants.keys() - running.keys():
             self._tenants.pop(uid).close()
         if not watch_gaps:
@@ -100,14 +103,19 @@ class NodeWatcher:
         if nvml:
             nvml.close()
 
-    def _runs_beside_us(self, pod: NodePod, residents: Mapping[str | None, dict[int, int]]) -> bool:
+    def _runs_here(self, pod: NodePod, residents: ByContainer) -> bool:
+        """The agent's own pod is left out."""
         containers = [residents[identifier] for identifier in pod.containers if identifier in residents]
         return bool(containers) and not any(self._procfs.own_pid() in pids for pids in containers)
 
     def _covered(self) -> dict[str, NodePod]:
         pods = {uid: pod for uid, pod in self._all.pods.items() if pod.may_use_gpus} if self._all else {}
-        pods |= self._selected.pods if self._selected else {}
-        return {uid: pod for uid, pod in pods.items() if pod.share is not Share.NOTHING}
+        return {**pods, **(self._selected.pods if self._selected else {})}
+
+    def _with_handover(self, pod: NodePod, residents: ByContainer) -> NodePod:
+        sidecar = [pid for key, name in pod.containers.items() if name == SIDECAR for pid in residents.get(key, ())]
+        handed_over = pod.share is Share.NOTHING and sidecar and is_handed_over(self._procfs, sidecar[0])
+        return pod._replace(share=Share.GPU) if handed_over else pod
 
     def _tenant(self, pod: NodePod) -> Tenant:
         if pod.uid not in self._tenants:

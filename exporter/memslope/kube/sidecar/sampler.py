@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from memslope.kube.names import GpuAccess
+from memslope.kube.names import CONTAINER_ANNOTATION, GpuAccess
 from memslope.kube.sidecar.identity import Change, Identity
 from memslope.kube.sidecar.pod import OwnPod
 from memslope.sources.gap import RIGHTS_ADVICE, Gap, Severity
@@ -22,12 +22,13 @@ _WITHOUT_GPUS = {
     GpuAccess.NONE: Gap("nvml", "off", Severity.ABSENT, "The pod asks for no GPU, so only host memory is watched."),
     GpuAccess.NODE: Gap("nvml", "left-to-node", Severity.ABSENT, "The pod's GPUs are left to the node agent."),
 }
+_CHOOSE = f"The annotation {CONTAINER_ANNOTATION} chooses another container."
 _UNREACHABLE = Gap(
     "nvml",
     "no-access",
     Severity.FAILING,
     "The pod has GPUs, but the sidecar cannot reach them, so GPU memory is not watched.",
-    "Set agent.runtimeClassName, or leave GPUs to the node agent (--gpu-route none). Either takes a new pod.",
+    "Enable the node agent, or for new pods set the chart's agent.runtimeClassName if the cluster needs one.",
 )
 
 
@@ -128,5 +129,5 @@ class PodSampler:
         if job and job != own:
             fix = f"The job runs as {job} and the sidecar as {own}. State the job's runAsUser and runAsGroup."
         else:
-            fix = "That container is privileged or another user's. The node agent can read it."
+            fix = f"The sidecar has the rights of {self._container}, unless that is privileged. {_CHOOSE}"
         return gap._replace(fix=fix)

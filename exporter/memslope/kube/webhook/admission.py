@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from memslope.kube.injection.patch import Injection, inject
 from memslope.kube.injection.settings import SidecarSettings
-from memslope.kube.names import INJECT_LABEL
+from memslope.kube.names import INJECT_LABEL, SYSTEM_PREFIXES
 from memslope.kube.pods import Json, dig, find_sidecar
+from memslope.kube.webhook.cluster import Conditions
 from memslope.text import printable
 
-_SYSTEM_PREFIXES = ("kube-", "openshift-")
 _WARNING_LENGTH = 256
 
 
@@ -34,8 +34,7 @@ class Decision(NamedTuple):
 
 class Admission(NamedTuple):
     settings: SidecarSettings
-    pull_obstacle: Callable[[str], str | None]
-    """Why the image could not be pulled in a namespace."""
+    conditions: Callable[[str], Conditions] = lambda namespace: Conditions()
 
     def decide(self, body: bytes, *, namespace_opted_in: bool) -> Decision:
         uid = name = ""
@@ -60,12 +59,12 @@ class Admission(NamedTuple):
         pod, namespace = request.get("object") or {}, request.get("namespace") or ""
         is_new_pod = request.get("operation") == "CREATE" and dig(request, "kind").get("kind") == "Pod"
         opted_in = namespace_opted_in or INJECT_LABEL in dig(pod, "metadata", "labels")
-        if not is_new_pod or not opted_in or namespace.startswith(_SYSTEM_PREFIXES):
+        if not is_new_pod or not opted_in or namespace.startswith(SYSTEM_PREFIXES):
             return Injection()
-        injection = inject(pod, self.settings)
+        ranges, obstacle = self.conditions(namespace)
+        injection = inject(pod, self.settings, ranges)
         adds_sidecar = injection.patch and not find_sidecar(pod["spec"])
-        obstacle = self.pull_obstacle(namespace) if adds_sidecar else None
-        return Injection(obstacle=obstacle) if obstacle else injection
+        return Injection(obstacle=obstacle) if obstacle and adds_sidecar else injection
 
 
 def _answer(uid: str, injection: Injection) -> dict[str, Any]:

@@ -19,7 +19,7 @@ LIMITS = Limits(connections=256, body_bytes=4 * MIB)
 class InjectorRoutes:
     def __init__(self, admission: Admission, is_ready: Callable[[], bool], say: Callable[[str], None]) -> None:
         self._admission, self._is_ready, self._say = admission, is_ready, say
-        self._registry = registry = CollectorRegistry()
+        self.registry = registry = CollectorRegistry()
         self._admissions = Counter("memslope_injector_admissions", "Pods seen.", ["outcome"], registry=registry)
         for outcome in Outcome:
             self._admissions.labels(outcome)
@@ -40,7 +40,7 @@ class InjectorRoutes:
 
     def status(self, request: Request) -> Response:
         if request.path == "/metrics":
-            return Response(HTTPStatus.OK, generate_latest(self._registry), CONTENT_TYPE)
+            return Response(HTTPStatus.OK, generate_latest(self.registry), CONTENT_TYPE)
         if request.path == "/readyz" and not self._is_ready():
             return Response(HTTPStatus.SERVICE_UNAVAILABLE, b"the certificate is not in place\n")
         return Response(HTTPStatus.OK, b"ok\n") if request.path in ("/healthz", "/readyz") else _NOT_FOUND

@@ -1,4 +1,4 @@
-"""The node agent's pod watch, through the real client, against an API server that misbehaves."""
+"""The pod watch and the injector's questions, through the real client, against an API server that misbehaves."""
 
 import json
 import queue
@@ -11,7 +11,7 @@ from kubernetes import client
 from memslope.kube.api import Api
 from memslope.kube.node import pod_watch
 from memslope.kube.node.coverage import Share, describe
-from memslope.kube.webhook.image import PullSecrets
+from memslope.kube.webhook.cluster import Namespaces
 from tests.support.live import GIB, wait_for
 from tests.support.pods import GPU, container, injected, pod
 
@@ -71,9 +71,9 @@ def test_it_follows_changes_and_outlasts_failures(server, monkeypatch):
     [([200], None), ([404, 404], None), ([404, 200], "lacks the image's pull secret"), ([500], "cannot be checked")],
 )
 def test_pull_secrets(server, statuses, obstacle):
-    for status in statuses:
-        server.answers.put((status, {}))
-    found = PullSecrets(server.api, "memslope", ["registry"]).obstacle("ml")
+    for status in 200, *statuses:
+        server.answers.put((status, {"items": []}))
+    found = Namespaces(server.api, "memslope", ["registry"]).conditions("ml").obstacle
     assert obstacle in found if obstacle else found is None
 
 

@@ -1,0 +1,32 @@
+"""A sidecar that cannot reach its pod's GPUs leaves a file, by which the node agent knows to take them over."""
+
+import os
+from contextlib import suppress
+
+from memslope.kube.names import SIDECAR_STATE
+from memslope.sources.procfs import Procfs
+from memslope.watch.findings import Findings
+from memslope.watch.sample import Resource, Sample
+
+_FILE = "no-gpu-access"
+
+
+class Handover:
+    def __init__(self, state: str) -> None:
+        self._path = os.path.join(state, _FILE)
+        self._asked: bool | None = None
+
+    def __call__(self, sample: Sample, _: Findings) -> None:
+        sees_gpus = any(reading.subject.resource is Resource.GPU for reading in sample.readings)
+        asks = not sees_gpus and any(gap.reason == "no-access" for gap in sample.gaps)
+        if (asks or sees_gpus) and asks is not self._asked:
+            self._asked = asks
+            with suppress(OSError):
+                if asks:
+                    os.close(os.open(self._path, os.O_CREAT, 0o644))
+                else:
+                    os.unlink(self._path)
+
+
+def is_handed_over(procfs: Procfs, sidecar_pid: int) -> bool:
+    return os.path.lexists(procfs.path(sidecar_pid, f"root{SIDECAR_STATE}/{_FILE}"))
