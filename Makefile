@@ -8,7 +8,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
 
-.PHONY: demo test e2e lint bench lock clean
+.PHONY: demo test e2e lint generate bench lock clean
 
 demo: .venv/.runtime
 	PYTHONPATH=exporter $(BIN)/python -m memslope run --interval 0.25 --sustain 10s --limit 1Gi \
@@ -19,7 +19,7 @@ test: .venv/.dev $(if $(FULL),.venv/.torch)
 	$(BIN)/python -m pytest $(if $(FULL),--full) $(ARGS)
 
 # On a throwaway cluster, or with E2E_CONTEXT and E2E_IMAGE on the one that they name.
-e2e: .venv/.dev
+e2e: .venv/.dev tests/support/grafana/node_modules/.installed
 	tests/e2e/run.sh $(BIN)/python -m pytest --full tests/e2e $(ARGS)
 
 lint: .venv/.dev
@@ -27,6 +27,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The dashboards and the plain rules file. Needs helm.
+generate: .venv/.dev
+	$(BIN)/python -m grafana.generate
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.footprint
@@ -57,4 +61,8 @@ clean:
 
 .venv/.torch: | .venv/.dev
 	$(INSTALL) $(TORCH)
+	@touch $@
+
+tests/support/grafana/node_modules/.installed: tests/support/grafana/package-lock.json
+	cd tests/support/grafana && npm ci --silent --ignore-scripts
 	@touch $@

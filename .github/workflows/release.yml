@@ -58,6 +58,7 @@ jobs:
           TOKEN: ${{ github.token }}
         run: |
           sed -i "s|^  repository: memslope$|  repository: $IMAGE|" helm/memslope/values.yaml
+          sed -i "s|runbookUrl: |&$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/blob/$GITHUB_REF_NAME/|" helm/memslope/values.yaml
           helm lint --strict helm/memslope
           helm package helm/memslope
           helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"

@@ -8,9 +8,11 @@ scrape_configs:
       - role: pod
         selectors: [{role: pod, label: memslope.io/sidecar=true}]
     relabel_configs:
+      # A sidecar is not down while it waits for the pod's init containers, nor after the job has ended.
       - action: keep
         source_labels: [__meta_kubernetes_pod_container_name, __meta_kubernetes_pod_phase]
-        regex: memslope;(Pending|Running|Unknown)
+        regex: memslope;(Running|Unknown)
+      - {source_labels: [__meta_kubernetes_pod_annotation_memslope_io_action], regex: (ignore), target_label: action}
       # Pods on the host's network declare no port. The sidecars of a node share one, and tell their pods by UID.
       - source_labels: [__meta_kubernetes_pod_ip, __meta_kubernetes_pod_annotation_memslope_io_port]
         regex: ([0-9.]+);([0-9]+)

@@ -31,6 +31,7 @@ injector:
   timeoutSeconds: 5
   excludedNamespaces: []
   namespaceSelector: {}
+  countMissedPods: true
   certManager:
     enabled: false
     issuerRef: {}
@@ -92,6 +93,27 @@ podMonitor:
   labels: {}
   interval: 15s
   tlsConfig: {}
+
+prometheusRule:
+  enabled: auto
+  labels: {}
+  nearLimit: 4h
+  imminentLimit: 10m
+  for: 1m
+  blindFor: 5m
+  keepFiringFor: 2m
+  interval: ""
+  disabled: []
+  alertLabels: {}
+  grafanaUrl: ""
+  runbookUrl: docs/runbook.md
+
+dashboards:
+  enabled: true
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
 
 networkPolicy:
   enabled: false

@@ -3,9 +3,9 @@ import os
 
 import pytest
 
-from tests.e2e.harness import HOME, IMAGE, OURS, Cluster, Prometheus
-from tests.support.chart import load_all, render, scrape_configs
-from tests.support.live import ROOT
+from tests.e2e.harness import HOME, IMAGE, OURS, Cluster
+from tests.e2e.monitoring import Prometheus, example_scrape_configs
+from tests.support.chart import render, scrape_configs
 
 SELECTOR = ",".join(f"{key}={value}" for key, value in OURS.items())
 
@@ -61,9 +61,7 @@ def discovery_rights(cluster):
 
 @pytest.fixture(scope="session")
 def prometheus(cluster, discovery_rights):
-    """With the example's configuration, edited as it says."""
-    text = (ROOT / "examples/prometheus/scrape.yml").read_text().replace("[memslope, default]", f"[{HOME}]")
-    return Prometheus(cluster, "prometheus").start(load_all(text)[0]["scrape_configs"])
+    return Prometheus(cluster, "prometheus").start(example_scrape_configs())
 
 
 @pytest.fixture(scope="session")

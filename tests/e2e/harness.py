@@ -1,11 +1,10 @@
-"""kubectl, Helm and Prometheus on the cluster that E2E_CONTEXT names."""
+"""kubectl, Helm and jobs on the cluster that E2E_CONTEXT names."""
 
 import json
 import os
 import subprocess
 import time
 from pathlib import Path
-from urllib.parse import urlencode
 
 from tests.support.chart import CHART
 
@@ -15,6 +14,7 @@ OURS = {"memslope.io/e2e": "true"}
 IMAGE = os.environ.get("E2E_IMAGE", "")
 PYTHON_IMAGE = os.environ.get("E2E_PYTHON_IMAGE", "docker.io/library/python:3.13-slim")
 PROMETHEUS_IMAGE = os.environ.get("E2E_PROMETHEUS_IMAGE", "docker.io/prom/prometheus:v3.5.0")
+ALERTMANAGER_IMAGE = os.environ.get("E2E_ALERTMANAGER_IMAGE", "docker.io/prom/alertmanager:v0.28.1")
 THROWAWAY = bool(os.environ.get("E2E_THROWAWAY"))
 SUSTAIN = 20
 
@@ -112,44 +112,6 @@ class Namespace:
 
     def sidecar_log(self, job):
         return self.kubectl("logs", self.pod(job)["metadata"]["name"], "-c", "memslope").stdout
-
-
-class Prometheus:
-    def __init__(self, cluster, name):
-        self._cluster, self._name = cluster, name
-
-    def start(self, scrape_configs):
-        name, config = self._name, {"global": {"scrape_interval": "2s"}, "scrape_configs": scrape_configs}
-        container = {
-            "name": "prometheus",
-            "image": PROMETHEUS_IMAGE,
-            "command": ["/bin/prometheus", "--config.file=/config/prometheus.yml", "--storage.tsdb.path=/tmp/data"],
-            "volumeMounts": [{"name": "config", "mountPath": "/config"}],
-            "readinessProbe": {"httpGet": {"path": "/-/ready", "port": 9090}, "periodSeconds": 1},
-        }
-        spec = {"serviceAccountName": "prometheus", "containers": [container]}
-        spec["volumes"] = [{"name": "config", "configMap": {"name": name}}]
-        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
-        self._cluster.apply(config_map(name, data={"prometheus.yml": json.dumps(config)}), pod)
-        self._cluster.kubectl("wait", "-n", HOME, "--for=condition=Ready", f"pod/{name}", "--timeout=180s")
-        return self
-
-    def query(self, expression):
-        path = f"/api/v1/namespaces/{HOME}/pods/{self._name}:9090/proxy/api/v1/query?{urlencode({'query': expression})}"
-        return json.loads(self._cluster.kubectl("get", "--raw", path).stdout)["data"]["result"]
-
-    def one(self, expression):
-        """The labels and the value, as soon as just one series matches."""
-
-        def find():
-            found = self.query(expression)
-            assert len(found) == 1, f"{expression}: {found}"
-            return found[0]["metric"], float(found[0]["value"][1])
-
-        return eventually(find)
-
-    def value(self, expression):
-        return self.one(expression)[1]
 
 
 def values(**changes):

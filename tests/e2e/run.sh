@@ -10,7 +10,8 @@ fi
 
 cluster=tests/e2e/cluster.sh
 export E2E_CONTEXT=lab E2E_THROWAWAY=1 E2E_IMAGE=localhost/memslope:e2e
-export E2E_PYTHON_IMAGE=localhost/python:lab E2E_PROMETHEUS_IMAGE=localhost/prometheus:lab
+export E2E_PYTHON_IMAGE=localhost/python:lab
+export E2E_PROMETHEUS_IMAGE=localhost/monitoring:lab E2E_ALERTMANAGER_IMAGE=localhost/monitoring:lab
 $cluster install
 $cluster up
 trap '$cluster down' EXIT

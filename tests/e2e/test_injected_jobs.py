@@ -306,3 +306,18 @@ def test_the_api_server_accepts_unusual_pods(ml, container, spec):
     with_it, without = admit("true"), admit("false")
     assert sidecar(with_it)["resources"].get("claims") == without["spec"]["containers"][0]["resources"].get("claims")
     assert with_it["status"]["qosClass"] == without["status"]["qosClass"]
+
+
+def test_a_limit_range_neither_refuses_the_pod_nor_gives_the_sidecar_a_gpu(ml, namespaces):
+    limited = namespaces("limited", **INJECT)
+    entry = {"type": "Container", "default": {"nvidia.com/gpu": 1, "cpu": 1, "memory": "1Gi"}}
+    entry |= {"min": {"cpu": "150m", "memory": "64Mi"}, "maxLimitRequestRatio": {"memory": 3}}
+    limited.apply({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "a"}, "spec": {"limits": [entry]}})
+    burstable = {"spec": {"containers": [{"name": "a", "image": "a", "resources": {"requests": {"cpu": "200m"}}}]}}
+    command = ["run", "a", "--image=a", f"--overrides={json.dumps(burstable)}", "--dry-run=server", "-ojson"]
+
+    def gpus():
+        spec = json.loads(limited.kubectl(*command).stdout)["spec"]
+        return [c["resources"]["limits"]["nvidia.com/gpu"] for c in (*spec["containers"], *spec["initContainers"])]
+
+    assert eventually(gpus) == ["1", "0"]

@@ -1,69 +1,23 @@
-"""The node agent, and sidecars with GPUs. The driver is the stand-in, and its library comes from a ConfigMap."""
+"""The node agent, and sidecars with GPUs."""
 
-import base64
 import json
 import sys
 import time
 
 import pytest
 
-from tests.e2e.harness import HOME, IMAGE, THROWAWAY, config_map, eventually, job, run, sidecar, trainer
+from tests.e2e.harness import IMAGE, THROWAWAY, eventually, job, run, sidecar, trainer
+from tests.e2e.node import DRIVER, MOUNT, STAND_IN, WATCHED, Node, driver_map
 from tests.support.chart import load_all
 from tests.support.gpus import GIB, MIB, TOTAL, device, process
 
 INJECT = {"memslope.io/inject": "true"}
-WATCHED = {"memslope.io/e2e-watched": "true"}
-STAND_IN = {"LD_LIBRARY_PATH": "/driver", "STAND_IN_NVML": "/memslope/state/nvml"}
-DRIVER = {"name": "driver", "configMap": {"name": "driver"}}
-MOUNT = {"name": "driver", "mountPath": "/driver"}
 GPU = "nvidia.com/stand-in-gpu"
-FIND_PID = """
-import glob, sys
-for path in sorted(glob.glob("/proc/[0-9]*/cmdline"), key=lambda path: int(path.split("/")[2])):
-    try:
-        if open(path, "rb").read().endswith(f"trainer.py\\0{0}\\0{sys.argv[1]}\\0".encode()):
-            sys.exit(print(path.split("/")[2]))
-    except OSError:
-        pass
-sys.exit(1)
-"""
-WRITE = "import os, sys; p = os.environ['STAND_IN_NVML']; open(p + '~', 'w').write(sys.argv[1]); os.rename(p + '~', p)"
 
 
 @pytest.fixture(scope="module")
-def library(nvml_library):
-    content = base64.b64encode((nvml_library / "libnvidia-ml.so.1").read_bytes()).decode()
-    return config_map("driver", binaryData={"libnvidia-ml.so.1": content})
-
-
-class Node:
-    """The first node with an agent."""
-
-    def __init__(self, cluster):
-        cluster.kubectl("rollout", "status", "-n", HOME, f"daemonset/{HOME}-node", "--timeout=180s")
-        pod = cluster.own_pods("node")[0]
-        self._cluster, self.agent, self.name = cluster, pod["metadata"]["name"], pod["spec"]["nodeName"]
-
-    def python(self, *arguments):
-        return self._cluster.kubectl("exec", "-n", HOME, self.agent, "--", "python", "-c", *arguments).stdout
-
-    def pid(self, seconds):
-        """Each trainer here is known by how long it runs."""
-        return int(eventually(lambda: self.python(FIND_PID, seconds)))
-
-    def act(self, *lines):
-        self.python(WRITE, "\n".join(lines) + "\n")
-
-
-@pytest.fixture(scope="module")
-def node(cluster, library, prometheus, monitored):
-    cluster.apply(library)
-    selector = "".join(f"{key}={value}" for key, value in WATCHED.items())
-    settings = {"enabled": True, "gpuPods": THROWAWAY, "podSelector": selector, "env": STAND_IN}
-    cluster.install(node=settings | {"volumes": [DRIVER], "volumeMounts": [MOUNT]})
-    node = Node(cluster)
-    node.act(device(0, 0), device(1, 0))
-    return node
+def node(cluster, nvml_library, prometheus, monitored):
+    return Node(cluster, nvml_library)
 
 
 @pytest.fixture(scope="module")
@@ -136,7 +90,7 @@ def test_a_pod_that_asks_for_a_gpu_is_covered_without_a_label(ml, gpu_resource, 
     assert labels["job"] == "memslope-node"
 
 
-def test_a_sidecar_from_memslope_inject_has_only_its_pods_gpu(ml, library, gpu_resource, prometheus):
+def test_a_sidecar_from_memslope_inject_has_only_its_pods_gpu(ml, nvml_library, gpu_resource, prometheus):
     given = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "GPU-1"}]
     manifests = [job(name, trainer(resources=gpu_resource, env=given)) for name in ("toolkit", "refused")]
     command = [sys.executable, "-m", "memslope", "inject", "-", f"--image={IMAGE}", "--interval=1"]
@@ -149,10 +103,12 @@ def test_a_sidecar_from_memslope_inject_has_only_its_pods_gpu(ml, library, gpu_r
         {"name": name, "value": value} for name, value in (STAND_IN | {"STAND_IN_NVML": "/driver/state"}).items()
     ]
     state = "\n".join([device(0, GIB), device(1, 3 * GIB), process(0, 70001, GIB), process(1, 70002, 3 * GIB), ""])
-    ml.apply(library | {"data": {"state": state}}, toolkit, refused)
+    ml.apply(driver_map(nvml_library) | {"data": {"state": state}}, toolkit, refused)
 
     labels, size = prometheus.one('memslope_container_memory_bytes{workload="toolkit",resource="gpu"}')
     assert (labels["job"], labels["gpu"], labels["container"], size) == ("memslope-sidecar", "1", "trainer", 3 * GIB)
     assert prometheus.query('count_over_time(memslope_device_memory_bytes{workload="toolkit",gpu="0"}[5m])') == []
     assert prometheus.query('{workload="toolkit",job="memslope-node"}') == []
     prometheus.one('memslope_source_gap{workload="refused",reason="no-access",severity="failing"}')
+    labels, _ = prometheus.one('memslope_source_up{workload="refused",source="nvml"} == 1')
+    assert labels["job"] == "memslope-node"

@@ -1,13 +1,19 @@
-"""A trainer with two forked workers: trainer.py MIB_PER_SECOND SECONDS. It takes at most 1 GiB and 15 minutes."""
+"""A trainer with two forked workers: trainer.py MIB_PER_SECOND SECONDS. It takes at most 1 GiB and 15 minutes.
+
+Rank 1 of an indexed Job leaks twice as fast as the others. SIGUSR1 mends the leak.
+"""
 
 import ctypes
 import os
+import signal
 import sys
 import time
 
 MIB = 2**20
 rate, start = float(sys.argv[1]), time.monotonic()
 end = start + min(900, float(sys.argv[2]))
+rate *= 2 if os.environ.get("JOB_COMPLETION_INDEX") == "1" else 1
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
 
 data = b"x" * (24 * MIB)
 for _ in range(2):
@@ -20,4 +26,5 @@ kept = []
 while time.monotonic() < end and len(kept) < 4 * 1024:
     while len(kept) < 4 * rate * (time.monotonic() - start):
         kept.append(b"x" * (MIB // 4))
-    time.sleep(0.05)
+    if signal.sigtimedwait({signal.SIGUSR1}, 0.05):
+        rate = 0

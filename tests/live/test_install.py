@@ -21,7 +21,7 @@ def call(*command, **settings):
 @pytest.fixture
 def clone(tmp_path):
     return shutil.copytree(
-        ROOT, tmp_path / "clone", ignore=shutil.ignore_patterns(".*", "__pycache__", "build", "dist")
+        ROOT, tmp_path / "clone", ignore=shutil.ignore_patterns(".*", "__pycache__", "build", "dist", "node_modules")
     )
 
 

@@ -13,6 +13,12 @@ node:
   runtimeClassName: nvidia
 metrics: {tls: {enabled: true}}
 podMonitor: {enabled: true, labels: {release: monitoring}}
+prometheusRule:
+  enabled: true
+  nearLimit: 6h
+  alertLabels: {team: ml-platform}
+  grafanaUrl: https://grafana.example/
+dashboards: {annotations: {grafana_folder: memslope}}
 networkPolicy:
   enabled: true
   metricsFrom: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]

@@ -76,9 +76,9 @@ imagePullSecrets:
 {{- get (dict "auto" (ternary "none" "auto" $byNode) "always" "auto" "claim" "claim" "none" "none") .Values.agent.gpuAccess -}}
 {{- end -}}
 
-{{- define "memslope.hasPodMonitor" -}}
-{{- $wanted := toString .Values.podMonitor.enabled -}}
-{{- if or (eq $wanted "true") (and (eq $wanted "auto") (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PodMonitor")) -}}
-true
-{{- end -}}
+{{/* Whether to make an object of the Prometheus operator's. Takes (list $ KIND). */}}
+{{- define "memslope.wants" -}}
+{{- $wanted := toString (get (first .).Values (untitle (last .))).enabled -}}
+{{- $offered := (first .).Capabilities.APIVersions.Has (print "monitoring.coreos.com/v1/" (last .)) -}}
+{{- if or (eq $wanted "true") (and (eq $wanted "auto") $offered) }}true{{ end -}}
 {{- end -}}

@@ -43,6 +43,16 @@ relabelings:
     sourceLabels: [__meta_kubernetes_pod_annotation_memslope_io_scheme]
     regex: (https)
     targetLabel: __scheme__
+  {{- if eq (last .) "sidecar" }}
+  - action: replace
+    sourceLabels: [__meta_kubernetes_pod_annotation_memslope_io_action]
+    regex: (ignore)
+    targetLabel: action
+  # A sidecar waits for the pod's own init containers, and is not down meanwhile.
+  - action: drop
+    sourceLabels: [__meta_kubernetes_pod_phase]
+    regex: Pending
+  {{- end }}
 {{- end -}}
 
 {{/* The monitor of the injector or the node agent. Takes (list $ COMPONENT). */}}

@@ -1,4 +1,4 @@
-{{- if include "memslope.hasPodMonitor" . }}
+{{- if include "memslope.wants" (list . "PodMonitor") }}
 {{ include "memslope.podMonitor.head" (list . "sidecar") }}
 spec:
   namespaceSelector:

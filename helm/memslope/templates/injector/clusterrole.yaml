@@ -1,4 +1,4 @@
-{{- if and .Values.injector.enabled (or .Values.imagePullSecrets (not .Values.injector.certManager.enabled)) }}
+{{- if .Values.injector.enabled }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -6,6 +6,15 @@ metadata:
   labels:
     {{- include "memslope.labels" (list . "injector") | nindent 4 }}
 rules:
+  # To size the sidecar so that its pod is not refused.
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list]
+  {{- if .Values.injector.countMissedPods }}
+  - apiGroups: [""]
+    resources: [namespaces, pods]
+    verbs: [list]
+  {{- end }}
   {{- if not .Values.injector.certManager.enabled }}
   # To write its certificate into its own webhook.
   - apiGroups: [admissionregistration.k8s.io]

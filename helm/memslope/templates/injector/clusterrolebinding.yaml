@@ -1,3 +1,3 @@
-{{- if and .Values.injector.enabled (or .Values.imagePullSecrets (not .Values.injector.certManager.enabled)) }}
+{{- if .Values.injector.enabled }}
 {{ include "memslope.binding" (list . "injector" "ClusterRole") }}
 {{- end }}

@@ -46,6 +46,9 @@ spec:
             {{- else }}
             - --manage-certificate={{ $name }}
             {{- end }}
+            {{- if $injector.countMissedPods }}
+            - {{ printf "--count-missed-in=%s" (include "memslope.servedNamespaces.text" .) | quote }}
+            {{- end }}
             - {{ printf "--image=%s" (include "memslope.image" .) | quote }}
             - --pull-policy={{ .Values.image.pullPolicy }}
             {{- range .Values.imagePullSecrets }}

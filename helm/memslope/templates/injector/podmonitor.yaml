@@ -1,3 +1,3 @@
-{{- if and .Values.injector.enabled (include "memslope.hasPodMonitor" .) }}
+{{- if and .Values.injector.enabled (include "memslope.wants" (list . "PodMonitor")) }}
 {{ include "memslope.podMonitor.own" (list . "injector") }}
 {{- end }}

@@ -32,21 +32,12 @@ webhooks:
         resources: [pods]
         scope: Namespaced
     namespaceSelector:
-      {{- with $injector.namespaceSelector.matchLabels }}
-      matchLabels:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
       matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: {{ concat (list "kube-system" "kube-public" "kube-node-lease") $injector.excludedNamespaces | uniq | toJson }}
+        {{- include "memslope.servedNamespaces" $ | nindent 8 }}
         {{- if eq $optIn "namespace" }}
         - key: memslope.io/inject
           operator: In
           values: ["true"]
-        {{- end }}
-        {{- with $injector.namespaceSelector.matchExpressions }}
-        {{- toYaml . | nindent 8 }}
         {{- end }}
     # The chart's own pods are labelled "false", so neither webhook is called for them.
     objectSelector:

@@ -1,3 +1,3 @@
-{{- if and .Values.node.enabled (include "memslope.hasPodMonitor" .) }}
+{{- if and .Values.node.enabled (include "memslope.wants" (list . "PodMonitor")) }}
 {{ include "memslope.podMonitor.own" (list . "node") }}
 {{- end }}

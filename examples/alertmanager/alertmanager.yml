@@ -1,0 +1,39 @@
+# Merge the route and the inhibit rules into your own, and point the receivers at your chat and your pager.
+templates: [memslope.tmpl]
+
+route:
+  receiver: chat
+  routes:
+    - matchers: ['alertname=~"Memslope.+"']
+      receiver: chat
+      # One notification for each training job.
+      group_by: [cluster, namespace, workload, workload_kind]
+      group_wait: 30s
+      group_interval: 5m
+      repeat_interval: 12h
+      routes:
+        - {matchers: ['severity="critical"'], receiver: pager, group_wait: 10s, group_interval: 1m, repeat_interval: 4h}
+
+inhibit_rules:
+  - source_matchers: ['alertname=~"Memslope(LeakNearLimit|LimitImminent|OOMKilled)"']
+    target_matchers: ['alertname="MemslopeLeak"']
+    equal: &job [cluster, namespace, workload, workload_kind]
+  - source_matchers: ['alertname=~"Memslope(LimitImminent|OOMKilled)"']
+    target_matchers: ['alertname="MemslopeLeakNearLimit"']
+    equal: *job
+  - source_matchers: ['alertname="MemslopeOOMKilled"']
+    target_matchers: ['alertname="MemslopeLimitImminent"']
+    equal: *job
+
+receivers:
+  - name: chat
+    slack_configs: &slack
+      - api_url: https://chat.example/hook
+        send_resolved: true
+        title: '{{ template "memslope.title" . }}'
+        title_link: '{{ (index .Alerts 0).Annotations.dashboard_url }}'
+        text: '{{ template "memslope.text" . }}'
+  - name: pager
+    slack_configs: *slack
+    webhook_configs:
+      - url: https://pager.example/hook

@@ -1,0 +1,112 @@
+"""What the two dashboards share: the data source, variables, and the few kinds of panel."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, table, timeseries
+from grafana_foundation_sdk.models import common as styles
+from grafana_foundation_sdk.models import dashboard as models
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat
+
+DATASOURCE = styles.DataSourceRef("prometheus", "${datasource}")
+NEVER = 1e12
+"""Stands for the time left where there is no forecast, so that such a row sorts last."""
+VERDICTS: list[models.ValueMapping] = [
+    models.ValueMap(
+        {
+            str(value): models.ValueMappingResult(text, colour)
+            for value, (text, colour) in enumerate(
+                [("unknown", "text"), ("stable", "green"), ("growing", "yellow"), ("leaking", "red")]
+            )
+        }
+    )
+]
+NO_FORECAST: list[models.ValueMapping] = [
+    models.RangeMap(models.DashboardRangeMapOptions(NEVER / 2, 2 * NEVER, models.ValueMappingResult("none", "text")))
+]
+
+Panel = TypeVar("Panel", bound=Any)
+
+
+class About(NamedTuple):
+    title: str
+    description: str
+
+
+def new_dashboard(uid: str, about: About) -> dashboard.Dashboard:
+    return (
+        dashboard.Dashboard(about.title)
+        .uid(uid)
+        .description(about.description)
+        .tags(["memslope"])
+        .tooltip(models.DashboardCursorSync.CROSSHAIR)
+        .refresh("1m")
+        .link(dashboard.DashboardLink("memslope").type(models.DashboardLinkType.DASHBOARDS).tags(["memslope"]))
+        .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
+    )
+
+
+def variable(name: str, label: str, series: str, *, several: bool = False) -> dashboard.QueryVariable:
+    query = f"label_values({series}, {name})"
+    built = dashboard.QueryVariable(name).label(label).datasource(DATASOURCE).query(query).definition(query)
+    built.refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED).sort(models.VariableSort.ALPHABETICAL_ASC)
+    if several:
+        built.multi(True).include_all(True).all_value(".*").current(models.VariableOption(True, "All", "$__all"))
+    return built
+
+
+def described(panel: Panel, about: About, width: int, height: int = 8) -> Panel:
+    panel.title(about.title).description(about.description).datasource(DATASOURCE).span(width).height(height)
+    return panel
+
+
+def with_queries(panel: Panel, queries: Mapping[str, str]) -> Panel:
+    """By their legends."""
+    for name, (legend, expression) in zip("ABCDEF", queries.items(), strict=False):
+        panel.with_target(prometheus.Dataquery().ref_id(name).expr(expression).legend_format(legend).range())
+    return panel
+
+
+def colours(base: str, steps: Mapping[float, str] | None = None) -> dashboard.ThresholdsConfig:
+    above = [models.Threshold(value, colour) for value, colour in (steps or {}).items()]
+    return (
+        dashboard.ThresholdsConfig().mode(models.ThresholdsMode.ABSOLUTE).steps([models.Threshold(None, base), *above])
+    )
+
+
+URGENCY = colours("red", {4 * 3600: "orange", 24 * 3600: "text"})
+LAST = common.ReduceDataOptions().calcs(["lastNotNull"])
+
+
+def figure(about: About, width: int, unit: str, scale: dashboard.ThresholdsConfig) -> stat.Panel:
+    """Without data it says so, and never shows a reassuring zero."""
+    panel = described(stat.Panel(), about, width, 4).unit(unit).thresholds(scale).no_value("no data")
+    return (
+        panel.reduce_options(LAST).graph_mode(styles.BigValueGraphMode.NONE).color_mode(styles.BigValueColorMode.VALUE)
+    )
+
+
+def chart(about: About, width: int, unit: str, queries: Mapping[str, str]) -> timeseries.Panel:
+    legend = common.VizLegendOptions().show_legend(True).placement(styles.LegendPlacement.BOTTOM)
+    panel = described(timeseries.Panel(), about, width).unit(unit).show_points(styles.VisibilityMode.NEVER)
+    return with_queries(panel.legend(legend.display_mode(styles.LegendDisplayMode.LIST)), queries)
+
+
+def properties(values: Mapping[str, object]) -> list[models.DynamicConfigValue]:
+    return [models.DynamicConfigValue(name, value) for name, value in values.items()]
+
+
+def listing(about: About, labels: Mapping[str, str], figures: Mapping[str, str], sort_by: str) -> table.Panel:
+    """A column for each of the `labels`, by its title, and one for each query of `figures`. The rows are joined."""
+    panel = described(table.Panel(), about, 24, 9).filterable(True)
+    titles = dict(labels)
+    for name, (title, expression) in zip("ABCDEF", figures.items(), strict=False):
+        panel.with_target(prometheus.Dataquery().ref_id(name).expr(expression).instant().format(PromQueryFormat.TABLE))
+        titles[f"Value #{name}" if len(figures) > 1 else "Value"] = title
+    order = {name: position for position, name in enumerate(titles)}
+    steps: Sequence[tuple[str, object]] = [
+        *([("merge", {})] if len(figures) > 1 else []),
+        ("organize", {"excludeByName": {"Time": True}, "indexByName": order, "renameByName": titles}),
+        ("sortBy", {"sort": [{"field": sort_by}]}),
+    ]
+    return panel.transformations([models.DataTransformerConfig(name, options=options) for name, options in steps])

@@ -1,0 +1,135 @@
+{{- define "memslope.rules.leaks" -}}
+{{- $rule := .Values.prometheusRule }}
+{{- $job := include "memslope.by.job" . }}
+{{- $memory := include "memslope.by.memory" . }}
+{{- $near := include "memslope.seconds" $rule.nearLimit }}
+{{- $imminent := include "memslope.seconds" $rule.imminentLimit }}
+- record: workload:memslope_ignored:info
+  expr: group by ({{ $job }}) (memslope_source_up{action="ignore"})
+
+{{- /* Leaks without a forecast rank after all that have one, and among themselves by their rate. */}}
+- record: container:memslope_leaking:seconds_to_limit
+  expr: |-
+    (
+      min by ({{ $memory }}) (memslope_container_time_to_limit_seconds and memslope_container_leaking == 1)
+      or
+      1e12 - max by ({{ $memory }}) (memslope_container_slope_bytes_per_second and memslope_container_leaking == 1)
+    )
+    unless on ({{ $job }}) workload:memslope_ignored:info
+
+{{- /* Growth that is not yet a leak is trusted for only as long again as it has lasted. Loading a model is not paged. */}}
+- record: container:memslope_imminent:seconds_to_limit
+  expr: |-
+    (
+      container:memslope_leaking:seconds_to_limit < {{ $imminent }}
+      or
+      min by ({{ $memory }}) (
+        memslope_container_time_to_limit_seconds < {{ $imminent }}
+        unless
+        memslope_container_time_to_limit_seconds > time() - memslope_container_growth_onset_timestamp_seconds
+      )
+    )
+    unless on ({{ $job }}) workload:memslope_ignored:info
+
+- record: container:memslope_worst:seconds_to_limit
+  expr: |-
+    bottomk by ({{ $job }}) (1,
+      container:memslope_leaking:seconds_to_limit or container:memslope_imminent:seconds_to_limit
+    )
+
+{{- /* The only rule that reads series of processes. A group speaks for its workers. */}}
+- record: process:memslope_worst:slope_bytes_per_second
+  expr: |-
+    {{- range $first, $rising := list "leaking%s == 1" "growth_onset_timestamp_seconds%s" }}
+    {{- if $first }}
+    or on ({{ $job }})
+    {{- end }}
+    topk by ({{ $job }}) (1,
+      max by ({{ $memory }}, pid, process, rank, group) (
+        memslope_process_slope_bytes_per_second{role!="worker"} and memslope_process_{{ printf $rising `{role!="worker"}` }}
+        or
+        memslope_group_slope_bytes_per_second and memslope_group_{{ printf $rising "" }}
+      )
+      and on ({{ $memory }}) container:memslope_worst:seconds_to_limit
+    )
+    {{- end }}
+
+- record: workload:memslope_worst:timestamp
+  expr: |-
+    time() + 0 * (
+      process:memslope_worst:slope_bytes_per_second or on ({{ $job }}) container:memslope_worst:seconds_to_limit
+    )
+- record: workload:memslope_worst:seconds_to_limit
+  expr: min by ({{ $job }}) (container:memslope_worst:seconds_to_limit)
+- record: workload:memslope_worst:slope_bytes_per_second
+  expr: |-
+    max by ({{ $job }}) (
+      process:memslope_worst:slope_bytes_per_second
+      or on ({{ $job }})
+      memslope_container_slope_bytes_per_second and on ({{ $memory }}) container:memslope_worst:seconds_to_limit
+    )
+- record: workload:memslope_worst:onset_timestamp_seconds
+  expr: |-
+    min by ({{ $job }}) (
+      memslope_container_growth_onset_timestamp_seconds and on ({{ $memory }}) container:memslope_worst:seconds_to_limit
+    )
+
+{{- /* A leak can begin and kill between two evaluations, so this looks back. */}}
+- record: container:memslope_grown:info
+  expr: |-
+    group by ({{ $job }}, pod, container) (
+      container:memslope_leaking:seconds_to_limit{resource!="gpu"}
+      or
+      min_over_time(memslope_container_time_to_limit_seconds{resource="host"}[2m]) < {{ $imminent }}
+    )
+    unless on ({{ $job }}) last_over_time(workload:memslope_ignored:info[5m])
+- record: container:memslope_oom_killed:timestamp
+  expr: |-
+    time() * max_over_time(container:memslope_grown:info[10m])
+    and on (cluster, namespace, pod, container) (
+      increase(memslope_container_oom_kills_total[5m]) > 0
+      or
+      kube_pod_container_status_terminated_reason{reason="OOMKilled"} == 1
+      or
+      kube_pod_container_status_last_terminated_reason{reason="OOMKilled"} == 1
+      and on (cluster, namespace, pod, container)
+      increase(kube_pod_container_status_restarts_total[5m]) > 0
+    )
+
+{{- $alerts := list
+  (dict "name" "MemslopeLeak" "severity" "warning" "series" "leaking" "advice" "Memory has grown for longer than the sustain, and is not levelling off.")
+  (dict "name" "MemslopeLeakNearLimit" "severity" "critical" "series" "leaking" "under" $near "advice" "At this rate the job dies within hours. See that it has a recent checkpoint.")
+  (dict "name" "MemslopeLimitImminent" "severity" "critical" "series" "imminent" "advice" "At this rate the job dies within minutes. Have it write a checkpoint, or raise its limit.")
+}}
+{{- range $alerts }}
+{{- $series := printf "container:memslope_%s:seconds_to_limit" .series }}
+{{- /* One that fires goes on through a failed scrape, and through a forecast that hovers at the threshold. */}}
+- alert: {{ .name }}
+  expr: |-
+    min by ({{ $job }}) ({{ $series }}){{ with .under }} < {{ . }}{{ end }}
+    or
+    min by ({{ $job }}) (min_over_time({{ $series }}[{{ $rule.keepFiringFor }}])){{ with .under }} < 1.5 * {{ . }}{{ end }}
+    and on ({{ $job }}) ALERTS{alertname="{{ .name }}", alertstate="firing"}
+  for: {{ $rule.for }}
+  labels:
+    severity: {{ .severity }}
+  annotations:
+    summary: |-
+      {{ include "memslope.text.summary" $ }}
+    description: |-
+      {{ .advice }} {{ include "memslope.text.where" $ }}
+{{- end }}
+
+- alert: MemslopeOOMKilled
+  expr: group by ({{ $job }}) (max_over_time(container:memslope_oom_killed:timestamp[10m]))
+  labels:
+    severity: critical
+  annotations:
+    summary: |-
+      {{ include "memslope.text.job" . }}<% $labels.namespace %>/<% $labels.workload %>: OOM-killed after growing
+      {{- "" }}<% range query (printf "topk(1, max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]))" $job) %>
+      {{- "" }}, in container <% .Labels.container %> of pod <% .Labels.pod %><% end %>
+    description: |-
+      {{ include "memslope.text.job" . }}{{ include "memslope.text.worst" . }}Last finding:<% end %>{{ include "memslope.text.growth" . }}
+      {{- include "memslope.text.worst" . }}. <% end %>The agent's log, or the sidecar's termination message in `kubectl describe pod`, has what grew.
+{{- end -}}

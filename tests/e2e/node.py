@@ -1,0 +1,51 @@
+"""The node agent, with the stand-in driver. Its library comes from a ConfigMap."""
+
+import base64
+
+from tests.e2e.harness import HOME, THROWAWAY, config_map, eventually
+from tests.support.gpus import device
+
+WATCHED = {"memslope.io/e2e-watched": "true"}
+STAND_IN = {"LD_LIBRARY_PATH": "/driver", "STAND_IN_NVML": "/memslope/state/nvml"}
+DRIVER = {"name": "driver", "configMap": {"name": "driver"}}
+MOUNT = {"name": "driver", "mountPath": "/driver"}
+FIND_PID = """
+import glob, sys
+for path in sorted(glob.glob("/proc/[0-9]*/cmdline"), key=lambda path: int(path.split("/")[2])):
+    try:
+        if open(path, "rb").read().endswith(f"\\0{sys.argv[1]}\\0".encode()):
+            sys.exit(print(path.split("/")[2]))
+    except OSError:
+        pass
+sys.exit(1)
+"""
+WRITE = "import os, sys; p = os.environ['STAND_IN_NVML']; open(p + '~', 'w').write(sys.argv[1]); os.rename(p + '~', p)"
+
+
+def driver_map(library):
+    content = base64.b64encode((library / "libnvidia-ml.so.1").read_bytes()).decode()
+    return config_map("driver", binaryData={"libnvidia-ml.so.1": content})
+
+
+class Node:
+    """Installs the chart with the node agent, and stands for the first node that has one."""
+
+    def __init__(self, cluster, library):
+        cluster.apply(driver_map(library))
+        selector = "".join(f"{key}={value}" for key, value in WATCHED.items())
+        settings = {"enabled": True, "gpuPods": THROWAWAY, "podSelector": selector, "env": STAND_IN}
+        cluster.install(node=settings | {"volumes": [DRIVER], "volumeMounts": [MOUNT]})
+        cluster.kubectl("rollout", "status", "-n", HOME, f"daemonset/{HOME}-node", "--timeout=180s")
+        pod = cluster.own_pods("node")[0]
+        self._cluster, self.agent, self.name = cluster, pod["metadata"]["name"], pod["spec"]["nodeName"]
+        self.act(device(0, 0), device(1, 0))
+
+    def python(self, *arguments):
+        return self._cluster.kubectl("exec", "-n", HOME, self.agent, "--", "python", "-c", *arguments).stdout
+
+    def pid(self, seconds):
+        """Each trainer here is known by how long it runs."""
+        return int(eventually(lambda: self.python(FIND_PID, seconds)))
+
+    def act(self, *lines):
+        self.python(WRITE, "\n".join(lines) + "\n")

@@ -1,0 +1,264 @@
+"""Real leaks, followed through Prometheus to Alertmanager's receiver and to every query of the dashboards."""
+
+import json
+import re
+
+import pytest
+
+from tests.e2e.harness import ALERTMANAGER_IMAGE, HOME, PYTHON_IMAGE, eventually, job, trainer
+from tests.e2e.monitoring import CONFIG, Prometheus, example_scrape_configs
+from tests.e2e.node import WATCHED, Node
+from tests.support import dashboards
+from tests.support.chart import named, render
+from tests.support.gpus import GIB, MIB, TOTAL, device, process
+from tests.support.live import ROOT
+
+RECEIVER = """
+import http.server as h, json
+class Hook(h.BaseHTTPRequestHandler):
+    def do_POST(self):
+        print(json.dumps([self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))]), flush=True)
+        self.send_response(200); self.end_headers(); self.wfile.write(b"ok")
+    def log_message(self, *_): pass
+h.HTTPServer(("127.0.0.1", 8080), Hook).serve_forever()
+"""
+SURVIVOR = "import subprocess, time; subprocess.run(['python', '/job/trainer.py', '6', '60']); time.sleep(8); exit(1)"
+MEND = """
+import os, signal
+for pid in filter(str.isdigit, os.listdir("/proc")):
+    if open(f"/proc/{pid}/cmdline").read().endswith("881\\0"):
+        os.kill(int(pid), signal.SIGUSR1)
+"""
+QUICK = {"for": "4s", "blindFor": "10s", "keepFiringFor": "6s", "interval": "2s", "imminentLimit": "60s"}
+INDEX = {"fieldRef": {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}}
+
+
+@pytest.fixture(scope="module")
+def node(cluster, nvml_library):
+    return Node(cluster, nvml_library)
+
+
+@pytest.fixture(scope="module")
+def alerting(cluster, node, discovery_rights):
+    """The chart's rules and the example's Alertmanager, in seconds where they have minutes."""
+    values = {"prometheusRule": {"enabled": True, "grafanaUrl": "https://grafana.example", **QUICK}}
+    files = {path.name: path.read_text() for path in ROOT.glob("examples/alertmanager/*")}
+    config = re.sub(r"https://(chat|pager)\.example/hook", r"http://127.0.0.1:8080/\1", files["alertmanager.yml"])
+    files["alertmanager.yml"] = re.sub(r"(group_wait|group_interval): \w+", r"\1: 4s", config)
+    files["rules.yml"] = json.dumps(named(render(values=values), "PrometheusRule", "memslope")["spec"])
+    options = ["--config.file=/config/alertmanager.yml", "--storage.path=/tmp/alerts", "--cluster.listen-address="]
+    beside = [
+        {
+            "name": "alerts",
+            "image": ALERTMANAGER_IMAGE,
+            "command": ["/bin/alertmanager", *options],
+            "volumeMounts": [CONFIG],
+        },
+        {"name": "receiver", "image": PYTHON_IMAGE, "command": ["python", "-c", RECEIVER]},
+    ]
+    manager = {"alertmanagers": [{"static_configs": [{"targets": ["127.0.0.1:9093"]}]}]}
+    settings = {"rule_files": ["/config/rules.yml"], "alerting": manager}
+    yield Prometheus(cluster, "alerting").start(example_scrape_configs(), settings, files, beside)
+    cluster.kubectl("delete", "-n", HOME, "pod/alerting", "--grace-period=1", "--wait=false")
+
+
+@pytest.fixture(scope="module")
+def ml(cluster, namespaces, node, alerting):
+    ml = namespaces("alerts")
+    ml.apply(job("early"))
+    ml.pod("early")
+    ml.cluster.kubectl("label", "namespace", ml.name, "memslope.io/inject=true")
+    probe = ["run", "probe", "--image=none", "--dry-run=server", "-ojson"]
+    eventually(lambda: "initContainers" in ml.kubectl(*probe).stdout)
+    rank = trainer(rate=0.5, seconds=881, memory="1Gi", env=[{"name": "RANK", "valueFrom": INDEX}])
+    ranks, killed = job("ranks", rank), job("killed", trainer(command=["python", "-c", SURVIVOR], memory="128Mi"))
+    ranks["spec"] |= {"completionMode": "Indexed", "completions": 3, "parallelism": 3}
+    killed["spec"]["backoffLimit"], killed["spec"]["template"]["spec"]["restartPolicy"] = 3, "OnFailure"
+    ml.apply(
+        ranks,
+        killed,
+        job("healthy"),
+        job("ignored", trainer(rate=0.25), annotations={"memslope.io/action": "ignore"}),
+        job("on-gpu", trainer(rate=0.25, seconds=882, memory="8Gi"), labels=WATCHED, nodeName=node.name),
+    )
+    node.act(device(0, 2 * GIB), process(0, node.pid(882), 2 * GIB))
+    return ml
+
+
+@pytest.fixture
+def received(cluster):
+    """received(path) gives what has been posted there."""
+
+    def read(wanted):
+        lines = cluster.kubectl("logs", "-n", HOME, "alerting", "-c", "receiver").stdout.splitlines()
+        return [body for path, body in map(json.loads, lines) if path == wanted]
+
+    return read
+
+
+def pages(received, workload):
+    return [page for page in received("/pager") if page["groupLabels"].get("workload") == workload]
+
+
+def chats(received, pattern):
+    return [m for body in received("/chat") for m in body["attachments"] if re.search(pattern, m["title"])]
+
+
+def test_ranks_that_leak_together_are_one_page_that_names_the_worst(ml, received):
+    [alert] = eventually(lambda: pages(received, "ranks"))[0]["alerts"]
+    assert (alert["labels"]["alertname"], alert["labels"]["namespace"]) == ("MemslopeLeakNearLimit", ml.name)
+    summary = rf"{ml.name}/ranks rank 1: host memory \+(1\.0 MiB/s|3\.\d GiB/h) since \d\d:\d\d UTC, limit in 1\d min"
+    [message] = eventually(lambda: chats(received, f"^{summary}$"))
+    link = f"https://grafana.example/d/memslope-job?var-namespace={ml.name}&var-workload=ranks"
+    assert message["title_link"] == link
+    assert re.search(r"The worst is trainer.py \(pid \d+\) in container trainer of pod ranks-1-", message["text"])
+    assert message["text"].strip().endswith("<docs/runbook.md#memslopeleaknearlimit|Runbook>")
+
+
+def test_a_leak_that_is_far_from_its_limit_wakes_nobody(ml, received):
+    eventually(lambda: chats(received, "/on-gpu rank 3: host memory"))
+    assert pages(received, "on-gpu") == []
+
+
+def test_an_oom_kill_after_growth(ml, received):
+    eventually(lambda: chats(received, "/killed: OOM-killed after growing, in container trainer of pod killed-"))
+
+
+def test_a_pod_from_before_the_label_is_missed(ml, received):
+    eventually(lambda: chats(received, "/early: 1 opted-in pod runs without the sidecar"))
+
+
+@pytest.fixture(scope="module")
+def ask(ml, alerting):
+    """Asks as Grafana would, at one moment at which all the jobs have shown what they do."""
+    alerting.one('count(memslope_container_leaking{workload=~"ranks|on-gpu|ignored",resource="host"} == 1) == 5')
+    alerting.one('max(changes(memslope_container_start_time_seconds{workload="killed"}[10m])) > 0')
+    alerting.one('max(memslope_injector_missed_pods{workload="early"})')
+    now = alerting.value("vector(time())")
+
+    def result(expression, workload="ranks", pod=".*", start=None, end=0):
+        filled = dashboards.fill(expression, {"namespace": ml.name, "workload": workload, "pod": pod})
+        if start is None:
+            return alerting.api("query", query=filled, time=now)["result"]
+        return alerting.api("query_range", query=filled, start=now + start, end=now + end, step=2)["result"]
+
+    return result
+
+
+def shown(ask, board, title, **variables):
+    """The latest value of each series of a panel, by its legend."""
+    values = {}
+    for target in dashboards.panels(board)[title]["targets"]:
+        for found in ask(target["expr"], **variables):
+            legend = re.sub(
+                r"{{(\w+)}}", lambda m, of=found: of["metric"].get(m[1], ""), target.get("legendFormat", "")
+            )
+            # Without the random end of a pod's name, and without a PID.
+            name = " ".join(re.sub(r"(-\d|gpu)-\w{5}\b| \(pid \d+\)", r"\1", legend).split())
+            assert name not in values
+            values[name] = float(found["value"][1])
+    return values
+
+
+def table(ask, title):
+    panel = dashboards.panels("fleet")[title]
+    output = dashboards.through_grafana(panel, {target["refId"]: ask(target["expr"]) for target in panel["targets"]})
+    used = set(
+        re.findall(
+            r'"unit", "value": "(\w+)"|"unit": "(\w+)"', json.dumps(list(map(dashboards.load, ("fleet", "job"))))
+        )
+    )
+    assert {"".join(unit) for unit in used} <= set(output["units"])
+    [(columns, *rows)] = output["tables"]
+    return columns, [row for row in rows if row[1] != "killed"]
+
+
+def test_the_fleet_table(ml, ask):
+    columns, rows = table(ask, "Leaking jobs, soonest to die first")
+    assert columns == ["Namespace", "Job", "Kind", "Memory", "Time left", "Rate", "Verdict", "Pods", "GPUs at risk"]
+    assert [row[:4] + row[6:] for row in rows] == [
+        [ml.name, "ranks", "Job", "host", "leaking", "3", "0"],
+        [ml.name, "ignored", "Job", "host", "leaking", "1", "0"],
+        [ml.name, "on-gpu", "Job", "host", "leaking", "1", "1"],
+    ]
+    assert re.match(r"1\d minutes, .* (1(\.0\d)? MiB|\d{3,4} KiB)/s$", " ".join(rows[0][4:6]))
+    assert re.match(r"[89] hours, .* 2\d\d KiB/s$", " ".join(rows[2][4:6]))
+
+
+def test_the_rest_of_the_fleet(ml, ask):
+    assert table(ask, "Where memslope is blind") == (
+        ["Namespace", "Job", "Problem", "Count"],
+        [[ml.name, "early", "no sidecar", "1"]],
+    )
+    values = {
+        title: shown(ask, "fleet", title) for title, p in dashboards.panels("fleet").items() if p["type"] != "table"
+    }
+    # The job that is killed again and again may or may not be running.
+    assert values.pop("Jobs at risk")[""] in (3, 4)
+    assert values.pop("Pods watched")[""] in (6, 7)
+    assert values.pop("Leaking jobs over time")["host"] in (3, 4)
+    assert values == {"GPUs at risk": {"": 1}, "Blind spots": {"": 1}}
+
+
+def test_the_job(ask):
+    def near(*figures, margin=0.15):
+        return pytest.approx(list(figures), rel=margin)
+
+    def of_pods(found, pattern):
+        return [found[pattern.format(f"ranks-{rank}", rank=rank)] for rank in range(3)]
+
+    panels = {title: shown(ask, "job", title) for title in dashboards.panels("job")}
+    host = panels.pop("Host memory")
+    totals = of_pods(host, "{} trainer")
+    assert host["limit trainer"] == GIB
+    assert 40 * MIB < totals[0] < totals[1] < GIB / 2
+    assert of_pods(host, "forecast {} trainer") == near(*totals)
+    assert (panels.pop("Verdict"), panels.pop("Not seen")) == ({"verdict": 3}, {"gaps": 0})
+    assert [panels.pop("Time left")["time left"], panels.pop("Fastest growth")["rate"]] == near(
+        (GIB - totals[1]) / MIB, MIB
+    )
+    assert of_pods(panels.pop("Host memory by rank"), "rank {rank}") == near(*totals)
+    assert of_pods(panels.pop("Processes"), "{} trainer.py") == near(*totals)
+    assert of_pods(panels.pop("Growth by rank"), "{rank} host") == near(MIB / 2, MIB, MIB / 2)
+    assert of_pods(panels.pop("Slope"), "{} trainer host") == near(MIB / 2, MIB, MIB / 2)
+    assert max(of_pods(panels.pop("Worker groups"), "{} trainer.py {rank} workers")) < 8 * MIB
+    assert [panels.pop("Host memory by kind")["anonymous"]] == near(sum(totals))
+    verdicts = panels.pop("Verdict over time")
+    assert (of_pods(verdicts, "{} host"), of_pods(verdicts, "{} shm")) == ([3] * 3, [1] * 3)
+    assert panels.pop("/dev/shm") == {"limit trainer": 64 * MIB} | {f"ranks-{rank} trainer": 0 for rank in range(3)}
+    assert panels == {"GPU memory": {}, "GPU memory by rank": {}}
+
+
+def test_the_job_with_a_gpu(ask):
+    assert shown(ask, "job", "GPU memory", workload="on-gpu") == {"on-gpu GPU 0": 2 * GIB, "limit trainer": TOTAL}
+    assert shown(ask, "job", "GPU memory by rank", workload="on-gpu") == {"rank 3": 2 * GIB}
+
+
+def test_variables_and_marks(ml, ask):
+    def options(board, **variables):
+        found = {}
+        for variable in dashboards.load(board)["templating"]["list"][1:]:
+            selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+            found[variable["name"]] = {series["metric"][label] for series in ask(selector, **variables)}
+        return found
+
+    assert ml.name in options("fleet")["namespace"]
+    chain = options("job")
+    assert ml.name in chain["namespace"]
+    assert chain["workload"] >= {"ranks", "healthy", "on-gpu"}
+    assert chain["pod"] == {pod["metadata"]["name"] for pod in ml.get("pods", "-lcase=ranks")["items"]}
+    assert list(shown(ask, "job", "Host memory by rank", pod=min(chain["pod"]))) == ["rank 0"]
+    for mark in dashboards.load("job")["annotations"]["list"]:
+        assert [found["metric"]["container"] for found in ask(mark["expr"], "killed", start=-600)] == ["trainer"]
+        assert ask(mark["expr"], "ranks", start=-600) == []
+
+
+def test_it_resolves_and_healthy_jobs_were_never_heard_of(ml, received, alerting):
+    for pod in ml.get("pods", "-lcase=ranks")["items"]:
+        ml.kubectl("exec", pod["metadata"]["name"], "-c", "trainer", "--", "python", "-c", MEND)
+    eventually(lambda: chats(received, "^Resolved: .*/ranks "))
+    eventually(lambda: [page["status"] for page in pages(received, "ranks")] == ["firing", "resolved"])
+    assert len(chats(received, f"^{ml.name}/ranks")) == 1
+    assert chats(received, "/(healthy|ignored)") == pages(received, "healthy") == pages(received, "ignored") == []
+    rules = [rule for group in alerting.api("rules")["groups"] for rule in group["rules"]]
+    assert [rule["name"] for rule in rules if rule["health"] != "ok"] == []

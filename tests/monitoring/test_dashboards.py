@@ -1,0 +1,91 @@
+"""What can be checked without a cluster. tests/e2e runs every query on real data."""
+
+import json
+import re
+
+import pytest
+
+from grafana import generate
+from memslope.outputs.metrics import HELP
+from tests.support import dashboards, needs
+from tests.support.promtool import GIB, MIB, agent, check, expect, growth, of_pod, series
+
+VARIABLES = {"namespace": "ml", "workload": "ft", "pod": ".*"}
+
+
+def query(board, title, position=0):
+    return dashboards.fill(dashboards.panels(board)[title]["targets"][position]["expr"], VARIABLES)
+
+
+@pytest.fixture
+def answers(tmp_path):
+    return lambda inputs, *expected: check(tmp_path, {"groups": []}, inputs, expected)
+
+
+def test_the_committed_files_are_current():
+    needs.program("helm")
+    stale = [path for path, text in (generate.dashboards() | generate.rules()).items() if path.read_text() != text]
+    assert stale == [], "run `make generate`"
+
+
+@pytest.mark.parametrize("board", ["fleet", "job"])
+def test_each_panel_is_described_and_asks_for_metrics_that_exist(board):
+    for panel in dashboards.panels(board).values():
+        assert panel["description"]
+        assert panel["datasource"]["uid"] == "${datasource}"
+    asked = set(re.findall(r"memslope_(\w+)", json.dumps(dashboards.load(board))))
+    assert asked <= {*HELP, "injector_missed_pods"}
+    assert any(name.startswith(("process", "group")) for name in asked) == (board == "job")
+
+
+def test_nothing_watched_is_not_nothing_wrong(answers):
+    watched = series("memslope_container_memory_bytes", GIB, start=10, **of_pod(resource="host"))
+    answers(watched, expect(query("fleet", "Jobs at risk"), 5), expect(query("fleet", "Jobs at risk"), 15, ({}, 0)))
+
+
+def test_blind_spots(answers):
+    down = series("up", lambda minute: int(minute < 10), job="memslope-sidecar", namespace="ml", pod="gone-0")
+    down += series("memslope_source_up", 1, end=10, source="procfs", **of_pod("gone-0", "gone"))
+    never = series("up", 0, job="memslope-sidecar", namespace="ml", pod="unknown-0")
+    hung = [
+        one
+        for pod in ("ft-0", "ft-1")
+        for one in series("memslope_source_gap", 1, source="nvml", reason="hang", severity="failing", **of_pod(pod))
+    ]
+    answers(
+        agent() + agent("fine-0", "fine") + down + never + hung,
+        expect(
+            query("fleet", "Where memslope is blind"),
+            20,
+            ({"namespace": "ml", "workload": "gone", "problem": "agent is down"}, 1),
+            ({"namespace": "ml", "problem": "agent is down"}, 1),
+            ({"namespace": "ml", "workload": "ft", "problem": "nvml: hang"}, 2),
+        ),
+    )
+
+
+@pytest.mark.parametrize("mended", [False, True])
+def test_the_forecast_runs_on_to_the_limit_while_it_holds(answers, mended):
+    """The last sample is at minute 19, with 10 minutes left."""
+    labels = of_pod(container="trainer", resource="host")
+    inputs = series("memslope_container_limit_bytes", GIB, end=20, **labels)
+    inputs += series("memslope_last_sample_timestamp_seconds", lambda minute: 60 * minute, end=20, **of_pod())
+    inputs += growth(slope=MIB, left=lambda minute: 60 * (29 - minute), end=19 if mended else 20)
+    if mended:
+        inputs = [one for one in inputs if "verdict" not in one["series"]] + series(
+            "memslope_container_verdict", lambda minute: 3 if minute < 19 else 1, end=20, **labels
+        )
+    line, where = query("job", "Host memory", 2), {"pod": "ft-0", "container": "trainer"}
+    future = {} if mended else {25: GIB - 240 * MIB, 29: GIB}
+    answers(inputs, *(expect(line, m, *([(where, future[m])] if m in future else [])) for m in (25, 29, 30)))
+
+
+def test_a_late_pod_of_the_gang_is_no_restart(answers):
+    def started(pod, value, **span):
+        return series("memslope_container_start_time_seconds", value, **span, **of_pod(pod, container="trainer"))
+
+    inputs = started("a", lambda minute: 1 if minute < 30 else 1790) + started("b", 200, start=4)
+    inputs += started("c", 2990, start=50)
+    restarts = dashboards.fill(dashboards.load("job")["annotations"]["list"][0]["expr"], VARIABLES)
+    first, second = (({"pod": pod, "container": "trainer"}, 1000 * at) for pod, at in (("a", 1790), ("c", 2990)))
+    answers(inputs, expect(restarts, 5), expect(restarts, 31, first), expect(restarts, 51, first, second))

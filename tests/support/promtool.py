@@ -1,0 +1,77 @@
+"""Made-up series, one sample a minute, and what promtool says that the rules make of them."""
+
+import json
+import subprocess
+
+from tests.support import needs
+
+MIB, GIB, HOUR = 2**20, 2**30, 3600
+MINUTES = 90
+
+
+def series(name, value, start=0, end=MINUTES, **labels):
+    """`value` is a number, or a function of the minute that may give None."""
+    values = [
+        (value(minute) if callable(value) else value) if start <= minute < end else None for minute in range(MINUTES)
+    ]
+    # Prometheus marks the end of a series at the first scrape that lacks it.
+    samples = [
+        "_" if now is None and before is None else "stale" if now is None else repr(float(now))
+        for before, now in zip([None, *values], values, strict=False)
+    ]
+    selector = ",".join(f"{label}={json.dumps(str(text))}" for label, text in labels.items())
+    return [{"series": f"{name}{{{selector}}}", "values": " ".join(samples)}]
+
+
+def of_pod(pod="ft-0", workload="ft", **further):
+    return {
+        "job": "memslope-sidecar",
+        "namespace": "ml",
+        "pod": pod,
+        "workload": workload,
+        "workload_kind": "Job",
+    } | further
+
+
+def agent(pod="ft-0", workload="ft", **further):
+    """A sidecar that works, in a pod without GPUs."""
+    labels = of_pod(pod, workload, **further)
+    target = {name: value for name, value in labels.items() if not name.startswith("workload")}
+    return [
+        *series("up", 1, **target),
+        *series("memslope_source_up", 1, source="procfs", **labels),
+        *series("memslope_source_up", 0, source="nvml", **labels),
+        *series("memslope_source_gap", 1, source="nvml", reason="off", severity="absent", **labels),
+    ]
+
+
+def growth(scope="container", leaking=1, slope=1.2 * GIB / HOUR, left=3 * HOUR, onset=300, **labels):
+    labels = of_pod(container="trainer", resource="host") | labels
+    figures = {
+        "leaking": leaking,
+        "verdict": lambda minute: (
+            None if (now := leaking(minute) if callable(leaking) else leaking) is None else 2 + now
+        ),
+        "slope_bytes_per_second": slope,
+        "time_to_limit_seconds": left,
+        "growth_onset_timestamp_seconds": onset,
+    }
+    return [one for name, value in figures.items() for one in series(f"memslope_{scope}_{name}", value, **labels)]
+
+
+def expect(expression, minute, *samples):
+    """Each sample is its labels and its value."""
+    spelt = [
+        {"labels": "{" + ",".join(f"{name}={json.dumps(text)}" for name, text in labels.items()) + "}", "value": value}
+        for labels, value in samples
+    ]
+    return {"expr": expression, "eval_time": f"{minute}m", "exp_samples": spelt}
+
+
+def check(directory, rules, inputs, expressions=(), alerts=()):
+    (directory / "rules.json").write_text(json.dumps(rules))
+    case = {"interval": "1m", "input_series": inputs, "promql_expr_test": expressions, "alert_rule_test": alerts}
+    (directory / "test.json").write_text(json.dumps({"rule_files": ["rules.json"], "tests": [case]}))
+    command = [needs.program("promtool"), "test", "rules", directory / "test.json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
