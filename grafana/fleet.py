@@ -3,6 +3,7 @@
 from grafana_foundation_sdk.builders import dashboard, prometheus, stat, table
 
 from grafana import panels
+from grafana.blindness import blind_spots
 from grafana.panels import NEVER, About, colours, properties
 
 JOB = "namespace, workload, workload_kind"
@@ -30,30 +31,6 @@ GPUS_AT_RISK = f"count by ({JOB}) ({GPUS} and on ({JOB}) {AT_RISK})"
 ROWS = f"group by ({ROW}) {AT_RISK}"
 
 
-def as_problem(text: str, expression: str) -> str:
-    return f'label_replace({expression}, "problem", "{text}", "", "")'
-
-
-NODE_READS_IT = 'unless on (namespace, pod, source) memslope_source_up{job="memslope-node"} == 1'
-NODE_WATCHES_IT = 'unless on (namespace, workload) memslope_source_up{job="memslope-node", source="procfs"}'
-MISSED = (
-    'label_replace(max by (pod_namespace, workload) (memslope_injector_missed_pods{pod_namespace=~"$namespace"}), '
-    '"namespace", "$1", "pod_namespace", "(.*)")'
-)
-GAPS = " or ".join(
-    series("source_gap", matcher)
-    for matcher in ('severity="failing"', 'reason=~"left-to-node|gpu-unjudged|upper-bound"')
-)
-BLIND = " or ".join(
-    [
-        as_problem("agent is down", f'up{{{HERE}, job=~"memslope-.+"}} == 0'),
-        as_problem("not sampling", series("source_up", 'source=~"procfs|kubernetes"') + " == 0"),
-        f'label_join(({GAPS}) {NODE_READS_IT}, "problem", ": ", "source", "reason")',
-        as_problem("no sidecar", f"{MISSED} {NODE_WATCHES_IT}"),
-    ]
-)
-
-
 def count(about: About, expression: str, colour: str | None) -> stat.Panel:
     """Zero only while something is watched."""
     scale = colours("green", {1: colour}) if colour else colours("text")
@@ -79,7 +56,7 @@ def jobs_at_risk() -> table.Panel:
     left = {"unit": "dtdurations", "mappings": panels.NO_FORECAST, "thresholds": panels.URGENCY.build(), **coloured}
     return (
         panels.listing(about, labels, figures, sort_by="Time left")
-        .no_value("No leak among the watched jobs")
+        .no_value("No leak is reported")
         .override_by_name("Job", properties({"links": [JOB_LINK]}))
         .override_by_name("Time left", properties(left))
         .override_by_name("Rate", properties({"unit": "binBps"}))
@@ -87,27 +64,20 @@ def jobs_at_risk() -> table.Panel:
     )
 
 
-def blind_spots() -> table.Panel:
+def unseen() -> table.Panel:
     about = About(
         "Where memslope is blind",
         "A leak here could go unseen. The agent's log has each fix. A pod without GPUs needs no NVML.",
     )
-    # A target that is down has no series to name its job, so its last ones do.
-    last_seen = (
-        f"""group by (namespace, pod, workload) (last_over_time({series("source_up", 'source="procfs"')}[1h]))"""
-    )
-    blind = f"group by (namespace, workload, pod, problem) ({BLIND})"
-    named = f"{blind} * on (namespace, pod) group_left (workload) topk by (namespace, pod) (1, {last_seen})"
-    pods = f"count by (namespace, workload, problem) ({named} or on (namespace, pod) {blind})"
     labels = {"namespace": "Namespace", "workload": "Job", "problem": "Problem"}
-    panel = panels.listing(about, labels, {"Count": pods}, sort_by="Namespace")
+    panel = panels.listing(about, labels, {"Pods": blind_spots()}, sort_by="Namespace")
     return panel.override_by_name("Job", properties({"links": [JOB_LINK]}))
 
 
 def build() -> dashboard.Dashboard:
     leaks = About("Jobs at risk", "Jobs that leak, or are within ten minutes of a limit.")
     gpus = About("GPUs at risk", "The watched GPUs of those jobs.")
-    blind = About("Blind spots", "Agents and jobs in which a leak could go unseen.")
+    blind = About("Blind spots", "The rows of the table below, in which a leak could go unseen.")
     watched = About("Pods watched", "Pods of which memslope has a present figure. With no data, nothing is watched.")
     history = About("Leaking jobs over time", "By the memory that leaks.")
     leaking_jobs = f"count by (resource) (count by ({ROW}) ({LEAKING})) or 0 * count by (resource) ({WATCHED})"
@@ -115,14 +85,14 @@ def build() -> dashboard.Dashboard:
         panels.new_dashboard(
             "memslope-fleet", About("memslope / Fleet", "Which training jobs leak, and what is unseen.")
         )
-        .time("now-24h", "now")
+        .time("now-6h", "now")
         .with_variable(panels.variable("namespace", "Namespace", "memslope_source_up", several=True))
         .with_panel(count(leaks, f"count(count by ({JOB}) {AT_RISK})", "red"))
         .with_panel(count(gpus, f"sum({GPUS_AT_RISK})", "red"))
-        .with_panel(count(blind, f"count(count by (namespace, workload, pod) ({BLIND}))", "orange"))
+        .with_panel(count(blind, f"count({blind_spots()})", "orange"))
         .with_panel(count(watched, f"count(count by (namespace, pod) ({WATCHED}))", None))
         .with_panel(jobs_at_risk())
-        .with_panel(blind_spots())
+        .with_panel(unseen())
         .with_panel(
             panels.chart(history, 24, "none", {"{{resource}}": leaking_jobs}).decimals(0).min(0).max_data_points(200)
         )

@@ -3,17 +3,21 @@
 from collections.abc import Iterator
 from typing import Any
 
-from grafana_foundation_sdk.builders import bargauge, common, dashboard, statetimeline, timeseries
+from grafana_foundation_sdk.builders import common, dashboard, statetimeline, timeseries
 from grafana_foundation_sdk.models import common as styles
 
 from grafana import panels
+from grafana.blindness import blind_spots
 from grafana.panels import NEVER, About, chart, colours, properties, with_queries
 
 HERE = 'namespace="$namespace", workload="$workload", pod=~"$pod"'
 MEMORY = "pod, container, gpu"
 HOST, GPU, SHM = (f'resource="{name}"' for name in ("host", "gpu", "shm"))
 LEGENDS = {HOST: "{{pod}} {{container}}", GPU: "{{pod}} GPU {{gpu}}", SHM: "{{pod}} {{container}}"}
-FORECAST_REACH = "3h"
+FORECAST_REACH = "4h"
+KINDS = {"host": HOST, "GPU": GPU}
+SYMMETRIC_LOG = common.ScaleDistributionConfig().type(styles.ScaleDistribution.SYMLOG).log(10).linear_threshold(1e5)
+"""A start-up is a thousand times as fast as a leak, and would flatten it on a linear scale."""
 
 
 def series(name: str, *matchers: str) -> str:
@@ -39,9 +43,10 @@ def against_limit(title: str, what: str, resource: str, width: int) -> timeserie
         f"{what} The dashed line is the forecast. It follows the peaks and allows for others who share the limit, so "
         "it can run above the use.",
     )
+    limits = series("container_limit_bytes", resource)
     queries = {
         LEGENDS[resource]: f"max by ({MEMORY}) ({series('container_memory_bytes', resource)})",
-        "limit {{container}}": f"min by (container) ({series('container_limit_bytes', resource)})",
+        "limit {{container}}": f"min by (container) ({limits} or on () last_over_time({limits}[{FORECAST_REACH}]))",
         f"forecast {LEGENDS[resource]}": forecast(resource),
     }
     limit = {"color": {"mode": "fixed", "fixedColor": "red"}, "custom.lineWidth": 2}
@@ -54,11 +59,11 @@ def headline() -> Iterator[Any]:
     verdict = About("Verdict", "The worst of the job's containers, when it was last seen in this range.")
     left = About("Time left", "Until the first limit is reached, if growth goes on as it is.")
     rate = About("Fastest growth", "Of any container and memory that is growing.")
-    unseen = About("Not seen", "Sources that fail, or see too little to rule a leak out. The agent's log has each fix.")
+    unseen = About("Not seen", "Ways in which a leak of this job could go unseen. The fleet dashboard lists them.")
     present = f"group({series('container_memory_bytes')})"
     growing = f"{series('container_slope_bytes_per_second')} and {series('container_verdict')} >= 2"
-    gaps = series("source_gap", 'severity=~"failing|limited"', 'reason!~"attribution|environment-refused|refused"')
-    failing = series("source_gap", 'severity="failing"')
+    this_job = 'label_replace(vector(1), "workload", "$workload", "", "")'
+    problems = f"count(({blind_spots()}) and on (workload) {this_job})"
     yield with_queries(
         panels.figure(verdict, 6, "none", colours("text")).mappings(panels.VERDICTS),
         {"verdict": f"max({series('container_verdict')})"},
@@ -70,7 +75,7 @@ def headline() -> Iterator[Any]:
     yield with_queries(panels.figure(rate, 6, "binBps", colours("text")), {"rate": f"max({growing}) or 0 * {present}"})
     yield with_queries(
         panels.figure(unseen, 6, "none", colours("green", {1: "orange"})),
-        {"gaps": f"count(count by (source, reason) ({gaps} or {failing})) or 0 * group({series('source_up')})"},
+        {"gaps": f"{problems} or 0 * group({series('source_up')})"},
     )
 
 
@@ -83,13 +88,11 @@ def ranks() -> Iterator[Any]:
         "Host memory by rank", "Each rank with its workers. Ranks do the same work, so one that parts is the lead."
     )
     gpu = About("GPU memory by rank", "Empty where the driver does not tell which process holds what.")
-    slopes = About("Growth by rank", "The slope of each rank with its workers, when it was last seen.")
+    slopes = About("Growth by rank", "The slope of each rank with its workers.")
     yield chart(host, 8, "bytes", {"rank {{rank}}": by_rank("memory_bytes", HOST)})
     yield chart(gpu, 8, "bytes", {"rank {{rank}}": by_rank("memory_bytes", GPU)})
-    bars = panels.described(bargauge.Panel(), slopes, 8).unit("binBps").thresholds(colours("blue"))
-    bars.reduce_options(panels.LAST).orientation(styles.VizOrientation.VERTICAL)
-    rates = {"{{rank}} host": HOST, "{{rank}} GPU": GPU}
-    yield with_queries(bars, {legend: by_rank("slope_bytes_per_second", kind) for legend, kind in rates.items()})
+    rates = {f"rank {{{{rank}}}} {name}": by_rank("slope_bytes_per_second", kind) for name, kind in KINDS.items()}
+    yield chart(slopes, 8, "binBps", rates).scale_distribution(SYMMETRIC_LOG)
 
 
 def parts() -> Iterator[Any]:
@@ -115,7 +118,9 @@ def trend() -> Iterator[Any]:
     slope = About("Slope", "Of each container's memories. A leak holds its slope, and a cache that fills loses it.")
     verdicts = About("Verdict over time", "The worst of each pod, for each memory.")
     rates = f"max by ({MEMORY}, resource) ({series('container_slope_bytes_per_second')})"
-    yield chart(slope, 8, "binBps", {"{{pod}} {{container}} {{resource}} {{gpu}}": rates})
+    yield chart(slope, 8, "binBps", {"{{pod}} {{container}} {{resource}} {{gpu}}": rates}).scale_distribution(
+        SYMMETRIC_LOG
+    )
     timeline = panels.described(statetimeline.Panel(), verdicts, 8).mappings(panels.VERDICTS).merge_values(True)
     yield with_queries(timeline, {"{{pod}} {{resource}}": f"max by (pod, resource) ({series('container_verdict')})"})
     yield against_limit("/dev/shm", "Its files, against its size.", SHM, 8)
@@ -147,7 +152,7 @@ def marks() -> Iterator[dashboard.AnnotationQuery]:
 def build() -> dashboard.Dashboard:
     board = (
         panels.new_dashboard("memslope-job", About("memslope / Job", "Which process of a job leaks, and how fast."))
-        .time("now-6h", "now+2h")
+        .time("now-8h", f"now+{FORECAST_REACH}")
         .with_variable(panels.variable("namespace", "Namespace", 'memslope_source_up{workload!=""}'))
         .with_variable(panels.variable("workload", "Job", 'memslope_source_up{namespace="$namespace"}'))
         .with_variable(

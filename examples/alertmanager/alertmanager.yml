@@ -16,7 +16,7 @@ route:
 
 inhibit_rules:
   - source_matchers: ['alertname=~"Memslope(LeakNearLimit|LimitImminent|OOMKilled)"']
-    target_matchers: ['alertname="MemslopeLeak"']
+    target_matchers: ['alertname=~"Memslope(Leak|StartsNearLimit)"']
     equal: &job [cluster, namespace, workload, workload_kind]
   - source_matchers: ['alertname=~"Memslope(LimitImminent|OOMKilled)"']
     target_matchers: ['alertname="MemslopeLeakNearLimit"']

@@ -14,21 +14,43 @@ groups:
         record: container:memslope_leaking:seconds_to_limit
       - expr: |-
           (
-            container:memslope_leaking:seconds_to_limit < 600
-            or
-            min by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) (
-              memslope_container_time_to_limit_seconds < 600
-              unless
-              memslope_container_time_to_limit_seconds > time() - memslope_container_growth_onset_timestamp_seconds
+            (
+              container:memslope_leaking:seconds_to_limit < 600
+              or
+              min by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) (
+                memslope_container_time_to_limit_seconds < 600
+                unless
+                memslope_container_time_to_limit_seconds > (time() - memslope_container_growth_onset_timestamp_seconds)
+              )
             )
+            or
+            (
+              container:memslope_leaking:seconds_to_limit < 1.5 * 600
+              or
+              min by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) (
+                memslope_container_time_to_limit_seconds < 1.5 * 600
+                unless
+                memslope_container_time_to_limit_seconds > 1.5 * (time() - memslope_container_growth_onset_timestamp_seconds)
+              )
+            )
+            and on (cluster, namespace, workload, workload_kind) ALERTS{alertname=~"Memslope(LimitImminent|StartsNearLimit)", alertstate="firing"}
           )
           unless on (cluster, namespace, workload, workload_kind) workload:memslope_ignored:info
+        record: container:memslope_closing:seconds_to_limit
+      - expr: |-
+          container:memslope_closing:seconds_to_limit unless container:memslope_leaking:seconds_to_limit
+          and on (cluster, namespace, workload, workload_kind, pod, container) time() - memslope_container_start_time_seconds < 600
+        record: container:memslope_starting:seconds_to_limit
+      - expr: container:memslope_closing:seconds_to_limit unless container:memslope_starting:seconds_to_limit
         record: container:memslope_imminent:seconds_to_limit
       - expr: |-
           bottomk by (cluster, namespace, workload, workload_kind) (1,
-            container:memslope_leaking:seconds_to_limit or container:memslope_imminent:seconds_to_limit
+            container:memslope_leaking:seconds_to_limit or container:memslope_closing:seconds_to_limit
           )
         record: container:memslope_worst:seconds_to_limit
+      - expr: max by (cluster, namespace, workload, workload_kind, pod, container, resource,
+          gpu) (memslope_container_slope_bytes_per_second) and container:memslope_worst:seconds_to_limit
+        record: container:memslope_worst:slope_bytes_per_second
       - expr: |-
           topk by (cluster, namespace, workload, workload_kind) (1,
             max by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu, pid, process, rank, group) (
@@ -36,7 +58,7 @@ groups:
               or
               memslope_group_slope_bytes_per_second and memslope_group_leaking == 1
             )
-            and on (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) container:memslope_worst:seconds_to_limit
+            > on (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) group_left () 0.03 * container:memslope_worst:slope_bytes_per_second
           )
           or on (cluster, namespace, workload, workload_kind)
           topk by (cluster, namespace, workload, workload_kind) (1,
@@ -45,7 +67,7 @@ groups:
               or
               memslope_group_slope_bytes_per_second and memslope_group_growth_onset_timestamp_seconds
             )
-            and on (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) container:memslope_worst:seconds_to_limit
+            > on (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) group_left () 0.03 * container:memslope_worst:slope_bytes_per_second
           )
         record: process:memslope_worst:slope_bytes_per_second
       - expr: |-
@@ -57,9 +79,7 @@ groups:
         record: workload:memslope_worst:seconds_to_limit
       - expr: |-
           max by (cluster, namespace, workload, workload_kind) (
-            process:memslope_worst:slope_bytes_per_second
-            or on (cluster, namespace, workload, workload_kind)
-            memslope_container_slope_bytes_per_second and on (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) container:memslope_worst:seconds_to_limit
+            process:memslope_worst:slope_bytes_per_second or on (cluster, namespace, workload, workload_kind) container:memslope_worst:slope_bytes_per_second
           )
         record: workload:memslope_worst:slope_bytes_per_second
       - expr: |-
@@ -71,7 +91,7 @@ groups:
           group by (cluster, namespace, workload, workload_kind, pod, container) (
             container:memslope_leaking:seconds_to_limit{resource!="gpu"}
             or
-            min_over_time(memslope_container_time_to_limit_seconds{resource="host"}[2m]) < 600
+            min_over_time(memslope_container_time_to_limit_seconds{resource="host"}[2m]) < 14400
           )
           unless on (cluster, namespace, workload, workload_kind) last_over_time(workload:memslope_ignored:info[5m])
         record: container:memslope_grown:info
@@ -128,8 +148,14 @@ groups:
         expr: |-
           min by (cluster, namespace, workload, workload_kind) (container:memslope_leaking:seconds_to_limit)
           or
-          min by (cluster, namespace, workload, workload_kind) (min_over_time(container:memslope_leaking:seconds_to_limit[2m]))
-          and on (cluster, namespace, workload, workload_kind) ALERTS{alertname="MemslopeLeak", alertstate="firing"}
+          (
+            min by (cluster, namespace, workload, workload_kind) (min_over_time(container:memslope_leaking:seconds_to_limit[2m]))
+            or
+            group by (cluster, namespace, workload, workload_kind) (
+              last_over_time(workload:memslope_worst:timestamp[1h]) and on (cluster, namespace, pod) up{job="memslope-sidecar"} == 0
+            )
+          )
+          and on (cluster, namespace, workload, workload_kind) ALERTS{alertname=~"MemslopeLeak", alertstate="firing"}
         for: 1m
         labels:
           severity: warning
@@ -174,8 +200,14 @@ groups:
         expr: |-
           min by (cluster, namespace, workload, workload_kind) (container:memslope_leaking:seconds_to_limit) < 14400
           or
-          min by (cluster, namespace, workload, workload_kind) (min_over_time(container:memslope_leaking:seconds_to_limit[2m])) < 1.5 * 14400
-          and on (cluster, namespace, workload, workload_kind) ALERTS{alertname="MemslopeLeakNearLimit", alertstate="firing"}
+          (
+            min by (cluster, namespace, workload, workload_kind) (min_over_time(container:memslope_leaking:seconds_to_limit[2m])) < 1.5 * 14400
+            or
+            group by (cluster, namespace, workload, workload_kind) (
+              last_over_time(workload:memslope_worst:timestamp[1h]) and on (cluster, namespace, pod) up{job="memslope-sidecar"} == 0
+            )
+          )
+          and on (cluster, namespace, workload, workload_kind) ALERTS{alertname=~"MemslopeLeakNearLimit", alertstate="firing"}
         for: 1m
         labels:
           severity: critical
@@ -220,25 +252,40 @@ groups:
         expr: |-
           min by (cluster, namespace, workload, workload_kind) (container:memslope_imminent:seconds_to_limit)
           or
-          min by (cluster, namespace, workload, workload_kind) (min_over_time(container:memslope_imminent:seconds_to_limit[2m]))
-          and on (cluster, namespace, workload, workload_kind) ALERTS{alertname="MemslopeLimitImminent", alertstate="firing"}
+          (
+            min by (cluster, namespace, workload, workload_kind) (min_over_time(container:memslope_imminent:seconds_to_limit[2m]))
+            or
+            group by (cluster, namespace, workload, workload_kind) (
+              last_over_time(workload:memslope_worst:timestamp[1h]) and on (cluster, namespace, pod) up{job="memslope-sidecar"} == 0
+            )
+          )
+          and on (cluster, namespace, workload, workload_kind) ALERTS{alertname=~"MemslopeLimitImminent", alertstate="firing"}
         for: 1m
         labels:
           severity: critical
-      - alert: MemslopeOOMKilled
+      - alert: MemslopeStartsNearLimit
         annotations:
           dashboard_url: /d/memslope-job?var-namespace={{ $labels.namespace | urlquery }}&var-workload={{
             $labels.workload | urlquery }}
-          description: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
+          description: The job has just started, and may be loading. If that does not end
+            within minutes, it dies. {{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
             $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
             range query (print "topk(1, " (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
-            $job) ")") }}Last finding:{{ end }}{{ range query (print "topk(1, " (printf
-            "last_over_time(workload:memslope_worst:timestamp{%s}[1h])" $job) ")") }}{{
-            if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process }} {{ .Labels.process
-            }}{{ else }} pod {{ .Labels.pod }}{{ end }}{{ with .Labels.group }} {{ . }}{{
-            end }}: {{ if eq .Labels.resource "shm" }}/dev/shm{{ else if eq .Labels.resource
-            "gpu" }}GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory{{ else }}host memory{{
-            end }}{{ end }}{{ $rate := (printf "last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])"
+            $job) ")") }}The worst is {{ if .Labels.process }}{{ with .Labels.group }}the
+            {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) {{ end }}in
+            {{ with .Labels.container }}container {{ . }} of {{ end }}pod {{ .Labels.pod
+            }}.{{ end }}{{ range query (printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s}))
+            > 1" $job) }} {{ .Value }} pods leak.{{ end }}
+          runbook_url: docs/runbook.md#memslopestartsnearlimit
+          summary: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
+            $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
+            $labels.namespace }}/{{ $labels.workload }}{{ range query (print "topk(1, "
+            (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])" $job) ")")
+            }}{{ if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process }}
+            {{ .Labels.process }}{{ else }} pod {{ .Labels.pod }}{{ end }}{{ with .Labels.group
+            }} {{ . }}{{ end }}: {{ if eq .Labels.resource "shm" }}/dev/shm{{ else if eq
+            .Labels.resource "gpu" }}GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory{{
+            else }}host memory{{ end }}{{ end }}{{ $rate := (printf "last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])"
             $job) }}{{ range query (print $rate " / 2^20 >= 1") }} +{{ printf "%.1f" .Value
             }} MiB/s{{ else }}{{ range query (print $rate " * 3600 / 2^30 >= 1") }} +{{
             printf "%.1f" .Value }} GiB/h{{ else }}{{ range query (print $rate " * 3600
@@ -246,10 +293,53 @@ groups:
             := (printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])"
             $job) }}{{ range query (print $onset " > time() - 72000") }} since {{ slice
             (humanizeTimestamp .Value) 11 16 }} UTC{{ else }}{{ range query $onset }} since
-            {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}{{ end }}{{ range query
+            {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}{{ end }}{{ $left :=
+            (printf "last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])" $job)
+            }}{{ range query (print $left " < 120") }}, limit in {{ printf "%.0f" .Value
+            }} s{{ else }}{{ range query (print $left " / 60 < 90") }}, limit in {{ printf
+            "%.0f" .Value }} min{{ else }}{{ range query (print $left " / 3600 < 48") }},
+            limit in {{ printf "%.2g" .Value }} h{{ else }}{{ range query (print $left "
+            / 86400 < 1e5") }}, limit in {{ printf "%.0f" .Value }} days{{ end }}{{ end
+            }}{{ end }}{{ end }}'
+        expr: |-
+          min by (cluster, namespace, workload, workload_kind) (container:memslope_starting:seconds_to_limit)
+          or
+          (
+            min by (cluster, namespace, workload, workload_kind) (min_over_time(container:memslope_starting:seconds_to_limit[2m]))
+            or
+            group by (cluster, namespace, workload, workload_kind) (
+              last_over_time(workload:memslope_worst:timestamp[1h]) and on (cluster, namespace, pod) up{job="memslope-sidecar"} == 0
+            )
+          )
+          and on (cluster, namespace, workload, workload_kind) ALERTS{alertname=~"MemslopeStartsNearLimit", alertstate="firing"}
+        for: 1m
+        labels:
+          severity: warning
+      - alert: MemslopeOOMKilled
+        annotations:
+          dashboard_url: /d/memslope-job?var-namespace={{ $labels.namespace | urlquery }}&var-workload={{
+            $labels.workload | urlquery }}
+          description: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
+            $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
+            if query (printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))
+            and on (pod, container, resource) label_replace(max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]),
+            ''resource'', ''host'', '''', '''')" $job $job) }}Last finding:{{ range query
             (print "topk(1, " (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
-            $job) ")") }}. {{ end }}The agent''s log, or the sidecar''s termination message
-            in `kubectl describe pod`, has what grew.'
+            $job) ")") }}{{ if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process
+            }} {{ .Labels.process }}{{ else }} pod {{ .Labels.pod }}{{ end }}{{ with .Labels.group
+            }} {{ . }}{{ end }}: {{ if eq .Labels.resource "shm" }}/dev/shm{{ else if eq
+            .Labels.resource "gpu" }}GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory{{
+            else }}host memory{{ end }}{{ end }}{{ $rate := (printf "last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])"
+            $job) }}{{ range query (print $rate " / 2^20 >= 1") }} +{{ printf "%.1f" .Value
+            }} MiB/s{{ else }}{{ range query (print $rate " * 3600 / 2^30 >= 1") }} +{{
+            printf "%.1f" .Value }} GiB/h{{ else }}{{ range query (print $rate " * 3600
+            / 2^20") }} +{{ printf "%.0f" .Value }} MiB/h{{ end }}{{ end }}{{ end }}{{ $onset
+            := (printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])"
+            $job) }}{{ range query (print $onset " > time() - 72000") }} since {{ slice
+            (humanizeTimestamp .Value) 11 16 }} UTC{{ else }}{{ range query $onset }} since
+            {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}{{ end }}. {{ end }}The
+            agent''s log, or the sidecar''s termination message in `kubectl describe pod`,
+            has what grew.'
           runbook_url: docs/runbook.md#memslopeoomkilled
           summary: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
             $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
@@ -264,8 +354,8 @@ groups:
     rules:
       - expr: |-
           group by (cluster, namespace, job, pod) (
-            up{job=~"memslope-(sidecar|node)", action!="ignore"} == 0
-            and max_over_time(up{job=~"memslope-(sidecar|node)"}[5m]) == 0
+            up{job=~"memslope-(sidecar|node)", action!="ignore"}
+            and avg_over_time(up{job=~"memslope-(sidecar|node)"}[5m]) < 0.3
             and up{job=~"memslope-(sidecar|node)"} offset 5m
             unless on (cluster, namespace, pod) kube_pod_status_phase{phase=~"Succeeded|Failed"} == 1
           )
@@ -300,20 +390,30 @@ groups:
           dashboard_url: /d/memslope-fleet
           description: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
             $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
-            range query (printf "topk(1, pod:memslope_blind:info{%s})" $job) }}Pods affected:
-            {{ $value }}, such as {{ .Labels.pod }}. {{ end }}The agent''s log has the cause
-            and the fix.'
+            range query (printf "topk(1, last_over_time(pod:memslope_blind:info{%s}[2m]))"
+            $job) }}Pods affected: {{ $value }}, such as {{ .Labels.pod }}. {{ end }}The
+            agent''s log has the cause and the fix.'
           runbook_url: docs/runbook.md#memslopesourcefailing
           summary: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
             $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
-            range query (printf "topk(1, pod:memslope_blind:info{%s})" $job) }}{{ .Labels.namespace
-            }}/{{ or .Labels.workload .Labels.pod }}: {{ .Labels.source }} cannot be read
-            ({{ or .Labels.reason "no answer" }}), so leaks can go unseen{{ end }}'
-        expr: count by (cluster, namespace, workload, workload_kind) (count by (cluster,
-          namespace, workload, workload_kind, pod) (pod:memslope_blind:info))
+            range query (printf "topk(1, last_over_time(pod:memslope_blind:info{%s}[2m]))"
+            $job) }}{{ .Labels.namespace }}/{{ or .Labels.workload .Labels.pod }}: {{ .Labels.source
+            }} cannot be read ({{ or .Labels.reason "no answer" }}), so leaks can go unseen{{
+            end }}'
+        expr: |-
+          count by (cluster, namespace, workload, workload_kind) (
+            count by (cluster, namespace, workload, workload_kind, pod) (
+              pod:memslope_blind:info
+              or last_over_time(pod:memslope_blind:info[2m])
+              and on (cluster, namespace, workload, workload_kind) ALERTS{alertname=~"MemslopeSourceFailing", alertstate="firing"}
+            )
+          )
         for: 5m
         labels:
           severity: warning
+      - expr: max by (cluster, namespace, workload, workload_kind) (label_replace(memslope_injector_missed_pods,
+          "namespace", "$1", "pod_namespace", "(.*)"))
+        record: workload:memslope_injector_missed_pods:max
       - alert: MemslopeSidecarMissing
         annotations:
           dashboard_url: /d/memslope-fleet
@@ -324,8 +424,25 @@ groups:
             pod{{ if gt $value 1.0 }}s run{{ else }} runs{{ end }} without the sidecar,
             so leaks there go unseen'
         expr: |-
-          max by (cluster, namespace, workload, workload_kind) (label_replace(memslope_injector_missed_pods, "namespace", "$1", "pod_namespace", "(.*)"))
-          unless on (cluster, namespace, workload, workload_kind) memslope_source_up{job="memslope-node", source="procfs"}
+          (
+            workload:memslope_injector_missed_pods:max - count by (cluster, namespace, workload, workload_kind) (memslope_source_up{job="memslope-node", source="procfs"})
+            or workload:memslope_injector_missed_pods:max
+          ) > 0
+          unless on (cluster, namespace, workload, workload_kind) workload:memslope_ignored:info
+        for: 5m
+        labels:
+          severity: warning
+      - alert: MemslopeSidecarsNotScraped
+        annotations:
+          dashboard_url: /d/memslope-fleet
+          description: Check that it has the job memslope-sidecar, and may list and watch
+            that namespace's pods.
+          runbook_url: docs/runbook.md#memslopesidecarsnotscraped
+          summary: '{{ $labels.namespace }}: Prometheus knows none of the sidecars that
+            run there, so leaks there go unseen'
+        expr: |-
+          max by (cluster, namespace) (label_replace(memslope_injector_sidecar_pods, "namespace", "$1", "pod_namespace", "(.*)"))
+          unless on (cluster, namespace) up{job="memslope-sidecar"}
         for: 5m
         labels:
           severity: warning

@@ -99,6 +99,7 @@ prometheusRule:
   labels: {}
   nearLimit: 4h
   imminentLimit: 10m
+  startUp: 10m
   for: 1m
   blindFor: 5m
   keepFiringFor: 2m

@@ -13,7 +13,7 @@ FIND_PID = """
 import glob, sys
 for path in sorted(glob.glob("/proc/[0-9]*/cmdline"), key=lambda path: int(path.split("/")[2])):
     try:
-        if open(path, "rb").read().endswith(f"\\0{sys.argv[1]}\\0".encode()):
+        if open(path).read().split("\\0")[1::2] == ["/job/trainer.py", sys.argv[1]]:
             sys.exit(print(path.split("/")[2]))
     except OSError:
         pass

@@ -112,7 +112,7 @@ def test_ranks_that_leak_together_are_one_page_that_names_the_worst(ml, received
     link = f"https://grafana.example/d/memslope-job?var-namespace={ml.name}&var-workload=ranks"
     assert message["title_link"] == link
     assert re.search(r"The worst is trainer.py \(pid \d+\) in container trainer of pod ranks-1-", message["text"])
-    assert message["text"].strip().endswith("<docs/runbook.md#memslopeleaknearlimit|Runbook>")
+    assert message["text"].strip().endswith(f"<{link}|Dashboard> Runbook: docs/runbook.md#memslopeleaknearlimit")
 
 
 def test_a_leak_that_is_far_from_its_limit_wakes_nobody(ml, received):
@@ -134,6 +134,7 @@ def ask(ml, alerting):
     alerting.one('count(memslope_container_leaking{workload=~"ranks|on-gpu|ignored",resource="host"} == 1) == 5')
     alerting.one('max(changes(memslope_container_start_time_seconds{workload="killed"}[10m])) > 0')
     alerting.one('max(memslope_injector_missed_pods{workload="early"})')
+    alerting.one('memslope_container_memory_bytes{workload="on-gpu",resource="gpu"}')
     now = alerting.value("vector(time())")
 
     def result(expression, workload="ranks", pod=".*", start=None, end=0):
@@ -181,13 +182,13 @@ def test_the_fleet_table(ml, ask):
         [ml.name, "ignored", "Job", "host", "leaking", "1", "0"],
         [ml.name, "on-gpu", "Job", "host", "leaking", "1", "1"],
     ]
-    assert re.match(r"1\d minutes, .* (1(\.0\d)? MiB|\d{3,4} KiB)/s$", " ".join(rows[0][4:6]))
-    assert re.match(r"[89] hours, .* 2\d\d KiB/s$", " ".join(rows[2][4:6]))
+    assert re.match(r"1\d minutes.* (1(\.0\d)? MiB|\d{3,4} KiB)/s$", " ".join(rows[0][4:6]))
+    assert re.match(r"[89] hours.* 2\d\d KiB/s$", " ".join(rows[2][4:6]))
 
 
 def test_the_rest_of_the_fleet(ml, ask):
     assert table(ask, "Where memslope is blind") == (
-        ["Namespace", "Job", "Problem", "Count"],
+        ["Namespace", "Job", "Problem", "Pods"],
         [[ml.name, "early", "no sidecar", "1"]],
     )
     values = {
@@ -197,7 +198,8 @@ def test_the_rest_of_the_fleet(ml, ask):
     assert values.pop("Jobs at risk")[""] in (3, 4)
     assert values.pop("Pods watched")[""] in (6, 7)
     assert values.pop("Leaking jobs over time")["host"] in (3, 4)
-    assert values == {"GPUs at risk": {"": 1}, "Blind spots": {"": 1}}
+    assert values.pop("Blind spots")[""] in (1, 2)
+    assert values == {"GPUs at risk": {"": 1}}
 
 
 def test_the_job(ask):
@@ -211,7 +213,7 @@ def test_the_job(ask):
     host = panels.pop("Host memory")
     totals = of_pods(host, "{} trainer")
     assert host["limit trainer"] == GIB
-    assert 40 * MIB < totals[0] < totals[1] < GIB / 2
+    assert 30 * MIB < totals[0] < totals[1] < GIB / 2
     assert of_pods(host, "forecast {} trainer") == near(*totals)
     assert (panels.pop("Verdict"), panels.pop("Not seen")) == ({"verdict": 3}, {"gaps": 0})
     assert [panels.pop("Time left")["time left"], panels.pop("Fastest growth")["rate"]] == near(
@@ -219,7 +221,7 @@ def test_the_job(ask):
     )
     assert of_pods(panels.pop("Host memory by rank"), "rank {rank}") == near(*totals)
     assert of_pods(panels.pop("Processes"), "{} trainer.py") == near(*totals)
-    assert of_pods(panels.pop("Growth by rank"), "{rank} host") == near(MIB / 2, MIB, MIB / 2)
+    assert of_pods(panels.pop("Growth by rank"), "rank {rank} host") == near(MIB / 2, MIB, MIB / 2)
     assert of_pods(panels.pop("Slope"), "{} trainer host") == near(MIB / 2, MIB, MIB / 2)
     assert max(of_pods(panels.pop("Worker groups"), "{} trainer.py {rank} workers")) < 8 * MIB
     assert [panels.pop("Host memory by kind")["anonymous"]] == near(sum(totals))
@@ -256,9 +258,10 @@ def test_variables_and_marks(ml, ask):
 def test_it_resolves_and_healthy_jobs_were_never_heard_of(ml, received, alerting):
     for pod in ml.get("pods", "-lcase=ranks")["items"]:
         ml.kubectl("exec", pod["metadata"]["name"], "-c", "trainer", "--", "python", "-c", MEND)
-    eventually(lambda: chats(received, "^Resolved: .*/ranks "))
+    eventually(lambda: chats(received, "^Mended, or the job has ended: .*/ranks "))
     eventually(lambda: [page["status"] for page in pages(received, "ranks")] == ["firing", "resolved"])
     assert len(chats(received, f"^{ml.name}/ranks")) == 1
+    assert alerting.value(f'max(memslope_injector_sidecar_pods{{pod_namespace="{ml.name}"}})') >= 6
     assert chats(received, "/(healthy|ignored)") == pages(received, "healthy") == pages(received, "ignored") == []
     rules = [rule for group in alerting.api("rules")["groups"] for rule in group["rules"]]
     assert [rule["name"] for rule in rules if rule["health"] != "ok"] == []

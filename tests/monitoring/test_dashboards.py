@@ -34,7 +34,7 @@ def test_each_panel_is_described_and_asks_for_metrics_that_exist(board):
         assert panel["description"]
         assert panel["datasource"]["uid"] == "${datasource}"
     asked = set(re.findall(r"memslope_(\w+)", json.dumps(dashboards.load(board))))
-    assert asked <= {*HELP, "injector_missed_pods"}
+    assert asked <= {*HELP, "injector_missed_pods", "injector_sidecar_pods"}
     assert any(name.startswith(("process", "group")) for name in asked) == (board == "job")
 
 
@@ -47,19 +47,22 @@ def test_blind_spots(answers):
     down = series("up", lambda minute: int(minute < 10), job="memslope-sidecar", namespace="ml", pod="gone-0")
     down += series("memslope_source_up", 1, end=10, source="procfs", **of_pod("gone-0", "gone"))
     never = series("up", 0, job="memslope-sidecar", namespace="ml", pod="unknown-0")
+    missed = series("memslope_injector_missed_pods", 8, pod_namespace="ml", workload="ft")
     hung = [
         one
         for pod in ("ft-0", "ft-1")
         for one in series("memslope_source_gap", 1, source="nvml", reason="hang", severity="failing", **of_pod(pod))
     ]
     answers(
-        agent() + agent("fine-0", "fine") + down + never + hung,
+        agent() + agent("fine-0", "fine") + down + never + hung + missed,
+        expect(query("job", "Not seen"), 20, ({}, 2)),
         expect(
             query("fleet", "Where memslope is blind"),
             20,
             ({"namespace": "ml", "workload": "gone", "problem": "agent is down"}, 1),
             ({"namespace": "ml", "problem": "agent is down"}, 1),
             ({"namespace": "ml", "workload": "ft", "problem": "nvml: hang"}, 2),
+            ({"namespace": "ml", "workload": "ft", "problem": "no sidecar"}, 8),
         ),
     )
 
@@ -77,6 +80,7 @@ def test_the_forecast_runs_on_to_the_limit_while_it_holds(answers, mended):
         )
     line, where = query("job", "Host memory", 2), {"pod": "ft-0", "container": "trainer"}
     future = {} if mended else {25: GIB - 240 * MIB, 29: GIB}
+    answers(inputs, expect(query("job", "Host memory", 1), 29, ({"container": "trainer"}, GIB)))
     answers(inputs, *(expect(line, m, *([(where, future[m])] if m in future else [])) for m in (25, 29, 30)))
 
 

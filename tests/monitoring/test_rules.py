@@ -78,6 +78,23 @@ def test_loading_a_model_is_silent(fires):
     fires(growth(leaking=0, left=lambda minute: 545 - 60 * minute, onset=0, end=6), [])
 
 
+def test_start_up_wakes_nobody_until_it_is_a_leak(fires):
+    started = series("memslope_container_start_time_seconds", 0, **of_pod(container="trainer", resource="host"))
+    fires(started + growth(leaking=0, left=60, onset=0), {5: ["StartsNearLimit"], 15: ["LimitImminent"]})
+    fires(started + growth(left=60, onset=0), {5: ["Leak", "LeakNearLimit", "LimitImminent"]})
+
+
+@pytest.mark.parametrize("options", [(), ("--set=prometheusRule.alertLabels.cluster=west",)])
+def test_an_imminent_limit_that_hovers(fires, options):
+    hovering = growth(leaking=0, onset=-HOUR, left=lambda minute: 570 if minute % 8 < 4 else 630)
+    fires(hovering, dict.fromkeys(range(2, 20), ("LimitImminent",)), options)
+
+
+def test_losing_the_agent_resolves_nothing(fires):
+    lost = series("up", lambda minute: int(minute < 20), job="memslope-sidecar", namespace="ml", pod="ft-0")
+    fires(lost + growth(end=20), {40: ["Leak", "LeakNearLimit", "AgentDown"]})
+
+
 def test_a_neighbours_gpu_leak_is_silent(fires):
     fires(agent() + growth("device", resource="gpu", gpu="0", left=60), [])
 
@@ -144,7 +161,8 @@ def test_64_ranks_are_one_alert_that_names_the_worst(says):
 def test_text_without_a_process(says, figures, summary):
     description = "Memory has grown for longer than the sustain, and is not levelling off. "
     description += "The worst is in container trainer of pod ft-0."
-    says(growth(**figures), "Leak", f"ml/ft pod ft-0: {summary}", description, severity="warning")
+    trickle = growth("process", **figures | {"slope": MIB / HOUR}, pid=9, process="tensorboard", role="other")
+    says(growth(**figures) + trickle, "Leak", f"ml/ft pod ft-0: {summary}", description, severity="warning")
 
 
 def test_text_of_fast_growth_keeps_a_jobs_words_as_words(says):
@@ -193,6 +211,13 @@ def test_text_of_an_oom_kill(says):
     )
 
 
+def test_an_oom_kill_is_not_explained_by_another_pods_leak(says):
+    killed = KILLS["ended"] + growth(leaking=0, left=900, end=20)
+    summary = "ml/ft: OOM-killed after growing, in container trainer of pod ft-0"
+    advice = "The agent's log, or the sidecar's termination message in `kubectl describe pod`, has what grew."
+    says(killed + growth(pod="ft-5", resource="gpu"), "OOMKilled", summary, advice)
+
+
 def test_one_ignored_pod_silences_its_job(fires):
     failing = series("memslope_source_gap", 1, source="nvml", reason="hang", severity="failing", **of_pod())
     down = series("up", 0, job="memslope-sidecar", namespace="ml", pod="ft-2", action="ignore")
@@ -206,6 +231,7 @@ def target(pod, value=0, job="memslope-sidecar", **span):
 def test_agents_that_are_down(fires, says):
     inputs = target("a", lambda minute: int(minute < 10)) + target("b", start=10)
     fires(inputs, {13: [], 16: ["AgentDown"]})
+    fires(target("crashing", lambda minute: int(minute % 8 == 0)), dict.fromkeys(range(6, 25), ("AgentDown",)))
     summary = "ml: 1 node agent cannot be scraped, so leaks there go unseen"
     description = "One is in pod a. Check its log, and any NetworkPolicy between it and Prometheus."
     labels = {"namespace": "ml", "job": "memslope-node"}
@@ -242,6 +268,18 @@ def test_sources(fires, inputs, names):
     fires(inputs, {4: [], 6: names})
 
 
+def test_a_failing_source_outlasts_a_missed_scrape(fires):
+    labels = of_pod(source="nvml", reason="hang", severity="failing")
+    inputs = series("memslope_source_gap", lambda minute: None if minute == 10 else 1, **labels)
+    fires(inputs, dict.fromkeys(range(6, 16), ("SourceFailing",)))
+
+
+def test_sidecars_that_were_never_discovered(fires):
+    running = series("memslope_injector_sidecar_pods", 8, namespace="memslope", pod_namespace="ml")
+    fires(running, {6: ["SidecarsNotScraped"]})
+    fires(running + agent(), [])
+
+
 def test_gpus_that_are_unwatched_by_choice(fires):
     fires(gap("left-to-node", "absent"), [], ("--set=agent.gpuAccess=none",))
 
@@ -260,7 +298,11 @@ def test_pods_without_their_sidecar(fires, says):
         "They started before the label was set or while the injector was down, or the injector's log says why not."
     )
     says(missed, "SidecarMissing", summary, description, severity="warning")
-    fires(missed + series("memslope_source_up", 1, source="procfs", **of_pod(job="memslope-node")), [])
+    covered = [
+        series("memslope_source_up", 1, source="procfs", **of_pod(f"ft-{n}", job="memslope-node"))[0] for n in range(8)
+    ]
+    fires(missed + covered[:7], {6: ["SidecarMissing"]})
+    fires(missed + covered, [])
 
 
 def test_a_sidecar_that_blocks_its_pod(fires, says):

@@ -52,7 +52,9 @@ class Api:
     def list_metadata(self, path: str, query: Mapping[str, str]) -> list[Json]:
         """From the API server's cache, and without the objects' specs, which are large and may hold secrets."""
         with self._call("GET", path, {**query, "resourceVersion": "0"}, _SECONDS, accept=_METADATA_ONLY) as response:
-            return [entry["metadata"] for entry in json.loads(response.data)["items"] or ()]
+            # Managed fields are most of a pod's metadata, and are dropped as they are read.
+            listed = json.loads(response.data, object_hook=lambda entry: None if "fieldsV1" in entry else entry)
+            return [entry["metadata"] for entry in listed["items"] or ()]
 
     def merge(self, path: str, patch: Json) -> None:
         """A strategic merge. With a resourceVersion, it fails with 409 if the object has changed since."""

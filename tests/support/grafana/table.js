@@ -2,6 +2,10 @@
 const grafana = require("@grafana/data");
 const { lastValueFrom } = require("rxjs");
 
+// It asks the browser for the language, and how to fill in variables, of which the transformations have none.
+globalThis.window = {};
+globalThis.navigator ??= { languages: ["en-US"] };
+
 const { panel, results } = JSON.parse(require("fs").readFileSync(0, "utf8"));
 
 // The shape in which the Prometheus data source hands over instant queries of format "table".

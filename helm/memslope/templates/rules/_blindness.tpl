@@ -2,12 +2,12 @@
 {{- $rule := .Values.prometheusRule }}
 {{- $job := include "memslope.by.job" . }}
 {{- $where := `<% $where := printf "cluster=%q,namespace=%q" $labels.cluster $labels.namespace %>` }}
-{{- /* Each target must have been down all along, or a namespace in which pods keep starting would never be quiet. */}}
+{{- /* Each target must have been mostly down for a while, or a namespace in which pods keep starting would never be quiet. */}}
 - record: pod:memslope_agent_down:info
   expr: |-
     group by (cluster, namespace, job, pod) (
-      up{job=~"memslope-(sidecar|node)", action!="ignore"} == 0
-      and max_over_time(up{job=~"memslope-(sidecar|node)"}[{{ $rule.blindFor }}]) == 0
+      up{job=~"memslope-(sidecar|node)", action!="ignore"}
+      and avg_over_time(up{job=~"memslope-(sidecar|node)"}[{{ $rule.blindFor }}]) < 0.3
       and up{job=~"memslope-(sidecar|node)"} offset {{ $rule.blindFor }}
       unless on (cluster, namespace, pod) kube_pod_status_phase{phase=~"Succeeded|Failed"} == 1
     )
@@ -36,22 +36,34 @@
       unless on ({{ $job }}) memslope_source_up{action="ignore"}
     )
 - alert: MemslopeSourceFailing
-  expr: count by ({{ $job }}) (count by ({{ $job }}, pod) (pod:memslope_blind:info))
+  expr: |-
+    count by ({{ $job }}) (
+      count by ({{ $job }}, pod) (
+        pod:memslope_blind:info
+        or last_over_time(pod:memslope_blind:info[{{ $rule.keepFiringFor }}])
+        {{ include "memslope.whileFiring" (list $ "MemslopeSourceFailing") }}
+      )
+    )
   for: {{ $rule.blindFor }}
   labels:
     severity: warning
   annotations:
     summary: |-
-      {{ include "memslope.text.job" . }}<% range query (printf "topk(1, pod:memslope_blind:info{%s})" $job) %>
+      {{ include "memslope.text.job" . }}<% range query (printf "topk(1, last_over_time(pod:memslope_blind:info{%s}[{{ $rule.keepFiringFor }}]))" $job) %>
       {{- "" }}<% .Labels.namespace %>/<% or .Labels.workload .Labels.pod %>: <% .Labels.source %> cannot be read (<% or .Labels.reason "no answer" %>), so leaks can go unseen<% end %>
     description: |-
-      {{ include "memslope.text.job" . }}<% range query (printf "topk(1, pod:memslope_blind:info{%s})" $job) %>
+      {{ include "memslope.text.job" . }}<% range query (printf "topk(1, last_over_time(pod:memslope_blind:info{%s}[{{ $rule.keepFiringFor }}]))" $job) %>
       {{- "" }}Pods affected: <% $value %>, such as <% .Labels.pod %>. <% end %>The agent's log has the cause and the fix.
 
+- record: workload:memslope_injector_missed_pods:max
+  expr: max by ({{ $job }}) (label_replace(memslope_injector_missed_pods, "namespace", "$1", "pod_namespace", "(.*)"))
 - alert: MemslopeSidecarMissing
   expr: |-
-    max by ({{ $job }}) (label_replace(memslope_injector_missed_pods, "namespace", "$1", "pod_namespace", "(.*)"))
-    unless on ({{ $job }}) memslope_source_up{job="memslope-node", source="procfs"}
+    (
+      workload:memslope_injector_missed_pods:max - count by ({{ $job }}) (memslope_source_up{job="memslope-node", source="procfs"})
+      or workload:memslope_injector_missed_pods:max
+    ) > 0
+    unless on ({{ $job }}) workload:memslope_ignored:info
   for: {{ $rule.blindFor }}
   labels:
     severity: warning
@@ -59,6 +71,18 @@
     summary: |-
       <% $labels.namespace %>/<% $labels.workload %>: <% $value %> opted-in pod<% if gt $value 1.0 %>s run<% else %> runs<% end %> without the sidecar, so leaks there go unseen
     description: They started before the label was set or while the injector was down, or the injector's log says why not.
+
+- alert: MemslopeSidecarsNotScraped
+  expr: |-
+    max by (cluster, namespace) (label_replace(memslope_injector_sidecar_pods, "namespace", "$1", "pod_namespace", "(.*)"))
+    unless on (cluster, namespace) up{job="memslope-sidecar"}
+  for: {{ $rule.blindFor }}
+  labels:
+    severity: warning
+  annotations:
+    summary: |-
+      <% $labels.namespace %>: Prometheus knows none of the sidecars that run there, so leaks there go unseen
+    description: Check that it has the job memslope-sidecar, and may list and watch that namespace's pods.
 
 - alert: MemslopeSidecarBlocksPod
   expr: |-

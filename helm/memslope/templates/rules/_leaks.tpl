@@ -17,27 +17,48 @@
     )
     unless on ({{ $job }}) workload:memslope_ignored:info
 
-{{- /* Growth that is not yet a leak is trusted for only as long again as it has lasted. Loading a model is not paged. */}}
-- record: container:memslope_imminent:seconds_to_limit
+{{- /* Growth that is not yet a leak is trusted for only as long again as it has lasted. */}}
+- record: container:memslope_closing:seconds_to_limit
   expr: |-
     (
-      container:memslope_leaking:seconds_to_limit < {{ $imminent }}
+      {{- range $firing, $margin := list "" "1.5 * " }}
+      {{- if $firing }}
       or
-      min by ({{ $memory }}) (
-        memslope_container_time_to_limit_seconds < {{ $imminent }}
-        unless
-        memslope_container_time_to_limit_seconds > time() - memslope_container_growth_onset_timestamp_seconds
+      {{- end }}
+      (
+        container:memslope_leaking:seconds_to_limit < {{ $margin }}{{ $imminent }}
+        or
+        min by ({{ $memory }}) (
+          memslope_container_time_to_limit_seconds < {{ $margin }}{{ $imminent }}
+          unless
+          memslope_container_time_to_limit_seconds > {{ $margin }}(time() - memslope_container_growth_onset_timestamp_seconds)
+        )
       )
+      {{- if $firing }}
+      {{ include "memslope.whileFiring" (list $ "Memslope(LimitImminent|StartsNearLimit)") }}
+      {{- end }}
+      {{- end }}
     )
     unless on ({{ $job }}) workload:memslope_ignored:info
+
+{{- /* A job that loads its model cannot be told from one that leaks from the start, and must not page each time. */}}
+- record: container:memslope_starting:seconds_to_limit
+  expr: |-
+    container:memslope_closing:seconds_to_limit unless container:memslope_leaking:seconds_to_limit
+    and on ({{ $job }}, pod, container) time() - memslope_container_start_time_seconds < {{ include "memslope.seconds" $rule.startUp }}
+- record: container:memslope_imminent:seconds_to_limit
+  expr: container:memslope_closing:seconds_to_limit unless container:memslope_starting:seconds_to_limit
 
 - record: container:memslope_worst:seconds_to_limit
   expr: |-
     bottomk by ({{ $job }}) (1,
-      container:memslope_leaking:seconds_to_limit or container:memslope_imminent:seconds_to_limit
+      container:memslope_leaking:seconds_to_limit or container:memslope_closing:seconds_to_limit
     )
+- record: container:memslope_worst:slope_bytes_per_second
+  expr: |-
+    max by ({{ $memory }}) (memslope_container_slope_bytes_per_second) and container:memslope_worst:seconds_to_limit
 
-{{- /* The only rule that reads series of processes. A group speaks for its workers. */}}
+{{- /* The only rule that reads series of processes. A group speaks for its workers, and a trickle is not named. */}}
 - record: process:memslope_worst:slope_bytes_per_second
   expr: |-
     {{- range $first, $rising := list "leaking%s == 1" "growth_onset_timestamp_seconds%s" }}
@@ -50,7 +71,7 @@
         or
         memslope_group_slope_bytes_per_second and memslope_group_{{ printf $rising "" }}
       )
-      and on ({{ $memory }}) container:memslope_worst:seconds_to_limit
+      > on ({{ $memory }}) group_left () 0.03 * container:memslope_worst:slope_bytes_per_second
     )
     {{- end }}
 
@@ -64,9 +85,7 @@
 - record: workload:memslope_worst:slope_bytes_per_second
   expr: |-
     max by ({{ $job }}) (
-      process:memslope_worst:slope_bytes_per_second
-      or on ({{ $job }})
-      memslope_container_slope_bytes_per_second and on ({{ $memory }}) container:memslope_worst:seconds_to_limit
+      process:memslope_worst:slope_bytes_per_second or on ({{ $job }}) container:memslope_worst:slope_bytes_per_second
     )
 - record: workload:memslope_worst:onset_timestamp_seconds
   expr: |-
@@ -80,7 +99,7 @@
     group by ({{ $job }}, pod, container) (
       container:memslope_leaking:seconds_to_limit{resource!="gpu"}
       or
-      min_over_time(memslope_container_time_to_limit_seconds{resource="host"}[2m]) < {{ $imminent }}
+      min_over_time(memslope_container_time_to_limit_seconds{resource="host"}[2m]) < {{ $near }}
     )
     unless on ({{ $job }}) last_over_time(workload:memslope_ignored:info[5m])
 - record: container:memslope_oom_killed:timestamp
@@ -100,16 +119,23 @@
   (dict "name" "MemslopeLeak" "severity" "warning" "series" "leaking" "advice" "Memory has grown for longer than the sustain, and is not levelling off.")
   (dict "name" "MemslopeLeakNearLimit" "severity" "critical" "series" "leaking" "under" $near "advice" "At this rate the job dies within hours. See that it has a recent checkpoint.")
   (dict "name" "MemslopeLimitImminent" "severity" "critical" "series" "imminent" "advice" "At this rate the job dies within minutes. Have it write a checkpoint, or raise its limit.")
+  (dict "name" "MemslopeStartsNearLimit" "severity" "warning" "series" "starting" "advice" "The job has just started, and may be loading. If that does not end within minutes, it dies.")
 }}
 {{- range $alerts }}
 {{- $series := printf "container:memslope_%s:seconds_to_limit" .series }}
-{{- /* One that fires goes on through a failed scrape, and through a forecast that hovers at the threshold. */}}
+{{- /* One that fires goes on through a failed scrape, a hovering forecast, and the loss of its agent. */}}
 - alert: {{ .name }}
   expr: |-
     min by ({{ $job }}) ({{ $series }}){{ with .under }} < {{ . }}{{ end }}
     or
-    min by ({{ $job }}) (min_over_time({{ $series }}[{{ $rule.keepFiringFor }}])){{ with .under }} < 1.5 * {{ . }}{{ end }}
-    and on ({{ $job }}) ALERTS{alertname="{{ .name }}", alertstate="firing"}
+    (
+      min by ({{ $job }}) (min_over_time({{ $series }}[{{ $rule.keepFiringFor }}])){{ with .under }} < 1.5 * {{ . }}{{ end }}
+      or
+      group by ({{ $job }}) (
+        last_over_time(workload:memslope_worst:timestamp[1h]) and on (cluster, namespace, pod) up{job="memslope-sidecar"} == 0
+      )
+    )
+    {{ include "memslope.whileFiring" (list $ .name) }}
   for: {{ $rule.for }}
   labels:
     severity: {{ .severity }}
@@ -130,6 +156,7 @@
       {{- "" }}<% range query (printf "topk(1, max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]))" $job) %>
       {{- "" }}, in container <% .Labels.container %> of pod <% .Labels.pod %><% end %>
     description: |-
-      {{ include "memslope.text.job" . }}{{ include "memslope.text.worst" . }}Last finding:<% end %>{{ include "memslope.text.growth" . }}
-      {{- include "memslope.text.worst" . }}. <% end %>The agent's log, or the sidecar's termination message in `kubectl describe pod`, has what grew.
+      {{ include "memslope.text.job" . }}
+      {{- "" }}<% if query (printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h])) and on (pod, container, resource) label_replace(max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]), 'resource', 'host', '', '')" $job $job) %>
+      {{- "" }}Last finding:{{ include "memslope.text.growth" . }}. <% end %>The agent's log, or the sidecar's termination message in `kubectl describe pod`, has what grew.
 {{- end -}}

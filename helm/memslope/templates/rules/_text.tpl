@@ -1,11 +1,3 @@
-{{/* The labels that name a training job, and those that name one of its memories. `cluster` may be absent. */}}
-{{- define "memslope.by.job" }}cluster, namespace, workload, workload_kind{{ end }}
-{{- define "memslope.by.memory" }}{{ include "memslope.by.job" . }}, pod, container, resource, gpu{{ end }}
-
-{{- define "memslope.seconds" -}}
-{{- mul (regexFind "^[0-9]+" .) (get (dict "s" 1 "m" 60 "h" 3600 "d" 86400) (regexFind "[a-z]$" .)) -}}
-{{- end -}}
-
 {{/*
 The pieces of an alert's text. What changes while an alert fires cannot be among its labels, so the text asks for it.
 Each is on one line, and has no space to spare.
