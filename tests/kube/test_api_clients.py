@@ -64,6 +64,9 @@ def test_it_follows_changes_and_outlasts_failures(server, monkeypatch):
     assert answer(403, {"message": "pods is forbidden"}) == (["b"], "failing")
     assert "pods is forbidden" in watch.gap.message
     assert answer(200, pods("c")) == (["c"], None)
+    # It would go on retrying behind every later test.
+    watch._follow = threading.Event().wait
+    server.answers.put((500, {}))
 
 
 @pytest.mark.parametrize(

@@ -26,14 +26,19 @@ def live(trend, rate, days, start=0):
 @pytest.mark.parametrize("rate", [0, 1e5])
 def test_a_series_takes_under_16_kib_after_days(rate):
     live(Trend(600), rate, 0.5)
-    tracemalloc.start()
+    # Only what is allocated below this file counts, and not what another test's thread does meanwhile.
+    tracemalloc.start(16)
+    ours = [
+        tracemalloc.Filter(True, __file__, all_frames=True),
+        tracemalloc.Filter(False, tracemalloc.__file__, all_frames=True),
+    ]
     trend, sizes = Trend(600), []
     for quarter in range(12):
         live(trend, rate, 0.25, start=quarter / 4)
         gc.collect()
-        sizes.append(tracemalloc.get_traced_memory()[0])
+        sizes.append(sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(ours).traces))
     tracemalloc.stop()
-    assert max(sizes) < 16 * 1024
+    assert 8 * 1024 < max(sizes) < 16 * 1024
 
 
 @pytest.mark.parametrize("rate", [0, 1e5])
