@@ -1,4 +1,4 @@
-"""The injector's routes: /inject/pod, /inject/namespace, /healthz, /readyz and /metrics."""
+"""The injector's routes: /inject/pod, /inject/namespace, /healthz and /metrics."""
 
 import json
 from collections.abc import Callable
@@ -18,7 +18,7 @@ LIMITS = Limits(connections=256, body_bytes=4 * MIB)
 
 class InjectorRoutes:
     def __init__(self, admission: Admission, is_ready: Callable[[], bool], say: Callable[[str], None]) -> None:
-        self._admission, self._is_ready, self._say = admission, is_ready, say
+        self._admission, self._say = admission, say
         self.registry = registry = CollectorRegistry()
         self._admissions = Counter("memslope_injector_admissions", "Pods seen.", ["outcome"], registry=registry)
         for outcome in Outcome:
@@ -41,9 +41,7 @@ class InjectorRoutes:
     def status(self, request: Request) -> Response:
         if request.path == "/metrics":
             return Response(HTTPStatus.OK, generate_latest(self.registry), CONTENT_TYPE)
-        if request.path == "/readyz" and not self._is_ready():
-            return Response(HTTPStatus.SERVICE_UNAVAILABLE, b"the certificate is not in place\n")
-        return Response(HTTPStatus.OK, b"ok\n") if request.path in ("/healthz", "/readyz") else _NOT_FOUND
+        return Response(HTTPStatus.OK, b"ok\n") if request.path == "/healthz" else _NOT_FOUND
 
 
 _NOT_FOUND = Response(HTTPStatus.NOT_FOUND, b"not found\n")
