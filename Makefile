@@ -51,7 +51,7 @@ clean:
 	@touch $@
 
 .venv/.runtime: requirements/runtime.lock | .venv/.created
-	$(INSTALL) --require-hashes -r requirements/runtime.lock
+	$(INSTALL) --no-compile --require-hashes -r requirements/runtime.lock
 	@touch $@
 
 .venv/.dev: requirements/dev.lock pyproject.toml | .venv/.created

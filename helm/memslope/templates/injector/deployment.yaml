@@ -12,6 +12,8 @@ spec:
   selector:
     matchLabels:
       {{- include "memslope.selector" (list . "injector") | nindent 6 }}
+  # The Service reaches a pod a moment after it is ready. Whoever waits for the rollout should wait for that too.
+  minReadySeconds: 3
   # Settings are arguments, and the old pods stay until new ones are ready. So an image that cannot be pulled, or a
   # setting that is refused, never reaches a job.
   strategy:
