@@ -1,18 +1,12 @@
 """Asks a Prometheus, or anything with its query API, for a pod's memory or for a query's."""
 
-import base64
-import http.client
-import json
 import re
-import urllib.error
-import urllib.parse
-import urllib.request
 from typing import Any
 
 from memslope.text import printable
-from memslope.traces.files import MAX_JSON_BYTES
 from memslope.traces.prometheus import matrix_of, parse_series
 from memslope.traces.trace import Hints, Run, TraceError
+from memslope.web.query_api import AnswerTooLargeError, QueryApi, QueryError
 
 _TIMEOUT_SECONDS = 60
 _MOST_STEPS, _LEAST_STEP_SECONDS = 5000, 5
@@ -25,19 +19,11 @@ _GPU = "DCGM_FI_DEV_FB_(USED|FREE)"
 class Prometheus:
     def __init__(self, url: str, headers: dict[str, str]) -> None:
         try:
-            parts = urllib.parse.urlsplit(url if "://" in url else f"http://{url}")
-            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            valid = False
-        if not valid:
-            raise TraceError("it is not an http or https URL")
-        self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-        """Without its password."""
-        self._headers = dict(headers)
+            self._api = QueryApi(url, lambda: headers, _TIMEOUT_SECONDS)
+        except QueryError as error:
+            raise TraceError(str(error)) from None
+        self.url = self._api.url
         self._warnings: list[str] = []
-        if parts.username:
-            secret = urllib.parse.unquote(f"{parts.username}:{parts.password or ''}")
-            self._headers["Authorization"] = "Basic " + base64.b64encode(secret.encode()).decode()
 
     def query(self, query: str, start: float, end: float, hints: Hints) -> Run:
         step = hints.interval or max(_LEAST_STEP_SECONDS, round((end - start) / _MOST_STEPS))
@@ -77,28 +63,13 @@ class Prometheus:
         return Run(run.traces, run.notes + notes + self._warnings)
 
     def _ask(self, endpoint: str, **parameters: str | float) -> list[Any]:
-        request = urllib.request.Request(f"{self.url}/api/v1/{endpoint}?{urllib.parse.urlencode(parameters)}")
-        for name, value in self._headers.items():
-            # Credentials must not follow a redirect.
-            request.add_unredirected_header(name, value)
-        status = 200
         try:
-            try:
-                response = urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS)
-            except urllib.error.HTTPError as error:
-                response, status = error, error.code
-            with response:
-                body = response.read(MAX_JSON_BYTES + 1)
-        except (OSError, http.client.HTTPException, ValueError) as error:
-            raise TraceError(f"no answer: {getattr(error, 'reason', type(error).__name__)}") from None
-        if len(body) > MAX_JSON_BYTES:
-            raise TraceError("its answer is larger than 256 MiB. Ask for a shorter time with --since")
-        try:
-            answer = json.loads(body)
-            self._warnings += [f"Prometheus warns: {printable(str(text)[:200])}" for text in answer.get("warnings", ())]
-        except (ValueError, AttributeError, TypeError, RecursionError):
-            advice = (
-                "Give credentials with --header" if status in (401, 403) else "Is this the base URL of a Prometheus?"
-            )
-            raise TraceError(f"its answer (HTTP {status}) is not that of the query API. {advice}") from None
+            answer = self._api.ask(endpoint, parameters)
+        except AnswerTooLargeError as error:
+            raise TraceError(f"{error}. Ask for a shorter time with --since") from None
+        except QueryError as error:
+            denied = error.status in (401, 403)
+            advice = "Give credentials with --header" if denied else "Is this the base URL of a Prometheus?"
+            raise TraceError(f"{error}. {advice}" if error.status else str(error)) from None
+        self._warnings += [f"Prometheus warns: {printable(str(text)[:200])}" for text in answer.get("warnings") or ()]
         return matrix_of(answer)

@@ -1,0 +1,76 @@
+"""A client of the query API of Prometheus, Thanos or Mimir."""
+
+import base64
+import http.client
+import json
+import ssl
+import urllib.error
+import urllib.parse
+import urllib.request
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+from typing import Any
+
+_MAX_ANSWER_BYTES = 256 * 2**20
+
+
+class QueryError(Exception):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        """Without a status, no answer came."""
+        super().__init__(message)
+        self.status = status
+
+
+class AnswerTooLargeError(QueryError):
+    pass
+
+
+def basic_auth(user: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+class QueryApi:
+    def __init__(
+        self, url: str, headers: Callable[[], Mapping[str, str]], seconds: float, tls: ssl.SSLContext | None = None
+    ) -> None:
+        """`headers` is asked at each request, as tokens are rotated. Raises QueryError."""
+        try:
+            parts = urllib.parse.urlsplit(url if "://" in url else f"http://{url}")
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
+            raise QueryError("it is not an http or https URL")
+        self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+        """Without its password."""
+        self._headers, self._seconds, self._tls = headers, seconds, tls
+        user, password = (urllib.parse.unquote(part or "") for part in (parts.username, parts.password))
+        self._login = {"Authorization": basic_auth(user, password)} if user else {}
+
+    def ask(self, endpoint: str, parameters: Mapping[str, str | float], *, post: bool = False) -> dict[str, Any]:
+        """The answer, which may tell of an error. A long query needs `post`. Raises QueryError."""
+        url, form = f"{self.url}/api/v1/{endpoint}", urllib.parse.urlencode(parameters)
+        request = urllib.request.Request(url, form.encode()) if post else urllib.request.Request(f"{url}?{form}")
+        for name, value in {**self._headers(), **self._login}.items():
+            # Credentials must not follow a redirect.
+            request.add_unredirected_header(name, value)
+        status: int = HTTPStatus.OK
+        try:
+            try:
+                response = urllib.request.urlopen(request, timeout=self._seconds, context=self._tls)
+            except urllib.error.HTTPError as error:
+                response, status = error, error.code
+            with response:
+                body = response.read(_MAX_ANSWER_BYTES + 1)
+        except (OSError, http.client.HTTPException, ValueError) as error:
+            # The text of a ValueError can quote a header.
+            raise QueryError(f"no answer: {getattr(error, 'reason', type(error).__name__)}") from None
+        if len(body) > _MAX_ANSWER_BYTES:
+            raise AnswerTooLargeError("its answer is larger than 256 MiB", status)
+        try:
+            answer = json.loads(body)
+        except (ValueError, RecursionError):
+            answer = None
+        if not isinstance(answer, dict) or not isinstance(answer.get("warnings") or [], list):
+            raise QueryError(f"its answer (HTTP {status}) is not that of the query API", status)
+        return answer
