@@ -51,6 +51,7 @@ class _Job(NamedTuple):
     new_sampler: Callable[[Loop, Clock], SampleSource]
     labels: Labels = ()
     listeners: tuple[Listener, ...] = ()
+    pod_uid: str | None = None
 
 
 def as_plain_agent(choices: Choices, settings: Settings, console: BackgroundConsole) -> Watch:
@@ -87,7 +88,7 @@ def as_sidecar(choices: Choices, settings: Settings, console: BackgroundConsole)
         PodSampler, pod, settings, container=choices.container, access=choices.gpu_access, say=console.say
     )
     listeners = (Handover(choices.state),) if choices.state and choices.gpu_access.reaches_gpus else ()
-    job = _Job(sampler, pod.workload(choices.owner).labels(), listeners)
+    job = _Job(sampler, pod.workload(choices.owner).labels(), listeners, pod.uid)
     return _watch_job(job, choices, settings, console, serve)
 
 
@@ -114,7 +115,7 @@ def as_node_agent(choices: Choices, settings: Settings, console: BackgroundConso
 def _watch_job(job: _Job, choices: Choices, settings: Settings, console: BackgroundConsole, serve: Serve) -> Watch:
     listeners = usual_listeners(choices.record, settings, console)
     loop, clock, judge = Loop(settings.interval), Clock(), settings.new_judge()
-    watcher = Watcher(loop, job.new_sampler(loop, clock), judge, job.labels)
+    watcher = Watcher(loop, job.new_sampler(loop, clock), judge, job.labels, job.pod_uid)
     watcher.listeners += [*listeners, *job.listeners]
     watch = Watch(watcher, console, serve)
     if choices.state:

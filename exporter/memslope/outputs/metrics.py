@@ -48,6 +48,7 @@ HELP = {
     "source_up": "1 if the source works.",
     "source_gap": "What a source cannot see, with the reason and how much it matters.",
     "last_sample_timestamp_seconds": "When the sample that is served was taken.",
+    "pod_info": "The UID of the watched pod, which tells it from an earlier one of its name.",
     "build_info": "The version of memslope.",
 }
 _METRIC_OF_DETAIL = {
@@ -84,7 +85,9 @@ def _labelled(values: Values, labels: Labels) -> Values:
 
 
 def _of_job(snapshot: Snapshot) -> Values:
-    findings, taken, stalled, _, sources, _ = snapshot
+    findings, taken, stalled, sources = snapshot.findings, snapshot.taken, snapshot.stalled, snapshot.sources
+    if snapshot.pod_uid:
+        yield ("pod", "info", None, (("uid", snapshot.pod_uid),)), 1
     blind = set(sources) if stalled or taken is None else {gap.source for gap in findings.gaps if gap.blinds}
     for source in sources:
         yield ("source", "up", None, (("source", source),)), source not in blind

@@ -55,6 +55,7 @@ class Snapshot(NamedTuple):
     sources: tuple[str, ...] = SOURCES
     pods: Sequence["Snapshot"] = ()
     """Of a node."""
+    pod_uid: str | None = None
 
 
 class SampleSource(Protocol):
@@ -67,11 +68,14 @@ class SampleSource(Protocol):
 
 
 class Watcher:
-    def __init__(self, loop: Loop, sampler: SampleSource, judge: Judge, labels: Labels = ()) -> None:
+    def __init__(
+        self, loop: Loop, sampler: SampleSource, judge: Judge, labels: Labels = (), pod_uid: str | None = None
+    ) -> None:
         self.listeners: list[Listener] = []
         self.preparations: list[Callable[[], None]] = []
         """Run on the thread before its first sample."""
         self._loop, self._sampler, self._judge, self._labels = loop, sampler, judge, labels
+        self._pod_uid = pod_uid
         self._latest: tuple[Findings, float | None] = (Findings(), None)
         self._judging = threading.Lock()
 
@@ -79,7 +83,7 @@ class Watcher:
         self._loop.start(lambda: self._step(on_error), self._sampler.close, on_error)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(*self._latest, self._loop.stalled, self._labels)
+        return Snapshot(*self._latest, self._loop.stalled, self._labels, pod_uid=self._pod_uid)
 
     def stop(self) -> None:
         """Afterwards the judge gets no more samples, even if the thread is stuck in a read or a write."""

@@ -70,7 +70,8 @@ class Tenant:
         sample = self._own_share(self._sampler.take(), pod)
         findings = self._judge.add(sample)
         tell(self._listeners, sample, findings, on_error)
-        return Snapshot(findings, time.time(), False, pod.labels, ("nvml",) if self._gpu_only else SOURCES)
+        sources = ("nvml",) if self._gpu_only else SOURCES
+        return Snapshot(findings, time.time(), False, pod.labels, sources, pod_uid=pod.uid)
 
     def close(self) -> None:
         self._last_findings.close()
