@@ -8,7 +8,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
 
-.PHONY: demo test e2e lint generate bench lock clean
+.PHONY: demo test e2e lint generate bench bench-controller lock clean
 
 demo: .venv/.runtime
 	PYTHONPATH=exporter $(BIN)/python -m memslope run --interval 0.25 --sustain 10s --limit 1Gi \
@@ -36,6 +36,10 @@ bench: .venv/.dev
 	$(BIN)/python -m benchmarks.footprint
 	$(BIN)/python -m benchmarks.replay
 	$(BIN)/python -m benchmarks.accuracy
+
+# On the throwaway cluster only, as it leaves its pods behind.
+bench-controller: .venv/.dev
+	E2E_CONTEXT= tests/e2e/run.sh $(BIN)/python -m benchmarks.controller
 
 lock:
 	$(LOCK) pyproject.toml --output-file requirements/runtime.lock

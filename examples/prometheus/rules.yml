@@ -477,4 +477,46 @@ groups:
         for: 5m
         labels:
           severity: warning
+  - name: memslope-controller
+    rules:
+      - alert: MemslopeJobCompletedOnEviction
+        annotations:
+          dashboard_url: /d/memslope-fleet
+          description: '`kubectl -n {{ $labels.namespace }} get events --field-selector
+            reason=CompletedOnEviction` names it. Nothing is restarted in that namespace
+            until a person clears this.'
+          runbook_url: docs/runbook.md#memslopejobcompletedoneviction
+          summary: '{{ $labels.namespace }}: a job took memslope''s eviction for its completion,
+            so its training is probably unfinished'
+        expr: |-
+          max by (cluster, namespace) (
+            label_replace(max_over_time(memslope_controller_halted[2m]), "namespace", "$1", "pod_namespace", "(.*)")
+          )
+        labels:
+          severity: critical
+      - alert: MemslopeRestartBreakerOpen
+        annotations:
+          dashboard_url: /d/memslope-fleet
+          description: Look for what they share, such as an image or a driver. `kubectl
+            memslope -A` lists them.
+          runbook_url: docs/runbook.md#memsloperestartbreakeropen
+          summary: So many jobs are near their limit at once that memslope restarts none
+        expr: max by (cluster) (max_over_time(memslope_controller_breaker_open[2m])) ==
+          1
+        for: 1m
+        labels:
+          severity: warning
+      - alert: MemslopeControllerFailing
+        annotations:
+          dashboard_url: /d/memslope-fleet
+          description: Its log and `kubectl memslope` give the cause. Check too that Prometheus
+            has the job memslope-controller.
+          runbook_url: docs/runbook.md#memslopecontrollerfailing
+          summary: The memslope controller is down, failing or not scraped, so leaking pods
+            may go unmarked and unrestarted
+        expr: max by (cluster) (memslope_controller_up or 0 * memslope_controller_leader)
+          == 0
+        for: 5m
+        labels:
+          severity: warning
 

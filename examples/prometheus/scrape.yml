@@ -54,11 +54,19 @@ scrape_configs:
       - role: pod
         namespaces: *memslope-namespace
         selectors: [{role: pod, label: "app.kubernetes.io/name=memslope,app.kubernetes.io/component=injector"}]
-    relabel_configs:
+    relabel_configs: &own-pods
       - action: keep
         source_labels: [__meta_kubernetes_pod_container_port_name, __meta_kubernetes_pod_phase]
         regex: metrics;(Pending|Running|Unknown)
       - *scheme
       - *namespace
       - *pod
+    metric_relabel_configs: *only-memslope
+
+  - job_name: memslope-controller
+    kubernetes_sd_configs:
+      - role: pod
+        namespaces: *memslope-namespace
+        selectors: [{role: pod, label: "app.kubernetes.io/name=memslope,app.kubernetes.io/component=controller"}]
+    relabel_configs: *own-pods
     metric_relabel_configs: *only-memslope

@@ -82,6 +82,47 @@ node:
       effect: NoSchedule
   affinity: {}
 
+controller:
+  enabled: false
+  replicas: 2
+  prometheusUrl: ""
+  prometheus:
+    tokenSecret: ""
+    serviceAccountToken: false
+    basicAuthSecret: ""
+    caSecret: ""
+    tenant: ""
+    tenantHeader: X-Scope-OrgID
+    labels: {}
+  interval: 30s
+  maxAge: 2m
+  namespaces: []
+  restart:
+    enabled: false
+    dryRun: false
+    minLeakAge: 30m
+    horizon: 30m
+    cooldown: 30m
+    maxPerJob: 3
+    maxPerHour: 5
+    breakerJobs: 10
+    breakerShare: 0.1
+  resources:
+    requests:
+      cpu: 20m
+      memory: 128Mi
+    limits:
+      memory: 512Mi
+  podSecurityContext:
+    runAsNonRoot: true
+    seccompProfile:
+      type: RuntimeDefault
+  podAnnotations: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
 metrics:
   tls:
     enabled: false

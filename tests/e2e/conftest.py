@@ -28,7 +28,7 @@ def cluster():
     finally:
         with contextlib.suppress(AssertionError):
             cluster.helm("uninstall", HOME)
-        cluster.kubectl("delete", "namespaces,clusterroles,clusterrolebindings", "-l", SELECTOR, "--wait=false")
+        cluster.kubectl("delete", "namespaces,clusterroles,clusterrolebindings,pv", "-l", SELECTOR, "--wait=false")
 
 
 @pytest.fixture(scope="module")

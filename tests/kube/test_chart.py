@@ -1,11 +1,13 @@
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
 
 from memslope import __version__
 from memslope.cli.agent import agent
+from memslope.cli.controller import controller
 from memslope.cli.injector import injector
 from memslope.cli.sidecar_options import sidecar_settings
 from memslope.kube.injection.settings import Resources
@@ -16,6 +18,7 @@ from tests.support.pods import variables
 
 SCENARIOS = sorted(CHART.glob("ci/*-values.yaml"))
 EVERYTHING = f"-f{CHART}/ci/everything-values.yaml"
+CONTROLLER = "controller.enabled=true,controller.prometheusUrl=http://prometheus:9090"
 
 
 def main_container(objects, kind, name):
@@ -50,6 +53,64 @@ def test_values_reach_the_injector():
     assert (settings.runtime_class, settings.tls_secret) == ("nvidia", "memslope-metrics-tls")
     assert settings.variables.items() >= {"MEMSLOPE_INTERVAL": "0.5", "MEMSLOPE_MAX_PROCESSES": "64"}.items()
     assert injected_with(image={"digest": "sha256:" + "a" * 64}).image == "memslope@sha256:" + "a" * 64
+
+
+def controller_options(*options):
+    arguments = main_container(render(*options), "Deployment", "memslope-controller")["args"]
+    return controller.make_context("controller", arguments[1:]).params
+
+
+def test_values_reach_the_controller():
+    defaults = controller.make_context("controller", ["--prometheus-url=http://prometheus:9090"]).params
+    assert controller_options(f"--set={CONTROLLER}") == defaults
+    taken = controller_options(EVERYTHING, "--set=controller.restart.minLeakAge=0,controller.restart.horizon=2h")
+    expected = {"enabled": True, "min_leak_age": 0, "horizon": 7200, "watch_namespace": ("ml", "vision")}
+    assert (
+        taken.items() >= (expected | {"prometheus_tenant": "research", "prometheus_label": ('cluster="east"',)}).items()
+    )
+
+
+def test_values_that_are_reused_from_before_the_controller(tmp_path):
+    """Helm then has none of the newer defaults."""
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    (chart / "values.yaml").write_text(
+        json.dumps(load_all((CHART / "values.yaml").read_text())[0] | {"controller": None}).replace(
+            ', "controller": null', ""
+        )
+    )
+    command = [needs.program("helm"), "template", chart, "--kube-version=1.29.0", "--set=prometheusRule.enabled=true"]
+    rendered = [
+        subprocess.run([*command, *more], capture_output=True, text=True, check=True).stdout
+        for more in ([], [f"--set={CONTROLLER}"])
+    ]
+    assert ["--prometheus-url" in text for text in rendered] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("enabled", "dry_run", "evicts"), [(False, False, False), (True, True, False), (True, False, True)]
+)
+def test_the_controller_may_evict_only_when_restarts_are_on(enabled, dry_run, evicts):
+    objects = render(f"--set={CONTROLLER}", values={"controller": {"restart": {"enabled": enabled, "dryRun": dry_run}}})
+    rules = named(objects, "ClusterRole", "memslope-controller")["rules"]
+    writes = {
+        (name, verb)
+        for rule in rules
+        for name in rule["resources"]
+        for verb in set(rule["verbs"]) - {"get", "list", "watch"}
+    }
+    assert writes == {("pods", "patch"), ("events", "create"), *[("pods/eviction", "create")] * evicts}
+
+
+def test_the_controllers_rights_can_end_at_namespaces():
+    bindings = [
+        entry
+        for entry in render(EVERYTHING)
+        if entry.get("roleRef", {}).items() >= {"kind": "ClusterRole", "name": "memslope-controller"}.items()
+    ]
+    assert [(entry["kind"], entry["metadata"]["namespace"]) for entry in bindings] == [
+        ("RoleBinding", "ml"),
+        ("RoleBinding", "vision"),
+    ]
 
 
 def test_values_reach_the_node_agent(monkeypatch):
@@ -90,7 +151,7 @@ def test_pod_monitors_need_the_operator_or_a_wish():
 
 
 def test_secrets_and_writes_are_granted_only_by_name():
-    rules = [rule for entry in render(EVERYTHING) for rule in entry.get("rules", ())]
+    rules = [rule for entry in render(EVERYTHING, "--set=controller.enabled=false") for rule in entry.get("rules", ())]
     unnamed = [rule for rule in rules if not rule.get("resourceNames")]
     assert {name for rule in unnamed for name in rule["resources"]} == {"limitranges", "namespaces", "pods"}
     assert {verb for rule in unnamed for verb in rule["verbs"]} == {"get", "list", "watch"}
@@ -118,7 +179,7 @@ def test_the_dashboards_are_provisioned():
 
 def test_no_network_policy_selects_a_job():
     policies = [entry["spec"] for entry in render(EVERYTHING) if entry["kind"] == "NetworkPolicy"]
-    assert [policy["podSelector"]["matchLabels"]["app.kubernetes.io/name"] for policy in policies] == ["memslope"] * 2
+    assert [policy["podSelector"]["matchLabels"]["app.kubernetes.io/name"] for policy in policies] == ["memslope"] * 3
 
 
 @pytest.mark.parametrize(
@@ -130,6 +191,9 @@ def test_no_network_policy_selects_a_job():
         ("--set=node.enabled=true,node.gpuPods=false", "would watch no pod"),
         ("--set=prometheusRule.enabled=true,prometheusRule.disabled={Leak}", "The alerts are MemslopeLeak, "),
         ("--set=prometheusRule.nearLimit=4", "nearLimit"),
+        ("--set=controller.enabled=true", "controller.prometheusUrl is needed"),
+        ("--set=controller.restart.horizon=soon", "horizon"),
+        (f"--set={CONTROLLER},controller.prometheus.tokenSecret=a,controller.prometheus.basicAuthSecret=b", "only one"),
         ("--kube-version=1.28.0", "1.29"),
     ],
 )

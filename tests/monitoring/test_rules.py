@@ -328,6 +328,21 @@ def test_the_injector_and_the_node_agent_are_missed(fires):
     fires(series("kube_daemonset_status_desired_number_scheduled", 0, daemonset="memslope-node"), [], NODE)
 
 
+def test_the_controller(fires):
+    enabled = ("--set=controller.enabled=true,controller.prometheusUrl=http://prometheus",)
+    leader, standby = series("memslope_controller_leader", 1, pod="a"), series("memslope_controller_leader", 0, pod="b")
+    working = leader + standby + series("memslope_controller_up", lambda minute: int(minute != 20), pod="a")
+    fires(working + series("memslope_controller_breaker_open", 0), [], enabled)
+    fires(leader + series("memslope_controller_up", 0, pod="a"), {4: [], 6: ["ControllerFailing"]})
+    fires(standby, {6: ["ControllerFailing"]})
+    fires([], {6: ["ControllerFailing"]}, enabled)
+    fires(working + series("memslope_controller_breaker_open", 1), {2: ["RestartBreakerOpen"]})
+    halted = series(
+        "memslope_controller_halted", lambda minute: None if minute == 15 else 1, 10, 30, pod_namespace="ml"
+    )
+    fires(working + halted, {9: [], 10: ["JobCompletedOnEviction"], 15: ["JobCompletedOnEviction"], 33: []})
+
+
 def test_alerts_read_no_series_of_processes_and_have_a_runbook_entry():
     alerts = [rule for group in rules(*NODE)["groups"] for rule in group["rules"] if "alert" in rule]
     assert not re.search("memslope_(process|group)_", json.dumps(alerts))

@@ -6,13 +6,15 @@ import urllib.request
 
 import pytest
 
+from memslope.kube.controller.metrics import HELP as CONTROLLER_HELP
+from memslope.kube.controller.metrics import ControllerMetrics
 from memslope.outputs.metrics import HELP, MetricsPage
 from memslope.outputs.routes import AgentRoutes
 from memslope.sources.gap import Gap, Severity
 from memslope.watch.findings import Findings
 from memslope.watch.judge import Judge
 from memslope.watch.watcher import Snapshot
-from memslope.web.server import Address, Server
+from memslope.web.server import Address, Request, Server
 from tests.support import needs
 from tests.support.findings import GIB, MIB, device, group, play, process, total, worker
 from tests.support.live import ROOT, Metrics
@@ -22,7 +24,7 @@ NOW = 1_700_000_000.0
 
 def scrape(seconds, readings, stalled=False, cap=32, gaps=()):
     findings = play(Judge(30, cap), seconds, readings, gaps_at=lambda t: gaps)[-1]
-    return Metrics(MetricsPage().render(Snapshot(findings, NOW, stalled)).decode())
+    return Metrics(MetricsPage().render(Snapshot(findings, NOW, stalled, pod_uid="3f2a")).decode())
 
 
 def everything(t):
@@ -46,6 +48,9 @@ def test_every_metric_can_appear_and_passes_promtool():
 
 def test_every_metric_is_in_the_docs():
     documented = set(re.findall(r"`memslope_([\w*]+)", (ROOT / "docs/metrics.md").read_text()))
+    served = ControllerMetrics(lambda: True, lambda: True).route(Request("GET", "/metrics")).body.decode()
+    of_controller = {f"controller_{name}" for name in CONTROLLER_HELP}.union(re.findall(r"HELP memslope_(\w+)", served))
+    assert of_controller - documented == set()
     assert [name for name in HELP if not {name, f"*_{name.partition('_')[2]}"} & documented] == []
 
 

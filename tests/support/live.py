@@ -112,9 +112,10 @@ class Launcher:
     def agent(self, *options, prefix=(), **settings):
         return self(*prefix, *MEMSLOPE, "agent", *FAST, *LISTEN, *options, **settings)
 
-    def end_all(self):
+    def end_all(self, quietly=False):
         for process in self._started:
-            print(process.output())
+            if not quietly:
+                print(process.output())
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()

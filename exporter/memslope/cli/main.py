@@ -3,13 +3,15 @@
 import os
 import sys
 from importlib import import_module
+from typing import Any
 
 import click
 
 from memslope import __version__
 from memslope.text import printable
 
-_COMMANDS = ("run", "agent", "doctor", "analyze", "compare", "inject", "injector")
+_COMMANDS = ("run", "agent", "doctor", "analyze", "compare", "inject", "injector", "controller", "status")
+_HELP: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 
 
 class _Commands(click.Group):
@@ -25,7 +27,7 @@ class _Commands(click.Group):
         return command
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=_Commands, context_settings=_HELP)
 @click.version_option(__version__, prog_name="memslope", message="%(prog)s %(version)s")
 def memslope() -> None:
     """Find memory leaks in training jobs before they kill the job.
@@ -35,8 +37,20 @@ def memslope() -> None:
 
 
 def main() -> None:
+    _run(memslope, "memslope", sys.argv[1:])
+
+
+def kubectl_plugin() -> None:
+    """`kubectl memslope` is `memslope status`, with that word or without."""
+    from memslope.cli.status import status
+
+    arguments = sys.argv[1:]
+    _run(status, "kubectl memslope", arguments[1:] if arguments[:1] == ["status"] else arguments)
+
+
+def _run(command: click.Command, name: str, arguments: list[str]) -> None:
     try:
-        status = memslope.main(prog_name="memslope", standalone_mode=False)
+        status = command.main(arguments, prog_name=name, standalone_mode=False, **_HELP)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         status = error.exit_code

@@ -28,7 +28,7 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Comma
     return click.option(flag, *names, cls=_Option, envvar=variable, show_default=True, **settings)
 
 
-def _duration(least: float, most: float) -> Callable[[str], float]:
+def duration(least: float, most: float) -> Callable[[str], float]:
     def parse(text: str) -> float:
         seconds = parse_duration(text)
         if not least <= seconds <= most:
@@ -61,8 +61,8 @@ def _gpus(text: str) -> frozenset[str]:
 
 
 TUNABLE: dict[str, Callable[[str], object]] = {
-    "interval": _duration(0.01, _DAY),
-    "sustain": _duration(0.1, 30 * _DAY),
+    "interval": duration(0.01, _DAY),
+    "sustain": duration(0.1, 30 * _DAY),
     "expect-growth": _limit,
     "own-gpus": _gpus,
 }

@@ -10,8 +10,12 @@ ACTION_ANNOTATION = f"{PREFIX}action"
 CONTAINER_ANNOTATION = f"{PREFIX}container"
 SCHEME_ANNOTATION = f"{PREFIX}scheme"
 PORT_ANNOTATION = f"{PREFIX}port"
+LEAKING_LABEL = f"{PREFIX}leaking"
 SYSTEM_PREFIXES = ("kube-", "openshift-")
 """Of the namespaces that the webhook leaves alone."""
+
+CONTROLLER = "memslope-controller"
+"""The name of its Lease and its ConfigMap, in a release named memslope."""
 
 SIDECAR = "memslope"
 """The name of the container, and of its port."""

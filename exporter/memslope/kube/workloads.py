@@ -37,9 +37,13 @@ class Workload(NamedTuple):
         return ("workload", self.name), ("workload_kind", self.kind)
 
 
+def controlling_reference(metadata: Json) -> Json | None:
+    return next((owner for owner in metadata.get("ownerReferences") or () if owner.get("controller")), None)
+
+
 def controller_of(metadata: Json) -> Workload | None:
-    owners = (owner for owner in metadata.get("ownerReferences") or () if owner.get("controller"))
-    return next((Workload(owner["kind"], owner["name"]) for owner in owners), None)
+    owner = controlling_reference(metadata)
+    return Workload(owner["kind"], owner["name"]) if owner else None
 
 
 def find_workload(pod: str, labels: Mapping[str, str], controller: Workload | None = None) -> Workload:

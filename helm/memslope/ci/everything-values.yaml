@@ -22,3 +22,15 @@ dashboards: {annotations: {grafana_folder: memslope}}
 networkPolicy:
   enabled: true
   metricsFrom: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]
+controller:
+  enabled: true
+  prometheusUrl: https://mimir.example/prometheus
+  prometheus:
+    basicAuthSecret: mimir-login
+    caSecret: mimir-ca
+    tenant: research
+    labels:
+      cluster: east
+  namespaces: [ml, vision]
+  restart:
+    enabled: true

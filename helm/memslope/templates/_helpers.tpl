@@ -4,6 +4,7 @@
 {{- end -}}
 
 {{- define "memslope.injector" -}}{{ include "memslope.fullname" . }}-injector{{- end -}}
+{{- define "memslope.controller" -}}{{ include "memslope.fullname" . }}-controller{{- end -}}
 {{- define "memslope.node" -}}{{ include "memslope.fullname" . }}-node{{- end -}}
 
 {{- define "memslope.image" -}}
@@ -39,7 +40,7 @@ labels:
   {{- include "memslope.labels" . | nindent 2 }}
 {{- end -}}
 
-{{/* What the pods of the injector and the node agent have in common. Takes (list $ COMPONENT). */}}
+{{/* What the pods of all components have in common. Takes (list $ COMPONENT). */}}
 {{- define "memslope.podMetadata" -}}
 {{- $ := first . -}}
 labels:
@@ -67,6 +68,34 @@ imagePullSecrets:
 {{- with get $values $key }}
 {{ toYaml (dict $key .) }}
 {{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* Takes (list $ COMPONENT). */}}
+{{- define "memslope.spread" -}}
+topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels:
+        {{- include "memslope.selector" . | nindent 8 }}
+{{- end -}}
+
+{{/* Ends a pod's last container. Takes Secrets' names by volume, and mounts each at /memslope/VOLUME. */}}
+{{- define "memslope.secretVolumes" -}}
+{{- with . }}    volumeMounts:
+      {{- range $volume, $_ := . }}
+      - name: {{ $volume }}
+        mountPath: /memslope/{{ $volume }}
+        readOnly: true
+      {{- end }}
+volumes:
+  {{- range $volume, $secret := . }}
+  - name: {{ $volume }}
+    secret:
+      secretName: {{ $secret }}
+  {{- end }}
 {{- end }}
 {{- end -}}
 

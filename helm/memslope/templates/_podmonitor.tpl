@@ -55,7 +55,7 @@ relabelings:
   {{- end }}
 {{- end -}}
 
-{{/* The monitor of the injector or the node agent. Takes (list $ COMPONENT). */}}
+{{/* The monitor of the injector, the node agent or the controller. Takes (list $ COMPONENT). */}}
 {{- define "memslope.podMonitor.own" -}}
 {{ include "memslope.podMonitor.head" . }}
 spec:

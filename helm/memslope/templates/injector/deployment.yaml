@@ -26,13 +26,7 @@ spec:
       {{- include "memslope.podSettings" (list . "injector") | nindent 6 }}
       securityContext:
         {{- toYaml $injector.podSecurityContext | nindent 8 }}
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              {{- include "memslope.selector" (list . "injector") | nindent 14 }}
+      {{- include "memslope.spread" (list . "injector") | nindent 6 }}
       containers:
         - name: injector
           image: {{ include "memslope.image" . | quote }}
@@ -115,18 +109,5 @@ spec:
           {{- $secrets := dict }}
           {{- if $injector.certManager.enabled }}{{ $_ := set $secrets "webhook-tls" (printf "%s-tls" $name) }}{{ end }}
           {{- if $tls.enabled }}{{ $_ := set $secrets "tls" $tls.secretName }}{{ end }}
-          {{- if $secrets }}
-          volumeMounts:
-            {{- range $volume, $_ := $secrets }}
-            - name: {{ $volume }}
-              mountPath: /memslope/{{ $volume }}
-              readOnly: true
-            {{- end }}
-      volumes:
-        {{- range $volume, $secret := $secrets }}
-        - name: {{ $volume }}
-          secret:
-            secretName: {{ $secret }}
-        {{- end }}
-        {{- end }}
+          {{- with include "memslope.secretVolumes" $secrets }}{{ . | nindent 6 }}{{ end }}
 {{- end }}

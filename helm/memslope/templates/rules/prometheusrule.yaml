@@ -11,7 +11,7 @@ metadata:
 spec:
   groups:
     {{- $known := list }}
-    {{- range $group := list "leaks" "blindness" }}
+    {{- range $group := list "leaks" "blindness" "controller" }}
     - name: memslope-{{ $group }}
       {{- with $rule.interval }}
       interval: {{ . }}

@@ -1,0 +1,88 @@
+"""How the controller reaches Prometheus."""
+
+import errno
+import json
+import re
+import ssl
+from typing import Any
+
+import click
+
+from memslope.cli.options import option, together
+from memslope.encoding import find_encoding
+from memslope.kube.controller.prometheus import Prometheus
+from memslope.web.query_api import QueryApi, QueryError, basic_auth
+
+_SECONDS = 20.0
+_MAX_SECRET_BYTES = 65536
+
+
+def _matcher(text: str) -> str:
+    match = re.fullmatch(r"([A-Za-z_]\w*)=(.*)", text, re.ASCII)
+    if not match:
+        raise ValueError(f"{text!r} is not LABEL=VALUE")
+    return f"{match[1]}={json.dumps(match[2], ensure_ascii=False)}"
+
+
+def _header_text(text: str) -> str:
+    if not re.fullmatch(r"[!-9;-~]+", text):
+        raise ValueError(f"{text!r} cannot be part of an HTTP header")
+    return text
+
+
+prometheus_options = together(
+    option(
+        "--prometheus-url", required=True, metavar="URL", help="Of Prometheus, Thanos Query or Mimir, without /api/v1."
+    ),
+    option("--prometheus-token-file", metavar="FILE", help="A bearer token. It is read anew for each query."),
+    option("--prometheus-username", metavar="NAME", help="For basic authentication."),
+    option("--prometheus-password-file", metavar="FILE", help="The password of --prometheus-username."),
+    option("--prometheus-ca-file", metavar="FILE", help="The authorities to trust, in place of the system's."),
+    option("--prometheus-tenant", type=_header_text, metavar="ID", help="The tenant to ask for."),
+    option(
+        "--prometheus-tenant-header", type=_header_text, default="X-Scope-OrgID", metavar="NAME", help="Where it goes."
+    ),
+    option(
+        "--prometheus-label",
+        type=_matcher,
+        multiple=True,
+        metavar="LABEL=VALUE",
+        help="Only series with this label, such as this cluster's.",
+    ),
+)
+
+
+def open_prometheus(values: dict[str, Any]) -> Prometheus:
+    token, user, password, authorities, tenant = (
+        values[f"prometheus_{name}"] for name in ("token_file", "username", "password_file", "ca_file", "tenant")
+    )
+    if bool(user) != bool(password):
+        raise click.UsageError("--prometheus-username and --prometheus-password-file go together")
+    if token and user:
+        raise click.UsageError("give Prometheus a token or a password, not both")
+
+    def headers() -> dict[str, str]:
+        login = f"Bearer {_secret(token).strip()}" if token else basic_auth(user, _secret(password)) if user else None
+        given = {"Authorization": login, values["prometheus_tenant_header"]: tenant}
+        return {name: value for name, value in given.items() if value}
+
+    try:
+        headers()
+        tls = ssl.create_default_context(cafile=authorities) if authorities else None
+        return Prometheus(QueryApi(values["prometheus_url"], headers, _SECONDS, tls), values["prometheus_label"])
+    except ssl.SSLError:
+        raise click.UsageError(f"{authorities} holds no certificate in PEM form") from None
+    except OSError as error:
+        raise click.UsageError(f"cannot read {error.filename or authorities}: {error.strerror}") from None
+    except QueryError as error:
+        raise click.UsageError(f"--prometheus-url: {error}") from None
+
+
+def _secret(path: str) -> str:
+    with open(path, "rb") as file:
+        raw = file.read(_MAX_SECRET_BYTES + 1)
+    if len(raw) > _MAX_SECRET_BYTES:
+        raise OSError(errno.EFBIG, "it is larger than 64 KiB", path)
+    if not (text := raw.decode(find_encoding(raw), "replace").strip("\r\n")):
+        raise OSError(errno.ENODATA, "it is empty", path)
+    return text

@@ -1,0 +1,93 @@
+"""What an eviction would cost a Job, and whether it can pay. Pure.
+
+The ranks of a training job fail when one of them goes. So each other pod is taken to fail once too.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from memslope.kube.controller.objects import Pod
+from memslope.kube.names import SIDECAR
+from memslope.kube.pods import Json, dig
+
+_EVICTED_CODES = (143, 137, 1)
+"""On SIGTERM, on SIGKILL after the grace period, and from torchrun."""
+_BYSTANDER_CODES = (1, 134)
+"""A lost peer is an exception, or an abort by NCCL's watchdog."""
+_DEFAULT_BACKOFF_LIMIT = 6
+_IGNORE_DISRUPTION = "a first podFailurePolicy rule that ignores DisruptionTarget"
+
+
+class JobFailure(NamedTuple):
+    reason: str | None
+    """Of its Failed condition. None where an index fails, and the rest goes on without it."""
+    why: str
+    remedy: str
+
+
+def foresee_failure(job: Json, evicted: Pod | None, others: Sequence[Pod]) -> JobFailure | None:
+    """`others` are its running pods. In a JobSet, the evicted pod may be another Job's."""
+    spec = job["spec"]
+    rules = dig(spec, "podFailurePolicy").get("rules") or ()
+    own = _actions(rules, _EVICTED_CODES, disrupted=True) if evicted else set()
+    theirs = _actions(rules, _BYSTANDER_CODES, disrupted=False) if others else set()
+    for actions, who, remedy in (
+        (own, "the evicted pod", f"Add {_IGNORE_DISRUPTION}"),
+        (theirs, "a pod that loses its peer", "Let exit codes 1 and 134 be retried"),
+    ):
+        if fatal := min(actions & {"FailJob", "FailIndex"}, default=None):
+            reason = "PodFailurePolicy" if "FailJob" in actions else None
+            return JobFailure(reason, f"its podFailurePolicy would answer {who} with {fatal}", remedy)
+    counted = [evicted] if evicted and "Count" in own else []
+    if others and others[0].restart_policy == "OnFailure":
+        # These restart in place, and a Job fails when such restarts reach its limit, not when they pass it.
+        restarts = sum(pod.restarts + 1 for pod in others)
+        return _over_limit(job, len(counted), 0) or _over_limit_in_place(spec, restarts)
+    bystanders = list(others) if "Count" in theirs else []
+    return _over_index_limit(spec, [*counted, *bystanders]) or _over_limit(job, len(counted), len(bystanders))
+
+
+def tally(job: Json, outcome: str) -> int:
+    """Its pods that have `failed` or `succeeded`, with those that it has seen and not yet counted."""
+    status = dig(job, "status")
+    return int(status.get(outcome) or 0) + len(dig(status, "uncountedTerminatedPods").get(outcome) or ())
+
+
+def _actions(rules: Sequence[Json], codes: Collection[int], *, disrupted: bool) -> set[str]:
+    """For each exit code that may come, the action of the first rule that matches."""
+    return {next((rule["action"] for rule in rules if _matches(rule, code, disrupted)), "Count") for code in codes}
+
+
+def _matches(rule: Json, code: int, disrupted: bool) -> bool:
+    if codes := rule.get("onExitCodes"):
+        listed, wanted = code in codes["values"], bool(codes["operator"] == "In")
+        return listed == wanted and codes.get("containerName") != SIDECAR
+    conditions = {(pattern["type"], pattern.get("status", "True")) for pattern in rule.get("onPodConditions") or ()}
+    return disrupted and ("DisruptionTarget", "True") in conditions
+
+
+def _over_limit(job: Json, own: int, bystanders: int) -> JobFailure | None:
+    limit, failed = job["spec"].get("backoffLimit", _DEFAULT_BACKOFF_LIMIT), tally(job, "failed")
+    if (needed := failed + own + bystanders) <= limit:
+        return None
+    remedy = f"Raise backoffLimit to {needed}"
+    if needed - own <= limit:
+        remedy += f", or add {_IGNORE_DISRUPTION}"
+    cost = f", and its other pods may use {bystanders} more than this one" if bystanders else ""
+    return JobFailure("BackoffLimitExceeded", f"it has {max(0, limit - failed)} of {limit} retries left{cost}", remedy)
+
+
+def _over_limit_in_place(spec: Json, restarts: int) -> JobFailure | None:
+    if restarts < spec.get("backoffLimit", _DEFAULT_BACKOFF_LIMIT):
+        return None
+    why = f"its other pods would have restarted {restarts} times in all"
+    return JobFailure("BackoffLimitExceeded", why, f"Raise backoffLimit to {restarts + 1}")
+
+
+def _over_index_limit(spec: Json, failing: Sequence[Pod]) -> JobFailure | None:
+    limit = spec.get("backoffLimitPerIndex")
+    worst = max(failing, key=lambda pod: pod.index_failures, default=None)
+    if limit is None or worst is None or worst.index_failures < limit:
+        return None
+    remedy = f"It needs a backoffLimitPerIndex of {worst.index_failures + 1}"
+    return JobFailure(None, "one of its indexes is on its last retry", remedy)

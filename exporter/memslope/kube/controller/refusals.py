@@ -1,0 +1,36 @@
+"""Why a pod that asks for a restart does not get one."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Reason(StrEnum):
+    UNKNOWN_ACTION = "unknown-action"
+    DISABLED = "disabled"
+    HALTED = "halted"
+    NO_FRESH_DATA = "no-fresh-data"
+    BREAKER = "breaker"
+    NO_OWNER = "no-owner"
+    UNKNOWN_OWNER = "unknown-owner"
+    OWNER_WOULD_FAIL = "owner-would-fail"
+    NOT_REPLACED = "not-replaced"
+    IGNORED = "ignored"
+    NOT_DUE = "not-due"
+    TOO_LATE = "too-late"
+    GANG_BUSY = "gang-busy"
+    AWAITING_OUTCOME = "awaiting-outcome"
+    COOLDOWN = "cooldown"
+    JOB_CAP = "job-cap"
+    CLUSTER_CAP = "cluster-cap"
+    DISRUPTION_BUDGET = "disruption-budget"
+    EVICTION_DENIED = "eviction-denied"
+    DRY_RUN = "dry-run"
+
+
+class Refusal(NamedTuple):
+    reason: Reason
+    message: str
+    """It has no figure that changes from pass to pass, as a change rewrites the pod."""
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.message}"

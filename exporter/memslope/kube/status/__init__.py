@@ -1,0 +1,1 @@
+"""`memslope status`: what the controller has written on pods, read with the user's own rights."""

@@ -1,0 +1,3 @@
+{{- if and (.Values.controller).enabled (not (.Values.controller).namespaces) }}
+{{ include "memslope.binding" (list . "controller" "ClusterRole") }}
+{{- end }}

@@ -1,0 +1,3 @@
+{{- if and (.Values.controller).enabled .Values.networkPolicy.enabled }}
+{{ include "memslope.networkPolicy" (list . "controller") }}
+{{- end }}

@@ -1,0 +1,3 @@
+{{- if (.Values.controller).enabled }}
+{{ include "memslope.binding" (list . "controller" "Role") }}
+{{- end }}

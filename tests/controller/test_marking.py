@@ -1,0 +1,138 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from memslope.kube.controller.findings import Report
+from memslope.kube.controller.growth import Memory, Suspect, from_annotations, to_annotations
+from memslope.kube.controller.marking import is_calm, own_leaks, plan
+from memslope.kube.controller.objects import Kill
+from memslope.watch.sample import Resource
+from tests.support.cases import GROWTH, HOUR, MIB, NOW, RANK_3, leak, marked, pod
+
+SUMMARY = "memslope.io/summary"
+KILLED = {"kills": (Kill("trainer", NOW - 2 * HOUR, NOW),), "running": {}}
+GPU = Memory(Resource.GPU, "trainer", "0")
+
+
+def change(of, *leaks, ignored=False, settled=False, last_growth=None):
+    return plan(of, leaks, NOW, ignored=ignored, settled=settled, last_growth=last_growth)
+
+
+def test_a_new_leak():
+    labelled, annotations, notice = change(pod(), leak())
+    assert labelled
+    assert {name.removeprefix("memslope.io/"): value for name, value in annotations.items() if value} == {
+        "summary": "host memory +1.0 MiB/s since 2027-01-15 07:00 UTC, limit of 16.0 GiB at about "
+        "2027-01-15 08:10 UTC; fastest in train.py rank 3 (pid 41), container trainer",
+        "resource": "host",
+        "leaking-container": "trainer",
+        "process": "train.py",
+        "pid": "41",
+        "rank": "3",
+        "rate": "1048576",
+        "limit": "17179869184",
+        "since": "2027-01-15T07:00:00Z",
+        "expected-oom": "2027-01-15T08:10:00Z",
+    }
+    assert (notice.reason, notice.text) == ("MemoryLeak", annotations[SUMMARY])
+    assert from_annotations(marked().annotations) == GROWTH
+
+
+@pytest.mark.parametrize(
+    ("drift", "rewritten", "told"),
+    [
+        ({"rate": 1.2 * MIB, "since": NOW - HOUR + 600, "expected_oom": NOW + 680}, False, False),
+        ({"rate": 1.3 * MIB}, True, False),
+        ({"expected_oom": NOW + 300}, True, False),
+        ({"expected_oom": None}, True, False),
+        ({"since": NOW - 600}, True, False),
+        ({"suspect": Suspect("other.py", 7)}, True, False),
+        ({"memory": GPU}, True, True),
+        ({"cause": "native-heap"}, True, True),
+    ],
+)
+def test_only_a_large_change_is_written(drift, rewritten, told):
+    planned = change(marked(), leak(GROWTH._replace(**drift)))
+    assert (bool(planned), bool(planned and planned.notice)) == (rewritten, told)
+
+
+def test_ranks_and_gpus_that_take_turns_at_being_the_worst_are_no_news():
+    other = GROWTH._replace(suspect=Suspect("train.py", 42, 4))
+    assert change(marked(), leak(other, suspects=(other.suspect, RANK_3))) is None
+    first, second = GROWTH._replace(memory=GPU), GROWTH._replace(memory=GPU._replace(gpu="1"), expected_oom=NOW + 590)
+    assert change(marked(first), leak(second), leak(first)) is None
+    assert change(marked(first), leak(second._replace(expected_oom=NOW + 100)), leak(first))
+
+
+@pytest.mark.parametrize(
+    ("state", "given", "cleared"),
+    [
+        ({}, {}, False),
+        ({}, {"settled": True}, True),
+        ({}, {"ignored": True}, True),
+        ({"phase": "Succeeded"}, {}, True),
+        ({"phase": "Failed"}, {"settled": True}, False),
+        ({"terminating": True}, {"settled": True}, False),
+        ({"created": NOW}, {}, True),
+    ],
+)
+def test_when_the_marks_go(state, given, cleared):
+    planned = change(marked(**state), **given)
+    assert bool(planned) == cleared
+    assert not planned or (planned.labelled, set(planned.annotations.values())) == (False, {None})
+
+
+def test_an_ignored_pod_is_never_marked():
+    assert change(pod(), leak(), ignored=True) is None
+
+
+@pytest.mark.parametrize(
+    ("reports", "calm"),
+    [
+        ([], False),
+        ([Report("ft-0", [], {"host"})], True),
+        ([Report(None, [], {"host"})], True),
+        ([Report("ft-0", [], {"gpu"})], False),
+        ([Report("earlier", [], {"host"})], False),
+        ([Report("ft-0", [], {"host"}), Report("ft-0", [leak(GROWTH._replace(memory=GPU))], set())], False),
+    ],
+)
+def test_silence_is_not_calm(reports, calm):
+    assert is_calm(marked(), reports) is calm
+
+
+def test_an_earlier_pods_leak_is_not_this_ones():
+    reports = [Report("earlier", [leak(pod_uid="earlier")], set()), Report(None, [leak(pod_uid=None)], set())]
+    assert own_leaks(pod(), reports) == [leak(pod_uid=None)]
+    assert own_leaks(pod(running={"trainer": NOW - 60}), reports) == []
+
+
+@pytest.mark.parametrize("phase", ["Failed", "Succeeded"])
+@pytest.mark.parametrize(("before", "last_growth"), [(marked, None), (pod, GROWTH)])
+def test_a_pod_that_died_of_it_is_explained_once(phase, before, last_growth):
+    dead = before(phase=phase, **KILLED)
+    labelled, annotations, notice = change(dead, settled=True, last_growth=last_growth)
+    assert (labelled, notice.reason) == (True, "OOMKilledAfterGrowth")
+    assert annotations[SUMMARY].startswith("OOM-killed at 2027-01-15 08:00 UTC: host memory +1.0 MiB/s since")
+    explained = dead._replace(labelled=True, annotations={name: text for name, text in annotations.items() if text})
+    assert change(explained, settled=True, last_growth=last_growth) is None
+
+
+def test_a_kill_is_put_down_only_to_its_own_containers_host_memory():
+    assert change(pod(phase="Failed", **KILLED)) is None
+    assert change(marked(GROWTH._replace(memory=GPU), phase="Failed", **KILLED)) is None
+    assert change(marked(kills=(Kill("logger", 0, NOW),))) is None
+    assert change(marked(kills=(Kill("trainer", 0, NOW - 2 * HOUR),))) is None
+
+
+def test_the_explanation_outlasts_the_label_of_a_container_that_runs_again():
+    again = marked(kills=KILLED["kills"], running={"trainer": NOW})
+    [(name, text)] = change(again).annotations.items()
+    cleared = change(again._replace(annotations={**again.annotations, name: text}), settled=True)
+    assert (name, cleared.labelled, name in cleared.annotations) == ("memslope.io/oom-killed", False, False)
+
+
+@given(st.sampled_from(sorted(to_annotations(None))), st.text() | st.integers().map(str) | st.datetimes().map(str))
+def test_whatever_a_user_writes_there_can_be_read(name, text):
+    growth = from_annotations({**marked().annotations, name: text})
+    assert growth is None or growth.summary().isprintable()

@@ -1,0 +1,118 @@
+"""`memslope status` as a process, against an API server that is a table of answers."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from memslope.kube.controller.growth import to_annotations
+from memslope.kube.controller.heartbeat import Heartbeat
+from memslope.kube.controller.times import format_time
+from memslope.kube.status.survey import judge_oversight
+from tests.support.cases import GROWTH, HOUR, NOW
+from tests.support.fleet import serve
+from tests.support.live import memslope
+
+LEASES = "/apis/coordination.k8s.io/v1/leases"
+BEAT = Heartbeat(NOW, 30, (), 5, None)
+
+
+def marked(name, job, left, namespace="ml", phase="Running", **more):
+    now = time.time()
+    growth = GROWTH._replace(since=now - HOUR, expected_oom=left and now + left)
+    annotations = {key: value for key, value in to_annotations(growth).items() if value} | more
+    metadata = {"name": name, "namespace": namespace, "uid": name, "resourceVersion": "1", "annotations": annotations}
+    metadata |= {"creationTimestamp": format_time(0), "labels": {"memslope.io/leaking": "true", "job-name": job}}
+    return {"metadata": metadata, "spec": {}, "status": {"phase": phase}}
+
+
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    server = serve(lambda request: server.paths.get(request.path.partition("?")[0], (403, {"message": "forbidden"})))
+    pods = [
+        marked("dead-0", "dead", 5, phase="Failed"),
+        marked("endless-0", "endless", None, **{"memslope.io/process": "\x1b[2Jevil"}),
+        marked("slow-0", "slow", 5.02 * HOUR),
+        marked("fast-0", "fast", 1210),
+        marked("fast-1", "fast", 610, **{"memslope.io/restart": "cooldown: wait."}),
+    ]
+    beat = {key: value for key, value in BEAT._replace(last_pass=time.time()).annotations().items() if value}
+    server.paths = {
+        "/api/v1/namespaces/ml/pods": (200, {"items": pods}),
+        "/api/v1/namespaces/default/pods": (200, {"items": []}),
+        "/api/v1/namespaces/ml/pods/fast-1": (200, pods[-1]),
+        "/api/v1/pods": (200, {"items": [*pods, marked("seg-0", "seg", 200, "vision")]}),
+        LEASES: (200, {"items": [{"metadata": {"annotations": beat}}]}),
+    }
+    contexts = {"research": {"cluster": "c", "user": "u", "namespace": "ml"}, "plain": {"cluster": "c", "user": "u"}}
+    config = {"clusters": [{"name": "c", "cluster": {"server": server.url}}], "users": [{"name": "u", "user": {}}]}
+    config |= {"contexts": [{"name": name, "context": context} for name, context in contexts.items()]}
+    (tmp_path / "config").write_text(json.dumps(config | {"current-context": "research"}))
+    monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/missing:{tmp_path}/config")
+    yield server
+    server.shutdown()
+
+
+def test_one_row_for_each_job_the_soonest_to_die_first(cluster):
+    done = memslope("status")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert [" ".join(line.split()) for line in done.stdout.splitlines()] == [
+        "JOB PODS OOM IN MEMORY RATE AGE PROCESS CAUSE RESTART WORST POD",
+        "Job/fast 2 10 min host +1.0 MiB/s 60 min train.py rank 3 - cooldown fast-1",
+        "Job/slow 1 5 h host +1.0 MiB/s 60 min train.py rank 3 - - slow-0",
+        "Job/endless 1 - host +1.0 MiB/s 60 min ?[2Jevil rank 3 - - endless-0",
+        "Job/dead 1 ended host +1.0 MiB/s - train.py rank 3 - - dead-0",
+    ]
+
+
+def test_as_a_kubectl_plugin(cluster):
+    plugin = Path(sys.executable).with_name("kubectl-memslope")
+    listed = json.loads(subprocess.run([plugin, "-A", "-ojson"], capture_output=True, check=True).stdout)
+    assert [job["workload"] for job in listed["jobs"]] == ["seg", "fast", "slow", "endless", "dead"]
+    assert listed["jobs"][0]["pods"][0]["seconds_to_limit"] == pytest.approx(200, abs=30)
+    command = [plugin, "status", "pod/fast-1", "--context", "plain", "-n", "ml"]
+    page = subprocess.run(command, capture_output=True, check=True, text=True).stdout
+    assert "Process:      train.py rank 3 (pid 41)\n" in page
+    assert "Restart:      cooldown: wait.\n" in page
+
+
+@pytest.mark.parametrize(("answer", "words"), [((200, {"items": []}), "no controller runs"), ((403, {}), "not known")])
+def test_an_empty_list_is_not_called_healthy_while_nothing_looks(cluster, answer, words):
+    cluster.paths[LEASES] = answer
+    done = memslope("status", "--context=plain")
+    assert (done.stdout, words in done.stderr, "in namespace default" in done.stderr) == ("", True, True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "state"),
+    [
+        ({}, "ok"),
+        ({"last_pass": NOW - 600}, "stale"),
+        ({"trouble": "Prometheus is down", "watched_jobs": None}, "failing"),
+        ({"watched_jobs": 0}, "failing"),
+        ({"namespaces": ["vision"]}, "absent"),
+        ({"namespaces": ["vision", "ml"]}, "ok"),
+    ],
+)
+def test_oversight(changes, state):
+    assert judge_oversight([BEAT._replace(**changes)], "ml", NOW).state == state
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["status", "--context=other"], "other"),
+        (["status", "--kubeconfig=/nowhere"], "no kubeconfig at /nowhere"),
+        (["status", "--kubeconfig", __file__], "cannot use"),
+        (["status", "-n", "secret"], "forbidden"),
+        (["status", "-A", "fast-1"], "--namespace"),
+        (["controller", "--prometheus-url=http://127.0.0.1:1"], "give --context or --kubeconfig"),
+    ],
+)
+def test_mistakes(cluster, arguments, cause, monkeypatch):
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    done = memslope(*arguments)
+    assert (done.returncode, cause in done.stderr, done.stderr.count("\n")) == (2, True, 1)

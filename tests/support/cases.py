@@ -1,0 +1,57 @@
+"""Pods, leaks and owners for the controller's pure parts."""
+
+from memslope.kube.controller.family import Family, Head
+from memslope.kube.controller.findings import Leak
+from memslope.kube.controller.growth import Growth, Memory, Suspect, to_annotations
+from memslope.kube.controller.ledger import Restart, Stage
+from memslope.kube.controller.objects import Ref, read_pod
+from memslope.kube.controller.times import format_time
+from memslope.watch.sample import Resource
+
+NOW, HOUR, MIB = 1_800_000_000.0, 3600, 2**20
+HOST = Memory(Resource.HOST, "trainer")
+RANK_3 = Suspect("train.py", 41, 3)
+GROWTH = Growth(HOST, MIB, NOW - HOUR, 16 * 2**30, NOW + 600, RANK_3)
+VERSIONS = {"Job": "batch/v1", "JobSet": "jobset.x-k8s.io/v1alpha2", "PyTorchJob": "kubeflow.org/v1"}
+
+
+def ref(kind, name="ft"):
+    return Ref(VERSIONS.get(kind, "apps/v1"), kind, name, f"{kind}-{name}")
+
+
+def pod(name="ft-0", owner=ref("Job"), **changes):  # noqa: B008
+    started = format_time(NOW - 2 * HOUR)
+    metadata = {"namespace": "ml", "name": name, "uid": name, "resourceVersion": "1", "creationTimestamp": started}
+    status = {
+        "phase": "Running",
+        "containerStatuses": [{"name": "trainer", "state": {"running": {"startedAt": started}}}],
+    }
+    found = read_pod({"metadata": metadata, "spec": {"restartPolicy": "Never"}, "status": status})
+    return found._replace(**{"owner": owner, "ready": True} | changes)
+
+
+def marked(growth=GROWTH, **changes):
+    annotations = {name: value for name, value in to_annotations(growth).items() if value is not None}
+    return pod(**{"labelled": True, "annotations": annotations} | changes)
+
+
+def leak(growth=GROWTH, **changes):
+    left = growth.expected_oom and growth.expected_oom - NOW
+    return Leak(growth, (growth.suspect,), left, NOW, 0.0, "ft-0", True)._replace(**changes)
+
+
+def owner(kind, name="ft", status=None, labels=None, **spec):
+    return {"metadata": {"name": name, "uid": ref(kind, name).uid, "labels": labels}, "spec": spec, "status": status}
+
+
+def job(name="ft", **spec):
+    return owner("Job", name, **{"completions": 1} | spec)
+
+
+def family(kind, found, pods=(), jobs=None):
+    return Family((ref(kind),), False, Head(ref(kind), found, "name=ft"), jobs or [found] * (kind == "Job"), pods)
+
+
+def restart(ago, head="ft", stage=Stage.REPLACED, namespace="ml"):
+    evicted, owners = Ref("v1", "Pod", "old", f"old-{ago}"), (ref("Job", head),)
+    return Restart(NOW - ago, stage, namespace, evicted, "7", 30.0, owners, owners[0], "name=ft", NOW - HOUR, 0, "why")
