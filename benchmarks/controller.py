@@ -23,7 +23,7 @@ from tests.support.pods import injected
 
 NAMESPACE = "memslope-bench"
 NODES = 50
-PASSES = 5
+PASSES = 8
 
 
 def add_pod(stage, fleet, number, leaking):

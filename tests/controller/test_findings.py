@@ -12,11 +12,12 @@ import pytest
 
 from memslope.cli.controller import controller
 from memslope.cli.prometheus_options import open_prometheus
-from memslope.kube.controller.findings import Findings
+from memslope.kube.controller.findings import Findings, Report
 from memslope.kube.controller.growth import Suspect
 from memslope.kube.controller.objects import Kill
 from memslope.kube.controller.prometheus import BlindError, Prometheus
 from memslope.web.query_api import QueryApi
+from tests.support.cases import HOST
 from tests.support.fleet import AGE, Fleet, findings, serve
 from tests.support.live import MIB, Launcher, wait_for
 from tests.support.pods import write_certificate
@@ -85,8 +86,8 @@ def front(fleet):
 def test_a_leak_and_a_calm_pod(fleet):
     overview, reports = read(fleet.url)
     assert (overview.jobs, overview.leaking, overview.were_near) == (2, {LEAKY}, {LEAKY})
-    [(uid, [leak], calm)], [healthy] = reports[LEAKY], reports[CALM]
-    assert (uid, "host" in calm, healthy.leaks, "host" in healthy.calm) == ("uid-1", False, [], True)
+    [(uid, [leak], calm, *_)], [healthy] = reports[LEAKY], reports[CALM]
+    assert (uid, HOST in calm, healthy.leaks, HOST in healthy.calm) == ("uid-1", False, [], True)
     assert (leak.growth.memory, leak.suspects) == (("host", "trainer", None), (Suspect("train.py", 41, 3),))
     assert (leak.growth.rate, leak.seconds_left) == pytest.approx((MIB, 300), rel=0.02)
     assert leak.sampled - leak.growth.since >= AGE - 2
@@ -107,8 +108,8 @@ def test_another_clusters_series_are_left_out(fleet):
 
 def test_what_an_agent_cannot_see_is_not_calm(fleet):
     reports = edited(fleet, r'(memslope_source_up\{.*"procfs".*\}) 1.0', r"\1 0")
-    assert ("host" in reports[CALM][0].calm, reports[LEAKY][0].leaks[0].source_up) == (False, False)
-    assert "host" not in edited(fleet, r"memslope_container_leaking\{.*\n")[CALM][0].calm
+    assert (HOST in reports[CALM][0].calm, reports[LEAKY][0].leaks[0].source_up) == (False, False)
+    assert HOST not in edited(fleet, r"memslope_container_leaking\{.*\n")[CALM][0].calm
 
 
 def test_two_pods_under_one_name_are_neither(fleet):
@@ -149,7 +150,9 @@ def test_growth_before_a_kill(fleet):
 def test_figures_that_no_scrape_renews(fleet, monkeypatch):
     """Asked about the future, Prometheus answers as one that has stopped taking samples."""
     monkeypatch.setattr(Prometheus, "now", lambda *_: time.time() + 100)
-    assert Findings(client(fleet.url), 60).reports([LEAKY], time.time() + 100)[LEAKY] == [("uid-1", [], set())]
+    assert Findings(client(fleet.url), 60).reports([LEAKY], time.time() + 100)[LEAKY] == [
+        Report("uid-1", [], present={HOST})
+    ]
     with pytest.raises(BlindError, match="the newest scrape of any agent is"):
         read(fleet.url)
 

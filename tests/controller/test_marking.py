@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memslope.kube.controller.findings import Report
-from memslope.kube.controller.growth import Memory, Suspect, from_annotations, to_annotations
+from memslope.kube.controller.growth import Memory, Suspect, Why, from_annotations, to_annotations
 from memslope.kube.controller.marking import is_calm, own_leaks, plan
 from memslope.kube.controller.objects import Kill
 from memslope.watch.sample import Resource
-from tests.support.cases import GROWTH, HOUR, MIB, NOW, RANK_3, leak, marked, pod
+from tests.support.cases import GROWTH, HOST, HOUR, MIB, NOW, RANK_3, leak, marked, pod
 
 SUMMARY = "memslope.io/summary"
 KILLED = {"kills": (Kill("trainer", NOW - 2 * HOUR, NOW),), "running": {}}
@@ -48,7 +48,8 @@ def test_a_new_leak():
         ({"since": NOW - 600}, True, False),
         ({"suspect": Suspect("other.py", 7)}, True, False),
         ({"memory": GPU}, True, True),
-        ({"cause": "native-heap"}, True, True),
+        ({"why": Why("native-heap")}, True, True),
+        ({"why": Why(likely="native-heap", next_step="Look.")}, True, False),
     ],
 )
 def test_only_a_large_change_is_written(drift, rewritten, told):
@@ -90,15 +91,24 @@ def test_an_ignored_pod_is_never_marked():
     ("reports", "calm"),
     [
         ([], False),
-        ([Report("ft-0", [], {"host"})], True),
-        ([Report(None, [], {"host"})], True),
-        ([Report("ft-0", [], {"gpu"})], False),
-        ([Report("earlier", [], {"host"})], False),
-        ([Report("ft-0", [], {"host"}), Report("ft-0", [leak(GROWTH._replace(memory=GPU))], set())], False),
+        ([Report("ft-0", [], {HOST})], True),
+        ([Report(None, [], {HOST})], True),
+        ([Report("ft-0", [], {GPU}, seen={"host"})], False),
+        ([Report("ft-0", [], {HOST._replace(container="proxy")})], False),
+        ([Report("earlier", [], {HOST})], False),
+        ([Report("ft-0", [], {HOST}), Report("ft-0", [leak(GROWTH._replace(memory=GPU))])], False),
     ],
 )
 def test_silence_is_not_calm(reports, calm):
     assert is_calm(marked(), reports) is calm
+
+
+def test_a_gpu_is_calm_without_a_verdict_only_if_it_is_seen_to_be_unused():
+    on_gpu, unused = marked(GROWTH._replace(memory=GPU)), Report("ft-0", [], {HOST}, {HOST}, {"host", "gpu"})
+    assert is_calm(on_gpu, [unused])
+    assert not is_calm(on_gpu, [unused._replace(present={HOST, GPU})])
+    assert not is_calm(on_gpu, [unused._replace(seen={"host"})])
+    assert not is_calm(on_gpu._replace(running={}), [unused])
 
 
 def test_an_earlier_pods_leak_is_not_this_ones():

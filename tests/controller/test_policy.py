@@ -1,20 +1,23 @@
 """Each row changes one thing in a case that calls for a restart."""
 
+import functools
+
 import pytest
 
 from memslope.kube.controller.family import Family
 from memslope.kube.controller.ledger import Ledger, Stage
 from memslope.kube.controller.policy import Case, Rules, decide, wanted_action
 from memslope.kube.controller.times import format_time
-from tests.support.cases import GROWTH, HOUR, NOW, family, job, leak, pod, restart
+from tests.support.cases import GROWTH, HOUR, NOW, family, job, leak, owner, pod, restart
 
+kept = functools.partial(Ledger, version="1")
 RULES = Rules(True, 1800, 1800, 120, 1800, 3, 5, 10, 0.1)
-DUE = Case(NOW, pod(), "restart", leak(), NOW - 30, Ledger(), False, family("Job", job(), [pod()]))
+DUE = Case(NOW, pod(), "restart", leak(), NOW - 30, kept(), False, family("Job", job(), [pod()]))
 ACTION = "memslope.io/action"
 
 
 def after(*restarts):
-    return {"ledger": Ledger(restarts)}
+    return {"ledger": kept(restarts)}
 
 
 def beside(other):
@@ -29,8 +32,15 @@ def ending_in(seconds):
 TABLE = {
     "as it is": ({}, None),
     "a misspelt action": ({"action": "Restart"}, "unknown-action"),
-    "its namespace is halted": ({"ledger": Ledger(halted={"ml"})}, "halted"),
-    "another is halted": ({"ledger": Ledger(halted={"vision"})}, None),
+    "its namespace is halted": ({"ledger": kept(halted={"ml"})}, "halted"),
+    "another is halted": ({"ledger": kept(halted={"vision"})}, None),
+    "the ledger cannot be read": ({"ledger": Ledger()}, "no-ledger"),
+    "no grace period": ({"pod": pod(grace=0)}, "no-grace"),
+    "a fellow pod crashes again and again": (beside(pod("ft-1", waiting=True)), "gang-busy"),
+    "the deadline of a JobSet's Job comes first": (
+        {"family": family("JobSet", owner("JobSet"), jobs=ending_in(590)["family"].jobs)},
+        "not-due",
+    ),
     "no figures": ({"leak": None}, "no-fresh-data"),
     "old figures": ({"leak": leak(age=121)}, "no-fresh-data"),
     "figures just fresh": ({"leak": leak(age=120)}, None),

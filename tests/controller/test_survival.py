@@ -2,7 +2,7 @@
 
 import pytest
 
-from memslope.kube.controller.family import Family
+from memslope.kube.controller.family import Family, selector_text
 from memslope.kube.controller.survival import check_survival
 from tests.support.cases import family, job, owner, pod, ref
 
@@ -47,6 +47,8 @@ def check(evicted, relatives, words):
         (policy(IGNORE_DISRUPTION, exits("FailJob", "NotIn", 42)), gang(1), None),
         (policy(IGNORE_DISRUPTION, exits("FailJob", "NotIn", 42)), gang(2), "loses its peer with FailJob"),
         (policy(exits("FailJob", "NotIn", 42, containerName="memslope")), gang(1), None),
+        ({"backoffLimit": 0, **policy(exits("Ignore", "NotIn", 42, containerName="trainer"))}, gang(1), None),
+        ({"backoffLimit": 0, **policy(exits("Ignore", "NotIn", 42, containerName="fetch"))}, gang(1), "Raise"),
         (policy(IGNORE_DISRUPTION | {"action": "FailJob"}), gang(1), "FailJob"),
         (policy(exits("FailIndex", "In", 137)), gang(1), "FailIndex"),
         ({"backoffLimitPerIndex": 1, "backoffLimit": 2**31 - 1}, gang(64), None),
@@ -152,6 +154,19 @@ ON_DELETE = {"updateStrategy": {"type": "OnDelete"}}
 def test_sets_of_replicas(kind, spec, changes, words):
     pods = gang(2, ref(kind), **changes)
     check(pods[1], family(kind, owner(kind, **spec), pods), words)
+
+
+@pytest.mark.parametrize(("size", "words"), [(1, None), (2, "maxRestarts of 1")])
+def test_a_job_set_must_survive_each_way_in_which_its_job_may_fail(size, words):
+    """A disruption restarts it for free, but a peer's crash may come first."""
+    jobs = [job(backoffLimit=0, **policy(IGNORE_DISRUPTION | {"action": "FailJob"}))]
+    head = owner("JobSet", failurePolicy=rule(FREE, onJobFailureReasons=["PodFailurePolicy"]))
+    check(pod(), family("JobSet", head, gang(size), jobs), words)
+
+
+def test_a_selector_with_expressions():
+    terms = [{"key": "a", "operator": "NotIn", "values": ["1", "2"]}, {"key": "b", "operator": "DoesNotExist"}]
+    assert selector_text({"matchLabels": {"app": "x"}, "matchExpressions": terms}) == "app=x,a notin (1,2),!b"
 
 
 def test_other_owners():

@@ -108,7 +108,7 @@ def test_a_controller_killed_in_mid_action_causes_no_second_eviction(scene, mome
     scene.gate.intercept = kill
     ranks = scene.job("gang", pods=2)
     eventually(lambda: first.poll() == -signal.SIGKILL)
-    # An election takes the lease's 15 s, and doubt about an eviction lasts a minute. Neither is what is tested.
+    # An election takes the lease's 15 s, and doubt about an eviction lasts minutes. Neither is what is tested.
     scene.kubectl("delete", "lease", "memslope-controller")
     second.wait_for_output("leading")
     if moment == "before":
@@ -119,7 +119,7 @@ def test_a_controller_killed_in_mid_action_causes_no_second_eviction(scene, mome
                 "restarts.json"
             ]
         )
-        stored["restarts"][0]["time"] -= 60
+        stored["restarts"][0]["time"] -= 180
         scene.kubectl(
             "patch", "configmap/memslope-controller", "-p", json.dumps({"data": {"restarts.json": json.dumps(stored)}})
         )
@@ -187,6 +187,30 @@ def test_conflicts_throttling_and_lost_answers_are_retried(scene):
     assert controller.metrics().value("controller_errors_total") == 0
 
 
+def test_a_pod_that_cannot_be_written_to_holds_up_no_other(scene):
+    denied = 500, {"message": "a webhook is down"}
+    scene.gate.intercept = lambda request: denied if request.command == "PATCH" and "/stuck-" in request.path else None
+    scene.job("stuck")
+    controller = scene.controller()
+    pods = scene.job("free")
+    assert eventually(lambda: scene.gate.evictions) == pods
+    assert controller.metrics().value("controller_up") == 0
+
+
+def test_a_fellow_pod_that_is_cleared_away_is_not_taken_for_a_completion(scene):
+    done, _ = scene.job("pair", FAR, pods=2)
+    scene.set_status({"metadata": {"name": done}}, phase="Succeeded")
+    eventually(lambda: "1/2" in scene.kubectl("get", "job", "pair").stdout)
+    [pod] = [pod["metadata"] for pod in scene.pods("pair") if pod["metadata"]["name"] != done]
+    scene.fleet.put(scene.namespace, pod["name"], pod["uid"], NEAR, "pair")
+    scene.controller()
+    eventually(lambda: scene.events("EvictedBeforeOOM"))
+    scene.kubectl("delete", "pod", done)
+    scene.run("pair", FAR)
+    eventually(lambda: scene.events("ReplacedAfterEviction"))
+    assert scene.events("CompletedOnEviction") == []
+
+
 def test_a_pod_is_marked_once_and_a_namesake_is_not(scene):
     scene.controller()
     [pod] = scene.job("slow", FAR)
@@ -208,6 +232,7 @@ def test_without_prometheus_nothing_is_evicted_or_cleared(scene):
     scene.refused(pod, "disruption-budget: The disruption budget hold")
     scene.fleet.edit = lambda page: b""
     scene.refused(pod, "no-fresh-data")
+    controller.wait_for_output("Prometheus has no figures")
     scene.kubectl("delete", "pdb", "hold")
     scene.passes()
     controller.terminate()

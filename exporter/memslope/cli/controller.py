@@ -74,7 +74,7 @@ def controller(interval: float, watch_namespace: Sequence[str], name: str, dry_r
     """
     rules = Rules(**{field: values[field] for field in Rules._fields})
     rules = rules._replace(enabled=rules.enabled or dry_run)
-    findings = Findings(open_prometheus(values), rules.max_age)
+    findings = Findings(open_prometheus(values, watch_namespace), rules.max_age)
     api, home = _connect(values["kubeconfig"], values["context"])
     home = values["own_namespace"] or home
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)

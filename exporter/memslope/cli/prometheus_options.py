@@ -4,13 +4,14 @@ import errno
 import json
 import re
 import ssl
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 from memslope.cli.options import option, together
 from memslope.encoding import find_encoding
-from memslope.kube.controller.prometheus import Prometheus
+from memslope.kube.controller.prometheus import Prometheus, any_of
 from memslope.web.query_api import QueryApi, QueryError, basic_auth
 
 _SECONDS = 20.0
@@ -52,7 +53,7 @@ prometheus_options = together(
 )
 
 
-def open_prometheus(values: dict[str, Any]) -> Prometheus:
+def open_prometheus(values: dict[str, Any], namespaces: Sequence[str] = ()) -> Prometheus:
     token, user, password, authorities, tenant = (
         values[f"prometheus_{name}"] for name in ("token_file", "username", "password_file", "ca_file", "tenant")
     )
@@ -69,7 +70,8 @@ def open_prometheus(values: dict[str, Any]) -> Prometheus:
     try:
         headers()
         tls = ssl.create_default_context(cafile=authorities) if authorities else None
-        return Prometheus(QueryApi(values["prometheus_url"], headers, _SECONDS, tls), values["prometheus_label"])
+        matchers = [*values["prometheus_label"], *([any_of("namespace", namespaces)] if namespaces else [])]
+        return Prometheus(QueryApi(values["prometheus_url"], headers, _SECONDS, tls), matchers)
     except ssl.SSLError:
         raise click.UsageError(f"{authorities} holds no certificate in PEM form") from None
     except OSError as error:

@@ -91,12 +91,12 @@ class Api:
 
         return list(self._request("GET", path, query, _LIST_SECONDS, hook=hook)["items"] or ())
 
-    def create(self, path: str, body: Json) -> Json:
-        return self._request("POST", path, None, _SECONDS, body)
+    def create(self, path: str, body: Json, before_each_try: Callable[[], None] = lambda: None) -> Json:
+        return self._request("POST", path, None, _SECONDS, body, before_each_try=before_each_try)
 
-    def merge(self, path: str, patch: Json, seconds: float = _SECONDS) -> Json:
+    def merge(self, path: str, patch: Json) -> Json:
         """A strategic merge. With a resourceVersion, it fails with 409 if the object has changed since."""
-        return self._request("PATCH", path, None, seconds, patch)
+        return self._request("PATCH", path, None, _SECONDS, patch)
 
     def watch(
         self, path: str, query: Mapping[str, str], version: str, seconds: int = _WATCH_SECONDS
@@ -121,9 +121,11 @@ class Api:
         body: Json | None = None,
         accept: str = "application/json",
         hook: Callable[[Json], Any] | None = None,
+        before_each_try: Callable[[], None] = lambda: None,
     ) -> Json:
         data, waits = None if body is None else json.dumps(body).encode(), list(self._waits)
         while True:
+            before_each_try()
             try:
                 with self._call(method, path, query, seconds, data, accept) as response:
                     answer: Json = json.loads(response.data, object_hook=hook or _without_managed_fields)
@@ -132,6 +134,14 @@ class Api:
                 if not waits or not error.may_pass:
                     raise
                 time.sleep(max(min(error.retry_after, _SECONDS), waits.pop(0) * random.uniform(0.75, 1.25)))
+
+    def _credentials(self) -> dict[str, str]:
+        """Asking anew each time picks up a rotated token."""
+        try:
+            settings = self._configuration.auth_settings().values()
+        except (config.ConfigException, OSError) as error:
+            raise ApiError(f"the credentials cannot be read: {error}") from None
+        return {auth["key"]: auth["value"] for auth in settings if auth["value"]}
 
     @contextmanager
     def _call(
@@ -143,8 +153,7 @@ class Api:
         body: bytes | None = None,
         accept: str = "application/json",
     ) -> Iterator[Any]:
-        # Asking anew each time picks up a rotated token.
-        headers = {auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values() if auth["value"]}
+        headers = self._credentials()
         headers |= {"User-Agent": f"memslope/{__version__}", "Accept": accept}
         headers["Content-Type"] = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
         url = f"{self._configuration.host}{path}?{urlencode(query or {})}"

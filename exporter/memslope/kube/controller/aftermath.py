@@ -11,8 +11,8 @@ from memslope.kube.controller.objects import Pod, has_condition, pods_path, read
 from memslope.kube.pods import Json, dig
 
 REPLACEMENT_SECONDS = 900.0
-_IN_FLIGHT_SECONDS = 60.0
-"""The API server gives up on a request after this long."""
+_IN_FLIGHT_SECONDS = 180.0
+"""Longer than all the tries, and the minute for which the API server may work on the last."""
 
 
 def vanished_successes(job: Json, pods: Sequence[Pod], evicted_uid: str) -> int:
@@ -26,9 +26,9 @@ def next_stage(api: Api, restart: Restart, now: float) -> Stage | None:
     overdue = now - restart.time > restart.grace + REPLACEMENT_SECONDS
     try:
         stage = _observe(api, restart, now)
-    except ApiError as error:
+    except ApiError:
         # The rights to look may have gone with the chart's setting.
-        if error.may_pass or not overdue:
+        if not overdue:
             raise
         return Stage.LOST
     return Stage.LOST if overdue and stage is restart.stage else stage
@@ -46,7 +46,7 @@ def _observe(api: Api, restart: Restart, now: float) -> Stage | None:
     head = owner if restart.head == restart.owners[0] else find_owner(api, restart.namespace, restart.head)
     pods = gang_pods(api, restart.namespace, restart.selector)
     successors = [other for other in pods if other.created > restart.newest_pod]
-    if _completed(api, restart, owner, head, pods, successors):
+    if (pod is None or pod.phase == "Succeeded") and _completed(api, restart, owner, head, pods, successors):
         return Stage.COMPLETED
     if head and has_condition(head, "Failed"):
         return Stage.FAILED
@@ -62,11 +62,14 @@ def _completed(
     if kind not in (JOB, PYTORCH_JOB):
         return False
     if owner and kind == JOB:
-        return vanished_successes(owner, pods, restart.pod.uid) > restart.vanished_successes
-    if owner:
-        return has_condition(owner, "Succeeded") and not successors
-    # A short ttlSecondsAfterFinished has removed the Job, or a person has.
-    return head is None and not successors and _last_phase(api, restart) == "Succeeded"
+        looks_so = vanished_successes(owner, pods, restart.pod.uid) > max(0, restart.vanished_successes)
+    elif owner:
+        looks_so = has_condition(owner, "Succeeded") and not successors
+    else:
+        # A short ttlSecondsAfterFinished has removed the Job, or a person has.
+        return head is None and not successors and _last_phase(api, restart) == "Succeeded"
+    # A fellow pod that had succeeded may have been cleared away.
+    return looks_so and _last_phase(api, restart) in ("Succeeded", None)
 
 
 def _last_phase(api: Api, restart: Restart) -> str | None:

@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from memslope.kube.api import BACKOFF, Api, ApiError
 from memslope.kube.controller.objects import Pod, PodKey, pods_path, read_pod
-from memslope.kube.names import LEAKING_LABEL
+from memslope.kube.names import LEAKING_LABEL, SIDECAR_LABEL
 from memslope.kube.pods import Json, dig
 
 
@@ -21,9 +21,6 @@ class Cluster:
         """No namespaces means all."""
         self.api, self._namespaces, self._may_act = api, namespaces, may_act
         self._wishes: dict[str, Mapping[str, str]] = {}
-
-    def covers(self, key: PodKey) -> bool:
-        return not self._namespaces or key[0] in self._namespaces
 
     def insist_on_leading(self) -> None:
         if not self._may_act():
@@ -75,7 +72,6 @@ class Cluster:
 
     def evict(self, pod: Pod, *, trial: bool = False) -> None:
         """Repeating it does no harm, as it names the pod's UID. A trial asks only whether it would be allowed."""
-        self.insist_on_leading()
         options = {"preconditions": {"uid": pod.uid}, **({"dryRun": ["All"]} if trial else {})}
         eviction = {
             "apiVersion": "policy/v1",
@@ -83,4 +79,8 @@ class Cluster:
             "metadata": {"name": pod.name},
             "deleteOptions": options,
         }
-        self.api.create(f"{pods_path(*pod.key)}/eviction", eviction)
+        self.api.create(f"{pods_path(*pod.key)}/eviction", eviction, before_each_try=self.insist_on_leading)
+
+    def has_sidecars(self, namespace: str | None) -> bool:
+        query = {"labelSelector": SIDECAR_LABEL, "fieldSelector": "status.phase=Running"}
+        return bool(self.api.list_metadata(pods_path(namespace), query))

@@ -11,14 +11,16 @@ from memslope.kube.controller.objects import Ref
 from memslope.kube.controller.times import format_time
 from memslope.kube.pods import Json
 
-_BACKLOG = 1000
+_BACKLOG = 200
 _MESSAGE_LIMIT = 1000
 
 
 class Events:
     def __init__(self, api: Api, say: Callable[[str], None]) -> None:
         self._api, self._say = api, say
-        self._waiting: deque[Json] = deque(maxlen=_BACKLOG)
+        self._waiting: dict[str, deque[Json]] = {}
+        """By namespace, as a webhook of one can refuse its Events for ever."""
+        self.trouble: str | None = None
 
     def tell(
         self,
@@ -33,7 +35,8 @@ class Events:
     ) -> None:
         """On the pod and its owners. An object gets one Event for each reason and occasion."""
         self._say(f"{namespace}/{pod.name}: {reason}: {text}")
-        now, was_waiting = format_time(time.time()), bool(self._waiting)
+        now, was_waiting = format_time(time.time()), namespace in self._waiting
+        waiting = self._waiting.setdefault(namespace, deque(maxlen=_BACKLOG))
         for about in dict.fromkeys([pod, *owners]):
             digest = hashlib.sha256(f"{about.uid} {reason} {occasion}".encode()).hexdigest()
             event = {
@@ -47,19 +50,26 @@ class Events:
                 "source": {"component": "memslope"},
                 "reportingComponent": "memslope.io/controller",
             }
-            self._waiting.append(event | {"firstTimestamp": now, "lastTimestamp": now, "count": 1})
+            waiting.append(event | {"firstTimestamp": now, "lastTimestamp": now, "count": 1})
         if not was_waiting:
-            self.send()
+            self._send(namespace)
 
-    def send(self) -> None:
-        """What the API server cannot take now waits for the next call."""
-        while self._waiting:
-            event = self._waiting[0]
+    def send_waiting(self) -> None:
+        """What the API server could not take before."""
+        self.trouble = None
+        for namespace in list(self._waiting):
+            self._send(namespace)
+
+    def _send(self, namespace: str) -> None:
+        waiting = self._waiting[namespace]
+        while waiting:
             try:
-                self._api.create(f"/api/v1/namespaces/{event['metadata']['namespace']}/events", event)
+                self._api.create(f"/api/v1/namespaces/{namespace}/events", waiting[0])
             except ApiError as error:
+                # A namespace that is being deleted takes no more.
+                if error.status != HTTPStatus.CONFLICT and "being terminated" not in str(error):
+                    self.trouble = f"an Event in namespace {namespace} cannot be recorded: {error}"
                 if error.may_pass:
                     return
-                if error.status != HTTPStatus.CONFLICT:
-                    self._say(f"cannot record an Event: {error}")
-            self._waiting.popleft()
+            waiting.popleft()
+        del self._waiting[namespace]

@@ -21,6 +21,7 @@ class Evictions:
         self.ledger = Ledger()
 
     def refresh(self) -> None:
+        self.ledger = self.ledger._replace(version=None)
         self._keep(self._store.read())
 
     def evict(self, case: Case, evidence: str) -> Refusal | None:

@@ -20,6 +20,12 @@ _HEADS = {
 }
 """The lines of owners that are understood, and which of each decides what follows an eviction."""
 _READ = {line[position] for line, head in _HEADS.items() for position in range(head + 1)}
+_OPERATORS = {
+    "In": "{key} in ({values})",
+    "NotIn": "{key} notin ({values})",
+    "Exists": "{key}",
+    "DoesNotExist": "!{key}",
+}
 _NAME_LABELS = {JOB_SET: "jobset.sigs.k8s.io/jobset-name", PYTORCH_JOB: "training.kubeflow.org/job-name"}
 
 
@@ -60,8 +66,7 @@ def find_family(api: Api, pod: Pod) -> Family:
         return Family(tuple(owners))
     ref, found = owners[position], objects[position]
     label = _NAME_LABELS.get(ref.group_kind)
-    labels = {label: ref.name} if label else dig(found, "spec", "selector", "matchLabels")
-    head = Head(ref, found, ",".join(f"{name}={value}" for name, value in labels.items()))
+    head = Head(ref, found, f"{label}={ref.name}" if label else selector_text(dig(found, "spec", "selector")))
     jobs = [found] if ref.group_kind == JOB else []
     if ref.group_kind == JOB_SET:
         path = owners[0].path(pod.namespace).rpartition("/")[0]
@@ -76,6 +81,13 @@ def find_owner(api: Api, namespace: str, owner: Ref) -> Json | None:
 
 def gang_pods(api: Api, namespace: str, selector: str) -> list[Pod]:
     return api.list_as(pods_path(namespace), {"labelSelector": selector}, read_pod)
+
+
+def selector_text(selector: Json) -> str:
+    terms = [f"{name}={value}" for name, value in dig(selector, "matchLabels").items()]
+    for term in selector.get("matchExpressions") or ():
+        terms.append(_OPERATORS[term["operator"]].format(key=term["key"], values=",".join(term.get("values") or ())))
+    return ",".join(terms)
 
 
 def _is_owned(found: Json, by: Ref) -> bool:

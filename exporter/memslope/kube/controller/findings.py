@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from memslope.kube.controller.growth import Growth, Memory, Suspect, short_text
+from memslope.kube.controller.growth import Growth, Memory, Suspect, Why, read_why, short_text
 from memslope.kube.controller.objects import Kill, Pod, PodKey
 from memslope.kube.controller.prometheus import BlindError, Prometheus, Row, any_of
 from memslope.kube.controller.times import LATEST
@@ -49,8 +49,12 @@ class Report(NamedTuple):
 
     pod_uid: str | None
     leaks: list[Leak]
-    calm: frozenset[Resource]
+    calm: frozenset[Memory] = frozenset()
     """Those that it sees, and that do not leak."""
+    present: frozenset[Memory] = frozenset()
+    """All that are in use, whatever their verdict."""
+    seen: frozenset[Resource] = frozenset()
+    """Those of which it would know any use."""
 
 
 class Overview(NamedTuple):
@@ -86,7 +90,9 @@ class Findings:
         if not pods:
             return {}
         ask, select, named = self._prometheus.query, self._prometheus.select, any_of("pod", (key[1] for key in pods))
-        of_pod = f"container_(leaking|cause|{_FIGURES})|pod_info|source_up|last_sample_timestamp_seconds"
+        of_pod = (
+            f"container_(leaking|verdict|diagnosis_info|{_FIGURES})|pod_info|source_up|last_sample_timestamp_seconds"
+        )
         # A group speaks for its workers.
         parts, onsets = (
             select(f"(process|group)_({names})", named, 'role!="worker"')
@@ -135,18 +141,16 @@ def _report(rows: list[Row], scraped: Mapping[Memory, float], rising: list[Row],
     for memory in (memory for memory, leaking in verdicts.items() if leaking == 1):
         own = [row for row in rows if _memory(row) == memory]
         figures = {_name(row): row.value for row in own}
-        cause = next((row.labels.get("cause") for row in own if _name(row) == "container_cause"), None)
+        told = [row.labels for row in own if _name(row) == "container_diagnosis_info"]
         suspects = _suspects([row for row in rising if _memory(row) == memory])
         if growth := _growth(memory, figures, scraped[memory]):
-            growth = growth._replace(suspect=next(iter(suspects), None), cause=cause and short_text(cause))
+            growth = growth._replace(suspect=next(iter(suspects), None), why=read_why(told[0]) if told else Why())
             left = None if growth.expected_oom is None else growth.expected_oom - scraped[memory]
             age = now - min(sampled, scraped[memory])
             leaks.append(Leak(growth, suspects, left, sampled, age, uid, memory.resource in seen))
-    judged = {memory.resource for memory in verdicts}
-    # A GPU or a /dev/shm that the job no longer uses has no series.
-    unused = {Resource.GPU, Resource.SHM} if Resource.HOST in judged else set()
-    leaking = {memory.resource for memory, value in verdicts.items() if value}
-    return Report(uid, leaks, frozenset((judged | unused) & seen - leaking))
+    calm = frozenset(memory for memory, leaking in verdicts.items() if leaking == 0 and memory.resource in seen)
+    present = frozenset(filter(None, map(_memory, named["container_verdict"])))
+    return Report(uid, leaks, calm, present, frozenset(seen if verdicts else ()))
 
 
 def _growth(memory: Memory, figures: Mapping[str, float], at: float) -> Growth | None:

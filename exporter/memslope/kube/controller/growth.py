@@ -40,6 +40,22 @@ class Suspect(NamedTuple):
         return " ".join(filter(None, [self.process, rank, self.group, pid]))
 
 
+class Why(NamedTuple):
+    cause: str | None = None
+    evidence: str | None = None
+    likely: str | None = None
+    next_step: str | None = None
+
+    @property
+    def essence(self) -> tuple[object, ...]:
+        """The order of the likely causes can waver."""
+        return self.cause, self.evidence, bool(self.next_step)
+
+
+def read_why(labels: Mapping[str, str]) -> Why:
+    return Why(*(_sentence(labels.get(name, "")) or None for name in Why._fields))
+
+
 class Growth(NamedTuple):
     memory: Memory
     rate: float
@@ -47,7 +63,7 @@ class Growth(NamedTuple):
     limit: float | None = None
     expected_oom: float | None = None
     suspect: Suspect | None = None
-    cause: str | None = None
+    why: Why = Why()
 
     def summary(self) -> str:
         """It has moments and no spans, so that it stays true while it is not rewritten."""
@@ -57,7 +73,14 @@ class Growth(NamedTuple):
             parts.append(f"{limit} at about {spoken_time(self.expected_oom)}")
         where = [f"fastest in {self.suspect}"] if self.suspect else []
         where += [f"container {self.memory.container}"] if self.memory.container else []
-        return "; ".join(filter(None, [", ".join(parts), ", ".join(where), self.cause and f"cause: {self.cause}"]))
+        return "; ".join(
+            filter(None, [", ".join(parts), ", ".join(where), self.why.cause and f"cause: {self.why.cause}"])
+        )
+
+    def story(self) -> str:
+        why = self.why
+        parts = {"Evidence": why.evidence, "Likely causes": why.likely, "Next": why.next_step}
+        return ". ".join([self.summary(), *(f"{name}: {text}" for name, text in parts.items() if text)])
 
     @property
     def urgency(self) -> tuple[float, float]:
@@ -72,7 +95,8 @@ def to_annotations(growth: Growth | None) -> dict[str, str | None]:
         memory, suspect = growth.memory, growth.suspect
         values |= {"resource": memory.resource, "leaking-container": memory.container, "gpu": memory.gpu}
         values |= suspect._asdict() if suspect else {}
-        values |= {"rate": round(growth.rate), "since": format_time(growth.since), "cause": growth.cause}
+        values |= {"rate": round(growth.rate), "since": format_time(growth.since)}
+        values |= dict(zip(_OF_WHY, growth.why, strict=True))
         values["limit"] = growth.limit and round(growth.limit)
         values["expected-oom"] = None if growth.expected_oom is None else format_time(growth.expected_oom)
         values["summary"] = growth.summary()
@@ -89,7 +113,9 @@ def from_annotations(annotations: Mapping[str, str]) -> Growth | None:
         return None
     memory = Memory(read["resource"], read["leaking-container"], read["gpu"])
     suspect = Suspect(*(read[name] for name in Suspect._fields)) if read["process"] else None
-    return Growth(memory, read["rate"], read["since"], read["limit"], read["expected-oom"], suspect, read["cause"])
+    return Growth(
+        memory, read["rate"], read["since"], read["limit"], read["expected-oom"], suspect, Why(*map(read.get, _OF_WHY))
+    )
 
 
 def _number(text: str) -> int:
@@ -108,10 +134,16 @@ def short_text(text: str) -> str:
     return printable(text[:64])
 
 
+def _sentence(text: str) -> str:
+    return printable(text[:300])
+
+
+_OF_WHY = ("cause", "evidence", "likely-causes", "next-step")
 _NAMES: dict[str, Callable[[str], object]] = {
     "summary": str,
     "resource": Resource,
-    **dict.fromkeys(("leaking-container", "gpu", "process", "group", "cause"), short_text),
+    **dict.fromkeys(("leaking-container", "gpu", "process", "group"), short_text),
+    **dict.fromkeys(_OF_WHY, _sentence),
     **dict.fromkeys(("pid", "rank", "rate", "limit"), _number),
     **dict.fromkeys(("since", "expected-oom"), _moment),
 }

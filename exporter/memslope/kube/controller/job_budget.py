@@ -14,6 +14,7 @@ _EVICTED_CODES = (143, 137, 1)
 """On SIGTERM, on SIGKILL after the grace period, and from torchrun."""
 _BYSTANDER_CODES = (1, 134)
 """A lost peer is an exception, or an abort by NCCL's watchdog."""
+_FATAL = {"FailJob": "PodFailurePolicy", "FailIndex": None}
 _DEFAULT_BACKOFF_LIMIT = 6
 _IGNORE_DISRUPTION = "a first podFailurePolicy rule that ignores DisruptionTarget"
 
@@ -25,26 +26,30 @@ class JobFailure(NamedTuple):
     remedy: str
 
 
-def foresee_failure(job: Json, evicted: Pod | None, others: Sequence[Pod]) -> JobFailure | None:
-    """`others` are its running pods. In a JobSet, the evicted pod may be another Job's."""
+def foresee_failures(job: Json, evicted: Pod | None, others: Sequence[Pod]) -> list[JobFailure]:
+    """Each way in which it may fail. `others` are its running pods. In a JobSet, the evicted may be another Job's."""
     spec = job["spec"]
     rules = dig(spec, "podFailurePolicy").get("rules") or ()
-    own = _actions(rules, _EVICTED_CODES, disrupted=True) if evicted else set()
-    theirs = _actions(rules, _BYSTANDER_CODES, disrupted=False) if others else set()
-    for actions, who, remedy in (
-        (own, "the evicted pod", f"Add {_IGNORE_DISRUPTION}"),
-        (theirs, "a pod that loses its peer", "Let exit codes 1 and 134 be retried"),
-    ):
-        if fatal := min(actions & {"FailJob", "FailIndex"}, default=None):
-            reason = "PodFailurePolicy" if "FailJob" in actions else None
-            return JobFailure(reason, f"its podFailurePolicy would answer {who} with {fatal}", remedy)
+    own = _actions(rules, evicted, _EVICTED_CODES, disrupted=True) if evicted else set()
+    theirs = _actions(rules, others[0], _BYSTANDER_CODES, disrupted=False) if others else set()
+    failures: list[JobFailure | None] = [
+        JobFailure(reason, f"its podFailurePolicy would answer {who} with {action}", remedy)
+        for actions, who, remedy in (
+            (own, "the evicted pod", f"Add {_IGNORE_DISRUPTION}"),
+            (theirs, "a pod that loses its peer", "Let exit codes 1 and 134 be retried"),
+        )
+        for action, reason in _FATAL.items()
+        if action in actions
+    ]
     counted = [evicted] if evicted and "Count" in own else []
     if others and others[0].restart_policy == "OnFailure":
         # These restart in place, and a Job fails when such restarts reach its limit, not when they pass it.
         restarts = sum(pod.restarts + 1 for pod in others)
-        return _over_limit(job, len(counted), 0) or _over_limit_in_place(spec, restarts)
-    bystanders = list(others) if "Count" in theirs else []
-    return _over_index_limit(spec, [*counted, *bystanders]) or _over_limit(job, len(counted), len(bystanders))
+        failures += _over_limit(job, len(counted), 0), _over_limit_in_place(spec, restarts)
+    else:
+        bystanders = list(others) if "Count" in theirs else []
+        failures += _over_index_limit(spec, [*counted, *bystanders]), _over_limit(job, len(counted), len(bystanders))
+    return [failure for failure in failures if failure]
 
 
 def tally(job: Json, outcome: str) -> int:
@@ -53,15 +58,16 @@ def tally(job: Json, outcome: str) -> int:
     return int(status.get(outcome) or 0) + len(dig(status, "uncountedTerminatedPods").get(outcome) or ())
 
 
-def _actions(rules: Sequence[Json], codes: Collection[int], *, disrupted: bool) -> set[str]:
-    """For each exit code that may come, the action of the first rule that matches."""
-    return {next((rule["action"] for rule in rules if _matches(rule, code, disrupted)), "Count") for code in codes}
+def _actions(rules: Sequence[Json], pod: Pod, codes: Collection[int], *, disrupted: bool) -> set[str]:
+    """For each container that may exit with each code, the action of the first rule that matches."""
+    exits = [(container, code) for container in pod.running.keys() - {SIDECAR} or {""} for code in codes]
+    return {next((rule["action"] for rule in rules if _matches(rule, *one, disrupted)), "Count") for one in exits}
 
 
-def _matches(rule: Json, code: int, disrupted: bool) -> bool:
+def _matches(rule: Json, container: str, code: int, disrupted: bool) -> bool:
     if codes := rule.get("onExitCodes"):
         listed, wanted = code in codes["values"], bool(codes["operator"] == "In")
-        return listed == wanted and codes.get("containerName") != SIDECAR
+        return listed == wanted and codes.get("containerName") in (None, container)
     conditions = {(pattern["type"], pattern.get("status", "True")) for pattern in rule.get("onPodConditions") or ()}
     return disrupted and ("DisruptionTarget", "True") in conditions
 

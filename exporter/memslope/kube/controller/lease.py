@@ -50,6 +50,8 @@ class Lease:
                 news = self._contend()
             except ApiError as error:
                 news = said if error.status == HTTPStatus.CONFLICT else f"cannot use the Lease {self._name}: {error}"
+            except Exception as error:
+                news = f"cannot use the Lease {self._name}: {error!r}"
             if news and news != said:
                 self._say(said := news)
             self._stopping.wait(self._duration / _TRIES_PER_DURATION)

@@ -6,9 +6,10 @@ A write names the version that it has read, so two controllers cannot both act o
 import json
 from collections.abc import Iterable
 from enum import StrEnum
+from http import HTTPStatus
 from typing import Any, NamedTuple
 
-from memslope.kube.api import Api
+from memslope.kube.api import Api, ApiError
 from memslope.kube.controller.objects import Ref
 from memslope.kube.pods import Json, dig
 
@@ -16,6 +17,7 @@ VERSION = 1
 KEPT_SECONDS = 86400
 HALT_PREFIX = "halted.memslope.io/"
 """Of the annotation that a person removes. Its name is the namespace."""
+_OUTCOME_SECONDS = 60
 _KEY = "restarts.json"
 
 
@@ -53,12 +55,16 @@ class Restart(NamedTuple):
     def open(self) -> bool:
         return self.stage in (Stage.INTENDED, Stage.EVICTED)
 
+    def is_fresh(self, now: float) -> bool:
+        """Its pod may still be stopping, and its owner has yet to show what it makes of that."""
+        return self.open and now < self.time + self.grace + _OUTCOME_SECONDS
+
 
 class Ledger(NamedTuple):
     restarts: tuple[Restart, ...] = ()
     halted: frozenset[str] = frozenset()
     version: str | None = None
-    """None while there is no ConfigMap."""
+    """None while it cannot be read."""
     home: str = ""
     """Its place, in kubectl's words."""
 
@@ -77,8 +83,14 @@ class LedgerStore:
         self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
 
     def read(self) -> Ledger:
+        """The chart gives no right to make one. Were it deleted, the limits and halts would be lost unnoticed."""
         found = self._api.find(f"{self._collection}/{self._name}")
-        return self._parse(found) if found else Ledger(home=self._home)
+        try:
+            return self._parse(found or self._api.create(self._collection, {"metadata": {"name": self._name}}))
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            raise LedgerError(f"the ConfigMap {self._name} is gone. An upgrade of the chart makes it anew") from None
 
     def write(self, ledger: Ledger, restarts: Iterable[Restart], now: float, halt: Restart | None = None) -> Ledger:
         """Fails with 409 unless `ledger` is still the latest."""
@@ -89,9 +101,7 @@ class LedgerStore:
             else {}
         )
         body: dict[str, Any] = {"data": {_KEY: json.dumps({"version": VERSION, "restarts": kept})}}
-        body["metadata"] = {"name": self._name, "resourceVersion": ledger.version, "annotations": notes}
-        if ledger.version is None:
-            return self._parse(self._api.create(self._collection, body))
+        body["metadata"] = {"resourceVersion": ledger.version, "annotations": notes}
         return self._parse(self._api.merge(f"{self._collection}/{self._name}", body))
 
     def _parse(self, found: Json) -> Ledger:

@@ -8,6 +8,7 @@ from memslope.kube.controller.growth import OOM_KILLED, RESTART, SUMMARY, Growth
 from memslope.kube.controller.metrics import Deed
 from memslope.kube.controller.objects import Kill, Pod
 from memslope.kube.controller.times import format_time, spoken_time
+from memslope.watch.sample import Resource
 
 _RATE_TOLERANCE = 0.25
 _TIME_TOLERANCE = 0.2
@@ -39,8 +40,15 @@ def is_calm(pod: Pod, reports: Sequence[Report]) -> bool:
     """Silence is not calm: an agent of this pod must see the memory that leaked, and say that it does not."""
     recorded = from_annotations(pod.annotations)
     own = [report for report in reports if report.pod_uid in (pod.uid, None)]
-    seen = {resource for report in own for resource in report.calm}
-    return not own_leaks(pod, reports) and (recorded.memory.resource in seen if recorded else bool(seen))
+    if own_leaks(pod, reports) or not recorded:
+        return not own_leaks(pod, reports) and any(report.calm for report in own)
+    memory = recorded.memory
+    # A GPU or a /dev/shm that a running container no longer uses has no series.
+    may_be_unused = memory.resource is not Resource.HOST and memory.container in (*pod.running, None)
+    unused = may_be_unused and any(memory.resource in report.seen for report in own)
+    return any(memory in report.calm for report in own) or (
+        unused and all(memory not in report.present for report in own)
+    )
 
 
 def unexplained_kill(pod: Pod) -> Kill | None:
@@ -65,9 +73,11 @@ def plan(
         if recorded and _still_holds(recorded, leaks, now):
             return None
         growth = leaks[0].growth
-        is_news = not recorded or recorded.memory.resource != growth.memory.resource or recorded.cause != growth.cause
-        occasion = growth.memory.resource, growth.since // 3600, growth.cause
-        notice = Notice(Deed.ANNOTATED, "MemoryLeak", growth.summary(), occasion) if is_news else None
+        is_news = (
+            not recorded or recorded.memory.resource != growth.memory.resource or recorded.why.cause != growth.why.cause
+        )
+        occasion = growth.memory.resource, growth.since // 3600, growth.why.cause
+        notice = Notice(Deed.ANNOTATED, "MemoryLeak", growth.story(), occasion) if is_news else None
         return Change(True, to_annotations(growth), notice)
     if recorded and recorded.since < pod.created - _CLOCK_SLACK:
         return _clear(pod, "The finding was copied from another pod.")
@@ -86,7 +96,11 @@ def _explain_kill(pod: Pod, recorded: Growth | None, last_growth: Growth | None)
     kill = unexplained_kill(pod)
     if not kill:
         return None
-    fits = recorded and recorded.memory.resource != "gpu" and recorded.memory.container in (kill.container, None)
+    fits = (
+        recorded
+        and recorded.memory.resource is not Resource.GPU
+        and recorded.memory.container in (kill.container, None)
+    )
     growth = (
         recorded if recorded and fits and kill.started - _CLOCK_SLACK <= recorded.since <= kill.time else last_growth
     )
@@ -105,7 +119,7 @@ def _explain_kill(pod: Pod, recorded: Growth | None, last_growth: Growth | None)
 def _still_holds(recorded: Growth, leaks: Sequence[Leak], now: float) -> bool:
     """Eight ranks that leak alike take turns at being the worst. That is no news."""
     same = next((leak for leak in leaks if leak.growth.memory == recorded.memory), None)
-    if same is None or same.growth.cause != recorded.cause:
+    if same is None or same.growth.why.essence != recorded.why.essence:
         return False
     if same.suspects and recorded.suspect not in same.suspects:
         return False

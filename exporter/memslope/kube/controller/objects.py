@@ -56,6 +56,8 @@ class Pod(NamedTuple):
     """Only memslope's."""
     phase: str
     ready: bool
+    waiting: bool
+    """A container of it is to be started, or started again."""
     terminating: bool
     grace: float
     deadline: float | None
@@ -122,6 +124,7 @@ def read_pod(pod: Json) -> Pod:
         annotations={key: value for key, value in annotations.items() if key.startswith(PREFIX)},
         phase=status.get("phase", "Pending"),
         ready=has_condition(pod, "Ready"),
+        waiting=any(dig(container, "state", "waiting") for container in containers),
         terminating=bool(metadata.get("deletionTimestamp")),
         grace=spec.get("terminationGracePeriodSeconds", 30),
         deadline=deadline_of(pod),

@@ -1,25 +1,25 @@
-"""One pass: ask Prometheus, mark the pods, and consider restarts. Trouble with one pod does not stop the rest."""
+"""One pass: ask Prometheus, mark the pods, and consider restarts."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
-from memslope.kube.api import ApiError
 from memslope.kube.controller.annotator import Annotator
 from memslope.kube.controller.cluster import Cluster, DeposedError
 from memslope.kube.controller.events import Events
 from memslope.kube.controller.evictions import Evictions
 from memslope.kube.controller.findings import Findings, Overview
-from memslope.kube.controller.ledger import LedgerError, LedgerStore
+from memslope.kube.controller.ledger import LedgerStore
 from memslope.kube.controller.marking import own_leaks, unexplained_kill
 from memslope.kube.controller.metrics import ControllerMetrics
 from memslope.kube.controller.objects import Pod, PodKey
 from memslope.kube.controller.policy import Rules
 from memslope.kube.controller.prometheus import BlindError
 from memslope.kube.controller.restarter import Patient, Restarter
+from memslope.kube.controller.steps import Steps, T
 
-_MOST_SILENCES = 3
 _GLANCES_PER_PASS = 100
 
 
@@ -28,10 +28,6 @@ class Outcome(NamedTuple):
     """The first thing that went wrong."""
     watched_jobs: int | None = None
     """None where Prometheus could not be believed."""
-
-
-class _GivenUpError(Exception):
-    pass
 
 
 class Controller:
@@ -51,33 +47,24 @@ class Controller:
         self._annotator = Annotator(cluster, events, metrics)
         self._evictions = Evictions(cluster, store, events, metrics)
         self._restarter = Restarter(cluster, self._evictions, events, metrics, rules, dry_run=dry_run)
-        self._troubles: list[str] = []
-        self._silences = 0
         self._glanced: dict[PodKey, float] = {}
 
     @property
     def awaits_outcome(self) -> bool:
-        return any(restart.open for restart in self._evictions.ledger.restarts)
+        return any(restart.is_fresh(time.time()) for restart in self._evictions.ledger.restarts)
 
     def follow_evictions(self) -> None:
-        """Between passes, so that a job that completes on an eviction is told of at once."""
-        with self._whole():
-            self._follow()
+        """Between passes, so that a job that completes on an eviction is told of at once. A pass tells of trouble."""
+        with suppress(DeposedError):
+            self._follow(Steps(self._cluster, self._metrics.errors.inc), only_fresh=True)
 
     def run_pass(self) -> Outcome:
-        began, jobs = time.monotonic(), None
-        with self._whole():
-            self._events.send()
-            self._cluster.forget_wishes()
-            has_ledger = self._follow()
-            patients, jobs, now = self._mark()
-            self._restarter.begin_pass(patients, jobs or 0, now)
-            self._metrics.figures["leaking_pods"] = len(patients)
-            # The breaker can count only the pods that were read.
-            for patient in patients if has_ledger and not self._silences else ():
-                with self._step(f"pod {'/'.join(patient.pod.key)}"):
-                    self._restarter.consider(patient)
-        trouble = next(iter(self._troubles), None)
+        began, steps, jobs = time.monotonic(), Steps(self._cluster, self._metrics.errors.inc), None
+        try:
+            jobs = self._run(steps)
+        except DeposedError:
+            steps.troubles.append("this replica stopped leading in mid-pass")
+        trouble = next(iter(steps.troubles), self._events.trouble)
         self._metrics.figures |= {
             "up": not trouble,
             "pass_seconds": time.monotonic() - began,
@@ -85,83 +72,76 @@ class Controller:
         }
         return Outcome(trouble, jobs)
 
-    def _follow(self) -> bool:
-        known = False
-        with self._step("the ledger"):
-            self._evictions.refresh()
-            known = True
-        for restart in self._evictions.ledger.restarts if known else ():
-            if restart.open:
-                with self._step(f"the eviction of {restart.namespace}/{restart.pod.name}"):
-                    self._evictions.follow(restart, time.time())
-        return known
-
-    def _mark(self) -> tuple[list[Patient], int | None, float]:
-        """Returns the running pods that are labelled, the soonest to die first."""
-        pods: dict[PodKey, Pod] = {}
-        for namespace in self._cluster.scopes():
-            with self._step("the leaking pods"):
-                pods |= {pod.key: pod for pod in self._cluster.labelled_pods(namespace)}
+    def _run(self, steps: Steps) -> int | None:
+        cluster = self._cluster
+        cluster.forget_wishes()
+        self._follow(steps)
+        lists = [
+            steps.attempt("the leaking pods", name, partial(cluster.labelled_pods, name)) for name in cluster.scopes()
+        ]
+        pods = {pod.key: pod for listed in lists for pod in listed or ()}
         try:
             overview = self._findings.overview()
-            now, jobs = overview.time, overview.jobs
-            pods |= self._newcomers(overview, pods)
-            reports = self._findings.reports([key for key, pod in pods.items() if not pod.ended], now)
-            kills = {key: kill for key, pod in pods.items() if (kill := unexplained_kill(pod))}
-            last_growth = self._findings.last_growth(kills, now)
+            now, jobs, patients = overview.time, overview.jobs, self._mark(steps, overview, pods)
         except BlindError as error:
-            self._note(f"Prometheus cannot be believed, so nothing is evicted or cleared: {error}")
+            steps.note(f"Prometheus cannot be believed, so nothing is evicted or cleared: {error}")
             self._annotator.remember_only(())
-            return [Patient(pod, None) for pod in pods.values() if _is_patient(pod)], None, time.time()
+            now, jobs, patients = time.time(), None, [Patient(pod, None) for pod in pods.values() if _is_patient(pod)]
+        if jobs == 0 and (patients or self._has_sidecars(steps)):
+            steps.troubles.append(
+                "Prometheus has no figures of the watched pods. Check its scraping, and the tenant and labels"
+            )
+        self._restarter.begin_pass(patients, jobs or 0, now)
+        self._metrics.figures["leaking_pods"] = len(patients)
+        for patient in patients:
+            self._for_pod(steps, patient.pod.key, partial(self._restarter.consider, patient))
+        return jobs
+
+    def _follow(self, steps: Steps, *, only_fresh: bool = False) -> None:
+        self._events.send_waiting()
+        steps.attempt("the ledger", None, self._evictions.refresh)
+        ledger = self._evictions.ledger
+        for restart in ledger.restarts if ledger.version else ():
+            if restart.is_fresh(time.time()) if only_fresh else restart.open:
+                key = restart.namespace, restart.pod.name
+                self._for_pod(steps, key, partial(self._evictions.follow, restart, time.time()))
+
+    def _mark(self, steps: Steps, overview: Overview, labelled: dict[PodKey, Pod]) -> list[Patient]:
+        """Returns the running pods that are then labelled, the soonest to die first. Raises BlindError."""
+        pods, now = labelled | self._newcomers(steps, overview, labelled), overview.time
+        reports = self._findings.reports([key for key, pod in pods.items() if not pod.ended], now)
+        kills = {key: kill for key, pod in pods.items() if (kill := unexplained_kill(pod))}
+        last_growth = self._findings.last_growth(kills, now)
         self._annotator.remember_only({pod.uid for pod in pods.values()})
         patients = []
         for key, pod in pods.items():
-            with self._step(f"pod {'/'.join(key)}"):
-                pod = self._annotator.annotate(pod, reports.get(key, ()), last_growth.get(key), now)
+            own = reports.get(key, ())
+            pod = (
+                self._for_pod(steps, key, partial(self._annotator.annotate, pod, own, last_growth.get(key), now)) or pod
+            )
             if _is_patient(pod):
-                patients.append(Patient(pod, next(iter(own_leaks(pod, reports.get(key, ()))), None)))
-        return sorted(patients, key=lambda one: one.leak.growth.urgency if one.leak else (0, 0)), jobs, now
+                patients.append(Patient(pod, next(iter(own_leaks(pod, own)), None)))
+        return sorted(patients, key=lambda one: one.leak.growth.urgency if one.leak else (0, 0))
 
-    def _newcomers(self, overview: Overview, known: dict[PodKey, Pod]) -> dict[PodKey, Pod]:
+    def _newcomers(self, steps: Steps, overview: Overview, known: dict[PodKey, Pod]) -> dict[PodKey, Pod]:
         """Every job is near its limit by the forecast while it loads, so those pods take turns."""
-        self._glanced = {key: self._glanced.get(key, 0) for key in overview.were_near if self._cluster.covers(key)}
+        self._glanced = {key: self._glanced.get(key, 0) for key in overview.were_near}
         turn = sorted(self._glanced.keys() - known.keys(), key=self._glanced.__getitem__)[:_GLANCES_PER_PASS]
         self._glanced |= dict.fromkeys(turn, overview.time)
         found = {}
-        for key in filter(self._cluster.covers, (overview.leaking - known.keys()).union(turn)):
-            with self._step(f"pod {'/'.join(key)}"):
-                pod = self._cluster.pod(key)
-                if pod and (key in overview.leaking or pod.kills):
-                    found[key] = pod
+        for key in (overview.leaking - known.keys()).union(turn):
+            pod = self._for_pod(steps, key, partial(self._cluster.pod, key))
+            if pod and (key in overview.leaking or pod.kills):
+                found[key] = pod
         return found
 
-    @contextmanager
-    def _whole(self) -> Iterator[None]:
-        self._troubles, self._silences = [], 0
-        try:
-            yield
-        except DeposedError:
-            self._troubles.append("this replica stopped leading in mid-pass")
-        except _GivenUpError:
-            pass
+    def _has_sidecars(self, steps: Steps) -> bool:
+        """A cluster in which nothing is watched has no figures either, and is not blind."""
+        asks = ((name, partial(self._cluster.has_sidecars, name)) for name in self._cluster.scopes())
+        return any(steps.attempt("the watched pods", *ask) for ask in asks)
 
-    @contextmanager
-    def _step(self, about: str) -> Iterator[None]:
-        self._cluster.insist_on_leading()
-        try:
-            yield
-        except DeposedError:
-            raise
-        except Exception as error:
-            self._note(f"{about}: {error if isinstance(error, ApiError | LedgerError) else repr(error)}")
-            # Each has had its retries. An API server that is in trouble is not asked about a thousand more pods.
-            self._silences += isinstance(error, ApiError) and error.may_pass
-            if self._silences >= _MOST_SILENCES:
-                raise _GivenUpError from None
-
-    def _note(self, trouble: str) -> None:
-        self._metrics.errors.inc()
-        self._troubles.append(trouble)
+    def _for_pod(self, steps: Steps, key: PodKey, work: Callable[[], T]) -> T | None:
+        return steps.attempt(f"pod {'/'.join(key)}", key[0], work)
 
 
 def _is_patient(pod: Pod) -> bool:

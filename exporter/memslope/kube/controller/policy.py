@@ -15,7 +15,7 @@ from memslope.units import format_duration
 
 ANNOTATE, RESTART, IGNORE = "annotate", "restart", "ignore"
 _HOUR = 3600
-_OUTCOME_SECONDS = 60
+_LEAST_GRACE_SECONDS = 1
 
 
 class Rules(NamedTuple):
@@ -78,6 +78,8 @@ def check_standing(case: Case, rules: Rules) -> Refusal | None:
         return Refusal(
             Reason.DISABLED, "restarts are off in this cluster. The chart's controller.restart.enabled turns them on."
         )
+    if case.ledger.version is None:
+        return Refusal(Reason.NO_LEDGER, "the controller cannot read its record of earlier restarts. Its log says why.")
     if namespace in case.ledger.halted:
         why = "a job in this namespace took an eviction for its completion"
         return Refusal(Reason.HALTED, f"{why}. To go on: {case.ledger.clearing_command(namespace)}")
@@ -103,13 +105,17 @@ def _check_wishes(case: Case) -> Refusal | None:
 
 def _check_timing(case: Case, leak: Leak, rules: Rules) -> Refusal | None:
     pod, horizon, grace = case.pod, format_duration(rules.horizon), format_duration(case.pod.grace)
+    if pod.grace < _LEAST_GRACE_SECONDS:
+        message = f"it could save nothing in a grace period of {grace}. Raise its terminationGracePeriodSeconds."
+        return Refusal(Reason.NO_GRACE, message)
     if pod.grace >= rules.horizon:
         message = f"its grace period of {grace} is not shorter than controller.restart.horizon, which is {horizon}."
         return Refusal(Reason.TOO_LATE, message)
     if leak.seconds_left is None:
         return Refusal(Reason.NOT_DUE, "no limit is in sight, so it is left alone.")
     left = leak.seconds_left - leak.age
-    deadlines = pod.deadline, deadline_of(case.family.head.found) if case.family.head else None
+    owners = [job for job in case.family.jobs if pod.owner and job["metadata"]["uid"] == pod.owner.uid]
+    deadlines = pod.deadline, *map(deadline_of, [*owners, *([case.family.head.found] if case.family.head else [])])
     if any(deadline is not None and deadline < case.now + left for deadline in deadlines):
         return Refusal(Reason.NOT_DUE, "its activeDeadlineSeconds ends it before the limit does, so it is left alone.")
     if left <= pod.grace:
@@ -126,7 +132,9 @@ def _check_limits(case: Case, rules: Rules) -> Refusal | None:
     assert case.family.head
     head, restarts = case.family.head.ref, case.ledger.restarts
     own = [restart for restart in restarts if restart.head.uid == head.uid]
-    moving = any(not pod.ended and (pod.terminating or pod.phase != "Running") for pod in case.family.pods)
+    moving = any(
+        not pod.ended and (pod.terminating or pod.waiting or pod.phase != "Running") for pod in case.family.pods
+    )
     if moving or any(restart.open for restart in own):
         return Refusal(Reason.GANG_BUSY, f"another pod of {head} is stopping or starting.")
     if sum(case.now - restart.time < KEPT_SECONDS for restart in own) >= rules.max_per_job:
@@ -142,7 +150,6 @@ def _check_limits(case: Case, rules: Rules) -> Refusal | None:
         )
         return Refusal(Reason.CLUSTER_CAP, message)
     # Jobs of one namespace often share their code. If one exits with 0 on SIGTERM, the next must not follow it.
-    nearby = (restart for restart in restarts if restart.open and restart.namespace == case.pod.namespace)
-    if any(case.now < restart.time + restart.grace + _OUTCOME_SECONDS for restart in nearby):
+    if any(restart.namespace == case.pod.namespace and restart.is_fresh(case.now) for restart in restarts):
         return Refusal(Reason.AWAITING_OUTCOME, "it is not yet known what came of another eviction in this namespace.")
     return None

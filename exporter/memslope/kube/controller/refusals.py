@@ -7,6 +7,7 @@ from typing import NamedTuple
 class Reason(StrEnum):
     UNKNOWN_ACTION = "unknown-action"
     DISABLED = "disabled"
+    NO_LEDGER = "no-ledger"
     HALTED = "halted"
     NO_FRESH_DATA = "no-fresh-data"
     BREAKER = "breaker"
@@ -16,6 +17,7 @@ class Reason(StrEnum):
     NOT_REPLACED = "not-replaced"
     IGNORED = "ignored"
     NOT_DUE = "not-due"
+    NO_GRACE = "no-grace"
     TOO_LATE = "too-late"
     GANG_BUSY = "gang-busy"
     AWAITING_OUTCOME = "awaiting-outcome"

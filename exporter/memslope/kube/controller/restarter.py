@@ -19,7 +19,8 @@ from memslope.kube.pods import Json
 from memslope.units import format_duration
 
 _FAMILY_SECONDS = 300.0
-_REFRESHES_PER_PASS = 50
+_LOOKING_SECONDS = 2.0
+"""In one pass. In a large namespace, listing one job's pods takes the API server a tenth of a second."""
 _DRY_RUN = Refusal(Reason.DRY_RUN, "it would have been evicted, unless a disruption budget forbade that.")
 
 
@@ -49,7 +50,7 @@ class Restarter:
         """By the UID of a pod's own owner."""
         self._rehearsed: dict[str, Restart] = {}
         """What a dry run would have done counts against the limits, in memory only."""
-        self._now, self._breaker_open, self._refreshes = 0.0, False, 0
+        self._now, self._breaker_open, self._looking_left = 0.0, False, 0.0
 
     def begin_pass(self, patients: Sequence[Patient], watched_jobs: int, now: float) -> None:
         near = [(pod, leak) for pod, leak in patients if leak and self._rules.is_near(leak)]
@@ -60,7 +61,7 @@ class Restarter:
         owners = {pod.owner.uid for pod, _ in patients if pod.owner}
         self._families = {uid: known for uid, known in self._families.items() if uid in owners}
         self._rehearsed = {uid: one for uid, one in self._rehearsed.items() if now - one.time < KEPT_SECONDS}
-        self._now, self._refreshes = now, _REFRESHES_PER_PASS
+        self._now, self._looking_left = now, _LOOKING_SECONDS
 
     def consider(self, patient: Patient) -> None:
         """Raises ApiError, LedgerError and DeposedError."""
@@ -75,8 +76,9 @@ class Restarter:
         refusal = _DRY_RUN if pod.uid in self._rehearsed else check_standing(case, self._rules)
         if refusal and refusal.reason is Reason.NO_FRESH_DATA and not self._would_be_due(pod):
             return
-        if not refusal:
-            case = case._replace(family=self._family(pod))
+        family = self._family(pod, urgent=not refusal and pod.uid in self._near_since) if self._rules.enabled else None
+        case = case._replace(family=family or Family())
+        if family and not refusal:
             refusal = decide(case, self._rules) or self._restart(case)
         if refusal:
             self._refuse(case, refusal)
@@ -111,18 +113,16 @@ class Restarter:
         recorded = from_annotations(pod.annotations)
         return bool(recorded and recorded.expected_oom and recorded.expected_oom - self._now < self._rules.horizon)
 
-    def _family(self, pod: Pod) -> Family:
-        """A copy will do for a refusal."""
-        if not (known := self._families.get(pod.owner.uid) if pod.owner else None):
-            return self._look_up(pod)
-        age, family = self._now - known[0], known[1]
-        if self._refreshes and age > (0 if pod.uid in self._near_since else _FAMILY_SECONDS):
-            self._refreshes -= 1
-            return self._look_up(pod)
-        return family
+    def _family(self, pod: Pod, *, urgent: bool) -> Family | None:
+        """A copy will do for a refusal. None for one that can wait for a later pass."""
+        seen, family = self._families.get(pod.owner.uid, (0.0, None)) if pod.owner else (self._now, Family())
+        outdated = self._now - seen > (0 if urgent else _FAMILY_SECONDS)
+        return self._look_up(pod) if (urgent and not family) or (outdated and self._looking_left > 0) else family
 
     def _look_up(self, pod: Pod) -> Family:
+        began = time.monotonic()
         family = find_family(self._cluster.api, pod)
+        self._looking_left -= time.monotonic() - began
         # The Jobs of a JobSet share one look.
         for job in family.jobs:
             own = Ref("batch/v1", "Job", job["metadata"]["name"], job["metadata"]["uid"])

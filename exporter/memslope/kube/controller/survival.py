@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from memslope.kube.controller.family import DEPLOYMENT, JOB, JOB_SET, PYTORCH_JOB, STATEFUL_SET, Family, Head
-from memslope.kube.controller.job_budget import JobFailure, foresee_failure, tally
+from memslope.kube.controller.job_budget import JobFailure, foresee_failures, tally
 from memslope.kube.controller.objects import Pod, has_condition
 from memslope.kube.controller.refusals import Reason, Refusal
 from memslope.kube.pods import Json, dig
@@ -30,8 +30,8 @@ def check_survival(pod: Pod, family: Family) -> Refusal | None:
 
 
 def _of_job(pod: Pod, head: Head, jobs: Sequence[Json], others: list[Pod]) -> Refusal | None:
-    failure = foresee_failure(head.found, pod, _owned_by(head.found, others))
-    return _replaces_nothing(head.found) or (failure and _would_fail(head, failure.why, failure.remedy))
+    failures = foresee_failures(head.found, pod, _owned_by(head.found, others))
+    return _replaces_nothing(head.found) or next((_would_fail(head, one.why, one.remedy) for one in failures), None)
 
 
 def _of_job_set(pod: Pod, head: Head, jobs: Sequence[Json], others: list[Pod]) -> Refusal | None:
@@ -41,22 +41,22 @@ def _of_job_set(pod: Pod, head: Head, jobs: Sequence[Json], others: list[Pod]) -
         return Refusal(Reason.NOT_REPLACED, f"{pod.owner} has ended.")
     if refusal := _replaces_nothing(own):
         return refusal
-    policy, counted = dig(head.found, "spec", "failurePolicy"), []
+    policy, answers = dig(head.found, "spec", "failurePolicy"), []
     for job in jobs:
-        failure = foresee_failure(job, pod if job is own else None, _owned_by(job, others))
-        if not failure:
-            continue
-        why = f"Job {job['metadata']['name']} would fail, as {failure.why}"
-        if not failure.reason:
-            return _would_fail(head, why, failure.remedy)
-        if not policy:
-            return _would_fail(head, f"{why}, and it has no failurePolicy", "Give it one with maxRestarts")
-        actions = _job_set_actions(policy, job, failure)
-        if not all(action.startswith("Restart") for action in actions):
-            return _would_fail(head, f"{why}, which its failurePolicy answers with FailJobSet", failure.remedy)
-        counted += [max(actions & {"RestartJob", "RestartJobSet"}, key="RestartJob".__eq__, default="")]
+        actions: set[str] = set()
+        for failure in foresee_failures(job, pod if job is own else None, _owned_by(job, others)):
+            why = f"Job {job['metadata']['name']} would fail, as {failure.why}"
+            if not failure.reason:
+                return _would_fail(head, why, failure.remedy)
+            if not policy:
+                return _would_fail(head, f"{why}, and it has no failurePolicy", "Give it one with maxRestarts")
+            actions |= _job_set_actions(policy, job, failure)
+            if not all(action.startswith("Restart") for action in actions):
+                return _would_fail(head, f"{why}, which its failurePolicy answers with FailJobSet", failure.remedy)
+        answers.append(actions)
     # One restart of the whole set answers for all its Jobs.
-    cost = counted.count("RestartJob") + ("RestartJobSet" in counted)
+    cost = sum("RestartJob" in actions for actions in answers)
+    cost += any("RestartJobSet" in actions and "RestartJob" not in actions for actions in answers)
     cost = max(cost, policy.get("restartStrategy") == "InPlaceRestart")
     used, limit = _job_set_restarts(dig(head.found, "status")), policy.get("maxRestarts", 0)
     if cost and used + cost > limit:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from memslope.kube.controller.growth import OOM_KILLED, RESTART, SUMMARY
+from memslope.kube.controller.growth import OOM_KILLED, RESTART, SUMMARY, Why
 from memslope.kube.controller.times import format_time, spoken_time
 from memslope.kube.names import SIDECAR
 from memslope.kube.pods import Json, dig
@@ -35,7 +35,7 @@ def _row(job: Sequence[MarkedPod], now: float) -> tuple[str, ...]:
         growth and format_rate(growth.rate),
         growth and worst.state == "leaking" and format_duration(max(0, now - growth.since)),
         growth and growth.suspect and str(growth.suspect._replace(pid=None)),
-        growth and growth.cause,
+        growth and growth.why.cause,
         pod.annotations.get(RESTART, "").partition(":")[0][:20],
         pod.name,
     )
@@ -64,7 +64,13 @@ def page(marked: MarkedPod, found: Json, now: float) -> list[str]:
         fields |= {"Rate": format_rate(growth.rate), "Since": spoken_time(growth.since)}
         fields["Limit"] = growth.limit and format_size(growth.limit)
         fields["Expected OOM"] = expected and f"{spoken_time(expected)} ({left})"
-        fields["Cause"] = growth.cause or "not known"
+        why = growth.why
+        fields |= {
+            "Cause": why.cause or "not known",
+            "Evidence": why.evidence,
+            "Likely": why.likely,
+            "Next": why.next_step,
+        }
     fields |= {"Restart": pod.annotations.get(RESTART), "OOM kill": pod.annotations.get(OOM_KILLED)}
     lines = [f"{name + ':':14}{value}" for name, value in fields.items() if value]
     if words := last_words(found):
@@ -104,7 +110,7 @@ def _describe(marked: MarkedPod, now: float) -> dict[str, Any]:
         "limit_bytes": growth and growth.limit,
         "expected_oom": format_time(expected) if expected else None,
         "seconds_to_limit": round(max(0, expected - now)) if expected and marked.state == "leaking" else None,
-        "cause": growth and growth.cause,
+        **(growth.why if growth else Why())._asdict(),
         "restart": pod.annotations.get(RESTART),
         "oom_killed": pod.annotations.get(OOM_KILLED),
     }
