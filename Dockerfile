@@ -14,6 +14,7 @@ COPY pyproject.toml README.md LICENSE ./
 COPY exporter exporter
 RUN /opt/build/bin/hatchling build --target wheel \
  && /opt/build/bin/pip --python /opt/memslope/bin/python install --quiet --no-deps dist/*.whl \
+ && cp -R exporter/memslope/probe /opt/memslope/probe \
  && chmod -R a+rX /opt/memslope
 # A job sees its sidecar's processes. Under this name, its `pkill -f python` does not end them.
 RUN ln -s python /opt/memslope/bin/memslope-exe && sed -i '1s|/python$|/memslope-exe|' /opt/memslope/bin/memslope

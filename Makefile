@@ -2,6 +2,7 @@
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 TORCH ?= torch==2.13.0
+JAX ?= jax==0.10.2
 MEMSLOPE_LISTEN ?= 127.0.0.1:9847
 
 BIN := .venv/bin
@@ -14,9 +15,9 @@ demo: .venv/.runtime
 	PYTHONPATH=exporter $(BIN)/python -m memslope run --interval 0.25 --sustain 10s --limit 1Gi \
 		--listen $(MEMSLOPE_LISTEN) -- sh examples/demo/job.sh $(BIN)/python
 
-# With FULL=1, PyTorch is installed, and a test whose tool is missing fails where it would be skipped.
-test: .venv/.dev $(if $(FULL),.venv/.torch)
-	$(BIN)/python -m pytest $(if $(FULL),--full) $(ARGS)
+# With FULL=1, PyTorch and JAX are installed, and a test whose tool is missing fails where it would be skipped.
+test: .venv/.dev $(if $(FULL),.venv/.frameworks)
+	$(BIN)/python -m pytest $(if $(FULL),--full) --numprocesses=2 --dist=loadgroup $(ARGS)
 
 # On a throwaway cluster, or with E2E_CONTEXT and E2E_IMAGE on the one that they name.
 e2e: .venv/.dev tests/support/grafana/node_modules/.installed
@@ -32,10 +33,11 @@ lint: .venv/.dev
 generate: .venv/.dev
 	$(BIN)/python -m grafana.generate
 
-bench: .venv/.dev
+bench: .venv/.dev .venv/.frameworks
 	$(BIN)/python -m benchmarks.footprint
 	$(BIN)/python -m benchmarks.replay
 	$(BIN)/python -m benchmarks.accuracy
+	$(BIN)/python -m benchmarks.probe
 
 # On the throwaway cluster only, as it leaves its pods behind.
 bench-controller: .venv/.dev
@@ -63,8 +65,8 @@ clean:
 	$(INSTALL) --no-deps --no-build-isolation --editable .
 	@touch $@
 
-.venv/.torch: | .venv/.dev
-	$(INSTALL) $(TORCH)
+.venv/.frameworks: | .venv/.dev
+	$(INSTALL) $(TORCH) $(JAX)
 	@touch $@
 
 tests/support/grafana/node_modules/.installed: tests/support/grafana/package-lock.json

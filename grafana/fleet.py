@@ -41,8 +41,9 @@ def count(about: About, expression: str, colour: str | None) -> stat.Panel:
 def jobs_at_risk() -> table.Panel:
     about = About(
         "Leaking jobs, soonest to die first",
-        "A row for each memory of a job that leaks, or is within ten minutes of its limit. Rate and time left "
-        "are its worst container's. All the job's GPUs are at risk, since one rank's death ends the others.",
+        "A row for each memory of a job that leaks, or is within ten minutes of its limit. Its rate is the "
+        "fastest container's, and its time left the soonest's. "
+        "All the job's GPUs are at risk, since one rank's death ends the others.",
     )
     figures = {
         "Time left": f"min by ({ROW}) ({LEFT} and {AT_RISK}) or {NEVER:g} * {ROWS}",

@@ -79,6 +79,34 @@ def headline() -> Iterator[Any]:
     )
 
 
+def causes() -> Any:
+    about = About(
+        "Why it grows",
+        "For each memory whose growth has lasted, as it was last seen. Where the evidence does not "
+        "decide, the likely causes, and a test of the first.",
+    )
+    labels = {"resource": "Memory", "cause": "Cause", "evidence": "Evidence", "likely": "Likely", "next_step": "Next"}
+    columns = ", ".join(labels)
+    # The range ends in the future, so this finds what each pod said last.
+    said = f"timestamp({series('container_diagnosis_info')})"
+    told = f"{said} or max_over_time({said}[12h:1m])"
+    latest = f"count by ({columns}) (topk by (pod, container, resource) (1, {told}))"
+    return (
+        panels.listing(about, labels, {"Containers": latest}, sort_by="Memory")
+        .height(5)
+        .no_value("No growth has lasted")
+    )
+
+
+def allocators() -> Any:
+    about = About(
+        "Allocators, from the probe",
+        "A framework's own figures. Live tensors that grow are a leak. A reserve that grows alone is fragmentation.",
+    )
+    counters = f"max by (pod, pid, gpu, framework, counter) ({series('process_allocator_bytes')})"
+    return chart(about, 24, "bytes", {"{{pod}} {{pid}} GPU {{gpu}} {{framework}} {{counter}}": counters})
+
+
 def ranks() -> Iterator[Any]:
     def by_rank(name: str, resource: str) -> str:
         parts = series(f"process_{name}", resource, 'role="rank"'), series(f"group_{name}", resource, 'rank!=""')
@@ -165,9 +193,9 @@ def build() -> dashboard.Dashboard:
         against_limit("Host memory", "What the kernel cannot reclaim, without page cache.", HOST, 12),
         against_limit("GPU memory", "What the job has reserved on each GPU.", GPU, 12),
     )
-    for panel in (*headline(), *limits):
+    for panel in (*headline(), causes(), *limits):
         board.with_panel(panel)
-    for title, row in {"Ranks": ranks(), "Processes": parts(), "Trend": trend()}.items():
+    for title, row in {"Ranks": ranks(), "Processes": (*parts(), allocators()), "Trend": trend()}.items():
         board.with_row(dashboard.Row(title))
         for panel in row:
             board.with_panel(panel)

@@ -1,4 +1,4 @@
-// What the C++ examples share: options, and caps on time and memory.
+// What the C++ example needs beside its leak: options, and caps on time and memory.
 #pragma once
 
 #include <sys/resource.h>

@@ -111,7 +111,7 @@ groups:
         annotations:
           dashboard_url: /d/memslope-job?var-namespace={{ $labels.namespace | urlquery }}&var-workload={{
             $labels.workload | urlquery }}
-          description: Memory has grown for longer than the sustain, and is not levelling
+          description: 'Memory has grown for longer than the sustain, and is not levelling
             off. {{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
             $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
             range query (print "topk(1, " (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
@@ -119,7 +119,12 @@ groups:
             {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) {{ end }}in
             {{ with .Labels.container }}container {{ . }} of {{ end }}pod {{ .Labels.pod
             }}.{{ end }}{{ range query (printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s}))
-            > 1" $job) }} {{ .Value }} pods leak.{{ end }}
+            > 1" $job) }} {{ .Value }} pods leak.{{ end }}{{ range query (printf "topk(1,
+            memslope_container_diagnosis_info{%s} and on (pod, container, resource, gpu)
+            topk(1, %s))" $job (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
+            $job)) }}{{ if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence
+            }}.{{ else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next: {{ .Labels.next_step
+            }}{{ end }}'
           runbook_url: docs/runbook.md#memslopeleak
           summary: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
             $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
@@ -163,7 +168,7 @@ groups:
         annotations:
           dashboard_url: /d/memslope-job?var-namespace={{ $labels.namespace | urlquery }}&var-workload={{
             $labels.workload | urlquery }}
-          description: At this rate the job dies within hours. See that it has a recent
+          description: 'At this rate the job dies within hours. See that it has a recent
             checkpoint. {{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
             $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
             range query (print "topk(1, " (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
@@ -171,7 +176,12 @@ groups:
             {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) {{ end }}in
             {{ with .Labels.container }}container {{ . }} of {{ end }}pod {{ .Labels.pod
             }}.{{ end }}{{ range query (printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s}))
-            > 1" $job) }} {{ .Value }} pods leak.{{ end }}
+            > 1" $job) }} {{ .Value }} pods leak.{{ end }}{{ range query (printf "topk(1,
+            memslope_container_diagnosis_info{%s} and on (pod, container, resource, gpu)
+            topk(1, %s))" $job (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
+            $job)) }}{{ if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence
+            }}.{{ else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next: {{ .Labels.next_step
+            }}{{ end }}'
           runbook_url: docs/runbook.md#memslopeleaknearlimit
           summary: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
             $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
@@ -215,7 +225,7 @@ groups:
         annotations:
           dashboard_url: /d/memslope-job?var-namespace={{ $labels.namespace | urlquery }}&var-workload={{
             $labels.workload | urlquery }}
-          description: At this rate the job dies within minutes. Have it write a checkpoint,
+          description: 'At this rate the job dies within minutes. Have it write a checkpoint,
             or raise its limit. {{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
             $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
             range query (print "topk(1, " (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
@@ -223,7 +233,12 @@ groups:
             {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) {{ end }}in
             {{ with .Labels.container }}container {{ . }} of {{ end }}pod {{ .Labels.pod
             }}.{{ end }}{{ range query (printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s}))
-            > 1" $job) }} {{ .Value }} pods leak.{{ end }}
+            > 1" $job) }} {{ .Value }} pods leak.{{ end }}{{ range query (printf "topk(1,
+            memslope_container_diagnosis_info{%s} and on (pod, container, resource, gpu)
+            topk(1, %s))" $job (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
+            $job)) }}{{ if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence
+            }}.{{ else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next: {{ .Labels.next_step
+            }}{{ end }}'
           runbook_url: docs/runbook.md#memslopelimitimminent
           summary: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
             $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
@@ -267,7 +282,7 @@ groups:
         annotations:
           dashboard_url: /d/memslope-job?var-namespace={{ $labels.namespace | urlquery }}&var-workload={{
             $labels.workload | urlquery }}
-          description: The job has just started, and may be loading. If that does not end
+          description: 'The job has just started, and may be loading. If that does not end
             within minutes, it dies. {{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
             $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
             range query (print "topk(1, " (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
@@ -275,7 +290,12 @@ groups:
             {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) {{ end }}in
             {{ with .Labels.container }}container {{ . }} of {{ end }}pod {{ .Labels.pod
             }}.{{ end }}{{ range query (printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s}))
-            > 1" $job) }} {{ .Value }} pods leak.{{ end }}
+            > 1" $job) }} {{ .Value }} pods leak.{{ end }}{{ range query (printf "topk(1,
+            memslope_container_diagnosis_info{%s} and on (pod, container, resource, gpu)
+            topk(1, %s))" $job (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
+            $job)) }}{{ if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence
+            }}.{{ else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next: {{ .Labels.next_step
+            }}{{ end }}'
           runbook_url: docs/runbook.md#memslopestartsnearlimit
           summary: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
             $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{

@@ -161,8 +161,8 @@ def shown(ask, board, title, **variables):
     return values
 
 
-def table(ask, title):
-    panel = dashboards.panels("fleet")[title]
+def table(ask, title, board="fleet"):
+    panel = dashboards.panels(board)[title]
     output = dashboards.through_grafana(panel, {target["refId"]: ask(target["expr"]) for target in panel["targets"]})
     used = set(
         re.findall(
@@ -209,7 +209,10 @@ def test_the_job(ask):
     def of_pods(found, pattern):
         return [found[pattern.format(f"ranks-{rank}", rank=rank)] for rank in range(3)]
 
-    panels = {title: shown(ask, "job", title) for title in dashboards.panels("job")}
+    panels = {title: shown(ask, "job", title) for title in dashboards.panels("job") if title != "Why it grows"}
+    columns, rows = table(ask, "Why it grows", "job")
+    told = dict(zip(columns, rows[0], strict=True))
+    assert (told["Memory"], "retained-objects" in told["Likely"], "--probe" in told["Next"]) == ("host", True, True)
     host = panels.pop("Host memory")
     totals = of_pods(host, "{} trainer")
     assert host["limit trainer"] == GIB
@@ -228,7 +231,7 @@ def test_the_job(ask):
     verdicts = panels.pop("Verdict over time")
     assert (of_pods(verdicts, "{} host"), of_pods(verdicts, "{} shm")) == ([3] * 3, [1] * 3)
     assert panels.pop("/dev/shm") == {"limit trainer": 64 * MIB} | {f"ranks-{rank} trainer": 0 for rank in range(3)}
-    assert panels == {"GPU memory": {}, "GPU memory by rank": {}}
+    assert panels == {"GPU memory": {}, "GPU memory by rank": {}, "Allocators, from the probe": {}}
 
 
 def test_the_job_with_a_gpu(ask):

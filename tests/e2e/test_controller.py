@@ -84,6 +84,12 @@ def spaces(cluster, namespaces, prometheus):
         job("healthy", annotations=RESTART),
         job("levels-off", trainer(command=["python", "-c", LEVELS_OFF])),
         leaker("did-not-ask", annotations={}, retries=0),
+        leaker(
+            "probed",
+            annotations={"memslope.io/probe": "true"},
+            memory="512Mi",
+            env=[{"name": "PYTHONPATH", "value": "/job"}],
+        ),
         leaker("last-retry", retries=0),
         leaker("budgeted"),
         leaker("sudden", annotations={"memslope.io/sustain": "10m"}, retries=0, rate=3),
@@ -144,6 +150,13 @@ def test_a_refusal_is_told(ml, case, words):
         }
 
     assert eventually(lambda: told() == ({"Pod"} if case == "bare" else {"Pod", "Job"}))
+
+
+def test_the_probe_names_the_cause_on_the_pod(ml):
+    assert eventually(lambda: note(ml, "probed", "cause")) == "retained-objects"
+    assert note(ml, "probed", "evidence") == "bytes objects, held by the list `kept`"
+    assert note(ml, "probed", "summary").endswith("; cause: retained-objects")
+    assert "Next:         Reset that holder" in plugin("-n", ml.name, ml.pod("probed")["metadata"]["name"]).stdout
 
 
 def test_a_job_that_exits_with_0_is_reported_and_halts_its_namespace(spaces, prometheus):

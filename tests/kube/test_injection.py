@@ -290,3 +290,32 @@ def test_each_claim_is_named_once_and_a_runtime_class_is_kept():
     )
     assert sidecar(patched)["resources"]["claims"] == [part, {"name": "gpu"}]
     assert patched["spec"]["runtimeClassName"] == "kata"
+
+
+PROBE = {"annotations": {"memslope.io/probe": "true"}}
+
+
+@pytest.mark.parametrize(
+    ("stated", "path"), [({"value": "/app:$(LIB)"}, ":/app:$(LIB)"), ({"value": ""}, ""), ({}, "")]
+)
+def test_the_probe_goes_before_a_python_path_that_the_pod_states(stated, path):
+    sizes = {"limits": {"cpu": "1", "memory": "1Gi"}, "claims": [{"name": "gpu"}]}
+    trainer = container(env=[{"name": "LIB", "value": "/lib"}, {"name": "PYTHONPATH", **stated}], resources=sizes)
+    patched = injected(pod(container("proxy"), trainer, metadata=PROBE))
+    (proxy, trainer), (installer, agent_container) = patched["spec"]["containers"], patched["spec"]["initContainers"]
+    assert (proxy, variables(trainer)["PYTHONPATH"]) == (container("proxy"), f"/memslope/probe/boot{path}")
+    assert trainer["volumeMounts"] == [{"name": "memslope-probe", "mountPath": "/memslope/probe", "readOnly": True}]
+    assert installer["securityContext"] == agent_container["securityContext"]
+    assert installer["resources"] | {"claims": [{"name": "gpu"}]} == agent_container["resources"]
+    assert ("restartPolicy" in installer, inject(patched, SETTINGS).patch) == (False, ())
+
+
+@pytest.mark.parametrize(
+    "env", [[], [{"name": "PYTHONPATH", "valueFrom": {"configMapKeyRef": {"name": "a", "key": "b"}}}]]
+)
+def test_the_probe_never_replaces_a_python_path_that_cannot_be_seen(env):
+    original = pod(container(env=env), metadata=PROBE)
+    patched = injected(original)
+    assert patched["spec"]["containers"] == original["spec"]["containers"]
+    assert "State PYTHONPATH" in inject(original, SETTINGS).warnings[0]
+    assert variables(sidecar(patched))["MEMSLOPE_EXPECT_PROBE"] == "1"

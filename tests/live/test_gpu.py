@@ -7,14 +7,8 @@ import time
 import pytest
 
 from tests.support import needs
-from tests.support.gpus import GIB, MIB, PROPRIETARY, TOTAL, device, fault, open_module, process
+from tests.support.gpus import GIB, MIB, PROPRIETARY, TOTAL, device, fault, in_container, open_module, process
 from tests.support.live import job, memslope, select, the
-
-
-def in_container(module):
-    needs.namespaces()
-    script = 'mount -t tmpfs none /proc/driver && mkdir /proc/driver/nvidia && echo "$0" > /proc/driver/nvidia/version'
-    return [*needs.NEW_PID_NAMESPACE, "sh", "-c", f'{script} && exec "$@"', module]
 
 
 def start(launch, driver, module, *options):

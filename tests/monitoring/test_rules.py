@@ -145,6 +145,35 @@ def test_64_ranks_are_one_alert_that_names_the_worst(says):
 
 
 @pytest.mark.parametrize(
+    ("labels", "words"),
+    [
+        ({"cause": "retained-objects", "evidence": "rows"}, "Cause: retained-objects: rows."),
+        ({"likely": "native-heap, shared-memory"}, "Likely causes: native-heap, shared-memory."),
+    ],
+)
+def test_the_text_says_why_the_worst_leaks(says, labels, words):
+    def told(pod, **labels):
+        return series(
+            "memslope_container_diagnosis_info", 1, **of_pod(pod, container="trainer", resource="host", **labels)
+        )
+
+    inputs = (
+        growth()
+        + growth(pod="ft-1", left=9 * HOUR)
+        + told("ft-1", cause="other")
+        + told("ft-0", next_step="Look.", **labels)
+    )
+    summary = "ml/ft pod ft-0: host memory +1.2 GiB/h since 00:05 UTC, limit in 3 h"
+    advice = "At this rate the job dies within hours. See that it has a recent checkpoint."
+    says(
+        inputs,
+        "LeakNearLimit",
+        summary,
+        f"{advice} The worst is in container trainer of pod ft-0. 2 pods leak. {words} Next: Look.",
+    )
+
+
+@pytest.mark.parametrize(
     ("figures", "summary"),
     [
         (

@@ -34,12 +34,16 @@ def everything(t):
         process(1, size, name='a "b" \\ {c}', rank=0)._replace(details={**kinds, "descriptors": 9}),
         group(size)._replace(details={"processes": 1}),
         device(size, own=True),
+        process(1, size, gpu="0", rank=0)._replace(
+            details={"pytorch_allocated": GIB, "pytorch_reserved": size, "pytorch_retries": 0}
+        ),
     ]
 
 
 def test_every_metric_can_appear_and_passes_promtool():
     metrics = scrape(60, everything, gaps=(Gap("cgroup", "shared", Severity.NOTE, ""),))
-    assert {sample.name for sample in metrics.samples} == {f"memslope_{name}" for name in HELP}
+    shared = scrape(60, lambda t: [r._replace(details={"shared": r.bytes}) for r in everything(t)[:2]])
+    assert {sample.name for sample in (*metrics.samples, *shared.samples)} == {f"memslope_{name}" for name in HELP}
     done = subprocess.run(
         [needs.program("promtool"), "check", "metrics"], input=metrics.text.encode(), capture_output=True
     )
@@ -55,7 +59,7 @@ def test_every_metric_is_in_the_docs():
 
 
 def test_a_leak_in_figures():
-    metrics = scrape(61, everything)
+    metrics = scrape(61, lambda t: everything(t)[:-1])
     [sample] = metrics.all("process_memory_bytes")
     assert sample.labels == {"resource": "host", "pid": "1", "process": 'a "b" \\ {c}', "role": "main", "rank": "0"}
     assert sample.value == GIB + 60 * MIB
@@ -66,7 +70,7 @@ def test_a_leak_in_figures():
 
 
 def test_what_is_unknown_is_absent():
-    early, flat = scrape(2, everything), scrape(60, lambda t: everything(0))
+    early, flat = scrape(2, everything), scrape(60, lambda t: everything(0)[:-1])
     assert (early.all("process_slope_bytes_per_second"), early.all("process_leaking")) == ([], [])
     assert (flat.value("process_leaking"), flat.all("container_time_to_limit_seconds")) == (0, [])
 

@@ -30,8 +30,10 @@ def announce(seconds, readings, sustain=30, **settings):
 def test_a_leak_is_announced_at_the_sample_that_finds_it_and_so_is_its_end():
     console, history = announce(200, lambda t: [process(7, GIB + min(t, 100) * MIB, rank=3)])
     assert console.first_at["leaking"] == [findings.verdict for findings in history].index("leaking")
-    assert [line.split(":")[0] for line in console.lines[-3:]] == ["leaking", "no longer leaking", "stable"]
-    assert console.lines[-3].startswith("leaking: train.py rank 3 (pid 7): host memory 1.0 GiB, +1.0 MiB/s since the")
+    leak, cause, *rest = console.lines[-5:]
+    assert leak.startswith("leaking: train.py rank 3 (pid 7): host memory 1.0 GiB, +1.0 MiB/s since the")
+    assert cause.startswith("train.py rank 3 (pid 7), host memory. Cause: not known. Likely: ")
+    assert [line.split(":")[0] for line in rest] == ["Next", "no longer leaking", "stable"]
 
 
 def test_a_runaway_is_warned_of_long_before_its_verdict():
@@ -51,8 +53,8 @@ def test_loading_a_model_or_sitting_near_the_limit_is_no_warning(size):
 
 def test_many_ranks_make_few_lines():
     console, _ = announce(60, lambda t: [process(pid, GIB + t * MIB) for pid in range(1, 31)])
-    assert console.lines[-1] == "and 27 more like these"
-    assert len(console.lines) <= 6
+    assert console.lines[-3] == "and 27 more like these"
+    assert len(console.lines) <= 8
 
 
 def test_a_restless_healthy_job_stays_quiet():
@@ -78,7 +80,7 @@ def test_the_summary_leads_with_the_leak():
     def readings(t):
         return [total(5 * GIB + t * MIB), process(1, 4 * GIB), group(GIB + t * MIB), worker(2, 4 * GIB)]
 
-    assert summarise(readings) == [
+    assert summarise(readings)[:-3] == [
         "the job ended. Verdict: leaking.",
         "  train.py workers (of pid 1)  host  ▁▁▂▂▂▃▃▄▄▄▅▅▅▆▆▇▇▇██  1.1 GiB  +1.0 MiB/s  leaking",
         "  whole job                    host  ▁▁▁▁▁▂▂▂▂▂▂▂▂▃▃▃▃▃▃▃  5.1 GiB  +1.0 MiB/s  leaking",
@@ -86,6 +88,7 @@ def test_the_summary_leads_with_the_leak():
         "  train.py workers (of pid 1): host memory 1.1 GiB, +1.0 MiB/s since the start, limit of 16.0 GiB in 3.1 h.",
         "    (rate between +1022 KiB/s and +1.0 MiB/s)",
         "  whole job: host memory 5.1 GiB, +1.0 MiB/s since the start, limit of 16.0 GiB in 3.1 h.",
+        "  Cause: not known. Likely ones, and a test for each:",
     ]
 
 

@@ -95,6 +95,13 @@ def shm_files():
             file.write(b"x" * (MIB // 2))
 
 
+def shared_maps():
+    kept = []
+    for _ in ticks(most=1024):
+        kept.append(mmap.mmap(-1, MIB // 2))
+        kept[-1].write(b"x" * (MIB // 2))
+
+
 def descriptors():
     held = [os.open(os.devnull, os.O_RDONLY) for _ in range(100)]
     print("ready", len(os.listdir("/proc/self/fd")) - 1, len(held), flush=True)

@@ -17,6 +17,12 @@ def open_module(version):
     return f"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {version}  Release Build  (builder@host)\n"
 
 
+def in_container(module):
+    needs.namespaces()
+    script = 'mount -t tmpfs none /proc/driver && mkdir /proc/driver/nvidia && echo "$0" > /proc/driver/nvidia/version'
+    return [*needs.NEW_PID_NAMESPACE, "sh", "-c", f'{script} && exec "$@"', module]
+
+
 def build_library(directory, *flags):
     """Against NVIDIA's own header, so that the compiler checks each signature and struct."""
     header = next(file for file in importlib.metadata.files("nvidia-nvml-dev") if file.name == "nvml.h").locate()

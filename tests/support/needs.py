@@ -20,8 +20,12 @@ def program(name):
     return shutil.which(name)
 
 
+def module(name):
+    need(importlib.util.find_spec(name), f"the package {name}")
+
+
 def torch():
-    need(importlib.util.find_spec("torch"), "PyTorch")
+    module("torch")
 
 
 def namespaces():

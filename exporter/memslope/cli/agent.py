@@ -47,6 +47,7 @@ def _owner(text: str) -> Workload:
 @options.option("--container", metavar="NAME", hidden=True)
 @options.option("--owner", type=_owner, hidden=True)
 @options.option("--gpu-access", type=GpuAccess, default=GpuAccess.NONE.value, hidden=True)
+@options.option("--expect-probe", is_flag=True, hidden=True)
 @options.option("--host-pid", is_flag=True, hidden=True)
 @options.option("--host-network", is_flag=True, hidden=True)
 def agent(**values: Any) -> int:

@@ -43,6 +43,7 @@ class Choices(NamedTuple):
     container: str | None
     owner: Workload | None
     gpu_access: GpuAccess
+    expect_probe: bool
     host_pid: bool
     host_network: bool
 
@@ -67,6 +68,7 @@ def as_plain_agent(choices: Choices, settings: Settings, console: BackgroundCons
 
 def as_sidecar(choices: Choices, settings: Settings, console: BackgroundConsole) -> Watch:
     from memslope.kube.handover import Handover
+    from memslope.kube.injection.probe import STATE_THE_PATH
     from memslope.kube.sidecar.pod import OwnPod
     from memslope.kube.sidecar.port import PodPort
     from memslope.kube.sidecar.sampler import PodSampler
@@ -75,7 +77,12 @@ def as_sidecar(choices: Choices, settings: Settings, console: BackgroundConsole)
     for number in signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2:
         signal.signal(number, signal.SIG_IGN)
     try:
-        pod = OwnPod(Procfs(), choices.sidecar or "", host_pids=choices.host_pid)
+        pod = OwnPod(
+            Procfs(),
+            choices.sidecar or "",
+            STATE_THE_PATH if choices.expect_probe else None,
+            host_pids=choices.host_pid,
+        )
     except OSError as error:
         raise click.UsageError(f"cannot read {error.filename}: {error.strerror}") from None
     tls = find_tls(choices.tls_cert, choices.tls_key, console, may_come_later=True)

@@ -27,8 +27,12 @@ _PENDING = re.compile(rb"\nShdPnd:\s+([0-9a-f]+)")
 
 
 class Job:
-    def __init__(self) -> None:
-        """Make it before any thread, so that every thread leaves the signals to `wait`."""
+    def __init__(self, python_path: str | None = None) -> None:
+        """Make it before any thread, so that every thread leaves the signals to `wait`.
+
+        `python_path` goes before the job's own PYTHONPATH.
+        """
+        self._python_path = python_path
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED | {signal.SIGTTOU})
         # The job's orphans then come to us, and so stay in sight.
@@ -83,6 +87,10 @@ class Job:
 
     def _spawn(self, command: list[str]) -> None:
         environment = _original_environment()
+        if self._python_path:
+            # An empty entry would mean the working directory.
+            entries = os.fsencode(self._python_path), environment.get(b"PYTHONPATH")
+            environment[b"PYTHONPATH"] = b":".join(filter(None, entries))
         self._pid = os.posix_spawnp(
             command[0], command, environment, setsigmask=self._mask, setsigdef=_IGNORED_BY_PYTHON
         )

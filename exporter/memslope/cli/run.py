@@ -28,10 +28,15 @@ from memslope.watch.watcher import Settings, Watcher
 
 _NOT_FOUND, _NOT_EXECUTABLE, _BY_SIGNAL = 127, 126, 128
 _FIRST_NVML_SECONDS = 2.0
+_PROBE_PATH = os.path.join(os.path.dirname(os.path.dirname(__file__)), "probe", "boot")
+_PROBE_ADVICE = (
+    "It needs CPython 3.9 or later, started without -I, -E or -S, and with the PYTHONPATH that it was given."
+)
 
 
 @click.command(context_settings={"allow_interspersed_args": False}, options_metavar="[OPTIONS] --")
 @options.watch_options(interval="1s", listen=None)
+@options.option("--probe", is_flag=True, help="Look inside the job's Python processes, to name what leaks.")
 @options.report_option
 @options.fail_on_leak_option
 @click.argument("command", nargs=-1, metavar="COMMAND...")
@@ -39,6 +44,7 @@ def run(
     command: tuple[str, ...],
     listen: tuple[str, int] | None,
     record: str | None,
+    probe: bool,
     report: str | None,
     fail_on_leak: bool,
     **settings: Any,
@@ -55,8 +61,10 @@ def run(
             raise click.UsageError("--record and --report name the same file")
     _check_runnable(command[0])
     target = Target(own_pid(), with_root=False)
-    job = Job()
-    watch, judge = _prepare(target, job, Settings(**settings), listen, record)
+    job = Job(_PROBE_PATH if probe else None)
+    watch, judge = _prepare(
+        target, job, Settings(**settings), Surroundings(Procfs(), _PROBE_ADVICE if probe else None), listen, record
+    )
     kills_before, started = count_oom_kills(Procfs()), time.monotonic()
     try:
         job.start(command)
@@ -87,12 +95,17 @@ def run(
 
 
 def _prepare(
-    target: Target, job: Job, settings: Settings, listen: tuple[str, int] | None, record: str | None
+    target: Target,
+    job: Job,
+    settings: Settings,
+    surroundings: Surroundings,
+    listen: tuple[str, int] | None,
+    record: str | None,
 ) -> tuple[Watch, Judge]:
     console, loop = BackgroundConsole(shared=True), Loop(settings.interval)
     serve = open_port(listen, console) if listen else None
     listeners = usual_listeners(record, settings, console)
-    sampler = settings.new_sampler(Nvml(loop.wake_if_slow), target, Surroundings(Procfs()))
+    sampler = settings.new_sampler(Nvml(loop.wake_if_slow), target, surroundings)
     sampler.ignore(job.helper_pids)
     sampler.note_gpus_in_use(_FIRST_NVML_SECONDS)
     judge = settings.new_judge(will_finish=True)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from memslope.kube.names import SIDECAR_STATE
 from memslope.sources.procfs import Procfs
 from memslope.watch.findings import Findings
-from memslope.watch.sample import Resource, Sample
+from memslope.watch.sample import Basis, Resource, Sample
 
 _FILE = "no-gpu-access"
 
@@ -17,7 +17,7 @@ class Handover:
         self._asked: bool | None = None
 
     def __call__(self, sample: Sample, _: Findings) -> None:
-        sees_gpus = any(reading.subject.resource is Resource.GPU for reading in sample.readings)
+        sees_gpus = any(r.subject.resource is Resource.GPU and r.basis != Basis.PROBE for r in sample.readings)
         asks = not sees_gpus and any(gap.reason == "no-access" for gap in sample.gaps)
         if (asks or sees_gpus) and asks is not self._asked:
             self._asked = asks

@@ -8,6 +8,7 @@ SIDECAR_LABEL = f"{PREFIX}sidecar"
 """On each pod that has the sidecar. Prometheus selects by it."""
 ACTION_ANNOTATION = f"{PREFIX}action"
 CONTAINER_ANNOTATION = f"{PREFIX}container"
+PROBE_ANNOTATION = f"{PREFIX}probe"
 SCHEME_ANNOTATION = f"{PREFIX}scheme"
 PORT_ANNOTATION = f"{PREFIX}port"
 LEAKING_LABEL = f"{PREFIX}leaking"
@@ -21,6 +22,7 @@ SIDECAR = "memslope"
 """The name of the container, and of its port."""
 PORT = 9847
 SIDECAR_STATE = "/memslope/state/history"
+EXPECT_PROBE_VARIABLE = "MEMSLOPE_EXPECT_PROBE"
 GPU_ACCESS_VARIABLE = "MEMSLOPE_GPU_ACCESS"
 
 

@@ -1,5 +1,7 @@
 """What is worth saying while a job runs: a changed verdict, a near limit, a source that fails."""
 
+from collections import deque
+
 from memslope.outputs import phrases
 from memslope.outputs.console import Console, Line
 from memslope.sources.gap import Gap, Severity
@@ -16,7 +18,7 @@ _FURTHEST_EXTRAPOLATION = 3.0
 _NEARER = 0.25
 _MINOR_LINES_AT_FIRST = 4
 _MINOR_LINE_SECONDS = 600.0
-_PASSING_STATES = ("starting", "no-processes")
+_PASSING_STATES = ("starting", "no-processes", "waiting")
 
 
 class Announcer:
@@ -30,10 +32,13 @@ class Announcer:
         self._failing: dict[tuple[str, str], Gap] = {}
         self._verdict_lines = _Allowance()
         self._failure_lines = _Allowance()
+        self._cause_lines = _Allowance()
+        self._explained: deque[tuple[str | None, str]] = deque(maxlen=16)
 
     def __call__(self, _: Sample, findings: Findings) -> None:
         own = [finding for finding in findings.shown if finding.reading.own]
         lines = [*self._gaps(findings), *self._leaks(own), *self._job(findings, own), *self._limits(own, findings.time)]
+        lines += self._causes(own, findings)
         self._console.write([(f"{self._speaker}: {text}", colour) for text, colour in lines])
 
     def _gaps(self, findings: Findings) -> list[Line]:
@@ -65,6 +70,21 @@ class Announcer:
         started: list[Line] = [(f"leaking: {phrases.growth(f)}", "red") for f in phrases.worst_first(new)]
         stopped: list[Line] = [(f"no longer leaking: {phrases.growth(f)}", "green") for f in over]
         return _at_most_a_few(started) + _at_most_a_few(stopped)
+
+    def _causes(self, own: list[Finding], findings: Findings) -> list[Line]:
+        """Each is told once. With a probe, the likely ones wait for its census."""
+        told = phrases.diagnosed(own) if any(finding.diagnosis for finding in own) else []
+        awaits_census = bool(told) and findings.probed and not any(finding.clue.censuses for finding in own)
+        lines: list[Line] = []
+        for finding, diagnosis in told:
+            key = diagnosis.cause, diagnosis.gist
+            is_due = diagnosis.cause or (finding.assessment.verdict is Verdict.LEAKING and not awaits_census)
+            if is_due and key not in self._explained and self._cause_lines.take(findings.time):
+                self._explained.append(key)
+                whose = f"{phrases.who(finding.reading)}, {phrases.which_memory(finding.reading.subject)}"
+                first, step = phrases.explanation(diagnosis, briefly=True)
+                lines += [(f"{whose}. {first}", "yellow" if diagnosis.cause else None), (step, None)]
+        return lines
 
     def _job(self, findings: Findings, own: list[Finding]) -> list[Line]:
         """Healthy jobs pass between stable and growing all the time, so these lines are rationed."""

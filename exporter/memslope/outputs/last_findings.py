@@ -41,6 +41,12 @@ class _Picture(NamedTuple):
             f"{phrases.who(total.reading)}, {when}: {phrases.headline(findings)}.",
             *(f"  {phrases.growth(finding)}." for finding in parts),
             f"  {phrases.growth(total)}{limit}.",
+            *(
+                f"  {line}"
+                for _, told in phrases.diagnosed(findings.shown)[:1]
+                if told.cause
+                for line in phrases.explanation(told)
+            ),
             *(f"  {gap.message}" for gap in phrases.blind_spots(findings)),
         ]
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from memslope import __version__
 from memslope.outputs.exposition import Exposition
+from memslope.sources.gap import PROBE
 from memslope.sources.nvml.driver import Attribution
 from memslope.trend.assessment import SEVERITY, Verdict
-from memslope.watch.findings import Finding
+from memslope.watch.findings import ALLOCATED, Diagnosis, Finding
 from memslope.watch.sample import Basis, Reading, Resource, Scope, Subject
 from memslope.watch.watcher import Labels, Snapshot
 
@@ -23,11 +24,17 @@ _OF_EVERY_SCOPE = {
     "slope_error_bytes_per_second": "The slope is good to within this much either way, while memory grows.",
     "time_to_limit_soonest_seconds": "The near end of the forecast's interval.",
     "time_to_limit_latest_seconds": "The far end of the forecast's interval, unless that is never.",
+    "cause": "1, with the cause of growth that has lasted, where the evidence decides.",
 }
 HELP = {
     **{f"{scope}_{name}": text for scope in Scope for name, text in _OF_EVERY_SCOPE.items()},
     "process_memory_kind_bytes": "Host memory by kind. File-backed memory is not judged.",
     "process_open_fds": "Open file descriptors.",
+    "process_allocator_bytes": "A framework's own count of what it has allocated or reserved.",
+    "process_allocator_slope_bytes_per_second": "Rate of growth of that counter.",
+    "process_allocator_leaking": "1 if that counter's growth has lasted the sustain and is not levelling off.",
+    "process_allocator_retries_total": "Times that the allocator had to empty its cache to find room.",
+    "container_diagnosis_info": "The evidence for the cause or else the likely ones, and the next step.",
     "group_processes": "Processes in the group.",
     "group_upper_bound": "1 if shared pages count once for each member.",
     "container_limit_bytes": "The limit that the forecast is made against.",
@@ -86,6 +93,7 @@ def _labelled(values: Values, labels: Labels) -> Values:
 
 def _of_job(snapshot: Snapshot) -> Values:
     findings, taken, stalled, sources = snapshot.findings, snapshot.taken, snapshot.stalled, snapshot.sources
+    sources += (PROBE,) * (findings.probed and "procfs" in sources)
     if snapshot.pod_uid:
         yield ("pod", "info", None, (("uid", snapshot.pod_uid),)), 1
     blind = set(sources) if stalled or taken is None else {gap.source for gap in findings.gaps if gap.blinds}
@@ -109,6 +117,8 @@ def _of_findings(findings: Sequence[Finding], started: float) -> Values:
         scope = reading.subject.scope
         yield from _of_trend(scope, finding, started)
         yield from _of_details(scope, reading)
+        if finding.counters:
+            yield from _of_counters(finding)
         # Alerts read the container's series, so the job's own device stands in where there is none.
         if scope is Scope.DEVICE and reading.own and reading.subject.gpu not in attributed:
             yield from _of_trend(Scope.CONTAINER, finding, started)
@@ -134,6 +144,37 @@ def _of_trend(scope: Scope, finding: Finding, started: float) -> Values:
     for name, value in figures.items():
         if value is not None:
             yield (scope, name, reading.subject, ()), value
+    if finding.diagnosis:
+        yield from _of_diagnosis(scope, reading.subject, finding.diagnosis)
+
+
+def _of_diagnosis(scope: Scope, subject: Subject, diagnosis: Diagnosis) -> Values:
+    if diagnosis.cause:
+        yield (scope, "cause", subject, (("cause", diagnosis.cause),)), 1
+    if scope is Scope.CONTAINER:
+        likely = ", ".join(lead.cause for lead in diagnosis.likely)
+        words = {
+            "cause": diagnosis.cause,
+            "evidence": diagnosis.gist,
+            "likely": likely,
+            "next_step": diagnosis.next_step,
+        }
+        yield (scope, "diagnosis_info", subject, tuple((name, text) for name, text in words.items() if text)), 1
+
+
+def _of_counters(finding: Finding) -> Values:
+    subject = finding.reading.subject
+    for counter in finding.counters:
+        labels, line = (("framework", counter.framework), ("counter", counter.name)), counter.assessment.trend
+        yield (Scope.PROCESS, "allocator_bytes", subject, labels), counter.bytes
+        if line:
+            yield (Scope.PROCESS, "allocator_slope_bytes_per_second", subject, labels), line.slope
+            yield (Scope.PROCESS, "allocator_leaking", subject, labels), counter.assessment.verdict is Verdict.LEAKING
+        if (
+            counter.name == ALLOCATED
+            and (retries := finding.reading.details.get(f"{counter.framework}_retries")) is not None
+        ):
+            yield (Scope.PROCESS, "allocator_retries_total", subject, labels[:1]), retries
 
 
 def _of_details(scope: Scope, reading: Reading) -> Values:
@@ -141,7 +182,7 @@ def _of_details(scope: Scope, reading: Reading) -> Values:
     for name, value in reading.details.items():
         if name in _KINDS:
             yield (scope, "memory_kind_bytes", subject, (("kind", name),)), value
-        else:
+        elif name in _METRIC_OF_DETAIL:
             yield (scope, _METRIC_OF_DETAIL[name], subject, ()), value
     if scope is Scope.GROUP:
         yield (scope, "upper_bound", subject, ()), reading.basis == Basis.UPPER_BOUND

@@ -6,7 +6,7 @@ from memslope.sources.gap import Gap, Severity
 from memslope.trend.assessment import SEVERITY, Verdict
 from memslope.trend.tape import Spell
 from memslope.units import MIB, format_duration, format_rate, format_size
-from memslope.watch.findings import Finding, Findings
+from memslope.watch.findings import Diagnosis, Finding, Findings
 from memslope.watch.sample import BYTES_PER_PERCENT, Basis, Reading, Resource, Role, Scope, Subject
 
 MEMORY = {Resource.HOST: "host memory", Resource.GPU: "GPU memory", Resource.SHM: "/dev/shm"}
@@ -21,6 +21,7 @@ _HEADLINES = {
 _CAVEATS: dict[str | None, str] = {
     Basis.UPPER_BOUND: "an upper bound: pages that these processes share count once for each",
     Basis.MACHINE: "the machine's /dev/shm, which other programs can fill too",
+    Basis.PROBE: "the framework's own figure, without the CUDA context and other libraries' memory",
     Basis.PERCENT: "the file gives only a percentage, so sizes are unknown",
 }
 
@@ -135,6 +136,8 @@ def details(finding: Finding) -> list[str]:
         lines += [f"time left between {soonest} and {latest}"] * (soonest != latest)
     if steps:
         lines.append(f"steps of {amount(finding, steps.size)} about every {format_duration(steps.period)}")
+    if finding.inside_pool:
+        lines.append("live tensors grow inside a pool that is already reserved, where the driver cannot see them")
     if finding.assessment.held_back:
         lines.append("not called a leak, as it is within the growth that was expected")
     return lines
@@ -148,7 +151,37 @@ def evidence(finding: Finding) -> list[str]:
     lines += filter(None, [forecast(finding), *details(finding), history(finding), _CAVEATS.get(reading.basis)])
     if reading.subject.scope is Scope.DEVICE and reading.basis not in (Basis.FILE, Basis.PERCENT):
         lines.append("judged whole, as the job's own GPU" if reading.own else "may hold other jobs' memory")
-    return lines
+    return [*lines, *(finding.diagnosis.evidence if finding.diagnosis else ())]
+
+
+def explanation(diagnosis: Diagnosis, *, briefly: bool = False) -> list[str]:
+    """The cause and what to do, or the likely ones and how to tell."""
+    evidence = "; ".join(diagnosis.evidence)
+    if diagnosis.cause:
+        return [f"Cause: {diagnosis.cause}: {evidence}.", f"Next: {diagnosis.next_step}"]
+    unknown = f"Cause: not known{f'; {evidence}' if evidence else ''}."
+    if briefly:
+        return [
+            f"{unknown} Likely: {', '.join(lead.cause for lead in diagnosis.likely)}.",
+            f"Next: {diagnosis.next_step}",
+        ]
+    lines = [f"{unknown} Likely ones, and a test for each:"]
+    lines += [f"  {lead.cause}: {lead.test}" for lead in diagnosis.likely]
+    is_new = all(diagnosis.next_step != lead.test for lead in diagnosis.likely)
+    return lines + [f"Next: {diagnosis.next_step}"] * is_new
+
+
+def diagnosed(findings: Iterable[Finding]) -> list[tuple[Finding, Diagnosis]]:
+    """The worst first, and each diagnosis once. Those without a cause are told only where none has one."""
+    found = [(f, f.diagnosis) for f in worst_first(findings) if f.diagnosis and f.reading.own]
+    # A group speaks for its members.
+    keys = {finding.reading.key for finding, _ in found}
+    found = [entry for entry in found if entry[0].reading.member_of not in keys]
+    distinct: dict[tuple[str, str], tuple[Finding, Diagnosis]] = {}
+    for finding, diagnosis in found:
+        if diagnosis.cause:
+            distinct.setdefault((diagnosis.cause, diagnosis.gist), (finding, diagnosis))
+    return list(distinct.values()) or found[:1]
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:

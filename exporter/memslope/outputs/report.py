@@ -7,7 +7,7 @@ from typing import Any
 from memslope.outputs.phrases import evidence, former_leak, worst_first
 from memslope.trend.assessment import worst
 from memslope.trend.line import Line
-from memslope.watch.findings import Finding, Findings
+from memslope.watch.findings import Counter, Diagnosis, Finding, Findings
 from memslope.watch.sample import BYTES_PER_PERCENT, Basis
 
 SCHEMA = 1
@@ -39,6 +39,7 @@ def render_report(report: dict[str, Any]) -> str:
 def _describe(finding: Finding, source: str | None) -> dict[str, Any]:
     reading, assessment = finding.reading, finding.assessment
     subject, line, steps, forecast = reading.subject, assessment.trend, assessment.steps, finding.forecast
+    diagnosis = finding.diagnosis or Diagnosis()
     described: dict[str, Any] = {
         "source": source,
         "scope": subject.scope,
@@ -64,10 +65,25 @@ def _describe(finding: Finding, source: str | None) -> dict[str, Any]:
         "step_period_seconds": steps and _rounded(steps.period),
         "last_seconds": finding.past and _rounded(finding.past.judged_at),
         "former_leak": _former_leak(finding),
-        "cause": None,
+        "cause": diagnosis.cause,
         "evidence": evidence(finding),
+        "next_step": diagnosis.next_step or None,
+        "likely_causes": [lead._asdict() for lead in diagnosis.likely],
+        "allocators": list(map(_describe_counter, finding.counters)),
     }
     return _in_percent(described) if reading.basis == Basis.PERCENT else described
+
+
+def _describe_counter(counter: Counter) -> dict[str, Any]:
+    return {
+        "framework": counter.framework,
+        "counter": counter.name,
+        "verdict": counter.assessment.verdict,
+        "bytes": counter.bytes,
+        "slope_bytes_per_second": _rounded(counter.assessment.slope),
+        "limit_bytes": counter.limit,
+        "seconds_to_limit": counter.forecast and _rounded(counter.forecast.likely),
+    }
 
 
 def _former_leak(finding: Finding) -> dict[str, Any] | None:

@@ -74,6 +74,7 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
     lines: list[Line] = [(f"  {phrases.growth(finding)}.", None) for finding in top[:_MAX_LEAK_LINES]]
     if top:
         lines.insert(1, (f"    ({'; '.join(phrases.details(top[0]))})", None))
+    lines += _causes(own)
     former = [
         (finding, text)
         for finding in own
@@ -89,6 +90,16 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
         if not finding.reading.own and finding.assessment.verdict is Verdict.LEAKING and gpu not in attributed:
             text = f"  GPU {gpu} is filling up, but not provably through this job ({phrases.growth(finding)})."
             lines.append((f"{text} If the GPU is the job's own, pass --own-gpus {gpu}.", "yellow"))
+    return lines
+
+
+def _causes(own: list[Finding]) -> list[Line]:
+    told = phrases.diagnosed(own)[:_MAX_LEAK_LINES]
+    lines: list[Line] = []
+    for finding, diagnosis in told:
+        if len(told) > 1:
+            lines.append((f"  {phrases.who(finding.reading)}, {phrases.which_memory(finding.reading.subject)}:", None))
+        lines += [(f"{'  ' * min(len(told), 2)}{line}", None) for line in phrases.explanation(diagnosis)]
     return lines
 
 

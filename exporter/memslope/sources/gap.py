@@ -4,6 +4,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 SOURCES = ("procfs", "cgroup", "nvml")
+PROBE = "probe"
+"""A source only where it is asked for or found."""
 RIGHTS_ADVICE = "Run memslope with the job's user, group and capabilities."
 
 

@@ -60,7 +60,8 @@ class Journal:
             if self._recorder is None or os.path.getsize(self._path) >= _FILE_BYTES:
                 self._begin_file(sample.time)
             assert self._recorder
-            self._recorder.add(Sample(sample.time, [finding.reading for finding in findings.shown]))
+            clues = {f.reading.key: f.clue for f in findings.shown if f.reading.key in sample.clues}
+            self._recorder.add(Sample(sample.time, [finding.reading for finding in findings.shown], clues=clues))
             self._failing = False
         except OSError as error:
             self.close()

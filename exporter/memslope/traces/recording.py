@@ -5,14 +5,15 @@ A line holds only what changed. It goes out in one write, so a kill can cut only
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TextIO
 
 from memslope import __version__
 from memslope.sources.gap import Gap, Severity
+from memslope.sources.probe.messages import MessageError, read_difference, write_difference
 from memslope.text import NAME_LIMIT, printable
 from memslope.traces.trace import TraceError
-from memslope.watch.sample import Reading, Resource, Role, Sample, Scope, Subject
+from memslope.watch.sample import Clue, Reading, Resource, Role, Sample, Scope, Subject
 
 FORMAT, VERSION = "memslope-recording", 1
 MAX_LINE_BYTES = 16 * 2**20
@@ -21,6 +22,7 @@ _READING_FIELDS = ("bytes", "part_of", "member_of", "limit", "occupied", "basis"
 _NOT_DETAILS = frozenset((*Subject._fields, *_READING_FIELDS))
 _DESCRIPTIVE = _NOT_DETAILS - {"bytes", "occupied"}
 _LARGEST = 2**63
+_MOST_CENSUSES = 8
 
 Fields = dict[str, Any]
 
@@ -39,6 +41,8 @@ class Recorder:
         self._descriptor: int | None = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         self._last: dict[str, Fields] = {}
         self._gaps: tuple[Gap, ...] = ()
+        self._clues: Mapping[str, Clue] = {}
+        self._probed = False
         self._write({"format": FORMAT, "version": VERSION, "memslope": __version__, **header._asdict()})
 
     def add(self, sample: Sample) -> None:
@@ -54,7 +58,11 @@ class Recorder:
             line["gone"] = gone
         if sample.gaps != self._gaps:
             line["gaps"] = [gap._asdict() for gap in sample.gaps]
-        self._last, self._gaps = current, sample.gaps
+        if clues := {key: _plain(clue) for key, clue in sample.clues.items() if self._clues.get(key) != clue}:
+            line["clues"] = clues
+        if sample.probed != self._probed:
+            line["probed"] = sample.probed
+        self._last, self._gaps, self._clues, self._probed = current, sample.gaps, sample.clues, sample.probed
         self._write(line)
 
     def close(self) -> None:
@@ -76,6 +84,17 @@ class Recorder:
 def _flatten(reading: Reading) -> Fields:
     fields = reading.subject._asdict() | {name: getattr(reading, name) for name in _READING_FIELDS}
     return {name: value for name, value in (fields | dict(reading.details)).items() if value is not None}
+
+
+def _plain(clue: Clue) -> Fields:
+    return clue._asdict() | {"censuses": list(map(write_difference, clue.censuses))}
+
+
+def _clue(fields: Fields) -> Clue:
+    runtime = None if fields["runtime"] is None else _text(fields["runtime"])
+    return Clue(
+        runtime, tuple(map(read_difference, fields["censuses"][:_MOST_CENSUSES])), _number(fields["counted_at"])
+    )
 
 
 def _difference(old: Fields, new: Fields) -> Fields:
@@ -104,7 +123,7 @@ class Recording:
         fields: dict[str, Fields] = {}
         readings: dict[str, Reading] = {}
         gaps: tuple[Gap, ...] = ()
-        last_time = -1.0
+        last_time, probed = -1.0, False
         while text := self._next_line():
             try:
                 line = json.loads(text)
@@ -117,6 +136,8 @@ class Recording:
                     fields.setdefault(key, {}).update(change)
                     readings[key] = _revise(readings.get(key), change) or _unflatten(key, fields[key])
                 gaps = tuple(map(_gap, line["gaps"])) if "gaps" in line else gaps
+                clues = {key: _clue(entry) for key, entry in line.get("clues", {}).items()}
+                probed = line.get("probed", probed) is True
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
                 number = self._number
                 if isinstance(error, json.JSONDecodeError) and not self._next_line():
@@ -124,7 +145,7 @@ class Recording:
                     return
                 raise TraceError(f"line {number} is damaged: {_cause(error)}") from None
             last_time = time
-            yield Sample(time, list(readings.values()), gaps)
+            yield Sample(time, list(readings.values()), gaps, clues, probed)
 
     def _read_header(self) -> Header:
         text = self._next_line()
@@ -163,7 +184,7 @@ class Recording:
 def _cause(error: Exception) -> str:
     if isinstance(error, KeyError):
         return f"{printable(str(error)[:NAME_LIMIT])} is missing"
-    plain = type(error) is ValueError
+    plain = type(error) in (ValueError, MessageError)
     return printable(str(error)[:200]) if plain else "it is not the JSON of a sample"
 
 

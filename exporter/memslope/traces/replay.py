@@ -11,6 +11,7 @@ from memslope.traces.trace import Hints, Run, Trace, TraceError, quote_some
 from memslope.traces.wandb import read_wandb_binary, read_wandb_lines, read_wandb_list
 from memslope.trend.detector import Expectation, Trend
 from memslope.trend.tape import Tape, fitted_sustain
+from memslope.watch.causes.diagnosis import diagnose
 from memslope.watch.findings import Finding, Findings, Past
 from memslope.watch.judge import Judge
 from memslope.watch.sample import BYTES_PER_PERCENT, Basis, Reading, Resource, Sample, Scope
@@ -68,6 +69,8 @@ def replay_run(run: Run, terms: Terms) -> Findings:
     length = max(trace.times[-1] for trace in traces) - start
     sustain = terms.sustain or DEFAULT_SUSTAIN
     findings = [_judge(str(number), trace, start, length, terms) for number, trace in enumerate(traces)]
+    # Another tool's series have no parts, so each is taken alone.
+    findings = [diagnose([finding], length, fitted_sustain(sustain, length))[0] for finding in findings]
     return Findings(length, findings, sustain=fitted_sustain(sustain, length), notes=tuple(notes))
 
 

@@ -90,7 +90,10 @@ class HostMeter:
     def _read_group(self, group: Group, members: list[Process], machine: Machine) -> Reading:
         subject = group.owner.subject(Resource.HOST)._replace(scope=Scope.GROUP, role=None, group=group.kind)
         reading = self._read_sum(group, self._sharing.added_by(members), members, machine)
-        return reading._replace(key=group.key, subject=subject, part_of=self._key)
+        # With what the members map, a copy can be told from new memory.
+        details = {**reading.details, "resident": sum(member.memory.held for member in members)}
+        details["resident_shared"] = self._sharing.shared_by(members)
+        return reading._replace(key=group.key, subject=subject, part_of=self._key, details=details)
 
     def _read_total(self, processes: list[Process], account: Account, machine: Machine) -> tuple[Reading, str | None]:
         """With what keeps it from being exact."""

@@ -1,8 +1,9 @@
 """Samples in, findings out: one trend per series, for as long as the series lasts."""
 
-from memslope.trend.assessment import SEVERITY
+from memslope.trend.assessment import SEVERITY, Verdict
 from memslope.trend.detector import Expectation
 from memslope.trend.tape import fitted_sustain
+from memslope.watch.causes.diagnosis import diagnose
 from memslope.watch.coverage import Coverage
 from memslope.watch.findings import Finding, Findings
 from memslope.watch.sample import Reading, Resource, Sample, Scope
@@ -13,6 +14,7 @@ _LEAST_GRACE_SECONDS = 60.0
 _MAX_ENDED = 64
 _EPOCH_MARGIN = 1.1
 _END_OF_RUN = 0.9
+_LEAST_FITTED_SECONDS = 8.0
 
 
 class Judge:
@@ -25,7 +27,12 @@ class Judge:
         self._coverage = Coverage()
         self._series: dict[str, Series] = {}
         self._ended: list[Series] = []
-        self._time = 0.0
+        self._time, self._probed = 0.0, False
+
+    def sustain_so_far(self) -> float:
+        """A run that may end at any moment is then judged with a sustain that fits its length."""
+        fitted = max(_LEAST_FITTED_SECONDS, fitted_sustain(self._sustain, self._time))
+        return min(self._sustain, fitted) if self._will_finish else self._sustain
 
     def add(self, sample: Sample) -> Findings:
         time = sample.time
@@ -35,8 +42,8 @@ class Judge:
             # Most short-lived processes are seen once. They are worth no series in Prometheus.
             if series.began == time > 0 and series.reading.subject[:2] == (Scope.PROCESS, Resource.HOST):
                 newborn.append(findings[-1])
-        shown, folded = self._selection.split(_share_forecasts(findings), barred=newborn)
-        return Findings(time, shown, folded, sample.gaps, self._sustain)
+        shown, folded = self._selection.split(_relate(findings, time, self._sustain), barred=newborn)
+        return Findings(time, shown, folded, sample.gaps, self._sustain, probed=sample.probed)
 
     def feed(self, sample: Sample) -> list[Series]:
         """Take a sample without drawing conclusions, which a replay needs only at its end."""
@@ -51,6 +58,11 @@ class Judge:
                 series = self._begin(reading, time)
             series.add(time, reading, present.get(reading.part_of or reading.key))
             fed.append(series)
+        for key, clue in sample.clues.items():
+            if series := self._series.get(key):
+                # An agent that was restarted has lost its censuses, and its history has not.
+                series.clue = clue if clue.censuses else series.clue._replace(runtime=clue.runtime)
+        self._probed |= sample.probed
         self._coverage.add(sample)
         return fed
 
@@ -59,8 +71,9 @@ class Judge:
         length = self._time
         telling = [series for series in (*self._series.values(), *self._ended) if self._tells_of_the_end(series)]
         findings = [finding for series in telling if (finding := series.finish(length))]
-        shown, folded = self._selection.split(_share_forecasts(findings))
-        return Findings(length, shown, folded, self._coverage.gaps(), fitted_sustain(self._sustain, length))
+        sustain = fitted_sustain(self._sustain, length)
+        shown, folded = self._selection.split(_relate(findings, length, sustain))
+        return Findings(length, shown, folded, self._coverage.gaps(), sustain, probed=self._probed)
 
     def _begin(self, reading: Reading, time: float) -> Series:
         if earlier := self._series.get(reading.key):
@@ -103,6 +116,30 @@ class Judge:
         # A worker that was replaced is its group's business. One that was not may be why the job ended.
         groups = (group for group in (*self._series.values(), *self._ended) if group.reading.key == reading.member_of)
         return all(group.joined <= series.seen for group in groups)
+
+
+def _relate(findings: list[Finding], time: float, sustain: float) -> list[Finding]:
+    if all(finding.assessment.onset is None for finding in findings):
+        return findings
+    return diagnose(_share_forecasts(_lift_pools(findings)), time, sustain)
+
+
+def _lift_pools(findings: list[Finding]) -> list[Finding]:
+    """Alerts read the totals. One that looks flat takes on the leak inside a pool that it holds."""
+    for hidden in [finding for finding in findings if finding.inside_pool]:
+        subject = hidden.reading.subject
+        for position, total in enumerate(findings):
+            whose = total.reading.subject
+            holds = whose.pid is None and whose.container in (subject.container, None) and total.reading.own
+            if (
+                holds
+                and (whose.resource, whose.gpu) == (subject.resource, subject.gpu)
+                and total.assessment.verdict is not Verdict.LEAKING
+            ):
+                findings[position] = total._replace(
+                    assessment=hidden.assessment, forecast=hidden.forecast, limit=hidden.limit, inside_pool=True
+                )
+    return findings
 
 
 def _share_forecasts(findings: list[Finding]) -> list[Finding]:

@@ -13,7 +13,7 @@ _SCRIPT_SUFFIXES = {
     b"node": (b".js", b".mjs"),
     b"ruby": (b".rb",),
     b"perl": (b".pl",),
-    b"java": (b".jar",),
+    b"java": (b".jar", b".java"),
     **dict.fromkeys((b"sh", b"bash", b"dash", b"zsh"), _SHELL_SCRIPT),
 }
 _MULTIPROCESSING_CHILD = (b"from multiprocessing.spawn import", b"from multiprocessing.forkserver import")
@@ -60,7 +60,7 @@ def _python_script(arguments: list[bytes]) -> bytes | None:
 
 def _first_script(arguments: list[bytes], suffixes: tuple[bytes, ...]) -> bytes | None:
     for argument in arguments:
-        if re.fullmatch(rb"-[a-z]{0,3}[ce]|--eval", argument) and suffixes != (b".jar",):
+        if re.fullmatch(rb"-[a-z]{0,3}[ce]|--eval", argument) and b".jar" not in suffixes:
             return None
         if argument.endswith(suffixes) and not argument.startswith(b"-"):
             return _basename(argument)

@@ -39,6 +39,10 @@ class Identity(NamedTuple):
     rank: int | None
 
 
+def is_data_worker(traits: Traits) -> bool:
+    return traits.comm == _DATALOADER_WORKER
+
+
 def identify(traits: Traits, parent: Identity | None) -> Identity:
     launcher = traits.name in _LAUNCHERS or traits.program in _LAUNCHERS
     if parent is None or parent.role is Role.LAUNCHER:
@@ -61,13 +65,13 @@ def identify(traits: Traits, parent: Identity | None) -> Identity:
         return Identity(traits, parent.name, Role.WORKER, parent.rank)
     # `python -c` tells nothing by its name, but a script that runs itself again is starting workers.
     same_script = traits.name == parent.name and traits.name != traits.program
-    worker = traits.comm == _DATALOADER_WORKER or ((traits.forked or same_script) and not launcher)
+    worker = is_data_worker(traits) or ((traits.forked or same_script) and not launcher)
     return Identity(traits, traits.name, Role.WORKER if worker else Role.OTHER, parent.rank)
 
 
 def _top_of_job(traits: Traits, parent: Identity | None) -> Identity:
     rank = _rank(traits, unlike={})
-    if traits.comm == _DATALOADER_WORKER:
+    if is_data_worker(traits):
         return Identity(traits, traits.name, Role.WORKER, rank)
     is_rank = rank is not None or (parent is not None and parent.name in _RANK_LAUNCHERS)
     return Identity(traits, traits.name, Role.RANK if is_rank else Role.MAIN, rank)

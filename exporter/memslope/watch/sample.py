@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from memslope.sources.gap import Gap
+from memslope.sources.probe.messages import Difference
 
 
 class Scope(StrEnum):
@@ -39,6 +40,8 @@ class Basis(StrEnum):
     """A /dev/shm that other programs use too."""
     FILE = "file"
     """Another tool measured it."""
+    PROBE = "probe"
+    """The framework's own figure, which lacks the driver's share."""
     PERCENT = "percent"
     """Another tool gave it as a share of an unknown whole. A percent then stands as BYTES_PER_PERCENT."""
 
@@ -87,8 +90,21 @@ class Reading(NamedTuple):
     """A repeat of the last reading, as the source has not answered since. It is shown, and not judged."""
 
 
+class Clue(NamedTuple):
+    """What a closer look at a growing process has found."""
+
+    runtime: str | None = None
+    censuses: tuple[Difference, ...] = ()
+    """Successive ones, which must agree."""
+    counted_at: float = 0.0
+
+
 class Sample(NamedTuple):
     time: float
     """Seconds since the first sample."""
     readings: list[Reading]
     gaps: tuple[Gap, ...] = ()
+    clues: Mapping[str, Clue] = MappingProxyType({})
+    """By the key of a process's host memory."""
+    probed: bool = False
+    """A probe answers, or should."""

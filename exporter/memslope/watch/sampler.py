@@ -5,14 +5,17 @@ from functools import partial
 from typing import NamedTuple
 
 from memslope.sources.capacity import read_machine
-from memslope.sources.gap import Gap, Severity
+from memslope.sources.gap import PROBE, Gap, Severity
 from memslope.sources.nvml.client import GpuSource
 from memslope.sources.procfs import Procfs
 from memslope.text import printable
+from memslope.watch.findings import Findings
 from memslope.watch.gpu import GpuMeter
 from memslope.watch.host import HostMeter
 from memslope.watch.loop import Clock
 from memslope.watch.ownership import AUTO
+from memslope.watch.probing.pools import with_pools
+from memslope.watch.probing.prober import Prober
 from memslope.watch.process import Process, find_viewer
 from memslope.watch.sample import Reading, Sample
 from memslope.watch.sharing import Budget
@@ -62,6 +65,7 @@ class Sampler:
         self._table = ProcessTable(procfs, target, surroundings.pids)
         self._budget = Budget(interval)
         self._gpus = GpuMeter(surroundings, own_gpus)
+        self._prober = Prober(procfs, surroundings.probe_advice)
         self._containers: dict[str | None, _Container] = {}
         self._own_pid = procfs.own_pid()
         self._helpers: Callable[[], set[int]] = set
@@ -102,12 +106,18 @@ class Sampler:
             gather("procfs", partial(container.host.read, processes, self._ours(), machine, now))
             gather("procfs", partial(container.read_shm, find_viewer(processes), now))
         gather("nvml", partial(self._gpus.read, gpu_state, self._table.processes, now))
-        return Sample(now, readings, tuple({(gap.source, gap.reason): gap for gap in gaps}.values()))
+        gather(PROBE, partial(self._add_pools, readings, now))
+        distinct = tuple({(gap.source, gap.reason): gap for gap in gaps}.values())
+        return Sample(now, readings, distinct, self._prober.clues(), self._prober.in_use)
+
+    def follow(self, findings: Findings, sustain: float) -> None:
+        self._prober.follow(findings, sustain)
 
     def interrupt(self) -> None:
         self._nvml.close()
 
     def close(self) -> None:
+        self._prober.close()
         self._table.close()
         self._procfs.deadline.close()
 
@@ -117,6 +127,12 @@ class Sampler:
     def _refresh(self, now: float) -> tuple[list[Reading], list[Gap]]:
         self._table.refresh(now, self._ours)
         return [], self._table.gaps() + ([] if self._table.processes else [_NOTHING_TO_WATCH])
+
+    def _add_pools(self, readings: list[Reading], now: float) -> tuple[list[Reading], list[Gap]]:
+        pools, gaps = self._prober.read(self._table.processes, now)
+        if pools:
+            readings[:] = with_pools(readings, pools)
+        return [], gaps
 
     def _by_container(self) -> list[tuple[_Container, list[Process]]]:
         members: dict[str | None, list[Process]] = {}

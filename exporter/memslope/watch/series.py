@@ -1,18 +1,29 @@
 """One series, from its first reading to its last."""
 
-from memslope.trend.assessment import Assessment, Forecast
+from collections.abc import Mapping
+
+from memslope.sources.probe.messages import FRAMEWORKS
+from memslope.trend.assessment import Assessment, Forecast, Verdict
 from memslope.trend.detector import Expectation, Trend
 from memslope.trend.tape import Tape
-from memslope.watch.findings import Finding, Past
-from memslope.watch.sample import Basis, Reading
+from memslope.watch.findings import ALLOCATED, RESERVED, Counter, Finding, Past
+from memslope.watch.sample import Basis, Clue, Reading
+from memslope.watch.trail import Trail
+
+_COUNTERS = [(framework, name) for framework in FRAMEWORKS for name in (ALLOCATED, RESERVED)]
+_ALLOCATED = frozenset(f"{framework}_{ALLOCATED}" for framework in FRAMEWORKS)
 
 
 class Series:
     __slots__ = (
         "_bound",
         "_ceiling",
+        "_counters",
         "_limit",
+        "_terms",
+        "_trail",
         "began",
+        "clue",
         "ended_peak",
         "joined",
         "peak",
@@ -34,6 +45,10 @@ class Series:
         self._limit: int | None = None
         self._ceiling: int | None = None
         self._bound: tuple[float, Reading] | None = None
+        self._terms = sustain, expected
+        self._trail: Trail | None = None
+        self._counters: dict[tuple[str, str], Series] = {}
+        self.clue = Clue()
 
     def add(self, time: float, reading: Reading, total: Reading | None) -> None:
         """`total` is the reading that has this one's limit."""
@@ -43,17 +58,28 @@ class Series:
         # The size at which this series would fill the limit, if all else stayed as it is.
         ceiling = self._ceiling = size + limit - (total.occupied or 0) if total and limit else None
         if not reading.stale:
-            self.trend.add(time, size)
+            was_calm = self.trend.assessment.onset is None
+            grows = self.trend.add(time, size).onset is not None
+            # A finished run is judged anew, and may then have grown where it did not seem to.
+            if self.tape or grows:
+                self._trail = Trail() if not self._trail or (was_calm and not self.tape) else self._trail
+                self._trail.add(time, size, reading.details)
             if size > self.peak:
                 self.peak = size
             if self.tape:
                 self.tape.add(time, size, ceiling, self.trend.assessment)
                 self._bound = (time, reading) if reading.basis == Basis.UPPER_BOUND else self._bound
+        if self._counters or not _ALLOCATED.isdisjoint(reading.details):
+            self._count(time, reading, total)
 
     def finding(self) -> Finding:
         reading, assessment = self.reading, self.trend.assessment
         forecast = _forecast(assessment, self._ceiling, self.seen, reading.bytes - reading.doubtful)
-        return Finding(reading, assessment, self._limit, forecast)
+        trail = self._trail if assessment.onset is not None else None
+        if trail and self.tape:
+            trail = trail.between(assessment.onset or 0, self.seen)
+        finding = Finding(reading, assessment, self._limit, forecast, None, trail, self.clue)
+        return _with_counters(finding, {key: one.finding() for key, one in self._counters.items()})
 
     def finish(self, run_length: float) -> Finding | None:
         if not self.tape or not self.tape.outline:
@@ -62,9 +88,43 @@ class Series:
         was_bound = self._bound and self._bound[0] >= time
         reading = self._bound[1] if self._bound and was_bound else self.reading._replace(bytes=round(value))
         forecast = _forecast(assessment, ceiling, time, value)
-        return Finding(
-            reading, assessment, self._limit, forecast, Past(self.tape.outline, time, ceiling, self.tape.spell)
+        past = Past(self.tape.outline, time, ceiling, self.tape.spell)
+        trail = self._trail and self._trail.between(assessment.onset or 0, time)
+        finding = Finding(reading, assessment, self._limit, forecast, past, trail, self.clue)
+        return _with_counters(
+            finding, {key: found for key, one in self._counters.items() if (found := one.finish(run_length))}
         )
+
+    def _count(self, time: float, reading: Reading, total: Reading | None) -> None:
+        """Each counter of an allocator is a series of its own, which can also use what the allocator has reserved."""
+        for framework, name in _COUNTERS:
+            size = reading.details.get(f"{framework}_{name}")
+            if size is None:
+                # A process that ends loses its probe first.
+                if not self.tape:
+                    self._counters.pop((framework, name), None)
+                continue
+            limit, occupied = (total.limit, total.occupied or 0) if total else (None, 0)
+            occupied -= reading.details.get(f"{framework}_reserved", reading.bytes) - size
+            if pool := reading.details.get(f"{framework}_limit"):
+                limit, occupied = pool, size
+            counted = Reading(reading.key, reading.subject, size, limit=limit, occupied=max(size, occupied))
+            if (framework, name) not in self._counters:
+                self._counters[framework, name] = Series(counted, time, *self._terms, taped=bool(self.tape))
+            self._counters[framework, name].add(time, counted, counted)
+
+
+def _with_counters(finding: Finding, found: Mapping[tuple[str, str], Finding]) -> Finding:
+    """A leak inside a pool that is reserved beforehand becomes the series' own, as the job dies of it all the same."""
+    if not found:
+        return finding
+    counters = tuple(Counter(*key, f.reading.bytes, f.assessment, f.limit, f.forecast) for key, f in found.items())
+    hidden = [f for (_, name), f in found.items() if name == ALLOCATED and f.assessment.verdict is Verdict.LEAKING]
+    if not hidden or finding.assessment.verdict is Verdict.LEAKING:
+        return finding._replace(counters=counters)
+    inner = hidden[0]
+    reading = finding.reading._replace(bytes=inner.reading.bytes) if inner.past else finding.reading
+    return inner._replace(reading=reading, clue=finding.clue, counters=counters, inside_pool=True)
 
 
 def _forecast(assessment: Assessment, ceiling: float | None, time: float, value: float) -> Forecast | None:

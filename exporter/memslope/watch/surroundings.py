@@ -14,8 +14,9 @@ class Surroundings:
     host_pids = False
     """The PIDs are the node's."""
 
-    def __init__(self, procfs: Procfs) -> None:
-        self.procfs = procfs
+    def __init__(self, procfs: Procfs, probe_advice: str | None = None) -> None:
+        """With `probe_advice`, the job should have a probe, and that is what to do if it has none."""
+        self.procfs, self.probe_advice = procfs, probe_advice
 
     def pids(self) -> dict[int, int]:
         """Those that may be watched, each with the inode of its directory."""

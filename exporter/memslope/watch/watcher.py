@@ -61,6 +61,9 @@ class Snapshot(NamedTuple):
 class SampleSource(Protocol):
     def take(self) -> Sample: ...
 
+    def follow(self, findings: Findings, sustain: float) -> None:
+        """So that it looks closer at what has grown for that long."""
+
     def interrupt(self) -> None:
         """From another thread, at the end."""
 
@@ -102,6 +105,7 @@ class Watcher:
         self._latest = (findings, time.time())
         self._loop.note_sample()
         tell(self.listeners, sample, findings, on_error)
+        self._sampler.follow(findings, self._judge.sustain_so_far())
 
 
 def tell(listeners: Iterable[Listener], sample: Sample, findings: Findings, on_error: OnError) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from memslope.kube import names
+from memslope.kube.injection import probe
 from memslope.kube.injection.resources import NoRoomError, sidecar_resources
 from memslope.kube.injection.security import is_forbidden_root, security_context
 from memslope.kube.injection.settings import SidecarSettings
@@ -71,7 +72,10 @@ def _inject(pod: Json, settings: SidecarSettings, ranges: Sequence[Json]) -> Inj
     watched, warnings = _watched_container(spec, annotations)
     tuning, complaints = _tuning(annotations, settings)
     sizes = sidecar_resources(spec, settings.resources, ranges)
-    sidecar = build_sidecar(pod, watched, port, sizes, tuning, settings)
+    wants_probe = probe.is_wanted(annotations)
+    sidecar = build_sidecar(
+        pod, watched, port, sizes, tuning | {names.EXPECT_PROBE_VARIABLE: "1"} if wants_probe else tuning, settings
+    )
     if taken := {v["name"] for v in spec.get("volumes") or ()} & {v["name"] for v in sidecar.volumes}:
         return Injection(obstacle=f"it already has a volume named {min(taken)}")
 
@@ -80,18 +84,35 @@ def _inject(pod: Json, settings: SidecarSettings, ranges: Sequence[Json]) -> Inj
     if profile := annotations.get(_APPARMOR + watched["name"]):
         marks[_APPARMOR + names.SIDECAR] = profile
     present = {secret.get("name") for secret in spec.get("imagePullSecrets") or ()}
+    probed, containers, volumes = Injection(), [sidecar.container], sidecar.volumes
+    if wants_probe and (probed := _add_probe(spec, watched)).patch:
+        containers, volumes = [probe.installer(sidecar.container), *containers], [*volumes, probe.VOLUME]
     patch = [
+        *probed.patch,
         *_describe(pod, {"labels": {names.SIDECAR_LABEL: "true"}, "annotations": marks}),
         # Last, so that the pod's own init containers run as they did.
-        *_append(spec, "initContainers", [sidecar.container]),
-        *_append(spec, "volumes", sidecar.volumes),
+        *_append(spec, "initContainers", containers),
+        *_append(spec, "volumes", volumes),
         *_append(spec, "imagePullSecrets", [{"name": name} for name in settings.pull_secrets if name not in present]),
     ]
     if not spec.get("hostPID") and not spec.get("shareProcessNamespace"):
         patch.append(Addition(("spec", "shareProcessNamespace"), True))
     if sidecar.gpu_access is names.GpuAccess.TOOLKIT and settings.runtime_class and not spec.get("runtimeClassName"):
         patch.append(Addition(("spec", "runtimeClassName"), settings.runtime_class))
-    return Injection(tuple(patch), (*warnings, *complaints))
+    return Injection(tuple(patch), (*warnings, *complaints, *probed.warnings))
+
+
+def _add_probe(spec: Json, watched: Json) -> Injection:
+    path = probe.python_path(watched)
+    if probe.NAME in {entry["name"] for entry in (*all_containers(spec), *(spec.get("volumes") or ()))}:
+        path = f"no probe, as the name {probe.NAME} is taken"
+    elif watched not in spec["containers"]:
+        path = f"no probe, as {watched['name']} is an init container"
+    if isinstance(path, str):
+        return Injection(warnings=(path,))
+    place = "spec", "containers", spec["containers"].index(watched)
+    mount = _append(watched, "volumeMounts", [probe.MOUNT], place)
+    return Injection((Addition((*place, "env", path.position, "value"), path.value), *mount))
 
 
 def _repair(pod: Json) -> tuple[Addition, ...]:
@@ -178,7 +199,7 @@ def _describe(pod: Json, additions: Mapping[str, dict[str, str]]) -> list[Additi
     return patch
 
 
-def _append(spec: Json, key: str, entries: list[Any]) -> list[Addition]:
+def _append(spec: Json, key: str, entries: list[Any], place: Path = ("spec",)) -> list[Addition]:
     if spec.get(key) is None:
-        return [Addition(("spec", key), entries)] if entries else []
-    return [Addition(("spec", key, APPEND), entry) for entry in entries]
+        return [Addition((*place, key), entries)] if entries else []
+    return [Addition((*place, key, APPEND), entry) for entry in entries]

@@ -70,6 +70,7 @@ class Tenant:
         sample = self._own_share(self._sampler.take(), pod)
         findings = self._judge.add(sample)
         tell(self._listeners, sample, findings, on_error)
+        self._sampler.follow(findings, self._judge.sustain_so_far())
         sources = ("nvml",) if self._gpu_only else SOURCES
         return Snapshot(findings, time.time(), False, pod.labels, sources, pod_uid=pod.uid)
 

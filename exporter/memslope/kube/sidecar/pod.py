@@ -18,9 +18,9 @@ _LABEL = re.compile(r'^([^=\n]+)="(.*)"$', re.MULTILINE)
 class OwnPod(Surroundings):
     is_pod = True
 
-    def __init__(self, procfs: Procfs, directory: str, *, host_pids: bool) -> None:
+    def __init__(self, procfs: Procfs, directory: str, probe_advice: str | None = None, *, host_pids: bool) -> None:
         """Raises OSError."""
-        super().__init__(procfs)
+        super().__init__(procfs, probe_advice)
         self._directory, self.host_pids = directory, host_pids
         self.uid, self._name = self._read("uid"), self._read("name")
         self._labels = dict(_LABEL.findall(self._read("labels")))

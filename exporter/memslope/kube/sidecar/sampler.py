@@ -10,6 +10,7 @@ from memslope.sources.nvml.client import GpuSource, Nvml, Relayed
 from memslope.sources.nvml.grant import Grant, device_nodes
 from memslope.sources.nvml.state import GpuState
 from memslope.watch.accounting import SCOPE_ADVICE
+from memslope.watch.findings import Findings
 from memslope.watch.loop import Clock, Loop
 from memslope.watch.ownership import given_devices
 from memslope.watch.process import Process
@@ -60,6 +61,9 @@ class PodSampler:
                 break
             sample = self._sampler.take()
         return sample._replace(gaps=tuple(map(self._explain, sample.gaps)))
+
+    def follow(self, findings: Findings, sustain: float) -> None:
+        self._sampler.follow(findings, sustain)
 
     def interrupt(self) -> None:
         self._sampler.interrupt()

@@ -37,6 +37,7 @@ def _describe(source: str | None, findings: Findings) -> dict[str, Any]:
         "verdict": findings.verdict,
         "sentence": _sentence(lead, findings),
         "details": phrases.details(lead) if lead else [],
+        "causes": phrases.diagnosed(ordered),
         "length": format_duration(findings.time),
         "sustain": format_duration(findings.sustain or 0),
         "host": _charts(ordered, Resource.HOST, findings.time) + _charts(ordered, Resource.SHM, findings.time),

@@ -143,7 +143,7 @@
     summary: |-
       {{ include "memslope.text.summary" $ }}
     description: |-
-      {{ .advice }} {{ include "memslope.text.where" $ }}
+      {{ .advice }} {{ include "memslope.text.where" $ }}{{ include "memslope.text.why" $ }}
 {{- end }}
 
 - alert: MemslopeOOMKilled

@@ -53,3 +53,9 @@ Each is on one line, and has no space to spare.
 {{- "" }}in <% with .Labels.container %>container <% . %> of <% end %>pod <% .Labels.pod %>.<% end %>
 {{- "" }}<% range query (printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job) %> <% .Value %> pods leak.<% end %>
 {{- end -}}
+
+{{/* ` Cause: retained-tensors: tensors, held by the list losses. Next: ...`, for the worst memory. */}}
+{{- define "memslope.text.why" -}}
+<% range query (printf "topk(1, memslope_container_diagnosis_info{%s} and on (pod, container, resource, gpu) topk(1, %s))" $job {{ include "memslope.text.figure" "timestamp" }}) %>
+{{- "" }}<% if .Labels.cause %> Cause: <% .Labels.cause %>: <% .Labels.evidence %>.<% else %> Likely causes: <% .Labels.likely %>.<% end %> Next: <% .Labels.next_step %><% end %>
+{{- end -}}

@@ -1,0 +1,222 @@
+"""A census, and its difference from the last: what has grown, and what holds it."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections import Counter
+from time import monotonic
+
+from . import arrays, garbage
+from .heap import HeapLog
+from .holders import name_of
+from .kinds import CONTAINER, TENSOR, class_name
+from .roots import find_scopes
+from .stillness import LONGEST_PAUSE, Stillness
+from .walk import Grown, Walk
+from .weighing import Scale, Weight
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Report = dict[str, Any]
+
+_REST_PER_PAUSE = 2.0
+_LEAST_REST = 0.4
+_WALK_SHARE = 0.7
+_MOST_SUSPECTS, _MOST_TOLD = 40, 8
+_SAMPLE, _WARM_UP = 12, 2
+_MOST_INSTANCES = 100_000
+_SECONDS_PER_BLOCK = 2.5e-8
+"""For one pass over the heap in C."""
+_NAME_LIMIT = 120
+
+
+class _Baseline:
+    """It has numbers only, and so keeps nothing alive."""
+
+    def __init__(self) -> None:
+        self.lengths: dict[int, int] = {}
+        self.instances: dict[int, int] = {}
+        self.garbage = 0.0
+        self.blocks = 0
+        self.time = 0.0
+        self.heap = HeapLog()
+
+
+class Inquiry:
+    def __init__(self, stillness: Stillness) -> None:
+        self._stillness = stillness
+        self._last: _Baseline | None = None
+        self._rested = 0.0
+
+    def take(self, *, first: bool, shared: bool) -> Report | None:
+        """None if it is too soon, or cannot be done."""
+        last = None if first else self._last
+        has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+        if monotonic() < self._rested or not has_gil or not (first or last):
+            return None
+        deadline = self._stillness.hold()
+        try:
+            if last:
+                last.heap.note(always=True)
+            census = _Census(last, deadline, shared=shared, collecting=self._stillness.collector_is_on())
+            with arrays.without_overrides():
+                report, self._last = census.take(), census.baseline
+            del census
+        finally:
+            pause = monotonic() - deadline + LONGEST_PAUSE
+            self._rested = monotonic() + max(_LEAST_REST, _REST_PER_PAUSE * pause)
+        if last:
+            report.update(seconds=self._last.time - last.time, heap=last.heap.rates())
+            blocks, last = last.blocks, None
+            report["blocks"] = sys.getallocatedblocks() - blocks
+        self._last.blocks = sys.getallocatedblocks()
+        self._last.heap.note(always=True)
+        return {**report, "pause": pause}
+
+    def note_heap(self) -> None:
+        if self._last:
+            self._last.heap.note()
+
+    def end(self) -> None:
+        self._last = None
+
+
+class _Census:
+    def __init__(self, last: _Baseline | None, deadline: float, *, shared: bool, collecting: bool) -> None:
+        self._last, self._deadline, self._shared, self._collecting = last, deadline, shared, collecting
+        self._blocks = sys.getallocatedblocks()
+        self._walk = Walk(last.lengths if last else {}, deadline - (1 - _WALK_SHARE) * LONGEST_PAUSE, shared=shared)
+        self.baseline = _Baseline()
+
+    def take(self) -> Report:
+        walk, baseline = self._walk, self.baseline
+        baseline.time = monotonic()
+        # First, before the walk's own objects are the newest.
+        loose = self._loose_garbage()
+        walk.run(*find_scopes())
+        baseline.lengths = walk.lengths
+        baseline.instances = {id(cls): sys.getrefcount(cls) for cls in walk.classes}
+        loose_gain = self._weigh_loose(loose)
+        del loose
+        if not self._last:
+            return {}
+        counts = (
+            (baseline.instances[id(cls)] - self._last.instances.get(id(cls), sys.maxsize), cls) for cls in walk.classes
+        )
+        # Weighing a tensor makes the Python object of its storage.
+        more = (entry for entry in counts if entry[0] > 0 and class_name(entry[1]) != "UntypedStorage")
+        multiplied = sorted(more, key=lambda entry: -entry[0])[:_MOST_TOLD]
+        scale = Scale(walk, self._deadline)
+        suspects = sorted(walk.grown, key=lambda grown: -grown.by)[:_MOST_SUSPECTS]
+        weighed = [(self._gain_of(grown, scale), grown) for grown in suspects]
+        weighed.sort(key=lambda entry: (not entry[0].get("arrays", {}).get("grad_fn"), -_size(entry[0])))
+        gains = [{**gain, "holder": name_of(grown.thing, walk)[:_NAME_LIMIT]} for gain, grown in weighed[:_MOST_TOLD]]
+        cycles = self._cycles_of(multiplied)
+        # That one is named after a class, which says more.
+        if loose_gain and (not cycles or _size(loose_gain) > 2 * _size(cycles)):
+            cycles = loose_gain
+        return {
+            "whole": walk.whole and not scale.exhausted,
+            "collecting": self._collecting,
+            "gains": gains,
+            "garbage": cycles,
+            "instances": {class_name(cls)[:_NAME_LIMIT]: count for count, cls in multiplied},
+        }
+
+    def _gain_of(self, grown: Grown, scale: Scale) -> Report:
+        thing, kind = grown.thing, grown.kind
+        if kind.code != CONTAINER:
+            return _gain_of_array(grown)
+        members = kind.newest(thing, _SAMPLE + _WARM_UP + 1)
+        new, older = members[: min(grown.by, _SAMPLE)], members[min(grown.by, _SAMPLE) :]
+        # What its members share, such as a model or a dataset, is put down to older ones.
+        scale.weigh(older[:_WARM_UP], Weight())
+        unreached = [member for member in new if id(member) not in self._walk.parents]
+        weight, weighed = Weight(), 0
+        for member in unreached:
+            if not scale.exhausted:
+                scale.weigh([member], weight)
+                weighed += 1
+        gain = weight.report(grown.by / max(1, weighed))
+        gain["host"] += grown.by * kind.sizeof(thing) // kind.length(thing)
+        return {**gain, "holder_type": kind.name[:_NAME_LIMIT], "count": grown.by, "type": self._commonest(new)}
+
+    def _commonest(self, things: list[Any]) -> str:
+        names = Counter(self._walk.kinds.of(thing).name for thing in things)
+        # most_common would import a module.
+        return max(names, key=names.__getitem__, default="?")[:_NAME_LIMIT]
+
+    def _loose_garbage(self) -> list[Any]:
+        return garbage.unreachable(garbage.newest_objects(self._blocks, shared=self._shared), self._walk)
+
+    def _weigh_loose(self, found: list[Any]) -> Report | None:
+        """Any program has some garbage that waits for the collector. Only its growth counts."""
+        weight = Scale(self._walk, self._deadline).weigh(found, Weight())
+        size = self.baseline.garbage = weight.host + weight.gpu
+        if not self._last or not size:
+            return None
+        share = 1 - self._last.garbage / size
+        # With the collector off, garbage that fills the sample stands for all that was allocated meanwhile.
+        if not self._collecting and len(found) > garbage.MOST_CANDIDATES / 4:
+            share = (self._blocks - self._last.blocks) / weight.objects
+        return (
+            {**weight.report(share), "count": round(share * len(found)), "type": self._commonest(found)}
+            if share > 0
+            else None
+        )
+
+    def _cycles_of(self, multiplied: list[tuple[int, type]]) -> Report | None:
+        """The instances of classes that have multiplied are found in one pass that writes to no other object."""
+        counts = {id(cls): count for count, cls in multiplied if sys.getrefcount(cls) < _MOST_INSTANCES}
+        seconds = self._blocks * _SECONDS_PER_BLOCK * (1 + len(counts) / 4)
+        if not counts or monotonic() + seconds > self._deadline:
+            return None
+        seeds: dict[int, list[Any]] = {key: [] for key in counts}
+        for thing in gc.get_referrers(*(cls for _, cls in multiplied if id(cls) in counts)):
+            if id(type(thing)) in seeds and id(thing) not in self._walk.parents:
+                seeds[id(type(thing))].append(thing)
+        thing = None
+        # The rarest come first, as they are nearest to the top of what was dropped.
+        order = sorted(counts, key=counts.__getitem__, reverse=True)
+        candidates = garbage.closure(
+            [seed for key in order for seed in seeds.pop(key)[-counts[key] :][:_SAMPLE]], self._walk
+        )
+        found = garbage.unreachable(candidates, self._walk)
+        present, dead = (Counter(id(type(thing)) for thing in things) for things in (candidates, found))
+        anchors = [key for key in order[::-1] if 2 * dead[key] > present[key]]
+        if not anchors:
+            return None
+        weight = Scale(self._walk, self._deadline).weigh(found, Weight())
+        # The walk comes to the job's own classes first.
+        top = next(cls for cls in self._walk.classes if id(cls) in anchors)
+        return {
+            **weight.report(min(counts[key] / dead[key] for key in anchors)),
+            "count": counts[id(top)],
+            "type": class_name(top)[:_NAME_LIMIT],
+        }
+
+
+def _size(gain: Report) -> int:
+    return int(gain["host"] + gain["gpu"])
+
+
+def _gain_of_array(grown: Grown) -> Report:
+    """One object that is larger than it was: a buffer, a tensor that is joined to at each step, or a running total."""
+    weight, kind = Weight(), grown.kind
+    array = arrays.describe(grown.thing, kind) if kind.code == TENSOR else None
+    if array:
+        share = 0 if grown.is_sum else grown.by / arrays.extent(grown.thing, kind)
+        weight.host, weight.gpu = (share * size for size in array.footprint(with_storage=True))
+        weight.in_tensors = weight.host + weight.gpu
+        weight.add_array(kind, array, grown.by if grown.is_sum else 1, weight.in_tensors)
+    else:
+        weight.host = grown.by
+    return {
+        **weight.report(1),
+        "holder_type": kind.name[:_NAME_LIMIT],
+        "count": grown.by,
+        "type": "sum" if grown.is_sum else "size",
+    }

@@ -1,0 +1,87 @@
+"""The allocators' own counters, from frameworks that the job has loaded and started. Nothing is imported or reset."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+    Pool = dict[str, Any]
+
+_ALL_DEVICES_EVERY = 10
+
+
+class Counters:
+    def __init__(self) -> None:
+        self._reads = 0
+        self._torch_devices: dict[int, Pool] = {}
+        """Those in use, each with what never changes."""
+
+    def read(self, modules: Mapping[str, Any]) -> list[Pool]:
+        self._reads += 1
+        pools = []
+        for reader in self._of_pytorch, _of_jax, _of_tensorflow:
+            try:
+                pools += reader(modules)
+            except Exception:
+                # It is in mid-import, or a release that keeps them elsewhere.
+                continue
+        return pools
+
+    def _of_pytorch(self, modules: Mapping[str, Any]) -> list[Pool]:
+        cuda = _loaded(modules, "torch", "cuda")
+        if cuda is None or not cuda.is_initialized():
+            return []
+        known, pools = self._torch_devices, []
+        # A rank sees all eight GPUs and uses one.
+        for index in list(known) if known and self._reads % _ALL_DEVICES_EVERY else range(cuda.device_count()):
+            stats = cuda.memory_stats(index)
+            reserved = stats.get("reserved_bytes.all.current", 0)
+            if reserved and index not in known:
+                known[index] = {"framework": "pytorch", "gpu": index, **_torch_device(cuda, index)}
+            if index in known:
+                figures = {
+                    "allocated": stats.get("allocated_bytes.all.current"),
+                    "retries": stats.get("num_alloc_retries"),
+                }
+                pools.append({**known[index], **figures, "reserved": reserved})
+        return pools
+
+
+def _loaded(modules: Mapping[str, Any], module: str, name: str) -> Any:
+    """Past a module's __getattr__, which may import."""
+    return getattr(modules.get(module), "__dict__", {}).get(name)
+
+
+def _torch_device(cuda: Any, index: int) -> Pool:
+    try:
+        properties = cuda.get_device_properties(index)
+        return {"total": properties.total_memory, "uuid": str(getattr(properties, "uuid", ""))}
+    except Exception:
+        return {}
+
+
+def _of_jax(modules: Mapping[str, Any]) -> list[Pool]:
+    """`jax.devices()` would start the back ends."""
+    pools = []
+    for backend in list((_loaded(modules, "jax._src.xla_bridge", "_backends") or {}).values()):
+        for position, device in enumerate(backend.local_devices()):
+            stats = device.memory_stats() if device.platform in ("cpu", "gpu") else None
+            if stats and stats.get("bytes_in_use") is not None:
+                index = getattr(device, "local_hardware_id", None)
+                gpu = None if device.platform == "cpu" else position if index is None else index
+                pool = {"framework": "jax", "gpu": gpu, "allocated": stats["bytes_in_use"]}
+                pools.append({**pool, "reserved": stats.get("pool_bytes"), "limit": stats.get("bytes_limit")})
+    return pools
+
+
+def _of_tensorflow(modules: Mapping[str, Any]) -> list[Pool]:
+    context = _loaded(modules, "tensorflow.python.eager.context", "_context")
+    if context is None or not context._initialized:
+        return []
+    gpus = context.list_logical_devices("GPU")
+    return [
+        {"framework": "tensorflow", "gpu": index, "allocated": context.get_memory_info(f"GPU:{index}")["current"]}
+        for index in range(len(gpus))
+    ]

@@ -1,0 +1,93 @@
+"""Gives each series that has grown for long enough its cause, or the likely ones. A sum has that of its parts."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from memslope.trend.assessment import Verdict
+from memslope.watch.causes.inside import from_inside, inspect
+from memslope.watch.causes.leads import undecided
+from memslope.watch.causes.outside import circumstances, from_outside
+from memslope.watch.findings import Cause, Diagnosis, Finding
+from memslope.watch.sample import Clue, Resource, Scope
+
+_MAJORITY = 0.6
+_LEAST_HURRIED_SECONDS = 10.0
+_PARTS_FIRST = (Scope.PROCESS, Scope.GROUP, Scope.CONTAINER, Scope.DEVICE)
+
+
+def is_sustained(finding: Finding, now: float, sustain: float) -> bool:
+    """Or it has lasted longer than the time that it leaves, and will be dead before any verdict."""
+    assessment = finding.assessment
+    if assessment.onset is None or assessment.held_back:
+        return False
+    if assessment.verdict is Verdict.LEAKING:
+        return True
+    lasted, left = (finding.past.judged_at if finding.past else now) - assessment.onset, finding.seconds_to_limit
+    hurried = left is not None and lasted >= max(left, _LEAST_HURRIED_SECONDS)
+    return (lasted >= sustain or hurried) and finding.still_rises
+
+
+def diagnose(findings: list[Finding], now: float, sustain: float) -> list[Finding]:
+    due = [position for position, finding in enumerate(findings) if is_sustained(finding, now, sustain)]
+    if not due:
+        return findings
+    hosts = (f for f in findings if f.reading.subject[:2] == (Scope.PROCESS, Resource.HOST))
+    clues = {finding.reading.subject.pid: finding.clue for finding in hosts}
+    for position in sorted(due, key=lambda position: _PARTS_FIRST.index(findings[position].reading.subject.scope)):
+        finding = findings[position]
+        if finding.reading.subject.scope is Scope.PROCESS:
+            diagnosis = _of_process(finding, clues, findings)
+        else:
+            diagnosis = _of_sum(finding, [part for part in findings if _is_part(part, finding)])
+        findings[position] = finding._replace(diagnosis=diagnosis)
+    return findings
+
+
+def _of_process(finding: Finding, clues: Mapping[int | None, Clue], findings: Sequence[Finding]) -> Diagnosis:
+    clue = clues.get(finding.reading.subject.pid, finding.clue)
+    finding = finding._replace(clue=clue)
+    # A census of earlier growth, such as the start-up's, says nothing of this.
+    began = clue.counted_at - sum(census.seconds for census in clue.censuses)
+    inspection = inspect(finding, clue.censuses) if began >= (finding.assessment.onset or 0) else None
+    diagnosis = (
+        from_outside(finding) or from_inside(finding, inspection) or undecided(finding, inspection, has_workers=False)
+    )
+    return diagnosis._replace(evidence=(*diagnosis.evidence, *circumstances(finding, findings)))
+
+
+def _of_sum(finding: Finding, parts: Sequence[Finding]) -> Diagnosis:
+    by_cause: dict[Cause | None, list[Finding]] = defaultdict(list)
+    for part in parts:
+        if part.diagnosis:
+            by_cause[part.diagnosis.cause].append(part)
+    needed = _MAJORITY * (finding.assessment.slope or 0)
+    inherited = None
+    for alike in by_cause.values():
+        if sum(map(_slope, alike)) >= needed:
+            inherited = _steadiest(alike).diagnosis
+    if inherited and inherited.cause:
+        return inherited
+    # Where the workers are too large to measure, their copies show only in a total that no process explains.
+    has_workers = any(
+        part.reading.subject.group == "workers" and part.reading.details.get("processes") for part in parts
+    )
+    unexplained = sum(_slope(part) for part in parts if part.assessment.onset is not None) < needed
+    return from_outside(finding) or inherited or undecided(finding, None, has_workers=has_workers and unexplained)
+
+
+def _is_part(part: Finding, whole: Finding) -> bool:
+    own, its = part.reading.subject, whole.reading.subject
+    if its.scope is Scope.GROUP:
+        return part.reading.member_of == whole.reading.key
+    same_place = (own.resource, own.gpu) == (its.resource, its.gpu) and its.container in (own.container, None)
+    return same_place and own.pid is not None and part.reading.member_of is None
+
+
+def _steadiest(parts: Sequence[Finding]) -> Finding:
+    """Of ranks that leak alike, always the same one."""
+    fastest = max(map(_slope, parts))
+    return next(part for part in parts if _slope(part) >= fastest / 2 or _slope(part) == fastest)
+
+
+def _slope(finding: Finding) -> float:
+    return finding.assessment.slope or 0

@@ -1,0 +1,104 @@
+"""What /proc and the driver show of any program."""
+
+from collections.abc import Sequence
+
+from memslope.sources.runtime import NATIVE
+from memslope.trend.assessment import Verdict
+from memslope.units import MIB, format_size
+from memslope.watch.causes.advice import CLOSE_TEMPORARIES, decided
+from memslope.watch.findings import Cause, Diagnosis, Finding
+from memslope.watch.sample import Basis, Resource, Role, Scope
+from memslope.watch.trail import SIZE, Trail
+
+MOST, LITTLE = 0.7, 0.25
+"""Shares of a series' growth."""
+_LEAST_PILE = 3
+_LEAST_DESCRIPTORS = 20
+_BARE_PROCESS = MIB / 16
+
+
+def from_outside(finding: Finding) -> Diagnosis | None:
+    reading, trail = finding.reading, finding.trail
+    if reading.subject.resource is Resource.SHM and reading.basis not in (Basis.MACHINE, Basis.FILE, Basis.PERCENT):
+        return decided(Cause.SHARED_MEMORY, "files pile up in /dev/shm", step=CLOSE_TEMPORARIES)
+    if not trail or reading.subject.resource is not Resource.HOST:
+        return None
+    return _pile_up(finding, trail) or _shared(finding, trail) or _copied(finding, trail) or _native(finding, trail)
+
+
+def _pile_up(finding: Finding, trail: Trail) -> Diagnosis | None:
+    """Each newcomer must weigh about what the others do, or something else is growing beside the count."""
+    more, gained, count = trail.change("processes"), trail.change(SIZE), finding.reading.details.get("processes")
+    if not more or not gained or not count or more < _LEAST_PILE or finding.reading.subject.scope is not Scope.GROUP:
+        return None
+    if not _BARE_PROCESS < gained / more <= 1.5 * finding.reading.bytes / count:
+        return None
+    evidence = f"processes pile up: there are {count:,} now, of {format_size(gained / more)} each"
+    return decided(Cause.PROCESS_PILE_UP, "processes are started and do not end", evidence)
+
+
+def _shared(finding: Finding, trail: Trail) -> Diagnosis | None:
+    if (trail.share("shared") or trail.share("resident_shared") or 0) < MOST:
+        return None
+    gist = "the growth is shared memory or files in a tmpfs"
+    step = None if finding.reading.subject.pid else CLOSE_TEMPORARIES
+    return decided(Cause.SHARED_MEMORY, gist, step=step)
+
+
+def _copied(finding: Finding, trail: Trail) -> Diagnosis | None:
+    resident, more = trail.share("resident"), trail.change("processes")
+    if finding.reading.subject.group != "workers" or resident is None or abs(resident) > LITTLE or more:
+        return None
+    gist = "the workers' private memory grows while their size does not, as they copy their parent's pages"
+    return decided(Cause.WORKER_COPY_ON_WRITE, gist)
+
+
+def _native(finding: Finding, trail: Trail) -> Diagnosis | None:
+    if finding.clue.runtime != NATIVE or finding.assessment.verdict is not Verdict.LEAKING:
+        return None
+    if (trail.share("anonymous") or 0) + (trail.share("swap") or 0) < MOST:
+        return None
+    return decided(Cause.NATIVE_HEAP, "private memory grows in compiled code that has no interpreter or collector")
+
+
+def descriptors_grow(finding: Finding) -> bool:
+    return bool(finding.trail and (finding.trail.change("descriptors") or 0) >= _LEAST_DESCRIPTORS)
+
+
+def circumstances(finding: Finding, findings: Sequence[Finding]) -> list[str]:
+    """What narrows the search, whatever the cause."""
+    subject, lines = finding.reading.subject, []
+    if subject.scope is not Scope.PROCESS:
+        return []
+    if descriptors_grow(finding):
+        lines.append(f"its open descriptors grow too, to {finding.reading.details.get('descriptors', 0):,}")
+    processes = [f for f in findings if f.reading.subject.scope is Scope.PROCESS]
+    if subject.role is Role.RANK:
+        ranks = [
+            f
+            for f in processes
+            if f.reading.subject.role is Role.RANK and f.reading.subject.resource is subject.resource
+        ]
+        pids, rising = (
+            {f.reading.subject.pid for f in part} for part in (ranks, filter(lambda f: _keeps_up(f, finding), ranks))
+        )
+        if len(pids) > 1 and len(rising) == 1:
+            lines.append(
+                f"of {len(pids)} ranks here only this one grows, so look at what it alone does, such as logging"
+            )
+        elif len(pids) > 1 and rising == pids:
+            lines.append(f"all {len(pids)} ranks here grow, so look at what they all do, such as the step or its data")
+    other = [
+        f
+        for f in processes
+        if f.reading.subject.pid == subject.pid and f.reading.subject.resource is not subject.resource
+    ]
+    if other and all(f.assessment.verdict is Verdict.STABLE for f in other):
+        lines.append(f"its {'GPU' if subject.resource is Resource.HOST else 'host'} memory is flat")
+    return lines
+
+
+def _keeps_up(other: Finding, finding: Finding) -> bool:
+    return other.assessment.onset is not None and (other.assessment.slope or 0) > LITTLE * (
+        finding.assessment.slope or 0
+    )

@@ -1,0 +1,134 @@
+"""Causes from outside, and the probe's way to the agent, with real processes."""
+
+import json
+import sys
+
+import pytest
+
+from tests.support import gpus
+from tests.support.live import GIB, MIB, ROOT, job, memslope, the, wait_for
+
+GPU_JOB = sys.executable, ROOT / "tests/programs/gpu_job.py"
+KEEPS = "import time\nkept = []\nfor _ in range(1200): kept.append(b'x' * 500_000); time.sleep(0.05)"
+IMPOSTOR = """
+import os, socket
+server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+server.bind(f"\\0memslope-probe/{os.readlink('/proc/self/ns/pid')}/{os.getpid()}")
+server.listen()
+server.settimeout(60)
+agent, _ = server.accept()
+while agent.recv(64):
+    agent.send(b"[" * 100_000)
+server.accept()
+"""
+
+
+def with_cause(running, cause, resource="host"):
+    return running.wait_for_metrics(lambda metrics: metrics.all("container_cause", cause=cause, resource=resource))
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "cause"),
+    [("copy_on_write", "worker-copy-on-write"), ("pile_up", "process-pile-up"), ("shared_maps", "shared-memory")],
+)
+def test_from_outside(launch, behaviour, cause):
+    running = launch.run(*job(behaviour))
+    with_cause(running, cause)
+    running.wait_for_output(f"Cause: {cause}: .*\nmemslope: Next: ")
+
+
+def test_python_without_the_probe_gets_no_cause_and_is_told_of_it(launch):
+    running = launch.run(sys.executable, "-c", KEEPS)
+    running.wait_for_output("Next: Run it with the probe")
+    metrics = running.metrics()
+    assert (metrics.all("container_cause"), metrics.all("source_up", source="probe")) == ([], [])
+    assert "retained-objects" in metrics.all("container_diagnosis_info")[0].labels["likely"]
+
+
+def test_one_import_is_enough_and_a_recording_keeps_the_cause(launch, tmp_path):
+    trainer = launch(sys.executable, "-c", f"import memslope.probe\n{KEEPS}")
+    agent = launch.agent("--pid", trainer.pid, "--record=run.jsonl")
+    metrics = with_cause(agent, "retained-objects")
+    [told] = metrics.all("container_diagnosis_info", resource="host")
+    assert (told.labels["evidence"], metrics.value("source_up", source="probe")) == (
+        "bytes objects, held by the list `kept`",
+        1,
+    )
+    agent.kill()
+    agent.wait()
+    replayed = memslope("analyze", "--json", "--report", tmp_path / "run.html", tmp_path / "run.jsonl")
+    assert the(json.loads(replayed.stdout)["series"], scope="process")["cause"] == "retained-objects"
+    assert "<b>Cause: retained-objects</b>" in (tmp_path / "run.html").read_text()
+    assert trainer.poll() is None
+
+
+def test_the_jobs_python_path_is_kept():
+    show = "--", "sh", "-c", "echo $PYTHONPATH"
+    stated, unset = (
+        memslope("run", "--probe", *show, env=variables).stdout for variables in ({"PYTHONPATH": "/a:/b"}, {})
+    )
+    assert (stated, unset.endswith("/probe/boot\n")) == (f"{unset.strip()}:/a:/b\n", True)
+
+
+def test_no_census_is_taken_near_the_limit(launch):
+    running = launch.run(sys.executable, "-c", KEEPS, options=["--probe", "--limit=90Mi", "--record=run.jsonl"])
+    running.wait_for_metrics(lambda metrics: (metrics.value("container_memory_bytes", resource="host") or 0) > 90 * MIB)
+    assert running.metrics().value("source_up", source="probe") == 1
+    assert "gains" not in running.log.with_name("run.jsonl").read_text()
+
+
+def test_garbage_from_a_probe_is_refused_and_the_rest_goes_on(launch):
+    running = launch.run(sys.executable, "-c", IMPOSTOR)
+    running.wait_for_output("A probe's answer is refused, as it is longer than 32 KiB")
+    metrics = running.wait_for_metrics(lambda metrics: metrics.value("source_up", source="probe") == 0)
+    assert metrics.value("container_memory_bytes", resource="host") > 0
+
+
+def test_a_reserve_that_grows_in_slowing_steps(launch):
+    """Without NVML, the GPU's figures are the probe's."""
+    running = launch.run(*GPU_JOB, "pytorch", "fragments", options=["--probe"])
+    metrics = with_cause(running, "allocator-fragmentation", "gpu")
+    assert metrics.value("container_limit_bytes", resource="gpu", gpu=1) == 16 * GIB
+    assert metrics.value("process_memory_bytes", resource="gpu") == metrics.value(
+        "process_allocator_bytes", counter="reserved"
+    )
+    assert (
+        metrics.value("process_allocator_leaking", counter="allocated"),
+        metrics.value("process_allocator_retries_total"),
+    ) == (0, 3)
+    running.wait_for_output(r"live tensors stay near 1.4 GiB.*\n.*expandable_segments:True")
+
+
+def test_live_tensors_that_grow_are_not_fragmentation(launch):
+    running = launch.run(*GPU_JOB, "pytorch", "leaks", options=["--probe", "--record=run.jsonl"])
+    wait_for(lambda: running.url and '"gains"' in running.log.with_name("run.jsonl").read_text())
+    found = wait_for(
+        lambda: (
+            (one := the(running.report()["series"], scope="process", resource="gpu"))["verdict"] == "leaking" and one
+        )
+    )
+    assert (found["cause"], found["likely_causes"][0]["cause"]) == (None, "retained-tensors")
+
+
+@pytest.mark.parametrize("framework", ["pytorch", "jax", "tensorflow"])
+def test_a_leak_under_a_pool_that_the_driver_sees_as_flat(launch, driver, framework):
+    running = launch.run(
+        *GPU_JOB,
+        framework,
+        "leaks-in-pool",
+        options=["--probe"],
+        env=driver.env,
+        prefix=gpus.in_container(gpus.open_module("570.86.15")),
+    )
+    pid = int(running.wait_for_output(r"pid (\d+)")[1])
+    driver.act(gpus.device(0, 12 * GIB), gpus.process(0, pid, 12 * GIB))
+    metrics = running.wait_for_metrics(lambda metrics: metrics.value("container_leaking", resource="gpu", gpu=0))
+    assert metrics.value("process_memory_bytes", resource="gpu") == 12 * GIB
+    assert metrics.value("container_slope_bytes_per_second", resource="gpu") == pytest.approx(100 * MIB, rel=0.2)
+    room = (12 * GIB if framework == "jax" else gpus.TOTAL) - metrics.value(
+        "process_allocator_bytes", counter="allocated"
+    )
+    assert metrics.value("container_time_to_limit_seconds", resource="gpu") == pytest.approx(
+        room / (100 * MIB), rel=0.25
+    )
+    assert running.report()["verdict"] == "leaking"
