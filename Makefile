@@ -17,7 +17,7 @@ demo: .venv/.runtime
 
 # With FULL=1, PyTorch and JAX are installed, and a test whose tool is missing fails where it would be skipped.
 test: .venv/.dev $(if $(FULL),.venv/.frameworks)
-	$(BIN)/python -m pytest $(if $(FULL),--full) --numprocesses=2 --dist=loadgroup $(ARGS)
+	$(BIN)/python -m pytest $(if $(FULL),--full) --numprocesses=2 --dist=loadfile $(ARGS)
 
 # On a throwaway cluster, or with E2E_CONTEXT and E2E_IMAGE on the one that they name.
 e2e: .venv/.dev tests/support/grafana/node_modules/.installed
