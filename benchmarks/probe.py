@@ -85,6 +85,10 @@ def census(launch, mode):
     def held():
         return 1024 * sum(read_counters(f"/proc/{pid}/smaps_rollup")[b"Pss_Anon"] for pid in pids)
 
+    def resident(field):
+        return 1024 * read_counters(f"/proc/{pids[0]}/status")[field]
+
+    Path(f"/proc/{pids[0]}/clear_refs").write_text("5")
     before, pauses, found = held(), [], []
     for word in "first", "next", "last":
         job.run("kept += [bytes(1000) for _ in range(100)]")
@@ -93,12 +97,13 @@ def census(launch, mode):
                 job, "spin(3)", lambda word=word: (time.sleep(0.2), found.append(job.ask(f"{word} {mode}".strip())))
             )
         )
-    added = held() - before
+    kept = held() - before
+    added = kept + resident(b"VmHWM") - resident(b"VmRSS")
     assert found[-1].difference.gains[0].holder == "kept"
     pause = float(job.run("began = time.perf_counter(); len(gc.get_objects()); print(time.perf_counter() - began)"))
     title = "after a fork" if mode else "without forks"
-    print(f"census {title}: longest pause {max(pauses):.2f} s, adds {added / MIB:.0f} MiB")
-    print(f"  merely listing all objects: {pause:.2f} s, adds {(held() - before - added) / MIB:.0f} MiB")
+    print(f"census {title}: longest pause {max(pauses):.2f} s, adds {added / MIB:.0f} MiB at most")
+    print(f"  merely listing all objects: {pause:.2f} s, adds {(held() - before - kept) / MIB:.0f} MiB")
 
 
 def main():

@@ -70,6 +70,14 @@ def test_the_jobs_python_path_is_kept():
     assert (stated, unset.endswith("/probe/boot\n")) == (f"{unset.strip()}:/a:/b\n", True)
 
 
+def test_a_probe_that_was_asked_for_and_never_came_is_told():
+    for option, told in ("-E", True), ("-u", False):
+        done = memslope(
+            "run", "--probe", "--interval=0.1", "--", sys.executable, option, "-c", "import time; time.sleep(3)"
+        )
+        assert ("no process has one" in done.stderr) is told
+
+
 def test_no_census_is_taken_near_the_limit(launch):
     running = launch.run(sys.executable, "-c", KEEPS, options=["--probe", "--limit=90Mi", "--record=run.jsonl"])
     running.wait_for_metrics(lambda metrics: (metrics.value("container_memory_bytes", resource="host") or 0) > 90 * MIB)

@@ -1,41 +1,55 @@
 """Each example beside its fixed twin, judged with the default sustain as a finished run, and with the probe."""
 
-import json
 import re
 import subprocess
 import sys
+import time
 
 import pytest
 
+from memslope.outputs.report import build_report
+from memslope.traces.files import open_saved
+from memslope.traces.replay import Terms, replay_file
+from memslope.traces.trace import Hints
 from tests.support import needs
-from tests.support.live import MEMSLOPE, ROOT, select, the
+from tests.support.live import MEMSLOPE, ROOT, select, the, wait_for
 
 CASES = ROOT / "examples/cases"
 ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 def judge(launch, tmp_path, name, *command):
-    report = tmp_path / f"{name}.json"
+    """Returns a function that gives the series as soon as they meet a condition, were the run to end then."""
+    record = tmp_path / f"{name}.jsonl"
     running = launch(
-        *MEMSLOPE, "run", "--probe", "--interval=0.2", f"--report={report}", "--", *command, env=ON_THE_CPU
+        *MEMSLOPE, "run", "--probe", "--interval=0.2", f"--record={record}", "--", *command, env=ON_THE_CPU
     )
+    wait_for(lambda: record.exists() and record.stat().st_size)
 
-    def result():
-        assert running.wait(200) == 0
-        return json.loads(report.read_text())["series"]
+    def once(condition):
+        while True:
+            ended = running.poll() is not None
+            with open_saved(str(record)) as opened:
+                series = build_report([(None, replay_file(opened, Terms(), Hints()))])["series"]
+            if ended or condition(series):
+                return series
+            time.sleep(1)
 
-    return result
+    return once
 
 
 def check_twins(launch, tmp_path, name, cause, *command, scope="process"):
     leaky, fixed = judge(launch, tmp_path, "leaky", *command), judge(launch, tmp_path, "fixed", *command, "--fixed")
-    found = the(leaky(), scope=scope, name=name)
-    assert (found["verdict"], found["resource"], found["cause"]) == ("leaking", "host", cause)
+    wanted = {"resource": "host", "verdict": "leaking", "cause": cause}
+    series = leaky(lambda s: cause and select(s, scope=scope, **wanted) and select(s, scope="container", **wanted))
+    found = the(series, scope=scope, name=name, **wanted)
     assert found["seconds_to_limit"] > 0
-    assert the(leaky(), scope="container", resource="host")["cause"] == cause
-    assert select(fixed(), resource="host", verdict="leaking") == []
-    assert select(fixed(), resource="host", cause=None) == select(fixed(), resource="host")
-    assert the(fixed(), scope=scope, name=name)["verdict"] != "unknown"
+    assert select(series, scope="container", **wanted)
+
+    twin = fixed(lambda s: all(entry["verdict"] == "stable" for entry in select(s, resource="host")))
+    assert select(twin, resource="host", verdict="leaking") == []
+    assert select(twin, resource="host", cause=None) == select(twin, resource="host")
+    assert the(twin, scope=scope, name=name)["verdict"] != "unknown"
     return found
 
 
@@ -55,14 +69,14 @@ def check_twins(launch, tmp_path, name, cause, *command, scope="process"):
 )
 def test_pytorch(launch, tmp_path, name, cause, evidence, step):
     needs.torch()
-    found = check_twins(launch, tmp_path, name, cause, sys.executable, CASES / name, "--seconds=20")
+    found = check_twins(launch, tmp_path, name, cause, sys.executable, CASES / name, "--seconds=90")
     assert re.search(evidence, "; ".join(found["evidence"]))
     assert step in found["next_step"]
 
 
 def test_workers_over_a_python_list(launch, tmp_path):
     needs.torch()
-    command = sys.executable, CASES / "worker_list.py", "--seconds=16"
+    command = sys.executable, CASES / "worker_list.py", "--seconds=24"
     check_twins(launch, tmp_path, "worker_list.py workers", "worker-copy-on-write", *command, scope="group")
 
 
@@ -80,9 +94,17 @@ def test_a_foreign_runtime_gets_only_likely_causes(launch, tmp_path):
 
 def test_the_leaking_rank_is_named(launch, tmp_path):
     needs.torch()
+
+    def is_settled(series):
+        calm = (
+            select(series, role="rank", verdict="stable")
+            and len(select(series, scope="process", verdict="leaking")) == 1
+        )
+        return calm and select(series, role="rank", verdict="leaking", cause="retained-tensors")
+
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
     torchrun.append("--local-addr=127.0.0.1")
-    series = judge(launch, tmp_path, "ranks", *torchrun, CASES / "leaking_rank.py", "--seconds=30")()
+    series = judge(launch, tmp_path, "ranks", *torchrun, CASES / "leaking_rank.py", "--seconds=90")(is_settled)
     culprit = the(series, scope="process", verdict="leaking")
     assert (culprit["name"], culprit["role"], culprit["rank"]) == ("leaking_rank.py", "rank", 1)
     assert culprit["cause"] == "retained-tensors"

@@ -42,7 +42,7 @@ def everything(t):
 
 def test_every_metric_can_appear_and_passes_promtool():
     metrics = scrape(60, everything, gaps=(Gap("cgroup", "shared", Severity.NOTE, ""),))
-    shared = scrape(60, lambda t: [r._replace(details={"shared": r.bytes}) for r in everything(t)[:2]])
+    shared = scrape(60, lambda t: [r._replace(details={"resident_shared": r.bytes}) for r in everything(t)[:3]])
     assert {sample.name for sample in (*metrics.samples, *shared.samples)} == {f"memslope_{name}" for name in HELP}
     done = subprocess.run(
         [needs.program("promtool"), "check", "metrics"], input=metrics.text.encode(), capture_output=True

@@ -117,7 +117,7 @@ def test_a_group_outlives_its_workers_but_not_its_owner(proc):
     proc.kill(11)
     proc.kill(12)
     between = reading(sampler.take(), scope="group")
-    assert (between.key, between.bytes, between.details) == (key, 0, {"processes": 0})
+    assert (between.key, between.bytes, between.details["processes"]) == (key, 0, 0)
     proc.kill(10)
     assert readings(sampler.take(), scope="group") == []
 

@@ -21,6 +21,7 @@ from memslope.trend.assessment import Verdict
 from memslope.units import format_duration
 from memslope.watch.judge import Judge
 from memslope.watch.loop import Loop
+from memslope.watch.probing.prober import MISSING
 from memslope.watch.sample import Basis
 from memslope.watch.surroundings import Surroundings
 from memslope.watch.table import Target
@@ -86,6 +87,8 @@ def run(
     outcome = _outcome(status, length, oom_killed=oom_killed) + left_behind
     saved = not report or write_report(report, [(None, findings)], console, outcome)
     print_summary(console, findings, outcome)
+    if probe and findings.verdict is not Verdict.UNKNOWN and not any(f.clue.has_probe for f in findings.shown):
+        console.say(f"{MISSING} {_PROBE_ADVICE}", "yellow")
     job.die_if_interrupted(status)
     if status:
         return _BY_SIGNAL - status if status < 0 else status

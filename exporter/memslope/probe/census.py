@@ -26,6 +26,7 @@ _REST_PER_PAUSE = 2.0
 _LEAST_REST = 0.4
 _WALK_SHARE = 0.7
 _MOST_SUSPECTS, _MOST_TOLD = 40, 8
+_OWN_CLASSES = 3
 _SAMPLE, _WARM_UP = 12, 2
 _MOST_INSTANCES = 100_000
 _SECONDS_PER_BLOCK = 2.5e-8
@@ -107,8 +108,9 @@ class _Census:
             (baseline.instances[id(cls)] - self._last.instances.get(id(cls), sys.maxsize), cls) for cls in walk.classes
         )
         # Weighing a tensor makes the Python object of its storage.
-        more = (entry for entry in counts if entry[0] > 0 and class_name(entry[1]) != "UntypedStorage")
-        multiplied = sorted(more, key=lambda entry: -entry[0])[:_MOST_TOLD]
+        more = [entry for entry in counts if entry[0] > 0 and class_name(entry[1]) != "UntypedStorage"]
+        # The walk comes to the job's own classes first, and those say most.
+        multiplied = (more[:_OWN_CLASSES] + sorted(more[_OWN_CLASSES:], key=lambda entry: -entry[0]))[:_MOST_TOLD]
         scale = Scale(walk, self._deadline)
         suspects = sorted(walk.grown, key=lambda grown: -grown.by)[:_MOST_SUSPECTS]
         weighed = [(self._gain_of(grown, scale), grown) for grown in suspects]
@@ -190,7 +192,6 @@ class _Census:
         if not anchors:
             return None
         weight = Scale(self._walk, self._deadline).weigh(found, Weight())
-        # The walk comes to the job's own classes first.
         top = next(cls for cls in self._walk.classes if id(cls) in anchors)
         return {
             **weight.report(min(counts[key] / dead[key] for key in anchors)),

@@ -68,11 +68,13 @@ def _of_jax(modules: Mapping[str, Any]) -> list[Pool]:
     for backend in list((_loaded(modules, "jax._src.xla_bridge", "_backends") or {}).values()):
         for position, device in enumerate(backend.local_devices()):
             stats = device.memory_stats() if device.platform in ("cpu", "gpu") else None
-            if stats and stats.get("bytes_in_use") is not None:
+            # What a platform does not know is -1.
+            known = {name: value for name, value in (stats or {}).items() if value >= 0}
+            if "bytes_in_use" in known:
                 index = getattr(device, "local_hardware_id", None)
                 gpu = None if device.platform == "cpu" else position if index is None else index
-                pool = {"framework": "jax", "gpu": gpu, "allocated": stats["bytes_in_use"]}
-                pools.append({**pool, "reserved": stats.get("pool_bytes"), "limit": stats.get("bytes_limit")})
+                pool = {"framework": "jax", "gpu": gpu, "allocated": known["bytes_in_use"]}
+                pools.append({**pool, "reserved": known.get("pool_bytes"), "limit": known.get("bytes_limit")})
     return pools
 
 

@@ -93,7 +93,10 @@ def _plain(clue: Clue) -> Fields:
 def _clue(fields: Fields) -> Clue:
     runtime = None if fields["runtime"] is None else _text(fields["runtime"])
     return Clue(
-        runtime, tuple(map(read_difference, fields["censuses"][:_MOST_CENSUSES])), _number(fields["counted_at"])
+        runtime,
+        tuple(map(read_difference, fields["censuses"][:_MOST_CENSUSES])),
+        _number(fields["counted_at"]),
+        fields["has_probe"] is True,
     )
 
 

@@ -61,7 +61,9 @@ class Judge:
         for key, clue in sample.clues.items():
             if series := self._series.get(key):
                 # An agent that was restarted has lost its censuses, and its history has not.
-                series.clue = clue if clue.censuses else series.clue._replace(runtime=clue.runtime)
+                series.clue = (
+                    clue if clue.censuses else series.clue._replace(runtime=clue.runtime, has_probe=clue.has_probe)
+                )
         self._probed |= sample.probed
         self._coverage.add(sample)
         return fed

@@ -97,6 +97,7 @@ class Clue(NamedTuple):
     censuses: tuple[Difference, ...] = ()
     """Successive ones, which must agree."""
     counted_at: float = 0.0
+    has_probe: bool = False
 
 
 class Sample(NamedTuple):

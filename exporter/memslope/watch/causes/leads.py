@@ -22,11 +22,15 @@ def undecided(finding: Finding, inspection: Inspection | None, *, has_workers: b
         kept = unplaced(inspection) or any(gain.opaque for gain in inspection.gains)
         if subject.resource is Resource.HOST:
             first.append(Cause.RETAINED_OBJECTS if kept else Cause.NATIVE_HEAP)
+    elif finding.clue.has_probe:
+        evidence.append("the probe has taken no census of it, as that needs time and room under the limit")
     causes = list(dict.fromkeys([*first, *_usual(finding, foreign=foreign)]))
     leads = tuple(
         Lead(cause, advice.TESTS[cause]) for cause in causes[: 1 if subject.resource is Resource.SHM else _MOST_LEADS]
     )
-    probe_would_tell = runtime == PYTHON and not inspection and subject.role is not Role.WORKER and not first
+    probe_would_tell = (
+        runtime == PYTHON and not finding.clue.has_probe and subject.role is not Role.WORKER and not first
+    )
     return Diagnosis(None, tuple(evidence), "", advice.USE_PROBE if probe_would_tell else leads[0].test, leads)
 
 

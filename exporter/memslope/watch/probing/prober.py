@@ -29,7 +29,8 @@ _SILENT = Gap(
     "A probe has not answered for a minute.",
     "Its process may be stopped, or stuck in native code.",
 )
-_MISSING = "The probe was asked for, but no process has one."
+_NO_CLUE = Clue()
+MISSING = "The probe was asked for, but no process has one."
 
 
 class _Visit:
@@ -39,7 +40,7 @@ class _Visit:
         self.first_seen = self.knock_at = self.runtime_at = self.heard = now
         self.link: Link | None = None
         self.pools: tuple[Pool, ...] = ()
-        self.schedule, self.clue = Schedule(), Clue()
+        self.schedule, self.clue = Schedule(), _NO_CLUE
         self.fault: str | None = None
 
     def hang_up(self) -> None:
@@ -61,7 +62,7 @@ class Prober:
         return bool(self._advice) or any(visit.link or visit.fault for visit in self._visits.values())
 
     def clues(self) -> dict[str, Clue]:
-        return {process.key: visit.clue for process, visit in self._visits.items() if visit.clue != Clue()}
+        return {process.key: visit.clue for process, visit in self._visits.items() if visit.clue is not _NO_CLUE}
 
     def read(self, processes: Mapping[int, Process], now: float) -> tuple[dict[Process, tuple[Pool, ...]], list[Gap]]:
         for process in [process for process in self._visits if not process.alive]:
@@ -113,6 +114,7 @@ class Prober:
             asked = (link.waiting_for or "").partition(" ")[0]
             if asked and (answer := link.receive()):
                 visit.pools, visit.heard, visit.fault, self._ever_answered = answer.pools, now, None, True
+                visit.clue = visit.clue if visit.clue.has_probe else visit.clue._replace(has_probe=True)
                 if censuses := visit.schedule.note(asked, answer, now):
                     visit.clue = visit.clue._replace(censuses=censuses, counted_at=now)
             if not link.waiting_for:
@@ -135,7 +137,7 @@ class Prober:
         if linked or not self._advice:
             return [_SILENT] if any(now - visit.heard >= _SILENT_SECONDS for visit in linked) else []
         if self._alone_since is not None and now - self._alone_since >= _PATIENCE_SECONDS and not self._ever_answered:
-            return [Gap(PROBE, "not-found", Severity.ABSENT, f"{_MISSING} {self._advice}")]
+            return [Gap(PROBE, "not-found", Severity.ABSENT, f"{MISSING} {self._advice}")]
         return [_WAITING]
 
 
