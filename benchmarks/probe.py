@@ -29,7 +29,7 @@ def train(seconds):
     print(took / steps)
 """
 HEAP = """
-import gc, os, time, torch
+import gc, os, threading, time, torch
 class Sample:
     def __init__(self, number):
         self.tags = [number]
@@ -37,12 +37,17 @@ gc.disable()
 dataset, kept = [Sample(number) for number in range(2_500_000)], []
 gc.collect(); gc.enable()
 def spin(seconds):
-    last = began = time.perf_counter()
-    longest = 0
-    while last - began < seconds:
-        now = time.perf_counter()
-        longest, last = max(longest, now - last), now
-    print(longest)
+    pauses = []
+    def watch():
+        last = began = time.perf_counter()
+        longest = 0
+        while last - began < seconds:
+            now = time.perf_counter()
+            longest, last = max(longest, now - last), now
+        pauses.append(longest)
+    other = threading.Thread(target=watch)
+    other.start(); watch(); other.join()
+    print(max(pauses))
 def fork():
     if not (pid := os.fork()):
         time.sleep(300)

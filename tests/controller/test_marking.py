@@ -22,7 +22,7 @@ def test_a_new_leak():
     labelled, annotations, notice = change(pod(), leak())
     assert labelled
     assert {name.removeprefix("memslope.io/"): value for name, value in annotations.items() if value} == {
-        "summary": "host memory +1.0 MiB/s since 2027-01-15 07:00 UTC, limit of 16.0 GiB at about "
+        "summary": "host memory +3.5 GiB/h since 2027-01-15 07:00 UTC, limit of 16.0 GiB at about "
         "2027-01-15 08:10 UTC; fastest in train.py rank 3 (pid 41), container trainer",
         "resource": "host",
         "leaking-container": "trainer",
@@ -123,7 +123,7 @@ def test_a_pod_that_died_of_it_is_explained_once(phase, before, last_growth):
     dead = before(phase=phase, **KILLED)
     labelled, annotations, notice = change(dead, settled=True, last_growth=last_growth)
     assert (labelled, notice.reason) == (True, "OOMKilledAfterGrowth")
-    assert annotations[SUMMARY].startswith("OOM-killed at 2027-01-15 08:00 UTC: host memory +1.0 MiB/s since")
+    assert annotations[SUMMARY].startswith("OOM-killed at 2027-01-15 08:00 UTC: host memory +3.5 GiB/h since")
     explained = dead._replace(labelled=True, annotations={name: text for name, text in annotations.items() if text})
     assert change(explained, settled=True, last_growth=last_growth) is None
 

@@ -31,7 +31,12 @@ def marked(name, job, left, namespace="ml", phase="Running", **more):
 
 @pytest.fixture
 def cluster(tmp_path, monkeypatch):
-    server = serve(lambda request: server.paths.get(request.path.partition("?")[0], (403, {"message": "forbidden"})))
+    def answer(request):
+        return server.paths.get(request.path) or server.paths.get(
+            request.path.partition("?")[0], (403, {"message": "forbidden"})
+        )
+
+    server = serve(answer)
     pods = [
         marked("dead-0", "dead", 5, phase="Failed"),
         marked("endless-0", "endless", None, **{"memslope.io/process": "\x1b[2Jevil"}),
@@ -43,7 +48,7 @@ def cluster(tmp_path, monkeypatch):
     server.paths = {
         "/api/v1/namespaces/ml/pods": (200, {"items": pods}),
         "/api/v1/namespaces/default/pods": (200, {"items": []}),
-        "/api/v1/namespaces/ml/pods/fast-1": (200, pods[-1]),
+        "/api/v1/namespaces/ml/pods?fieldSelector=metadata.name%3Dfast-1": (200, {"items": pods[-1:]}),
         "/api/v1/pods": (200, {"items": [*pods, marked("seg-0", "seg", 200, "vision")]}),
         LEASES: (200, {"items": [{"metadata": {"annotations": beat}}]}),
     }
@@ -61,10 +66,10 @@ def test_one_row_for_each_job_the_soonest_to_die_first(cluster):
     assert (done.returncode, done.stderr) == (0, "")
     assert [" ".join(line.split()) for line in done.stdout.splitlines()] == [
         "JOB PODS OOM IN MEMORY RATE AGE PROCESS CAUSE RESTART WORST POD",
-        "Job/fast 2 10 min host +1.0 MiB/s 60 min train.py rank 3 - cooldown fast-1",
-        "Job/slow 1 5 h host +1.0 MiB/s 60 min train.py rank 3 - - slow-0",
-        "Job/endless 1 - host +1.0 MiB/s 60 min ?[2Jevil rank 3 - - endless-0",
-        "Job/dead 1 ended host +1.0 MiB/s - train.py rank 3 - - dead-0",
+        "Job/fast 2 10 min host +3.5 GiB/h 60 min train.py rank 3 - cooldown fast-1",
+        "Job/slow 1 5 h host +3.5 GiB/h 60 min train.py rank 3 - - slow-0",
+        "Job/endless 1 - host +3.5 GiB/h 60 min ?[2Jevil rank 3 - - endless-0",
+        "Job/dead 0 (+1 ended) ended host +3.5 GiB/h - train.py rank 3 - - dead-0",
     ]
 
 
@@ -108,6 +113,8 @@ def test_oversight(changes, state):
         (["status", "--kubeconfig=/nowhere"], "no kubeconfig at /nowhere"),
         (["status", "--kubeconfig", __file__], "cannot use"),
         (["status", "-n", "secret"], "forbidden"),
+        (["status", "-n", "default", "gone-0"], "no pod gone-0"),
+        (["status", "Job/fast"], "is not a pod"),
         (["status", "-A", "fast-1"], "--namespace"),
         (["controller", "--prometheus-url=http://127.0.0.1:1"], "give --context or --kubeconfig"),
     ],

@@ -30,7 +30,7 @@ def check(evicted, relatives, words):
     ("spec", "pods", "words"),
     [
         ({}, gang(1), None),
-        ({"backoffLimit": 0}, gang(1), "0 of 0 retries left. Raise backoffLimit to 1, or add a first podFailurePolicy"),
+        ({"backoffLimit": 0}, gang(1), "0 of 0 retries left. Raise backoffLimit to 1, or give its next run"),
         ({"backoffLimit": 1}, gang(1), None),
         ({"backoffLimit": 2, "status": {"failed": 2}}, gang(1), "Raise backoffLimit to 3"),
         ({"backoffLimit": 1, "status": {"uncountedTerminatedPods": {"failed": ["x"]}}}, gang(1), "to 2"),

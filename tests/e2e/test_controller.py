@@ -155,7 +155,7 @@ def test_a_refusal_is_told(ml, case, words):
 def test_the_probe_names_the_cause_on_the_pod(ml):
     assert eventually(lambda: note(ml, "probed", "cause")) == "retained-objects"
     assert note(ml, "probed", "evidence") == "bytes objects, held by the list `kept`"
-    assert note(ml, "probed", "summary").endswith("; cause: retained-objects")
+    assert "/h (retained-objects) since" in note(ml, "probed", "summary")
     assert "Next:         Reset that holder" in plugin("-n", ml.name, ml.pod("probed")["metadata"]["name"]).stdout
 
 

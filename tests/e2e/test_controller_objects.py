@@ -240,7 +240,7 @@ def test_without_prometheus_nothing_is_evicted_or_cleared(scene):
     blind.wait_for_output("nothing is evicted or cleared")
     scene.fleet.edit = lambda page: page
     assert (blind.metrics().value("controller_up"), scene.gate.evictions) == (0, [])
-    assert scene.note(pod, "summary").startswith("host memory +1.0 MiB/s")
+    assert scene.note(pod, "summary").startswith("host memory +3.5 GiB/h")
 
 
 def test_the_breaker_and_a_dry_run(scene):

@@ -21,10 +21,13 @@ slotted.queue, bounded = collections.deque(), collections.deque(maxlen=3)
 @functools.lru_cache(maxsize=None)
 def load(key):
     return bytes(SIZE)
+@functools.lru_cache(maxsize=5000)
+def fetch(key):
+    return bytes(SIZE)
 def recorder():
     calls = []
     return lambda: calls.append(bytes(SIZE))
-record, dataset, same = recorder(), bytes(50_000_000), []
+record = recorder()
 def grow():
     global copied
     for _ in range(300):
@@ -36,7 +39,7 @@ def grow():
         copied = [*copied, bytes(SIZE)]
         load(len(Logger.shared))
         record()
-        same.append([dataset])
+        fetch(len(Logger.shared))
 grow()
 """
 
@@ -52,11 +55,47 @@ def test_holders(launch, python, mode):
         "Slotted.queue",
         "buffer",
         "copied",
-        "load",
+        "load[]",
+        "fetch",
         "recorder()",
     }
-    assert [gain.host for gain in heavy.values()] == pytest.approx([300 * 20_000] * 7, rel=0.2)
-    assert (gains["same"].count, "bounded" in gains) == (300, False)
+    assert [gain.host for gain in heavy.values()] == pytest.approx([300 * 20_000] * 8, rel=0.2)
+    assert [name for name, gain in gains.items() if gain.bounded] == ["fetch"]
+
+
+@pytest.mark.parametrize("python", PYTHONS, ids=range(len(PYTHONS)))
+def test_locals_many_small_holders_and_what_members_share(launch, python):
+    code = """
+    import io
+    dataset, same, by_class, log = bytes(50_000_000), [], {number: [] for number in range(1000)}, io.StringIO()
+    def train(argument):
+        global grow
+        eval, unbound, kept = vars(), None, []
+        del unbound
+        results = [[]]
+        grow = lambda: (kept.append(bytes(10**6)), same.append([dataset]), log.write("x" * 10**6))
+        grow()
+        _obey()
+    """
+    job = Probed(launch, python, code, main="train(1)")
+    found = job.difference("grow(); [rows.append(bytes(1000)) for rows in by_class.values()]")
+    sizes = {gain.holder: gain.host for gain in found.gains}
+    assert sizes.pop("same") < 1000
+    assert sizes == pytest.approx({"train().kept": 1e6, "by_class[]": 1e6, "log": 1e6}, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("held", "whole"),
+    [("[(str(n), n) for n in range(999)]", True), ("[None] * 999", False), ("[[] for _ in range(999)]", False)],
+)
+def test_it_says_when_a_long_container_could_hide_growth(launch, held, whole):
+    assert Probed(launch, sys.executable, f"results = {held}").difference("").whole is whole
+
+
+def test_a_huge_cache_is_not_listed(launch):
+    code = "import functools; load = functools.lru_cache(10**7)(str); [load(n) and 0 for n in range(200_000)]"
+    [gain] = Probed(launch, sys.executable, code).difference("load(-1)").gains
+    assert (gain.holder, gain.count, gain.opaque) == ("load", 1, True)
 
 
 CYCLES = """
@@ -94,17 +133,21 @@ def test_tensors(launch):
     code = """
     import torch
     weight, table = torch.ones(8, requires_grad=True), torch.zeros(1000, 1000)
-    total, joined, views = 0, torch.zeros(100_000), []
+    total, joined, views, spent = 0, torch.zeros(100_000), [], []
     def grow():
-        global total, joined
+        global total, joined, loss
         for row in range(50):
-            total = total + (weight * 2).sum()
+            loss = (weight * torch.ones(10_000, 8)).sum()
+            total = 0.1 * loss + 0.9 * total
+            spent.append((weight * torch.ones(10_000, 8)).sum())
+            spent[-1].backward()
             joined = torch.cat([joined, torch.zeros(10_000)])
             views.append(table[row])
     grow()
     """
     gains = {gain.holder: gain for gain in Probed(launch, sys.executable, code).difference("grow()").gains}
-    assert (gains["total"].type, gains["total"].count, gains["total"].arrays.grad_fn) == ("sum", 50, "AddBackward0")
+    assert (gains["total"].type, gains["total"].host) == ("graph", pytest.approx(50 * 320_000, rel=0.2))
+    assert ("loss" in gains, gains["spent"].host < 10**6) == (False, True)
     assert gains["joined"].host == pytest.approx(50 * 40_000, rel=0.05)
     assert gains["views"].host < 100_000
 

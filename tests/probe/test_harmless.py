@@ -84,11 +84,32 @@ def test_it_keeps_nothing_alive_and_leaves_nothing_changed(launch, python):
     assert job.run("print(gc.isenabled())") == "True"
 
 
+def test_busy_threads_stand_still_during_a_census(launch, python):
+    """Were they to run, the probe would be left with objects that they had dropped."""
+    code = """
+    import threading
+    threads, busy = set(), True
+    class Batch:
+        def __del__(self):
+            threads.add(threading.get_ident())
+    def work():
+        while busy:
+            batch = Batch()
+    workers = [threading.Thread(target=work) for _ in range(2)]
+    [worker.start() for worker in workers]
+    """
+    job = Probed(launch, python, code)
+    for _ in range(2):
+        job.difference("")
+    assert job.run("busy = False; print(threads == {worker.ident for worker in workers})") == "True"
+
+
 def test_a_function_keeps_its_locals_even_under_a_tracer(launch, python):
     code = """
     import sys
     def tracer(frame, event, argument):
         if event == "c_call" and argument is len:
+            del frame
             _obey()
     def main():
         precious = "intact"
@@ -142,6 +163,25 @@ def test_it_chains_to_the_jobs_own_sitecustomize(tmp_path, python):
     )
     (tmp_path / "sitecustomize.py").write_text("import absent_module")
     assert "absent_module" in run("")[1]
+
+
+def test_a_jobs_own_modules_keep_their_names_and_lazy_ones_stay_so(tmp_path, launch, python):
+    (tmp_path / "select.py").write_text("MINE = True")
+    (tmp_path / "torch.py").write_text("raise SystemExit('imported')")
+    code = """
+    import importlib.util as util, select, sys
+    spec = util.find_spec("torch")
+    spec.loader = util.LazyLoader(spec.loader)
+    sys.modules["torch"] = util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["torch"])
+    """
+    job = Probed(launch, python, code)
+    job.difference("")
+    is_builtin = job.run("print('select' in sys.builtin_module_names)") == "True"
+    assert (
+        job.run("print(hasattr(select, 'MINE'), type(sys.modules['torch']).__name__)")
+        == f"{not is_builtin} _LazyModule"
+    )
 
 
 def test_it_imports_only_the_standard_library(python):

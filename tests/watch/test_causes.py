@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memslope.outputs import phrases
+from memslope.sources.gap import Gap
 from memslope.sources.probe.messages import (
     Answer,
     Arrays,
@@ -40,12 +41,16 @@ def census(*gains, **more):
     return Difference(SECONDS, True, True, 0, None, gains, None, {})._replace(**more)
 
 
-def diagnose(censuses=(), runtime="python", gpu=None, details=lambda t: {}, counted_at=80, curve=lambda t: t * MIB):
+def diagnose(
+    censuses=(), runtime="python", gpu=None, details=lambda t: {}, counted_at=80, rose=ALL, curve=lambda t: t * MIB
+):
     judge = Judge(30)
     for t in range(90):
         readings = [process(1, GIB + (0 if gpu else curve(t)))._replace(details={} if gpu else details(t))]
         readings += [process(1, GIB + curve(t), gpu=gpu)._replace(details=details(t))] if gpu else []
-        findings = judge.add(Sample(t, readings, clues={"1/None": Clue(runtime, tuple(censuses), counted_at)}))
+        findings = judge.add(
+            Sample(t, readings, clues={"1/None": Clue(runtime, tuple(censuses), counted_at, True, rose)})
+        )
     return finding(findings, f"1/{gpu}").diagnosis
 
 
@@ -81,7 +86,9 @@ TABLE = {
     "garbage": (twice(garbage=gain()), "reference-cycles"),
     "garbage that waits for the collector": ({"censuses": [census(garbage=gain()), census()]}, None),
     "a little garbage beside the list": (twice(gain(), garbage=gain(ALL // 2)), "retained-objects"),
-    "graphs, whose size is hidden": (twice(gain(1000, arrays=LOSSES)), "retained-tensors"),
+    "graphs, whose size is hidden": (twice(gain(1000, arrays=LOSSES, opaque=True)), "retained-tensors"),
+    "graphs that a backward pass has emptied": (twice(gain(1000, arrays=LOSSES), heap=(MIB, 0)), "native-heap"),
+    "growth that had ended": (twice() | {"rose": 0}, None),
     "nothing in Python": (twice(), "native-heap"),
     "only a list of numbers": (twice(gain(3000)), "native-heap"),
     "a list of handles": (twice(gain(3000, opaque=True)), None),
@@ -114,8 +121,25 @@ def test_causes(given, cause):
     assert bool(diagnosis.likely) is (cause is None)
 
 
+@pytest.mark.parametrize(
+    ("probed", "gaps", "step"),
+    [
+        (False, (), "Run it with the probe"),
+        (True, (Gap("probe", "not-found", "absent", "State it."),), "State it."),
+        (True, (), "Turn off"),
+    ],
+)
+def test_nobody_is_told_to_ask_for_a_probe_twice(probed, gaps, step):
+    judge = Judge(30)
+    for t in range(90):
+        findings = judge.add(Sample(t, [process(1, rising(t))], gaps, {"1/None": Clue("python")}, probed))
+    assert findings.shown[0].diagnosis.next_step.startswith(step)
+
+
 def test_the_words():
-    diagnosis = diagnose(**counters(rising, rising) | twice(gain(0, "Logger.losses", type="Tensor", arrays=LOSSES)))
+    diagnosis = diagnose(
+        **counters(rising, rising) | twice(gain(0, "Logger.losses", type="Tensor", arrays=LOSSES, opaque=True))
+    )
     assert phrases.explanation(diagnosis) == [
         "Cause: retained-tensors: +3,000 scalar tensors with grad_fn (float32, cuda:0, MseLossBackward0) in 20 s, "
         "held by the list `Logger.losses`; its host memory is flat.",
@@ -131,9 +155,9 @@ def test_growth_that_slows_can_have_a_cause_and_growth_that_is_over_has_none():
     assert diagnose(**twice(gain()), curve=lambda t: min(t, 20) * 50 * MIB) is None
 
 
-def of_workers(size, resident, count=lambda t: 2, own=lambda t: 0):
+def of_workers(size, resident, count=lambda t: 2, own=lambda t: 0, faults=lambda t: t * 256):
     def readings(t):
-        details = {"processes": count(t), "resident": resident(t)}
+        details = {"processes": count(t), "resident": resident(t), "faults": faults(t)}
         return [
             total(GIB + own(t) + size(t)),
             process(1, GIB + own(t)),
@@ -146,6 +170,7 @@ def of_workers(size, resident, count=lambda t: 2, own=lambda t: 0):
 
 def test_workers():
     assert of_workers(rising, flat).cause == "worker-copy-on-write"
+    assert [of_workers(rising, flat, **more).next_step[:5] for more in ({}, {"faults": flat})] == ["Keep ", "Start"]
     assert of_workers(rising, rising).cause is None
     assert of_workers(lambda t: (2 + t) * 9 * MIB, rising, count=lambda t: 2 + t).cause == "process-pile-up"
     assert of_workers(lambda t: t * 90 * MIB, lambda t: t * 90 * MIB, count=lambda t: 60 + t // 8).cause is None

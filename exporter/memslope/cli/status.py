@@ -16,7 +16,10 @@ from memslope.outputs.console import Console
 
 
 def _pod_name(text: str) -> str:
-    return object_name(text.removeprefix("pod/").removeprefix("pods/"))
+    kind, _, name = text.rpartition("/")
+    if kind.lower() not in ("", "po", "pod", "pods"):
+        raise ValueError(f"{text!r} is not a pod. The table names each job's worst pod")
+    return object_name(name)
 
 
 @click.command()
@@ -50,7 +53,11 @@ def status(
 
 def _show(api: Api, namespace: str | None, pod: str | None, *, as_json: bool) -> None:
     now = time.time()
-    found = api.get(pods_path(namespace, pod)) if pod else None
+    # A list, so that one right is enough.
+    named = api.get(pods_path(namespace), {"fieldSelector": f"metadata.name={pod}"})["items"] if pod else [None]
+    if not named:
+        raise click.UsageError(f"there is no pod {pod} in namespace {namespace}")
+    found = named[0]
     jobs = [[mark(read_pod(found))]] if found else leaking_jobs(api, namespace)
     oversight = find_oversight(api, namespace, now)
     if as_json:

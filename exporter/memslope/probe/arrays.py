@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 _TENSOR_OVERHEAD = 400
 """Its C++ objects."""
 _LEAST_GPU_BLOCK = 512
-_LONGEST_CHAIN = 50_000
 
 
 class Array:
@@ -57,16 +56,10 @@ def extent(tensor: Any, kind: Kind) -> int:
         return 0
 
 
-def summed_graphs(tensor: Any, kind: Kind) -> int:
-    """How many additions stand behind a running total, each of which keeps a step's graph."""
-    length = 0
-    try:
-        node = _get(kind.base, tensor, "grad_fn") if _is_ordinary(tensor, kind.base) else None
-        while type(node).__name__ in ("AddBackward0", "AddBackward1") and length < _LONGEST_CHAIN:
-            node, length = node.next_functions[0][0], length + 1  # type: ignore[union-attr]
-    except Exception:
-        return 0
-    return length
+def graph_of(tensor: Any, kind: Kind) -> Any:
+    """Its grad_fn, if it has one."""
+    is_torch = kind.name != "ArrayImpl" and _is_ordinary(tensor, kind.base)
+    return _get(kind.base, tensor, "grad_fn") if is_torch else None
 
 
 def _get(base: type, thing: object, name: str) -> Any:

@@ -8,12 +8,13 @@ from collections import Counter
 from time import monotonic
 
 from . import arrays, garbage
+from .gains import NAME_LIMIT, SAMPLE, commonest, gain_of
 from .heap import HeapLog
 from .holders import name_of
-from .kinds import CONTAINER, TENSOR, class_name
+from .kinds import class_name
 from .roots import find_scopes
 from .stillness import LONGEST_PAUSE, Stillness
-from .walk import Grown, Walk
+from .walk import Walk
 from .weighing import Scale, Weight
 
 TYPE_CHECKING = False
@@ -27,11 +28,9 @@ _LEAST_REST = 0.4
 _WALK_SHARE = 0.7
 _MOST_SUSPECTS, _MOST_TOLD = 40, 8
 _OWN_CLASSES = 3
-_SAMPLE, _WARM_UP = 12, 2
 _MOST_INSTANCES = 100_000
 _SECONDS_PER_BLOCK = 2.5e-8
 """For one pass over the heap in C."""
-_NAME_LIMIT = 120
 
 
 class _Baseline:
@@ -58,7 +57,9 @@ class Inquiry:
         has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
         if monotonic() < self._rested or not has_gil or not (first or last):
             return None
-        deadline = self._stillness.hold()
+        if (deadline := self._stillness.hold()) is None:
+            self._rested = monotonic() + _LEAST_REST
+            return None
         try:
             if last:
                 last.heap.note(always=True)
@@ -112,10 +113,10 @@ class _Census:
         # The walk comes to the job's own classes first, and those say most.
         multiplied = (more[:_OWN_CLASSES] + sorted(more[_OWN_CLASSES:], key=lambda entry: -entry[0]))[:_MOST_TOLD]
         scale = Scale(walk, self._deadline)
-        suspects = sorted(walk.grown, key=lambda grown: -grown.by)[:_MOST_SUSPECTS]
-        weighed = [(self._gain_of(grown, scale), grown) for grown in suspects]
+        suspects = sorted(walk.grown, key=lambda grown: -grown.by * grown.times)[:_MOST_SUSPECTS]
+        weighed = [(gain_of(grown, walk, scale), grown) for grown in suspects]
         weighed.sort(key=lambda entry: (not entry[0].get("arrays", {}).get("grad_fn"), -_size(entry[0])))
-        gains = [{**gain, "holder": name_of(grown.thing, walk)[:_NAME_LIMIT]} for gain, grown in weighed[:_MOST_TOLD]]
+        gains = [{**gain, "holder": name_of(grown.thing, walk)[:NAME_LIMIT]} for gain, grown in weighed[:_MOST_TOLD]]
         cycles = self._cycles_of(multiplied)
         # That one is named after a class, which says more.
         if loose_gain and (not cycles or _size(loose_gain) > 2 * _size(cycles)):
@@ -125,31 +126,8 @@ class _Census:
             "collecting": self._collecting,
             "gains": gains,
             "garbage": cycles,
-            "instances": {class_name(cls)[:_NAME_LIMIT]: count for count, cls in multiplied},
+            "instances": {class_name(cls)[:NAME_LIMIT]: count for count, cls in multiplied},
         }
-
-    def _gain_of(self, grown: Grown, scale: Scale) -> Report:
-        thing, kind = grown.thing, grown.kind
-        if kind.code != CONTAINER:
-            return _gain_of_array(grown)
-        members = kind.newest(thing, _SAMPLE + _WARM_UP + 1)
-        new, older = members[: min(grown.by, _SAMPLE)], members[min(grown.by, _SAMPLE) :]
-        # What its members share, such as a model or a dataset, is put down to older ones.
-        scale.weigh(older[:_WARM_UP], Weight())
-        unreached = [member for member in new if id(member) not in self._walk.parents]
-        weight, weighed = Weight(), 0
-        for member in unreached:
-            if not scale.exhausted:
-                scale.weigh([member], weight)
-                weighed += 1
-        gain = weight.report(grown.by / max(1, weighed))
-        gain["host"] += grown.by * kind.sizeof(thing) // kind.length(thing)
-        return {**gain, "holder_type": kind.name[:_NAME_LIMIT], "count": grown.by, "type": self._commonest(new)}
-
-    def _commonest(self, things: list[Any]) -> str:
-        names = Counter(self._walk.kinds.of(thing).name for thing in things)
-        # most_common would import a module.
-        return max(names, key=names.__getitem__, default="?")[:_NAME_LIMIT]
 
     def _loose_garbage(self) -> list[Any]:
         return garbage.unreachable(garbage.newest_objects(self._blocks, shared=self._shared), self._walk)
@@ -165,7 +143,7 @@ class _Census:
         if not self._collecting and len(found) > garbage.MOST_CANDIDATES / 4:
             share = (self._blocks - self._last.blocks) / weight.objects
         return (
-            {**weight.report(share), "count": round(share * len(found)), "type": self._commonest(found)}
+            {**weight.report(share), "count": round(share * len(found)), "type": commonest(found, self._walk)}
             if share > 0
             else None
         )
@@ -184,7 +162,7 @@ class _Census:
         # The rarest come first, as they are nearest to the top of what was dropped.
         order = sorted(counts, key=counts.__getitem__, reverse=True)
         candidates = garbage.closure(
-            [seed for key in order for seed in seeds.pop(key)[-counts[key] :][:_SAMPLE]], self._walk
+            [seed for key in order for seed in seeds.pop(key)[-counts[key] :][:SAMPLE]], self._walk
         )
         found = garbage.unreachable(candidates, self._walk)
         present, dead = (Counter(id(type(thing)) for thing in things) for things in (candidates, found))
@@ -196,28 +174,9 @@ class _Census:
         return {
             **weight.report(min(counts[key] / dead[key] for key in anchors)),
             "count": counts[id(top)],
-            "type": class_name(top)[:_NAME_LIMIT],
+            "type": class_name(top)[:NAME_LIMIT],
         }
 
 
 def _size(gain: Report) -> int:
     return int(gain["host"] + gain["gpu"])
-
-
-def _gain_of_array(grown: Grown) -> Report:
-    """One object that is larger than it was: a buffer, a tensor that is joined to at each step, or a running total."""
-    weight, kind = Weight(), grown.kind
-    array = arrays.describe(grown.thing, kind) if kind.code == TENSOR else None
-    if array:
-        share = 0 if grown.is_sum else grown.by / arrays.extent(grown.thing, kind)
-        weight.host, weight.gpu = (share * size for size in array.footprint(with_storage=True))
-        weight.in_tensors = weight.host + weight.gpu
-        weight.add_array(kind, array, grown.by if grown.is_sum else 1, weight.in_tensors)
-    else:
-        weight.host = grown.by
-    return {
-        **weight.report(1),
-        "holder_type": kind.name[:_NAME_LIMIT],
-        "count": grown.by,
-        "type": "sum" if grown.is_sum else "size",
-    }

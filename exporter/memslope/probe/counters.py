@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from .kinds import loaded
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
     from typing import Any
 
     Pool = dict[str, Any]
@@ -18,19 +19,19 @@ class Counters:
         self._torch_devices: dict[int, Pool] = {}
         """Those in use, each with what never changes."""
 
-    def read(self, modules: Mapping[str, Any]) -> list[Pool]:
+    def read(self) -> list[Pool]:
         self._reads += 1
         pools = []
         for reader in self._of_pytorch, _of_jax, _of_tensorflow:
             try:
-                pools += reader(modules)
+                pools += reader()
             except Exception:
                 # It is in mid-import, or a release that keeps them elsewhere.
                 continue
         return pools
 
-    def _of_pytorch(self, modules: Mapping[str, Any]) -> list[Pool]:
-        cuda = _loaded(modules, "torch", "cuda")
+    def _of_pytorch(self) -> list[Pool]:
+        cuda = loaded("torch").get("cuda")
         if cuda is None or not cuda.is_initialized():
             return []
         known, pools = self._torch_devices, []
@@ -49,11 +50,6 @@ class Counters:
         return pools
 
 
-def _loaded(modules: Mapping[str, Any], module: str, name: str) -> Any:
-    """Past a module's __getattr__, which may import."""
-    return getattr(modules.get(module), "__dict__", {}).get(name)
-
-
 def _torch_device(cuda: Any, index: int) -> Pool:
     try:
         properties = cuda.get_device_properties(index)
@@ -62,10 +58,10 @@ def _torch_device(cuda: Any, index: int) -> Pool:
         return {}
 
 
-def _of_jax(modules: Mapping[str, Any]) -> list[Pool]:
+def _of_jax() -> list[Pool]:
     """`jax.devices()` would start the back ends."""
     pools = []
-    for backend in list((_loaded(modules, "jax._src.xla_bridge", "_backends") or {}).values()):
+    for backend in list((loaded("jax._src.xla_bridge").get("_backends") or {}).values()):
         for position, device in enumerate(backend.local_devices()):
             stats = device.memory_stats() if device.platform in ("cpu", "gpu") else None
             # What a platform does not know is -1.
@@ -78,8 +74,8 @@ def _of_jax(modules: Mapping[str, Any]) -> list[Pool]:
     return pools
 
 
-def _of_tensorflow(modules: Mapping[str, Any]) -> list[Pool]:
-    context = _loaded(modules, "tensorflow.python.eager.context", "_context")
+def _of_tensorflow() -> list[Pool]:
+    context = loaded("tensorflow.python.eager.context").get("_context")
     if context is None or not context._initialized:
         return []
     gpus = context.list_logical_devices("GPU")

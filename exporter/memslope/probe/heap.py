@@ -4,27 +4,18 @@ from __future__ import annotations
 
 from time import monotonic
 
+from .native import ctypes, symbol
+
 _CHEAP_SECONDS = 0.005
 _MOST_POINTS = 256
 
 
-def _find_mallinfo() -> object:
-    """glibc 2.33 and later have it. It is looked up at the start, as an import on a thread could meet a fork."""
-    try:
-        import ctypes
-
-        class Info(ctypes.Structure):
-            _fields_ = (("fields", ctypes.c_size_t * 10),)
-
-        # PyDLL keeps the GIL.
-        function = ctypes.PyDLL(None).mallinfo2
-        function.restype = Info
-    except (ImportError, AttributeError, OSError):
-        return None
-    return function
+def _info() -> type:
+    return type("Info", (ctypes.Structure,), {"_fields_": (("fields", ctypes.c_size_t * 10),)})
 
 
-_MALLINFO = _find_mallinfo()
+_MALLINFO = symbol("mallinfo2", _info)
+"""glibc has it from 2.33."""
 
 
 class HeapLog:
@@ -35,7 +26,7 @@ class HeapLog:
         self._cheap = True
 
     def note(self, *, always: bool = False) -> None:
-        if not callable(_MALLINFO) or not (always or (self._cheap and len(self._points) < _MOST_POINTS)):
+        if not _MALLINFO or not (always or (self._cheap and len(self._points) < _MOST_POINTS)):
             return
         began = monotonic()
         _, _, _, _, mapped, _, _, used, free, _ = _MALLINFO().fields

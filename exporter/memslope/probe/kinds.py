@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections import OrderedDict, deque
+from functools import partial
 from gc import get_referents
 from itertools import islice
 from types import (
@@ -30,7 +31,9 @@ if TYPE_CHECKING:
 ATOM, BUFFER, TENSOR, CONTAINER, FUNCTION, CLASS, OTHER = range(7)
 WHOLE = 256
 """A longer container is sampled."""
-_HEAD = 32
+HEAD = 32
+_MOST_PARTS = 4096
+_LISTABLE_CACHE = 100_000
 _HEAP_TYPE, _IMMUTABLE = 1 << 9, 1 << 8
 
 _CONTAINERS = (OrderedDict, dict, list, tuple, deque, set, frozenset)
@@ -48,7 +51,15 @@ _ATOMS = (
     classmethod,
 )
 _DESCRIPTORS = (GetSetDescriptorType, MemberDescriptorType, MethodDescriptorType, WrapperDescriptorType)
-_BUFFERS = ("builtins.str", "builtins.bytes", "builtins.bytearray", "array.array", "_io.BytesIO", "numpy.ndarray")
+_BUFFERS = (
+    "builtins.str",
+    "builtins.bytes",
+    "builtins.bytearray",
+    "array.array",
+    "_io.BytesIO",
+    "_io.StringIO",
+    "numpy.ndarray",
+)
 _TENSORS = ("torch._C.TensorBase", "torch._C._TensorBase", "jaxlib._jax.ArrayImpl", "jaxlib.xla_extension.ArrayImpl")
 _PLAIN = ("builtins", "collections", "types", "functools", "weakref", "numpy", "array", "_io", "datetime", "re")
 """The modules of C types that hide no great memory."""
@@ -67,6 +78,8 @@ class Kind:
         self.code, self.base = _classify(line)
         sizes = (_namespace(base).get("__sizeof__") for base in line)
         self.sizeof: Any = next(size for size in sizes if type(size) is MethodDescriptorType)
+        if self.code == BUFFER and class_name(self.base) == "StringIO":
+            self.sizeof = partial(_written, self.base)
         native = (base for base in line if not _is_python(base))
         self.opaque = self.code != TENSOR and any(module_name(base).partition(".")[0] not in _PLAIN for base in native)
         """An extension's object, which may hold any amount of memory out of sight."""
@@ -87,12 +100,42 @@ class Kind:
     def parts(self, thing: Any) -> list[Any]:
         if self.code == CONTAINER and self.length(thing) > WHOLE:
             members = dict.values(thing) if self.base in (dict, OrderedDict) else self.base.__iter__(thing)
-            return list(islice(members, _HEAD))
+            return list(islice(members, HEAD))
         if self.code == FUNCTION:
             return [*(thing.__closure__ or ()), thing.__defaults__, thing.__kwdefaults__]
         if self.code == CLASS:
             return list(_namespace(thing).values())
-        return get_referents(thing)
+        return get_referents(thing)[:_MOST_PARTS]
+
+    def is_bounded(self, container: Any) -> bool:
+        return self.base is deque and _namespace(deque)["maxlen"].__get__(container) is not None
+
+
+class _Cache(Kind):
+    """functools.lru_cache. With a maxsize it keeps its entries in C, and can only list them all at once."""
+
+    __slots__ = ()
+
+    def __init__(self, cls: type) -> None:
+        super().__init__(cls)
+        self.code, self.base, self.name = CONTAINER, cls, "lru_cache"
+
+    def is_bounded(self, container: Any) -> bool:
+        return self.base.cache_info(container).maxsize is not None
+
+    def length(self, container: Any) -> int:
+        """Without a maxsize it has a dict, which is walked like any other."""
+        return int(self.base.cache_info(container).currsize) if self.is_bounded(container) else 0
+
+    def newest(self, container: Any, count: int) -> list[Any]:
+        length = self.length(container)
+        parts = get_referents(container) if length <= _LISTABLE_CACHE else []
+        # Each entry gives its key and its result, and in some releases its type.
+        entries = [part for part in parts if type(part) is not type][: 2 * length]
+        return entries[1::2][: -count - 1 : -1]
+
+    def parts(self, thing: Any) -> list[Any]:
+        return [] if self.length(thing) else get_referents(thing)
 
 
 class Kinds(dict):  # type: ignore[type-arg]
@@ -100,8 +143,13 @@ class Kinds(dict):  # type: ignore[type-arg]
         cls = type(thing)
         kind: Kind | None = self.get(id(cls))
         if kind is None:
-            kind = self[id(cls)] = Kind(cls)
+            is_cache = class_name(cls) == "_lru_cache_wrapper" and not _is_python(cls)
+            kind = self[id(cls)] = _Cache(cls) if is_cache else Kind(cls)
         return kind
+
+
+def _written(base: Any, text: object) -> int:
+    return 0 if _namespace(base)["closed"].__get__(text) else int(base.tell(text))
 
 
 def _classify(line: tuple[type, ...]) -> tuple[int, Any]:

@@ -7,6 +7,7 @@ import sys
 from _thread import get_ident
 from types import FrameType
 
+from .frames import read_locals
 from .kinds import module_namespace
 
 TYPE_CHECKING = False
@@ -17,16 +18,15 @@ if TYPE_CHECKING:
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _OWN = os.path.dirname(__file__) + os.sep
 _FUNCTION_FRAME = 0x1
-_NEEDS_ITS_LOCALS = {"locals", "vars", "exec", "eval", "dir"}
 
 
 class Scope:
     """Named values: a module's or a running function's."""
 
-    __slots__ = ("identity", "prefix", "values")
+    __slots__ = ("identity", "prefix", "readable", "values")
 
-    def __init__(self, prefix: str, identity: int, values: dict[Any, Any]) -> None:
-        self.prefix, self.identity, self.values = prefix, identity, values
+    def __init__(self, prefix: str, identity: int, values: dict[Any, Any] | None) -> None:
+        self.prefix, self.identity, self.values, self.readable = prefix, identity, values or {}, values is not None
 
 
 def find_scopes() -> tuple[list[Scope], list[Scope]]:
@@ -55,23 +55,6 @@ def _running_functions() -> Iterator[Scope]:
         frame: FrameType | None = top
         while frame is not None:
             code = frame.f_code
-            values = _locals_of(frame) if code.co_flags & _FUNCTION_FRAME else {}
-            yield Scope(f"{code.co_name.strip('<>')}().", id(code), values)
-            # This may be a tracer, which writes its caller's f_locals back when it returns.
-            if sys.version_info < (3, 13) and any(value is frame.f_back is not None for value in values.values()):
-                break
+            if code.co_flags & _FUNCTION_FRAME:
+                yield Scope(f"{code.co_name.strip('<>')}().", id(code), read_locals(frame))
             frame = frame.f_back
-
-
-def _locals_of(frame: FrameType) -> dict[Any, Any]:
-    if sys.version_info >= (3, 13):
-        return dict(frame.f_locals)
-    if frame.f_trace is not None or not _NEEDS_ITS_LOCALS.isdisjoint(frame.f_code.co_names):
-        return {}
-    snapshot = frame.f_locals
-    values = dict(snapshot)
-    # The frame keeps this snapshot, and with it every value, until the function ends. Three references are the
-    # frame's and ours. A fourth is a debugger's.
-    if sys.getrefcount(snapshot) <= 3:
-        snapshot.clear()
-    return values

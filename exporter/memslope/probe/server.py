@@ -9,7 +9,6 @@ import _signal  # type: ignore[import-not-found]
 import _socket
 import atexit
 import os
-import sys
 from _thread import allocate_lock, start_new_thread
 from json import dumps
 from select import POLLIN, poll
@@ -140,7 +139,7 @@ class _Server:
             self._inquiry.end()
 
     def _answer(self, agent: _Socket, request: bytes) -> dict[str, object]:
-        answer: dict[str, object] = {"version": VERSION, "pools": self._counters.read(sys.modules)}
+        answer: dict[str, object] = {"version": VERSION, "pools": self._counters.read()}
         word, _, mode = request.partition(b" ")
         if word in (b"first", b"next", b"last") and self._inquirer in (None, agent):
             try:

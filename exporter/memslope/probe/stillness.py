@@ -7,11 +7,26 @@ from __future__ import annotations
 
 import gc
 import sys
+from functools import partial
+from operator import methodcaller
 from time import monotonic, sleep
 
+from .native import symbol
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 LONGEST_PAUSE = 0.75
-_SETTLE_SECONDS = 0.007
+_SHORT_INTERVAL, _LONG_INTERVAL = 0.0002, 2 * LONGEST_PAUSE
+_TRIES = 100
 _OWN_ALLOCATIONS = 300
+
+_GLANCE, _PROOF = 1500, 40_000
+"""Microseconds."""
+
+_usleep = symbol("usleep")
+_shorten, _lengthen = (partial(sys.setswitchinterval, seconds) for seconds in (_SHORT_INTERVAL, _LONG_INTERVAL))
 
 
 class Stillness:
@@ -29,19 +44,21 @@ class Stillness:
             self._stop_collector()
         return self
 
-    def hold(self) -> float:
-        """Keep the GIL until `release`. Returns when the job must have it back."""
+    def hold(self) -> float | None:
+        """Keep the GIL until `release`. Returns when the job must have it back, or None if it cannot be kept.
+
+        A thread that waits for the GIL demands it after the switch interval, as that was when it began to wait. So the
+        long interval must be set in the instant between our taking the GIL and the last holder's asking for it again.
+        """
         self._stop_collector()
-        usual = sys.getswitchinterval()
-        # Set at once on waking, the interval is in force before the thread that gave way begins to wait.
-        sleep(0.0002)
-        sys.setswitchinterval(1.25 * LONGEST_PAUSE)
-        self._interval = usual
-        # Any thread that was waiting already takes its turn here, while nothing is held.
-        settled = monotonic() + _SETTLE_SECONDS
-        while monotonic() < settled:
-            pass
-        return monotonic() + LONGEST_PAUSE
+        self._interval = sys.getswitchinterval()
+        _shorten()
+        for _ in range(_TRIES):
+            # On a busy machine, a thread that is due to demand it may not have had its turn during a short wait.
+            if _keeps_gil(partial(sleep, _SHORT_INTERVAL), _linger(_GLANCE)) and _keeps_gil(_lengthen, _linger(_PROOF)):
+                _lengthen()
+                return monotonic() + LONGEST_PAUSE
+        return None
 
     def release(self) -> None:
         if self._interval is not None:
@@ -61,3 +78,18 @@ class Stillness:
         if gc.isenabled():
             self._collector_was_on = True
             gc.disable()
+
+
+def _linger(microseconds: int) -> Callable[[], object]:
+    """Waits without giving up the GIL."""
+    return partial(_usleep, microseconds) if _usleep else partial(sum, range(100 * microseconds))
+
+
+def _keeps_gil(first: Callable[[], object], linger: Callable[[], object]) -> bool:
+    """No bytecode runs between the steps. A demand is met after the last, and then we soon have the GIL back."""
+    return _is_recent(list(map(methodcaller("__call__"), (first, _lengthen, linger, _shorten, monotonic)))[-1])
+
+
+def _is_recent(moment: float) -> bool:
+    """A call of a Python function is a point at which the GIL changes hands."""
+    return monotonic() - moment < _SHORT_INTERVAL

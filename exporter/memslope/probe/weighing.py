@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from time import monotonic
 
-from . import arrays
+from . import arrays, graphs
 from .kinds import ATOM, BUFFER, CLASS, CONTAINER, TENSOR, WHOLE, Kind
 from .walk import Walk
 
@@ -33,7 +33,6 @@ class Weight:
         figures = {name: round(scale * getattr(self, name)) for name in ("host", "gpu", "in_tensors")}
         report: dict[str, Any] = {**figures, "opaque": self.opaque}
         if self.arrays:
-            # A tensor with a graph weighs far more than it shows.
             sort, (count, size, shape) = max(self.arrays.items(), key=lambda item: (bool(item[0][3]), item[1][1]))
             if sort[3] or 4 * size >= self.host + self.gpu:
                 described = dict(zip(("type", "device", "dtype", "grad_fn"), sort))
@@ -48,10 +47,11 @@ class Scale:
         self._walk, self._deadline = walk, deadline
         self._counted: set[int] = set()
         self._storages: set[int] = set()
+        self.nodes: set[int] = set()
 
     @property
     def exhausted(self) -> bool:
-        return len(self._counted) > _MOST_OBJECTS or monotonic() > self._deadline
+        return len(self._counted) + len(self.nodes) > _MOST_OBJECTS or monotonic() > self._deadline
 
     def weigh(self, things: Iterable[Any], weight: Weight) -> Weight:
         stack, reached = [(thing, 1.0) for thing in things], self._walk.parents
@@ -71,17 +71,46 @@ class Scale:
                 arrays.viewed(thing, kind) if kind.code == BUFFER else [] if kind.code == ATOM else kind.parts(thing)
             )
             if kind.code == CONTAINER and (length := kind.length(thing)) > WHOLE:
-                times *= length / len(parts)
+                times *= length / max(1, len(parts))
             stack += [(part, times) for part in parts]
         return weight
+
+    def weigh_nodes(self, nodes: list[Any], times: float, weight: Weight) -> None:
+        weight.host += times * graphs.NODE_BYTES * len(nodes)
+        weight.in_tensors += times * graphs.NODE_BYTES * len(nodes)
+        try:
+            for saved in (saved for node in nodes for saved in graphs.saved_by(node) if saved is not None):
+                kind = self._walk.kinds.of(saved)
+                array = arrays.describe(saved, kind) if kind.code == TENSOR else None
+                weight.opaque |= array is None
+                if array:
+                    self._add_storage(array, times, weight)
+        except Exception:
+            weight.opaque = True
 
     def _weigh_array(self, thing: Any, kind: Kind, size: int, times: float, weight: Weight) -> None:
         array = arrays.describe(thing, kind)
         if array and kind.code == TENSOR:
-            host, gpu = array.footprint(with_storage=array.storage not in self._storages)
-            self._storages.add(array.storage)
-            weight.host, weight.gpu, size = weight.host + times * host, weight.gpu + times * gpu, size + host + gpu
             weight.in_tensors += times * size
+            size += self._add_storage(array, times, weight)
+        if array and array.grad_fn:
+            self._weigh_graph(arrays.graph_of(thing, kind), times, weight)
         if array:
             weight.add_array(kind, array, times, times * size)
         weight.opaque |= kind.code == TENSOR and not array
+
+    def _weigh_graph(self, top: Any, times: float, weight: Weight) -> None:
+        try:
+            nodes = graphs.nodes_behind(top, self.nodes)
+        except Exception:
+            weight.opaque = True
+            return
+        weight.opaque |= len(nodes) == graphs.MOST_NODES
+        self.weigh_nodes(nodes, times, weight)
+
+    def _add_storage(self, array: arrays.Array, times: float, weight: Weight) -> int:
+        host, gpu = array.footprint(with_storage=array.storage not in self._storages)
+        self._storages.add(array.storage)
+        weight.host, weight.gpu = weight.host + times * host, weight.gpu + times * gpu
+        weight.in_tensors += times * (host + gpu)
+        return host + gpu

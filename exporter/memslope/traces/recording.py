@@ -97,6 +97,7 @@ def _clue(fields: Fields) -> Clue:
         tuple(map(read_difference, fields["censuses"][:_MOST_CENSUSES])),
         _number(fields["counted_at"]),
         fields["has_probe"] is True,
+        _count(fields["rose"]),
     )
 
 

@@ -92,6 +92,7 @@ class HostMeter:
         reading = self._read_sum(group, self._sharing.added_by(members), members, machine)
         # With what the members map, a copy can be told from new memory.
         details = {**reading.details, "resident": sum(member.memory.held for member in members)}
+        details["faults"] = sum(member.faults for member in members)
         details["resident_shared"] = self._sharing.shared_by(members)
         return reading._replace(key=group.key, subject=subject, part_of=self._key, details=details)
 

@@ -1,8 +1,10 @@
 """Samples in, findings out: one trend per series, for as long as the series lasts."""
 
+from memslope.sources.gap import PROBE
 from memslope.trend.assessment import SEVERITY, Verdict
 from memslope.trend.detector import Expectation
 from memslope.trend.tape import fitted_sustain
+from memslope.watch.causes.advice import USE_PROBE
 from memslope.watch.causes.diagnosis import diagnose
 from memslope.watch.coverage import Coverage
 from memslope.watch.findings import Finding, Findings
@@ -27,7 +29,7 @@ class Judge:
         self._coverage = Coverage()
         self._series: dict[str, Series] = {}
         self._ended: list[Series] = []
-        self._time, self._probed = 0.0, False
+        self._time, self._probed, self._get_probe = 0.0, False, USE_PROBE
 
     def sustain_so_far(self) -> float:
         """A run that may end at any moment is then judged with a sustain that fits its length."""
@@ -42,7 +44,7 @@ class Judge:
             # Most short-lived processes are seen once. They are worth no series in Prometheus.
             if series.began == time > 0 and series.reading.subject[:2] == (Scope.PROCESS, Resource.HOST):
                 newborn.append(findings[-1])
-        shown, folded = self._selection.split(_relate(findings, time, self._sustain), barred=newborn)
+        shown, folded = self._selection.split(_relate(findings, time, self._sustain, self._get_probe), barred=newborn)
         return Findings(time, shown, folded, sample.gaps, self._sustain, probed=sample.probed)
 
     def feed(self, sample: Sample) -> list[Series]:
@@ -64,7 +66,9 @@ class Judge:
                 series.clue = (
                     clue if clue.censuses else series.clue._replace(runtime=clue.runtime, has_probe=clue.has_probe)
                 )
-        self._probed |= sample.probed
+        if sample.probed:
+            self._probed = True
+            self._get_probe = next((gap.message for gap in sample.gaps if gap[:2] == (PROBE, "not-found")), "")
         self._coverage.add(sample)
         return fed
 
@@ -74,7 +78,7 @@ class Judge:
         telling = [series for series in (*self._series.values(), *self._ended) if self._tells_of_the_end(series)]
         findings = [finding for series in telling if (finding := series.finish(length))]
         sustain = fitted_sustain(self._sustain, length)
-        shown, folded = self._selection.split(_relate(findings, length, sustain))
+        shown, folded = self._selection.split(_relate(findings, length, sustain, self._get_probe))
         return Findings(length, shown, folded, self._coverage.gaps(), sustain, probed=self._probed)
 
     def _begin(self, reading: Reading, time: float) -> Series:
@@ -120,10 +124,10 @@ class Judge:
         return all(group.joined <= series.seen for group in groups)
 
 
-def _relate(findings: list[Finding], time: float, sustain: float) -> list[Finding]:
+def _relate(findings: list[Finding], time: float, sustain: float, get_probe: str) -> list[Finding]:
     if all(finding.assessment.onset is None for finding in findings):
         return findings
-    return diagnose(_share_forecasts(_lift_pools(findings)), time, sustain)
+    return diagnose(_share_forecasts(_lift_pools(findings)), time, sustain, get_probe)
 
 
 def _lift_pools(findings: list[Finding]) -> list[Finding]:

@@ -26,6 +26,8 @@ class Process:
         self.parent = parent
         """The process that it descends from, even after that one has ended."""
         self.alive = True
+        self.faults = stat.faults
+        """As of when its shared pages were last measured."""
         self.descriptors: int | None = None
         self.placement: Placement | None = None
         self.container_id: str | None = None

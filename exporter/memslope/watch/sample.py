@@ -98,6 +98,8 @@ class Clue(NamedTuple):
     """Successive ones, which must agree."""
     counted_at: float = 0.0
     has_probe: bool = False
+    rose: int = 0
+    """How much host memory it gained between the last two censuses."""
 
 
 class Sample(NamedTuple):

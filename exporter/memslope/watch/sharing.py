@@ -114,7 +114,8 @@ class Sharing:
         faults = 0
         for process in sharers:
             try:
-                faults += self._procfs.stat(process.pid).faults
+                process.faults = self._procfs.stat(process.pid).faults
+                faults += process.faults
             except OSError:
                 continue
         self._budget.seconds -= len(sharers) * _CALL_SECONDS / 4

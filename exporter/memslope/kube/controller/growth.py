@@ -67,15 +67,19 @@ class Growth(NamedTuple):
 
     def summary(self) -> str:
         """It has moments and no spans, so that it stays true while it is not rewritten."""
-        parts = [f"{self.memory} {format_rate(self.rate)} since {spoken_time(self.since)}"]
+        cause = f" ({self.why.cause})" if self.why.cause else ""
+        parts = [f"{self.memory} {self.hourly_rate}{cause} since {spoken_time(self.since)}"]
         if self.expected_oom is not None:
             limit = f"limit of {format_size(self.limit)}" if self.limit else "limit"
             parts.append(f"{limit} at about {spoken_time(self.expected_oom)}")
         where = [f"fastest in {self.suspect}"] if self.suspect else []
         where += [f"container {self.memory.container}"] if self.memory.container else []
-        return "; ".join(
-            filter(None, [", ".join(parts), ", ".join(where), self.why.cause and f"cause: {self.why.cause}"])
-        )
+        return "; ".join(filter(None, [", ".join(parts), ", ".join(where)]))
+
+    @property
+    def hourly_rate(self) -> str:
+        """In one unit, so that jobs and Events can be compared."""
+        return format_rate(self.rate, like=1)
 
     def story(self) -> str:
         why = self.why

@@ -35,8 +35,8 @@ def foresee_failures(job: Json, evicted: Pod | None, others: Sequence[Pod]) -> l
     failures: list[JobFailure | None] = [
         JobFailure(reason, f"its podFailurePolicy would answer {who} with {action}", remedy)
         for actions, who, remedy in (
-            (own, "the evicted pod", f"Add {_IGNORE_DISRUPTION}"),
-            (theirs, "a pod that loses its peer", "Let exit codes 1 and 134 be retried"),
+            (own, "the evicted pod", f"Give its next run {_IGNORE_DISRUPTION}"),
+            (theirs, "a pod that loses its peer", "Let its next run retry exit codes 1 and 134"),
         )
         for action, reason in _FATAL.items()
         if action in actions
@@ -78,7 +78,7 @@ def _over_limit(job: Json, own: int, bystanders: int) -> JobFailure | None:
         return None
     remedy = f"Raise backoffLimit to {needed}"
     if needed - own <= limit:
-        remedy += f", or add {_IGNORE_DISRUPTION}"
+        remedy += f", or give its next run {_IGNORE_DISRUPTION}"
     cost = f", and its other pods may use {bystanders} more than this one" if bystanders else ""
     return JobFailure("BackoffLimitExceeded", f"it has {max(0, limit - failed)} of {limit} retries left{cost}", remedy)
 
@@ -95,5 +95,5 @@ def _over_index_limit(spec: Json, failing: Sequence[Pod]) -> JobFailure | None:
     worst = max(failing, key=lambda pod: pod.index_failures, default=None)
     if limit is None or worst is None or worst.index_failures < limit:
         return None
-    remedy = f"It needs a backoffLimitPerIndex of {worst.index_failures + 1}"
+    remedy = f"Its next run needs a backoffLimitPerIndex of {worst.index_failures + 1}"
     return JobFailure(None, "one of its indexes is on its last retry", remedy)

@@ -11,6 +11,7 @@ from memslope.units import format_duration
 from memslope.web.query_api import QueryApi, QueryError
 
 _WAITS = (0.5, 2.0)
+_RETRY_SECONDS = 10.0
 
 
 class BlindError(Exception):
@@ -65,7 +66,7 @@ class Prometheus:
             raise BlindError(f"the answer of {self._api.url} is not that of the query API") from None
 
     def _ask(self, parameters: Mapping[str, str | float]) -> dict[str, Any]:
-        waits = list(self._waits)
+        waits, began = list(self._waits), time.monotonic()
         while True:
             try:
                 return self._api.ask("query", parameters, post=True)
@@ -73,7 +74,9 @@ class Prometheus:
                 raise BlindError(f"cannot read {error.filename}: {error.strerror}") from None
             except QueryError as error:
                 status = error.status or HTTPStatus.SERVICE_UNAVAILABLE
-                if not waits or not (status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.BAD_GATEWAY):
+                # After a timeout, it is better to tell of the trouble than to wait as long again.
+                patient = waits and time.monotonic() - began < _RETRY_SECONDS
+                if not patient or not (status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.BAD_GATEWAY):
                     denied = status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
                     advice = ". Check the credentials and the tenant" if denied else ""
                     raise BlindError(f"{self._api.url}: {error}{advice}") from None

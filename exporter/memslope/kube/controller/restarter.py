@@ -102,7 +102,10 @@ class Restarter:
         if self._dry_run:
             self._rehearsed[pod.uid] = intent(case, _evidence(case))._replace(stage=Stage.REPLACED)
             return _DRY_RUN
-        return self._evictions.evict(case, _evidence(case))
+        refusal = self._evictions.evict(case, _evidence(case))
+        if not refusal:
+            self._note(pod, None)
+        return refusal
 
     def _ledger(self) -> Ledger:
         ledger = self._evictions.ledger
@@ -140,7 +143,8 @@ class Restarter:
             refusal.reason, "RestartRefused"
         )
         owners = case.family.owners or filter(None, [pod.owner])
-        text, occasion = f"{refusal} {_evidence(case)}", (refusal, case.now // 3600)
+        rehearsed = " (This is a dry run.)" * (self._dry_run and refusal is not _DRY_RUN)
+        text, occasion = f"{refusal}{rehearsed} {_evidence(case)}", (refusal, case.now // 3600)
         self._events.tell(pod.namespace, pod.ref, owners, reason, text, occasion, warning=reason == "RestartRefused")
 
     def _note(self, pod: Pod, text: str | None) -> bool:

@@ -49,7 +49,9 @@ def _of_job_set(pod: Pod, head: Head, jobs: Sequence[Json], others: list[Pod]) -
             if not failure.reason:
                 return _would_fail(head, why, failure.remedy)
             if not policy:
-                return _would_fail(head, f"{why}, and it has no failurePolicy", "Give it one with maxRestarts")
+                return _would_fail(
+                    head, f"{why}, and it has no failurePolicy", "Give its next run one with maxRestarts"
+                )
             actions |= _job_set_actions(policy, job, failure)
             if not all(action.startswith("Restart") for action in actions):
                 return _would_fail(head, f"{why}, which its failurePolicy answers with FailJobSet", failure.remedy)
@@ -61,7 +63,7 @@ def _of_job_set(pod: Pod, head: Head, jobs: Sequence[Json], others: list[Pod]) -
     used, limit = _job_set_restarts(dig(head.found, "status")), policy.get("maxRestarts", 0)
     if cost and used + cost > limit:
         why = f"it has {max(0, limit - used)} of {limit} restarts left"
-        return _would_fail(head, why, f"It needs a failurePolicy.maxRestarts of {used + cost}")
+        return _would_fail(head, why, f"Its next run needs a failurePolicy.maxRestarts of {used + cost}")
     return None
 
 

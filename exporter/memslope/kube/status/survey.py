@@ -66,7 +66,7 @@ def find_oversight(api: Api, namespace: str | None, now: float) -> Oversight:
             beats = [beat for lease in _list(api, path, query) if (beat := read_heartbeat(lease))]
             if beats or "/namespaces/" not in path:
                 return judge_oversight(beats, namespace, now)
-    return Oversight("unknown", "you may not read the controller's Lease, so it is not known whether it is at work")
+    return Oversight("unknown", "it is not known whether the controller is at work, as you may not list leases")
 
 
 def judge_oversight(beats: Sequence[Heartbeat], namespace: str | None, now: float) -> Oversight:

@@ -9,7 +9,7 @@ from memslope.kube.names import SIDECAR
 from memslope.kube.pods import Json, dig
 from memslope.kube.status.survey import MarkedPod, Oversight
 from memslope.text import printable
-from memslope.units import format_duration, format_rate, format_size
+from memslope.units import format_duration, format_size
 
 SCHEMA = 1
 _HEADINGS = ("NAMESPACE", "JOB", "PODS", "OOM IN", "MEMORY", "RATE", "AGE", "PROCESS", "CAUSE", "RESTART", "WORST POD")
@@ -26,17 +26,18 @@ def table(jobs: Jobs, now: float, *, with_namespace: bool) -> list[str]:
 def _row(job: Sequence[MarkedPod], now: float) -> tuple[str, ...]:
     worst = job[0]
     pod, growth = worst
+    living = sum(not marked.pod.ended for marked in job)
     cells = (
         pod.namespace,
         f"{pod.workload.kind}/{pod.workload.name}",
-        str(len(job)),
+        f"{living} (+{len(job) - living} ended)" if living < len(job) else str(living),
         _time_left(worst, now),
         growth and ":".join(filter(None, [growth.memory.resource, growth.memory.gpu])),
-        growth and format_rate(growth.rate),
+        growth and growth.hourly_rate,
         growth and worst.state == "leaking" and format_duration(max(0, now - growth.since)),
         growth and growth.suspect and str(growth.suspect._replace(pid=None)),
         growth and growth.why.cause,
-        pod.annotations.get(RESTART, "").partition(":")[0][:20],
+        worst.state == "leaking" and pod.annotations.get(RESTART, "").partition(":")[0][:20],
         pod.name,
     )
     return tuple(printable(cell or "-") for cell in cells)
@@ -61,7 +62,7 @@ def page(marked: MarkedPod, found: Json, now: float) -> list[str]:
     if growth:
         expected, left = growth.expected_oom, _time_left(marked, now)
         fields |= {"Memory": growth.memory, "Container": growth.memory.container, "Process": growth.suspect}
-        fields |= {"Rate": format_rate(growth.rate), "Since": spoken_time(growth.since)}
+        fields |= {"Rate": growth.hourly_rate, "Since": spoken_time(growth.since)}
         fields["Limit"] = growth.limit and format_size(growth.limit)
         fields["Expected OOM"] = expected and f"{spoken_time(expected)} ({left})"
         why = growth.why

@@ -8,12 +8,25 @@ import sys
 
 
 def _start_probe(package):  # type: (str) -> None
-    from importlib import util
+    """The job may have a json.py or a select.py of its own. The probe must not load that, nor stand in its way."""
+    path, before = list(sys.path), set(sys.modules)
+    standard = os.path.dirname(os.__file__)
+    sys.path[:] = [entry for entry in path if entry.startswith(standard) and "-packages" not in entry]
+    try:
+        from importlib import util
 
-    spec = util.spec_from_file_location("_memslope_probe", os.path.join(package, "__init__.py"))
-    if spec and spec.loader:
-        sys.modules[spec.name] = util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[spec.name])
+        spec = util.spec_from_file_location("_memslope_probe", os.path.join(package, "__init__.py"))
+        if spec and spec.loader:
+            sys.modules[spec.name] = util.module_from_spec(spec)
+            spec.loader.exec_module(sys.modules[spec.name])
+    finally:
+        sys.path[:] = path
+    script = os.path.dirname(os.path.realpath(sys.argv[0])) if sys.argv and sys.argv[0][:1] != "-" else ""
+    places = [script] + path[: path.index(standard) if standard in path else 0]
+    for name in set(sys.modules) - before:
+        stems = [os.path.join(place, name.partition(".")[0]) for place in places]
+        if any(os.path.isfile(stem + end) for stem in stems for end in (".py", "/__init__.py")):
+            del sys.modules[name]
 
 
 def _run():  # type: () -> None

@@ -49,7 +49,7 @@ class Gain(NamedTuple):
     """What one holder has gained, or what has become garbage."""
 
     type: str
-    """Of the new members. `size` for one object that has grown, and `sum` for a running total."""
+    """Of the new members. `size` for one object that has grown, and `graph` for a graph that goes on."""
     count: int  # type: ignore[assignment]
     host: int
     gpu: int
@@ -59,6 +59,8 @@ class Gain(NamedTuple):
     arrays: Arrays | None = None
     holder: str | None = None
     holder_type: str | None = None
+    bounded: bool = False
+    """The holder has a greatest length."""
 
 
 class Difference(NamedTuple):
@@ -147,7 +149,16 @@ def _gain(fields: Any) -> Gain:
     holder, holder_type = (_optional(name, fields.get(key)) for key in ("holder", "holder_type"))
     arrays = _optional(_arrays, fields.get("arrays"))
     return Gain(
-        name(fields["type"]), count, host, gpu, in_tensors, fields["opaque"] is not False, arrays, holder, holder_type
+        name(fields["type"]),
+        count,
+        host,
+        gpu,
+        in_tensors,
+        fields["opaque"] is not False,
+        arrays,
+        holder,
+        holder_type,
+        fields.get("bounded") is True,
     )
 
 

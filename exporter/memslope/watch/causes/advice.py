@@ -3,12 +3,16 @@
 from memslope.watch.findings import Cause, Diagnosis
 
 KEEP_NUMBERS = "Keep loss.item() or tensor.detach() there, not the tensor with its graph."
+DETACH = "Detach that tensor at each step, or use loss.item() in a running total."
+EXPECT_GROWTH = "It stops when it is full. Make it smaller, or state its size with --expect-growth."
 ENABLE_COLLECTOR = "Turn the collector back on with gc.enable(), or call gc.collect() every few hundred steps."
 REMOVE_HOOKS = "Register the hook once, or call remove() on its handle after use."
 CLOSE_FIGURES = "Call plt.close(figure) after saving or logging each figure."
 TUNE_MALLOC = "Set MALLOC_MMAP_THRESHOLD_=131072, or preload jemalloc or tcmalloc."
 TUNE_POOL = "Pad batches to a few fixed sizes, so that freed blocks fit again."
 OUTSIDE_FRAMEWORK = "Look for CUDA libraries that allocate for themselves: run compute-sanitizer --leak-check full."
+FORK_EARLY = "Start the workers with forkserver or spawn, or before the parent allocates what it rewrites."
+IN_WORKERS = "Look for what the dataset keeps in __getitem__. With num_workers=0, the probe can name it."
 CLOSE_TEMPORARIES = "List /dev/shm twice to see which files stay, and have their maker delete or release them."
 
 NEXT_STEPS = {
@@ -31,7 +35,7 @@ TESTS = {
     Cause.SHARED_MEMORY: "Count the entries of /proc/PID/fd and /dev/shm twice, a minute apart.",
     Cause.PROCESS_PILE_UP: "Count the job's processes twice, an epoch apart.",
 }
-USE_PROBE = "Run it with the probe, which names what grows: memslope run --probe, or the annotation memslope.io/probe."
+USE_PROBE = "Run it with the probe: memslope run --probe, or in a pod with the sidecar, memslope.io/probe."
 
 
 def decided(cause: Cause, gist: str, *evidence: str, step: str | None = None) -> Diagnosis:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from memslope.trend.assessment import Verdict
+from memslope.watch.causes.advice import USE_PROBE
 from memslope.watch.causes.inside import from_inside, inspect
 from memslope.watch.causes.leads import undecided
 from memslope.watch.causes.outside import circumstances, from_outside
@@ -27,7 +28,8 @@ def is_sustained(finding: Finding, now: float, sustain: float) -> bool:
     return (lasted >= sustain or hurried) and finding.still_rises
 
 
-def diagnose(findings: list[Finding], now: float, sustain: float) -> list[Finding]:
+def diagnose(findings: list[Finding], now: float, sustain: float, get_probe: str = USE_PROBE) -> list[Finding]:
+    """`get_probe` says how a Python process without a probe would get one."""
     due = [position for position, finding in enumerate(findings) if is_sustained(finding, now, sustain)]
     if not due:
         return findings
@@ -39,6 +41,8 @@ def diagnose(findings: list[Finding], now: float, sustain: float) -> list[Findin
             diagnosis = _of_process(finding, clues, findings)
         else:
             diagnosis = _of_sum(finding, [part for part in findings if _is_part(part, finding)])
+        if diagnosis.next_step == USE_PROBE:
+            diagnosis = diagnosis._replace(next_step=get_probe or diagnosis.likely[0].test)
         findings[position] = finding._replace(diagnosis=diagnosis)
     return findings
 

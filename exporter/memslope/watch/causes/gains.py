@@ -21,8 +21,8 @@ def name_gain(gain: Gain) -> str:
     """Without the shape, which may differ from census to census."""
     if gain.type == "size":
         return "one object that keeps getting larger"
-    if gain.type == "sum":
-        return "graphs that are added into one total"
+    if gain.type == "graph":
+        return "nodes of an autograd graph that is never detached"
     if _is_of_arrays(gain) and gain.arrays:
         return _sort_of(gain.arrays)
     return f"{gain.type} objects" + (f" with {_sort_of(gain.arrays)}" if gain.arrays else "")
@@ -35,13 +35,13 @@ def count_gain(gain: Gain) -> str:
         return f"+{format_size(size)} in one object"
     count = arrays.count if arrays and _is_of_arrays(gain) else gain.count
     shape = "x".join(map(str, arrays.shape or ())) if arrays else None
-    traits = [shape, arrays.dtype, arrays.device, arrays.grad_fn] if arrays else []
-    traits.append(f"{format_size(size)} in all" if size >= MIB and not (arrays and arrays.grad_fn) else None)
+    traits = [shape, arrays.dtype, arrays.device, arrays.grad_fn] if arrays and gain.type != "graph" else []
+    traits.append(f"{format_size(size)} in all" if size >= MIB and not gain.opaque else None)
     return f"+{count:,} {name_gain(gain)}" + (f" ({told})" if (told := ", ".join(filter(None, traits))) else "")
 
 
 def name_holder(gain: Gain) -> str:
-    return f"held by the {gain.holder_type} `{gain.holder}`"
+    return f"held by the {'bounded ' * gain.bounded}{gain.holder_type} `{gain.holder}`"
 
 
 def _is_of_arrays(gain: Gain) -> bool:

@@ -84,8 +84,10 @@ def _in_python(inspection: Inspection) -> Diagnosis | None:
 def _retained(inspection: Inspection, gain: Gain) -> Diagnosis:
     has_graph, holder = bool(gain.arrays and gain.arrays.grad_fn), name_holder(gain)
     tensors = has_graph or inspection.on_gpu or 2 * gain.in_tensors >= gain.host + gain.gpu
-    step = advice.KEEP_NUMBERS if has_graph else None
-    if (gain.holder or "").endswith("hooks"):
+    step = advice.DETACH if gain.type == "graph" else advice.KEEP_NUMBERS if has_graph else None
+    if gain.bounded and not has_graph:
+        step = advice.EXPECT_GROWTH
+    elif (gain.holder or "").endswith("hooks"):
         step = advice.REMOVE_HOOKS
     elif gain.holder == "Gcf.figs":
         step = advice.CLOSE_FIGURES
@@ -94,11 +96,12 @@ def _retained(inspection: Inspection, gain: Gain) -> Diagnosis:
 
 
 def _graphs(inspection: Inspection) -> Diagnosis | None:
-    """A graph's saved tensors are in C++, so there is only their count to go by."""
+    """Of graphs that are too large to weigh, or whose release does not show them, there is only the count to go by."""
     for gain in inspection.gains:
         arrays = gain.arrays
         enough = max(_LEAST_GRAPHS, inspection.growth / _MOST_PER_GRAPH)
-        if arrays and arrays.grad_fn and arrays.count >= enough and not (inspection.on_gpu and arrays.device == "cpu"):
+        here = arrays and not (inspection.on_gpu and arrays.device == "cpu")
+        if arrays and here and gain.opaque and arrays.grad_fn and arrays.count >= enough:
             return _retained(inspection, gain)
     return None
 
@@ -172,6 +175,9 @@ def _unaccounted(finding: Finding, inspection: Inspection) -> Diagnosis | None:
         return decided(
             Cause.NATIVE_HEAP, "GPU memory grows outside the framework's allocator", step=advice.OUTSIDE_FRAMEWORK
         )
+    # Growth that had just ended still has its slope, and a census would find nothing to account for it.
+    if finding.clue.rose < slope * censuses[-1].seconds / 2:
+        return None
     if sum(census.blocks for census in censuses) * _BYTES_PER_BLOCK > _TRACE * inspection.growth:
         return None
     used, free = (sum(census.heap[part] for census in censuses if census.heap) / len(censuses) for part in (0, 1))

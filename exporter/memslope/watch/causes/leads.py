@@ -19,8 +19,10 @@ def undecided(finding: Finding, inspection: Inspection | None, *, has_workers: b
     first += [Cause.WORKER_COPY_ON_WRITE] * (has_workers and subject.resource is Resource.HOST)
     if inspection:
         evidence += _left_open(inspection)
-        kept = unplaced(inspection) or any(gain.opaque for gain in inspection.gains)
+        stray = unplaced(inspection)
+        kept = stray or any(gain.opaque for gain in inspection.gains)
         if subject.resource is Resource.HOST:
+            first += [Cause.RETAINED_TENSORS] * (stray is not None and stray[0] == "Tensor")
             first.append(Cause.RETAINED_OBJECTS if kept else Cause.NATIVE_HEAP)
     elif finding.clue.has_probe:
         evidence.append("the probe has taken no census of it, as that needs time and room under the limit")
@@ -28,6 +30,11 @@ def undecided(finding: Finding, inspection: Inspection | None, *, has_workers: b
     leads = tuple(
         Lead(cause, advice.TESTS[cause]) for cause in causes[: 1 if subject.resource is Resource.SHM else _MOST_LEADS]
     )
+    if subject.role is Role.WORKER and runtime == PYTHON and not first:
+        leads = (
+            Lead(Cause.RETAINED_OBJECTS, advice.IN_WORKERS),
+            *(lead for lead in leads if lead.cause is not Cause.RETAINED_OBJECTS),
+        )[:_MOST_LEADS]
     probe_would_tell = (
         runtime == PYTHON and not finding.clue.has_probe and subject.role is not Role.WORKER and not first
     )
@@ -54,5 +61,5 @@ def _left_open(inspection: Inspection) -> list[str]:
     if stray := unplaced(inspection):
         lines.append(f"+{stray[1]:,} {stray[0]} objects, whose holder was not found")
     if not all(census.whole for census in inspection.censuses):
-        lines.append("the census was cut short, to spare the job")
+        lines.append("the census could not look at everything")
     return lines or ["a census found nothing in Python that grows"]

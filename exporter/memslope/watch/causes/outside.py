@@ -1,11 +1,12 @@
 """What /proc and the driver show of any program."""
 
 from collections.abc import Sequence
+from mmap import PAGESIZE
 
 from memslope.sources.runtime import NATIVE
 from memslope.trend.assessment import Verdict
 from memslope.units import MIB, format_size
-from memslope.watch.causes.advice import CLOSE_TEMPORARIES, decided
+from memslope.watch.causes.advice import CLOSE_TEMPORARIES, FORK_EARLY, decided
 from memslope.watch.findings import Cause, Diagnosis, Finding
 from memslope.watch.sample import Basis, Resource, Role, Scope
 from memslope.watch.trail import SIZE, Trail
@@ -49,6 +50,9 @@ def _copied(finding: Finding, trail: Trail) -> Diagnosis | None:
     resident, more = trail.share("resident"), trail.change("processes")
     if finding.reading.subject.group != "workers" or resident is None or abs(resident) > LITTLE or more:
         return None
+    if (faults := trail.share("faults")) is not None and faults * PAGESIZE < LITTLE:
+        gist = "the parent rewrites its pages, and its workers are left with the old ones"
+        return decided(Cause.WORKER_COPY_ON_WRITE, gist, step=FORK_EARLY)
     gist = "the workers' private memory grows while their size does not, as they copy their parent's pages"
     return decided(Cause.WORKER_COPY_ON_WRITE, gist)
 

@@ -41,6 +41,7 @@ class _Visit:
         self.link: Link | None = None
         self.pools: tuple[Pool, ...] = ()
         self.schedule, self.clue = Schedule(), _NO_CLUE
+        self.counted_size = 0
         self.fault: str | None = None
 
     def hang_up(self) -> None:
@@ -73,7 +74,7 @@ class Prober:
             if not visit.link and now >= visit.knock_at:
                 self._knock(process, visit, now)
             if visit.link:
-                self._converse(visit, visit.link, now, shared=process in forked)
+                self._converse(visit, visit.link, process.memory.held, now, shared=process in forked)
         fresh = {p: v.pools for p, v in self._visits.items() if v.pools and now - v.heard < _SILENT_SECONDS}
         return fresh, self._gaps(now)
 
@@ -109,14 +110,17 @@ class Prober:
             with suppress(OSError):
                 visit.link, visit.heard, visit.schedule = Link(process.pid), now, Schedule()
 
-    def _converse(self, visit: _Visit, link: Link, now: float, *, shared: bool) -> None:
+    def _converse(self, visit: _Visit, link: Link, size: int, now: float, *, shared: bool) -> None:
         try:
             asked = (link.waiting_for or "").partition(" ")[0]
             if asked and (answer := link.receive()):
                 visit.pools, visit.heard, visit.fault, self._ever_answered = answer.pools, now, None, True
                 visit.clue = visit.clue if visit.clue.has_probe else visit.clue._replace(has_probe=True)
                 if censuses := visit.schedule.note(asked, answer, now):
-                    visit.clue = visit.clue._replace(censuses=censuses, counted_at=now)
+                    visit.clue = visit.clue._replace(
+                        censuses=censuses, counted_at=now, rose=max(0, size - visit.counted_size)
+                    )
+                visit.counted_size = size if answer.counted else visit.counted_size
             if not link.waiting_for:
                 request = visit.schedule.request(now)
                 link.ask(f"{request} shared" if shared and request != COUNTERS else request)
