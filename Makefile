@@ -12,7 +12,7 @@ LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hash
 .PHONY: demo test e2e lint generate bench bench-controller lock clean
 
 demo: .venv/.runtime
-	PYTHONPATH=exporter $(BIN)/python -m memslope run --interval 0.25 --sustain 10s --limit 1Gi \
+	PYTHONPATH=exporter $(BIN)/python -m memslope run --probe --interval 0.25 --sustain 10s --limit 1Gi \
 		--listen $(MEMSLOPE_LISTEN) -- sh examples/demo/job.sh $(BIN)/python
 
 # With FULL=1, PyTorch and JAX are installed, and a test whose tool is missing fails where it would be skipped.

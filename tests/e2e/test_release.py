@@ -140,9 +140,14 @@ def test_uninstall_leaves_nothing_but_the_running_sidecars(cluster, ml, promethe
 @pytest.mark.parametrize("scenario", sorted(CHART.glob("ci/*-values.yaml")), ids=lambda path: path.stem)
 def test_the_api_server_accepts_each_scenario_and_the_injector_is_restricted(cluster, namespaces, scenario):
     strict = namespaces(scenario.stem, **{"pod-security.kubernetes.io/warn": "restricted"})
-    rendered = render(f"-f{scenario}", f"--set=fullnameOverride={HOME}-dry", namespace=strict.name)
+    rendered = render(
+        f"-f{scenario}",
+        f"--set=fullnameOverride={HOME}-dry,controller.namespaces={{{strict.name}}}",
+        namespace=strict.name,
+    )
     built_in = [entry for entry in rendered if not entry["apiVersion"].startswith(("monitoring.", "cert-manager."))]
     listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": built_in})
     warnings = cluster.kubectl("create", "-f-", "--dry-run=server", stdin=listed).stderr
     assert "injector" not in warnings
+    assert "controller" not in warnings
     assert ("hostPID" in warnings) == any(entry["kind"] == "DaemonSet" for entry in built_in)

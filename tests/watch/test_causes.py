@@ -155,6 +155,24 @@ def test_growth_that_slows_can_have_a_cause_and_growth_that_is_over_has_none():
     assert diagnose(**twice(gain()), curve=lambda t: min(t, 20) * 50 * MIB) is None
 
 
+def test_a_leak_late_in_a_long_run_has_its_cause_at_the_end():
+    def readings(t):
+        grown = max(0, t - 5000) * MIB
+        return [process(1, GIB + grown)._replace(details={"shared": grown})]
+
+    judge = Judge(30, will_finish=True)
+    play(judge, 5090, readings)
+    assert judge.finish().shown[0].diagnosis.cause == "shared-memory"
+
+
+def test_counters_go_with_their_probe():
+    def readings(t):
+        return [process(1, GIB, gpu="0")._replace(details={"jax_allocated": MIB} if t < 10 else {})]
+
+    history = play(Judge(30, will_finish=True), 11, readings)
+    assert [len(findings.shown[0].counters) for findings in history[-2:]] == [1, 0]
+
+
 def of_workers(size, resident, count=lambda t: 2, own=lambda t: 0, faults=lambda t: t * 256):
     def readings(t):
         details = {"processes": count(t), "resident": resident(t), "faults": faults(t)}

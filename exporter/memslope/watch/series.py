@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from memslope.sources.probe.messages import FRAMEWORKS
 from memslope.trend.assessment import Assessment, Forecast, Verdict
 from memslope.trend.detector import Expectation, Trend
-from memslope.trend.tape import Tape
+from memslope.trend.tape import Tape, fitted_sustain
 from memslope.watch.findings import ALLOCATED, RESERVED, Counter, Finding, Past
 from memslope.watch.sample import Basis, Clue, Reading
 from memslope.watch.trail import Trail
@@ -60,10 +60,8 @@ class Series:
         if not reading.stale:
             was_calm = self.trend.assessment.onset is None
             grows = self.trend.add(time, size).onset is not None
-            # A finished run is judged anew, and may then have grown where it did not seem to.
-            if self.tape or grows:
-                self._trail = Trail() if not self._trail or (was_calm and not self.tape) else self._trail
-                self._trail.add(time, size, reading.details)
+            if grows or self._trail or self.tape:
+                self._follow(time, size, grows=grows, began=grows and was_calm)
             if size > self.peak:
                 self.peak = size
             if self.tape:
@@ -79,7 +77,11 @@ class Series:
         if trail and self.tape:
             trail = trail.between(assessment.onset or 0, self.seen)
         finding = Finding(reading, assessment, self._limit, forecast, None, trail, self.clue)
-        return _with_counters(finding, {key: one.finding() for key, one in self._counters.items()})
+        if not self._counters:
+            return finding
+        return _with_counters(
+            finding, {key: one.finding() for key, one in self._counters.items() if one.seen == self.seen}
+        )
 
     def finish(self, run_length: float) -> Finding | None:
         if not self.tape or not self.tape.outline:
@@ -94,6 +96,16 @@ class Series:
         return _with_counters(
             finding, {key: found for key, one in self._counters.items() if (found := one.finish(run_length))}
         )
+
+    def _follow(self, time: float, size: int, *, grows: bool, began: bool) -> None:
+        """A short run is judged anew at its end, and may then have grown where it did not seem to."""
+        short_run = bool(self.tape) and fitted_sustain(self._terms[0], time) < self._terms[0]
+        if not self._trail or (began and not short_run):
+            self._trail = Trail()
+        if grows or short_run:
+            self._trail.add(time, size, self.reading.details)
+        elif not self.tape:
+            self._trail = None
 
     def _count(self, time: float, reading: Reading, total: Reading | None) -> None:
         """Each counter of an allocator is a series of its own, which can also use what the allocator has reserved."""
