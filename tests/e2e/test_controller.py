@@ -81,7 +81,7 @@ def spaces(cluster, namespaces, prometheus):
     ml.kubectl("create", "pdb", "hold", "--selector=case=budgeted", "--min-available=1")
     ml.apply(
         *resumable(),
-        job("healthy", annotations=RESTART),
+        job("steady", annotations=RESTART),
         job("levels-off", trainer(command=["python", "-c", LEVELS_OFF])),
         leaker("did-not-ask", annotations={}, retries=0),
         leaker(
@@ -205,7 +205,7 @@ def test_the_others_are_left_to_die_and_keep_their_marks(ml, case):
 def test_nothing_else_was_evicted(ml, prometheus):
     eventually(lambda: "budgeted" in events(ml, "OOMKilledAfterGrowth"))
     assert list(events(ml, "EvictedBeforeOOM")) == ["resumable"]
-    assert (ml.pod("healthy")["status"]["phase"], note(ml, "healthy", "summary")) == ("Running", "")
+    assert (ml.pod("steady")["status"]["phase"], note(ml, "steady", "summary")) == ("Running", "")
     assert prometheus.value('sum(memslope_controller_actions_total{action="evicted"})') == 2
     assert prometheus.value("sum(memslope_controller_leader)") == 1
     assert prometheus.value("sum(memslope_controller_errors_total)") == 0
