@@ -273,7 +273,9 @@ def test_the_forecast_meets_the_oom_kill_and_the_findings_outlive_it(ml, prometh
 
 def test_healthy_jobs_were_never_flagged(ml, prometheus):
     prometheus.one(f"count_over_time({total('healthy', 'leaking')}[20m]) > {SUSTAIN * 2}")
-    flagged = prometheus.query(f'max_over_time(memslope_container_leaking{{namespace=~"{HOME}.*"}}[20m]) == 1')
+    # The controller's tests have jobs of their own that leak.
+    here = f'namespace=~"{HOME}.*",namespace!~"{HOME}-(restarts|careless)"'
+    flagged = prometheus.query(f"max_over_time(memslope_container_leaking{{{here}}}[20m]) == 1")
     assert {series["metric"]["workload"] for series in flagged} <= {"leaky", "restarted", "forger"}
 
 
