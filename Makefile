@@ -6,10 +6,12 @@ JAX ?= jax==0.10.2
 MEMSLOPE_LISTEN ?= 127.0.0.1:9847
 
 BIN := .venv/bin
+GPU_PYTHON = $(BIN)/python
+GPU_JOBS ?= 2
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
 
-.PHONY: demo test e2e lint generate bench bench-controller lock clean
+.PHONY: demo test e2e gpu-check lint generate bench bench-controller lock clean
 
 demo: .venv/.runtime
 	PYTHONPATH=exporter $(BIN)/python -m memslope run --probe --interval 0.25 --sustain 10s --limit 1Gi \
@@ -22,6 +24,15 @@ test: .venv/.dev $(if $(FULL),.venv/.frameworks)
 # On a throwaway cluster, or with E2E_CONTEXT and E2E_IMAGE on the one that they name.
 e2e: .venv/.dev tests/support/grafana/node_modules/.installed
 	tests/e2e/run.sh $(BIN)/python -m pytest --full tests/e2e $(ARGS)
+
+# Needs an idle NVIDIA GPU, and the host's PID namespace. GPU_PYTHON names a Python that has pytest, pytest-xdist,
+# pytest-timeout, Hypothesis, memslope's dependencies, and PyTorch and JAX for CUDA. Each of GPU_JOBS takes up to 8 GiB.
+gpu-check: export PYTHONPATH := $(CURDIR)/exporter
+gpu-check: $(if $(filter file,$(origin GPU_PYTHON)),.venv/.cuda)
+	@status=0; set -x; \
+	$(GPU_PYTHON) -m pytest --full tests/gpu -m 'not whole_gpu' --numprocesses=$(GPU_JOBS) $(ARGS) || status=1; \
+	$(GPU_PYTHON) -m pytest --full tests/gpu -m whole_gpu --capture=no $(ARGS) || status=1; \
+	$(GPU_PYTHON) -m benchmarks.nvml && exit $$status
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -67,6 +78,10 @@ clean:
 
 .venv/.frameworks: | .venv/.dev
 	$(INSTALL) $(TORCH) $(JAX)
+	@touch $@
+
+.venv/.cuda: | .venv/.frameworks
+	$(INSTALL) '$(subst jax,jax[cuda13],$(JAX))'
 	@touch $@
 
 tests/support/grafana/node_modules/.installed: tests/support/grafana/package-lock.json

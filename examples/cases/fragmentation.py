@@ -8,7 +8,9 @@ PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.
 import torch
 from harness import DEVICE, parse_options, steps
 
-SHORTEST, LONGEST, WIDTH, BATCH, SAMPLES = 2000, 4000, 256, 8, 50_000
+SHORTEST, LONGEST, BATCH, SAMPLES = 2000, 4000, 8, 50_000
+# PyTorch's cache cuts small blocks from common segments. Only one of over 10 MiB gets a segment of its own size.
+WIDTH = 16384 if DEVICE.type == "cuda" else 256
 
 options = parse_options(__doc__)
 weights = torch.randn(WIDTH, device=DEVICE)

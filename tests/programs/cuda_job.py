@@ -1,0 +1,133 @@
+"""Jobs on a real GPU: cuda_job.py BEHAVIOUR [SECONDS [ARGUMENT]]. None takes over 120 s or 8 GiB of host memory."""
+
+import ctypes
+import itertools
+import os
+import sys
+import threading
+import time
+
+MIB, GIB = 2**20, 2**30
+SECONDS = min(120.0, float(sys.argv[2])) if len(sys.argv) > 2 else 120.0
+
+
+def ticks(period=0.05):
+    start = time.monotonic()
+    for count in range(int(SECONDS / period)):
+        time.sleep(max(0, start + count * period - time.monotonic()))
+        yield count
+
+
+def ready():
+    print("ready", os.getpid(), flush=True)
+
+
+def gpu_bytes(size):
+    import torch
+
+    return torch.ones(size, dtype=torch.uint8, device="cuda")
+
+
+def hold(mib):
+    held = gpu_bytes(int(mib) * MIB)
+    ready()
+    time.sleep(SECONDS)
+    return held
+
+
+def hold_in_thread(mib):
+    threading.Thread(target=hold, args=(mib,)).start()
+
+
+def hold_after_thread(mib):
+    """The thread that made the CUDA context has ended."""
+    held = []
+    thread = threading.Thread(target=lambda: held.append(gpu_bytes(int(mib) * MIB)))
+    thread.start()
+    thread.join()
+    ready()
+    time.sleep(SECONDS)
+
+
+def hold_with_forks(mib):
+    held = gpu_bytes(int(mib) * MIB)
+    for _ in range(2):
+        if not os.fork():
+            time.sleep(SECONDS)
+            os._exit(0)
+    ready()
+    time.sleep(SECONDS)
+    return held
+
+
+def without_cuda():
+    import torch
+
+    ready()
+    time.sleep(SECONDS)
+    print("initialised", torch.cuda.is_initialized(), flush=True)
+
+
+def fill():
+    """Runs out of GPU memory after about two thirds of its time."""
+    import torch
+
+    kept, step = [], int(torch.cuda.mem_get_info()[0] / (SECONDS * 2 / 3) * 0.05)
+    try:
+        for _ in ticks():
+            kept.append(gpu_bytes(step))
+    except torch.OutOfMemoryError:
+        sys.exit(f"out of memory at {time.time()}")
+
+
+def fill_jax():
+    """As `fill`, inside a pool that JAX reserves at its start."""
+    import jax
+
+    kept, step = [], int(jax.devices()[0].memory_stats()["bytes_limit"] / (SECONDS * 2 / 3) * 0.05)
+    try:
+        for _ in ticks():
+            kept.append(jax.numpy.ones(step, "uint8").block_until_ready())
+    except (ValueError, RuntimeError) as error:
+        sys.exit(f"out of memory at {time.time()}" if "RESOURCE_EXHAUSTED" in str(error) else error)
+
+
+def outside_the_allocator():
+    """A library's own cuMemAlloc, at 40 MiB a second."""
+    held, driver, pointer = gpu_bytes(MIB), ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64()
+    for _ in ticks():
+        assert driver.cuMemAlloc_v2(ctypes.byref(pointer), ctypes.c_size_t(2 * MIB)) == 0
+    return held
+
+
+def pinned():
+    """Page-locked host memory, at 40 MiB a second."""
+    import torch
+
+    batches = []
+    for _ in ticks():
+        batches.append(torch.ones(2 * MIB, dtype=torch.uint8).pin_memory())
+
+
+def train():
+    """Healthy: a transformer with mixed precision, workers, pinned batches of several lengths, and validation."""
+    import torch
+
+    torch.set_num_threads(1)
+    layer = torch.nn.TransformerEncoderLayer(512, 8, batch_first=True)
+    network = torch.nn.Sequential(torch.nn.Embedding(8000, 512), torch.nn.TransformerEncoder(layer, 6)).cuda()
+    optimizer, end = torch.optim.AdamW(network.parameters()), time.monotonic() + SECONDS
+    loader = torch.utils.data.DataLoader(torch.randint(8000, (3200, 256)), 32, num_workers=2, pin_memory=True)
+    for epoch in itertools.count():
+        for step, batch in enumerate(loader):
+            if time.monotonic() > end:
+                return
+            with torch.autocast("cuda"), torch.set_grad_enabled(epoch % 3 != 2):
+                loss = network(batch[:, : 64 * (1 + step % 4)].cuda(non_blocking=True)).square().mean()
+            if loss.requires_grad:
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+
+
+globals()[sys.argv[1]](*sys.argv[3:])

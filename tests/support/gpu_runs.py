@@ -1,0 +1,65 @@
+"""Runs on a real GPU, with what memslope must say of each: live in tests/gpu, and anywhere of their recordings."""
+
+import json
+import re
+import sys
+from typing import NamedTuple
+
+from tests.support.live import ROOT, memslope, select, the
+
+RECORDINGS = ROOT / "tests/traces/gpu"
+SECONDS = 40
+
+
+def cuda_job(*arguments):
+    return [sys.executable, ROOT / "tests/programs/cuda_job.py", *arguments]
+
+
+def example(name, *options):
+    return [sys.executable, ROOT / f"examples/cases/{name}.py", f"--seconds={SECONDS}", *options]
+
+
+class Run(NamedTuple):
+    command: list
+    cause: str | None = None
+    """None for a healthy one."""
+    evidence: str = ""
+    resource: str = "gpu"
+    env: dict | None = None
+
+
+_EXAMPLES = {
+    "rebuilt_model": ("reference-cycles", r"Trial objects with tensors .*cuda:0.* reference cycle"),
+    "kept_loss": ("retained-tensors", r"scalar tensors with grad_fn .*cuda:0.* list `validation_losses`"),
+    "fragmentation": ("allocator-fragmentation", r"reserve has grown to .* while live tensors stay near"),
+    "unreset_metric": ("retained-tensors", r"tensors \(128x1000, float32, cuda:0.* `Accuracy.predictions`"),
+    "repeated_hooks": ("retained-tensors", r"function objects with tensors .* `Linear._forward_hooks`"),
+    "disabled_collector": ("reference-cycles", r"while the collector is off"),
+}
+RUNS = {
+    **{name: Run(example(name), *found) for name, found in _EXAMPLES.items()},
+    **{f"{name}-fixed": Run(example(name, "--fixed")) for name in _EXAMPLES},
+    "fragmentation-as-advised": Run(
+        example("fragmentation"), env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    ),
+    "outside_the_allocator": Run(cuda_job("outside_the_allocator", SECONDS), "native-heap", "outside the framework"),
+    "pinned": Run(cuda_job("pinned", SECONDS), "retained-tensors", r"list `pinned\(\).batches`", "host"),
+    "train": Run(cuda_job("train", SECONDS)),
+}
+
+
+def check_recording(path, run):
+    report = json.loads(memslope("analyze", "--json", path).stdout)
+    series = report["series"]
+    on_gpu = the(series, scope="process", resource="gpu")
+    assert on_gpu["basis"] != "probe", "the figure is not the driver's"
+    assert {counter["counter"] for counter in on_gpu["allocators"]} == {"allocated", "reserved"}
+    if run.cause is None:
+        assert on_gpu["verdict"] != "unknown"
+        assert (select(series, verdict="leaking"), select(series, cause=None)) == ([], series)
+        return
+    for scope in "process", "container":
+        found = the(series, scope=scope, resource=run.resource)
+        assert (found["cause"], found["seconds_to_limit"] > 0) == (run.cause, True), found
+        assert re.search(run.evidence, "; ".join(found["evidence"]))
+        assert found["verdict"] == "leaking"
