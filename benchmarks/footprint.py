@@ -1,111 +1,154 @@
-"""memslope's CPU and memory beside process-exporter's, on the same 64 processes in the same run.
+"""memslope's CPU and memory beside its peers', on the same busy processes in the same run.
 
-Both are scraped once a second, in a PID namespace of their own. Eight of the processes hold 512 MiB and are on the
-stand-in GPU. Needs Debian's prometheus-process-exporter, a C compiler and user namespaces.
+Each samples and is scraped once a second, in PID and network namespaces of the run's own. Eight of the processes hold
+512 MiB and are on the stand-in GPU. Needs Debian's prometheus-process-exporter, a C compiler and user namespaces.
 """
 
 import argparse
+import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from benchmarks.usage import cpu_seconds, private_bytes
 from tests.support import gpus
+from tests.support.live import MEMSLOPE, MIB, ROOT, wait_for
 from tests.support.needs import NEW_PID_NAMESPACE
 
-MIB = 2**20
 PEER = "prometheus-process-exporter"
-WARM_UP_SECONDS = 10
-# Busy processes change a little at every sample, and cost the detector more than idle ones.
-WORKLOAD = """
-import random, sys, time
-held, end = b"x" * (int(sys.argv[1]) << 20), time.monotonic() + float(sys.argv[2])
-while time.monotonic() < end:
-    batch = b"y" * random.randrange(1 << 20, 8 << 20)
-    time.sleep(random.uniform(0.5, 1.5))
+NVITOP = ROOT / ".venv/peers"
+ON_GPUS, FEW, MANY = 8, 64, 640
+WARM_UP_SECONDS = 30
+# Busy processes change at nearly every sample, and cost the detector more than idle ones. 640 Pythons would not fit.
+WORKLOAD = r"""
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+static void *take(size_t size) { return mmap(0, size + 1, 3, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0); }
+int main(int count, char **arguments) {
+    alarm(atoi(arguments[2]));
+    srand(getpid());
+    take(atol(arguments[1]) << 20);
+    for (;;) {
+        size_t size = (64 + rand() % 1024) << 12;
+        void *batch = take(size);
+        usleep(500000 + rand() % 1000000);
+        munmap(batch, size + 1);
+    }
+}
 """
 
-
-def free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return f"127.0.0.1:{server.getsockname()[1]}"
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def with_children(pid: int) -> list[int]:
-    children = [int(child) for task in Path(f"/proc/{pid}/task").iterdir() for child in _children(task)]
-    return [pid, *children]
+class Exporter(NamedTuple):
+    command: list[str]
+    """Its port is appended to the last word."""
+    proof: bytes
+    """In each line of its page that shows a process on a GPU, or else any process."""
+    env: dict[str, str] | None = None
 
 
-def _children(task: Path) -> list[str]:
-    try:
-        return (task / "children").read_text().split()
-    except FileNotFoundError:
-        return []
+def exporters(directory: Path) -> dict[str, Exporter]:
+    (directory / "peer.yml").write_text('process_names:\n- name: "{{.Comm}}-{{.PID}}"\n  cmdline: [".+"]\n')
+    for name in "uid", "name", "labels":
+        (directory / name).write_text("bench")
+    agent, listen = [*MEMSLOPE, "agent", "--interval=1"], "--listen=127.0.0.1:"
+    in_pod = [f"--sidecar={directory}", "--gpu-access=claim", f"--state={directory}/state"]
+    on_gpu = b'\nmemslope_process_memory_bytes{gpu="'
+    peer = [PEER, f"-config.path={directory}/peer.yml", "-gather-smaps=false", "-threads=false"]
+    nvitop = [sys.executable, "-m", "nvitop_exporter", "--hostname=bench", "--bind=127.0.0.1", "--interval=1"]
+    return {
+        "memslope": Exporter([*agent, listen], on_gpu),
+        "memslope as a sidecar": Exporter([*agent, *in_pod, f"--termination-log={directory}/last", listen], on_gpu),
+        "process-exporter": Exporter([*peer, "-web.listen-address=127.0.0.1:"], b'num_procs{groupname="work'),
+        "nvitop-exporter": Exporter([*nvitop, "--port="], b"\nprocess_gpu_memory_", {"PYTHONPATH": str(NVITOP)}),
+    }
 
 
-def cpu_seconds(pid: int) -> float:
-    """Of all threads, ended ones too, and of helper processes."""
-    return sum(time.clock_gettime((~member << 3) | 2) for member in with_children(pid))
+def start_work(directory: Path, processes: int, lifetime: int) -> gpus.Driver:
+    program = directory / "work"
+    subprocess.run(["cc", "-x", "c", "-", "-o", program], input=WORKLOAD.encode(), check=True)
+    sizes = [512] * ON_GPUS + [4] * (processes - ON_GPUS)
+    jobs = [subprocess.Popen([program, str(size), str(lifetime)]) for size in sizes]
+    driver = gpus.Driver(gpus.build_library(directory), directory)
+    driver.act(*(line for i in range(ON_GPUS) for line in (gpus.device(i, 2**33), gpus.process(i, jobs[i].pid, 2**33))))
+    subprocess.run(["mount", "-t", "tmpfs", "none", "/proc/driver"], check=True)
+    Path("/proc/driver/nvidia").mkdir()
+    Path("/proc/driver/nvidia/version").write_text(gpus.open_module("580.82.07"))
+    return driver
 
 
-def private_bytes(pid: int) -> int:
-    lines = (line for member in with_children(pid) for line in Path(f"/proc/{member}/status").read_text().splitlines())
-    return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("RssAnon"))
+def scrape(port: int) -> bytes | None:
+    with suppress(ConnectionError, urllib.error.URLError):
+        return _direct.open(f"http://127.0.0.1:{port}/metrics", timeout=30).read()
+    return None
 
 
-def scrape_each_second(addresses: list[str], seconds: int) -> list[bytes]:
-    opener, start, pages = urllib.request.build_opener(urllib.request.ProxyHandler({})), time.monotonic(), []
+def scrape_each_second(ports: dict[str, int], seconds: int) -> dict[str, bytes | None]:
+    start, pages = time.monotonic(), {}
     for second in range(seconds):
-        pages = [opener.open(f"http://{address}/metrics", timeout=10).read() for address in addresses]
+        pages = {name: scrape(port) for name, port in ports.items()}
         time.sleep(max(0.0, start + second + 1 - time.monotonic()))
     return pages
 
 
-def measure(directory: Path, seconds: int) -> None:
-    lifetime = str(seconds + 6 * WARM_UP_SECONDS)
-    jobs = [subprocess.Popen([sys.executable, "-S", "-c", WORKLOAD, str(n), lifetime]) for n in [512] * 8 + [0] * 56]
-    driver = gpus.Driver(gpus.build_library(directory), directory)
-    driver.act(*(line for i in range(8) for line in (gpus.device(i, 2**33), gpus.process(i, jobs[i].pid, 2**33))))
-    subprocess.run(["mount", "-t", "tmpfs", "none", "/proc/driver"], check=True)
-    Path("/proc/driver/nvidia").mkdir()
-    Path("/proc/driver/nvidia/version").write_text(gpus.open_module("580.82.07"))
-    (directory / "peer.yml").write_text('process_names:\n- name: "{{.Comm}}-{{.PID}}"\n  cmdline: [".+"]\n')
+def measure(directory: Path, processes: int, seconds: int) -> dict[str, dict[str, float]]:
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    driver, rivals = start_work(directory, processes, 3 * (seconds + WARM_UP_SECONDS)), exporters(directory)
+    ports, pids = {name: 9000 + position for position, name in enumerate(rivals)}, {}
+    for name, (command, _, env) in rivals.items():
+        command, env = [*command[:-1], f"{command[-1]}{ports[name]}"], os.environ | driver.env | (env or {})
+        pids[name] = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).pid
+        wait_for(lambda name=name: scrape(ports[name]))
+    scrape_each_second(ports, WARM_UP_SECONDS)
+    began, before = time.monotonic(), {name: cpu_seconds(pid) for name, pid in pids.items()}
+    pages, figures = scrape_each_second(ports, seconds), {}
+    for name, page in pages.items():
+        assert page is not None, f"{name} has ended"
+        assert page.count(rivals[name].proof) >= ON_GPUS, f"{name} did not export the processes"
+        figures[name] = {
+            "cpu": (cpu_seconds(pids[name]) - before[name]) / (time.monotonic() - began),
+            "private": private_bytes(pids[name]),
+            "series": sum(not line.startswith(b"#") for line in page.splitlines()),
+        }
+    return figures
 
-    ours, theirs = free_address(), free_address()
-    agent = [sys.executable, "-m", "memslope", "agent", "--interval=1", f"--listen={ours}"]
-    peer = [PEER, f"-config.path={directory}/peer.yml", "-gather-smaps=false", "-threads=false"]
-    quiet = subprocess.DEVNULL
-    exporters = {
-        "memslope": subprocess.Popen(agent, env=os.environ | driver.env, stderr=quiet).pid,
-        "process-exporter": subprocess.Popen([*peer, f"-web.listen-address={theirs}"], stderr=quiet).pid,
-    }
-    time.sleep(WARM_UP_SECONDS)
-    scrape_each_second([ours, theirs], WARM_UP_SECONDS)
-    before = {name: cpu_seconds(pid) for name, pid in exporters.items()}
-    page, _ = scrape_each_second([ours, theirs], seconds)
-    assert page.count(b'\nmemslope_process_memory_bytes{gpu="') == 8, "the GPU processes were not exported"
-    cpu = {name: (cpu_seconds(pid) - before[name]) / seconds for name, pid in exporters.items()}
-    for name, pid in exporters.items():
-        print(f"{name:17} {1000 * cpu[name]:5.1f} ms of CPU a second  {private_bytes(pid) / MIB:5.1f} MiB private")
-    print(f"CPU ratio {cpu['memslope'] / cpu['process-exporter']:.2f}")
+
+def run(processes: int, seconds: int) -> dict[str, dict[str, float]]:
+    """All that is started ends with the namespace's first process."""
+    inner = [sys.executable, "-m", "benchmarks.footprint", f"--seconds={seconds}", f"--processes={processes}"]
+    figures = json.loads(subprocess.check_output([*NEW_PID_NAMESPACE, "--net", *inner]))
+    print(f"{processes} processes")
+    for name, own in figures.items():
+        ratio = own["cpu"] / figures["process-exporter"]["cpu"]
+        cpu = f"{1000 * own['cpu']:6.1f} ms of CPU a second ({ratio:.2f} x)"
+        print(f"  {name:22} {cpu} {own['private'] / MIB:5.1f} MiB private {own['series']:6,} series")
+    return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=60)
-    seconds = parser.parse_args().seconds
-    if not shutil.which(PEER):
-        sys.exit(f"{PEER} is not installed")
-    if os.getpid() != 1:
-        # All that it starts ends with the namespace's first process.
-        sys.exit(subprocess.call([*NEW_PID_NAMESPACE, sys.executable, "-m", "benchmarks.footprint", *sys.argv[1:]]))
-    with tempfile.TemporaryDirectory() as directory:
-        measure(Path(directory), seconds)
+    parser.add_argument("--seconds", type=int, default=120)
+    parser.add_argument("--processes", type=int, help=f"in place of {FEW} and then {MANY}")
+    options = parser.parse_args()
+    if not shutil.which(PEER) or not NVITOP.is_dir():
+        sys.exit(f"this needs {PEER}, and nvitop-exporter as `make bench` installs it")
+    if os.getpid() == 1:
+        with tempfile.TemporaryDirectory() as directory:
+            print(json.dumps(measure(Path(directory), options.processes, options.seconds)))
+    elif options.processes:
+        run(options.processes, options.seconds)
+    else:
+        few, many = (run(processes, options.seconds)["memslope"]["cpu"] for processes in (FEW, MANY))
+        print(f"{MANY} processes take memslope {many / few:.1f} times the CPU of {FEW}")
 
 
 if __name__ == "__main__":
