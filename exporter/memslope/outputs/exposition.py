@@ -1,51 +1,56 @@
-"""Prometheus's text format. prometheus-client spells each series once, and later scrapes fill in only its value."""
+"""Prometheus's text format, as prometheus-client writes it. That would add 5 MiB to the agent, and double its work."""
 
 import sys
-from collections.abc import Callable, Hashable, Iterable
-from typing import Generic, NamedTuple, TypeVar
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
+from typing import Generic, Protocol, TypeVar
 
-from prometheus_client import Metric, generate_latest
-from prometheus_client.registry import Collector
+from memslope.watch.watcher import Labels
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-Key = TypeVar("Key", bound=Hashable)
+_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
+
+Owner = TypeVar("Owner", bound=Hashable)
+_Spellings = dict[tuple[str, Labels], tuple[str, str]]
+"""For a short name and further labels: the heading of the metric, and the series as it is written."""
 
 
-class _Spelling(NamedTuple):
-    heading: str
-    series: str
+class Put(Protocol):
+    def __call__(self, name: str, value: float | None, further: Labels = ()) -> None:
+        """Adds a series of one owner's, unless its value is unknown."""
 
 
-class _Single(Collector):
-    def __init__(self, metric: Metric) -> None:
-        self._metric = metric
+class Exposition(Generic[Owner]):
+    """One page. It spells only the series that the page before it did not have."""
 
-    def collect(self) -> Iterable[Metric]:
-        return [self._metric]
-
-
-class Exposition(Generic[Key]):
-    """Escaping every label at every scrape would be a third of the agent's work."""
-
-    def __init__(self, describe: Callable[[Key], tuple[str, str, dict[str, str]]]) -> None:
-        """`describe` gives a series' name, help text and labels."""
+    def __init__(
+        self, describe: Callable[[Owner, str], tuple[str, str, Mapping[str, str]]], before: "Exposition[Owner] | None"
+    ) -> None:
+        """`describe` gives the full name, the help text and the owner's labels for a short name."""
         self._describe = describe
-        self._spellings: dict[Key, _Spelling] = {}
+        self._known: Mapping[Owner, _Spellings] = before._kept if before else {}
+        self._kept: dict[Owner, _Spellings] = {}
+        self._families: dict[str, list[str]] = defaultdict(list)
 
-    def render(self, values: Iterable[tuple[Key, float]]) -> bytes:
-        known, kept = self._spellings, {}
-        families: dict[str, list[str]] = {}
-        for key, value in values:
-            heading, series = kept[key] = known.get(key) or self._spell(key)
-            families.setdefault(heading, []).append(f"{series} {float(value)!r}\n")
-        self._spellings = kept
+    def of(self, owner: Owner) -> Put:
+        known, kept, families = self._known.get(owner, {}), self._kept.setdefault(owner, {}), self._families
+
+        def put(name: str, value: float | None, further: Labels = ()) -> None:
+            if value is not None:
+                key = name, further
+                heading, series = kept[key] = known.get(key) or _spell(*self._describe(owner, name), further)
+                families[heading].append(f"{series} {float(value)!r}\n")
+
+        return put
+
+    def finish(self) -> bytes:
+        families, self._families, self._known = self._families, {}, {}
         return "".join([heading + "".join(lines) for heading, lines in families.items()]).encode()
 
-    def _spell(self, key: Key) -> _Spelling:
-        name, text, labels = self._describe(key)
-        metric = Metric(name.removesuffix("_total"), text, "counter" if name.endswith("_total") else "gauge")
-        metric.add_sample(name, labels, 0)
-        page = generate_latest(_Single(metric)).decode()  # type: ignore[arg-type, unused-ignore]
-        heading, _, line = page.rstrip("\n").rpartition("\n")
-        return _Spelling(sys.intern(f"{heading}\n"), line.rpartition(" ")[0])
+
+def _spell(name: str, text: str, labels: Mapping[str, str], further: Labels) -> tuple[str, str]:
+    heading = f"# HELP {name} {text}\n# TYPE {name} {'counter' if name.endswith('_total') else 'gauge'}\n"
+    pairs = sorted({**labels, **dict(further)}.items())
+    spelled = ",".join(f'{label}="{value.translate(_ESCAPES)}"' for label, value in pairs)
+    return sys.intern(heading), f"{name}{{{spelled}}}" if pairs else name

@@ -1,10 +1,10 @@
 """The Prometheus metrics, built afresh from one snapshot so that no series outlives its process."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from memslope import __version__
-from memslope.outputs.exposition import Exposition
+from memslope.outputs.exposition import Exposition, Put
 from memslope.sources.gap import PROBE
 from memslope.sources.nvml.driver import Attribution
 from memslope.trend.assessment import SEVERITY, Verdict
@@ -12,7 +12,7 @@ from memslope.watch.findings import ALLOCATED, Diagnosis, Finding
 from memslope.watch.sample import Basis, Reading, Resource, Scope, Subject
 from memslope.watch.watcher import Labels, Snapshot
 
-_KINDS = ("anonymous", "shared", "file", "swap", "kernel")
+_KINDS = {kind: (("kind", kind),) for kind in ("anonymous", "shared", "file", "swap", "kernel")}
 
 _OF_EVERY_SCOPE = {
     "memory_bytes": "Memory that cannot be reclaimed: the figure that is judged.",
@@ -66,149 +66,135 @@ _METRIC_OF_DETAIL = {
     "unexplained": "unexplained_bytes",
 }
 
-Series = tuple[str, str, Subject | None, Labels]
-"""The two halves of its name, whose it is, and its further labels."""
-Values = Iterator[tuple[Series, float]]
+_Owner = tuple[str, Subject | None, Labels]
+"""The first half of its series' names, whose they are, and the labels of its job."""
+_Page = Exposition[_Owner]
 
 
 class MetricsPage:
     def __init__(self) -> None:
-        self._exposition = Exposition(_describe)
+        self._last: _Page | None = None
 
     def render(self, snapshot: Snapshot) -> bytes:
-        return self._exposition.render(_values(snapshot))
+        page = Exposition(_describe, self._last)
+        page.of(("", None, snapshot.labels))("build_info", 1, (("version", __version__),))
+        for part in (snapshot, *snapshot.pods):
+            _add_job(page, part, stalled=snapshot.stalled)
+        text, self._last = page.finish(), page
+        return text
 
 
-def _values(snapshot: Snapshot) -> Values:
-    yield ("build", "info", None, (("version", __version__), *snapshot.labels)), 1
-    for part in (snapshot, *snapshot.pods):
-        values = _of_job(part._replace(stalled=snapshot.stalled))
-        yield from _labelled(values, part.labels) if part.labels else values
-
-
-def _labelled(values: Values, labels: Labels) -> Values:
-    for (prefix, name, subject, further), value in values:
-        yield (prefix, name, subject, further + labels), value
-
-
-def _of_job(snapshot: Snapshot) -> Values:
-    findings, taken, stalled, sources = snapshot.findings, snapshot.taken, snapshot.stalled, snapshot.sources
+def _add_job(page: _Page, snapshot: Snapshot, *, stalled: bool) -> None:
+    findings, taken, sources, labels = snapshot.findings, snapshot.taken, snapshot.sources, snapshot.labels
     sources += (PROBE,) * (findings.probed and "procfs" in sources)
+    put = page.of(("", None, labels))
     if snapshot.pod_uid:
-        yield ("pod", "info", None, (("uid", snapshot.pod_uid),)), 1
+        put("pod_info", 1, (("uid", snapshot.pod_uid),))
     blind = set(sources) if stalled or taken is None else {gap.source for gap in findings.gaps if gap.blinds}
     for source in sources:
-        yield ("source", "up", None, (("source", source),)), source not in blind
+        put("source_up", source not in blind, (("source", source),))
     for gap in findings.gaps:
-        yield ("source", "gap", None, (("source", gap.source), ("reason", gap.reason), ("severity", gap.severity))), 1
-    if taken is None:
-        return
-    yield ("last_sample", "timestamp_seconds", None, ()), taken
+        put("source_gap", 1, (("source", gap.source), ("reason", gap.reason), ("severity", gap.severity)))
+    put("last_sample_timestamp_seconds", taken)
     # Figures from a sampler that is stuck would pass for health.
-    if not stalled:
-        yield from _of_findings(findings.shown, started=taken - findings.time)
-        yield from _of_folded(findings.folded)
+    if taken is not None and not stalled:
+        _add_findings(page, findings.shown, labels, started=taken - findings.time)
+        _add_folded(page, findings.folded, labels)
 
 
-def _of_findings(findings: Sequence[Finding], started: float) -> Values:
+def _add_findings(page: _Page, findings: Sequence[Finding], labels: Labels, started: float) -> None:
     attributed = {f.reading.subject.gpu for f in findings if f.reading.subject.scope is Scope.CONTAINER}
     for finding in findings:
         reading = finding.reading
-        scope = reading.subject.scope
-        yield from _of_trend(scope, finding, started)
-        yield from _of_details(scope, reading)
+        subject = reading.subject
+        put = page.of((subject.scope, subject, labels))
+        _put_trend(put, subject.scope, finding, started)
+        _put_details(put, reading)
         if finding.counters:
-            yield from _of_counters(finding)
+            _put_counters(page.of((Scope.PROCESS, subject, labels)), finding)
         # Alerts read the container's series, so the job's own device stands in where there is none.
-        if scope is Scope.DEVICE and reading.own and reading.subject.gpu not in attributed:
-            yield from _of_trend(Scope.CONTAINER, finding, started)
+        if subject.scope is Scope.DEVICE and reading.own and subject.gpu not in attributed:
+            _put_trend(page.of((Scope.CONTAINER, subject, labels)), Scope.CONTAINER, finding, started)
 
 
-def _of_trend(scope: Scope, finding: Finding, started: float) -> Values:
-    reading, assessment, forecast = finding.reading, finding.assessment, finding.forecast
-    figures: dict[str, float | None] = {"memory_bytes": reading.bytes, "verdict": SEVERITY[assessment.verdict]}
+def _put_trend(put: Put, scope: Scope, finding: Finding, started: float) -> None:
+    reading, assessment = finding.reading, finding.assessment
+    put("memory_bytes", reading.bytes)
+    put("verdict", SEVERITY[assessment.verdict])
     if line := assessment.trend:
-        figures["slope_bytes_per_second"] = line.slope
-        figures["leaking"] = assessment.verdict is Verdict.LEAKING
+        put("slope_bytes_per_second", line.slope)
+        put("leaking", assessment.verdict is Verdict.LEAKING)
         if assessment.onset is not None:
-            figures["growth_onset_timestamp_seconds"] = round(started + assessment.onset, 1)
-            figures["slope_error_bytes_per_second"] = line.error
-    if forecast:
-        figures["time_to_limit_seconds"] = forecast.likely
-        figures["time_to_limit_soonest_seconds"] = forecast.soonest
-        figures["time_to_limit_latest_seconds"] = forecast.latest
+            put("growth_onset_timestamp_seconds", round(started + assessment.onset, 1))
+            put("slope_error_bytes_per_second", line.error)
+    if forecast := finding.forecast:
+        put("time_to_limit_seconds", forecast.likely)
+        put("time_to_limit_soonest_seconds", forecast.soonest)
+        put("time_to_limit_latest_seconds", forecast.latest)
     if reading.subject.pid is None:
-        figures["limit_bytes"] = finding.limit
+        put("limit_bytes", finding.limit)
         if reading.limit and reading.occupied is not None:
-            figures["headroom_bytes"] = max(0, reading.limit - reading.occupied)
-    for name, value in figures.items():
-        if value is not None:
-            yield (scope, name, reading.subject, ()), value
+            put("headroom_bytes", max(0, reading.limit - reading.occupied))
     if finding.diagnosis:
-        yield from _of_diagnosis(scope, reading.subject, finding.diagnosis)
+        _put_diagnosis(put, scope, finding.diagnosis)
 
 
-def _of_diagnosis(scope: Scope, subject: Subject, diagnosis: Diagnosis) -> Values:
+def _put_diagnosis(put: Put, scope: Scope, diagnosis: Diagnosis) -> None:
     if diagnosis.cause:
-        yield (scope, "cause", subject, (("cause", diagnosis.cause),)), 1
+        put("cause", 1, (("cause", diagnosis.cause),))
     if scope is Scope.CONTAINER:
-        likely = ", ".join(lead.cause for lead in diagnosis.likely)
         words = {
             "cause": diagnosis.cause,
             "evidence": diagnosis.gist,
-            "likely": likely,
+            "likely": ", ".join(lead.cause for lead in diagnosis.likely),
             "next_step": diagnosis.next_step,
         }
-        yield (scope, "diagnosis_info", subject, tuple((name, text) for name, text in words.items() if text)), 1
+        put("diagnosis_info", 1, tuple((name, text) for name, text in words.items() if text))
 
 
-def _of_counters(finding: Finding) -> Values:
-    subject = finding.reading.subject
+def _put_counters(put: Put, finding: Finding) -> None:
     for counter in finding.counters:
         labels, line = (("framework", counter.framework), ("counter", counter.name)), counter.assessment.trend
-        yield (Scope.PROCESS, "allocator_bytes", subject, labels), counter.bytes
+        put("allocator_bytes", counter.bytes, labels)
         if line:
-            yield (Scope.PROCESS, "allocator_slope_bytes_per_second", subject, labels), line.slope
-            yield (Scope.PROCESS, "allocator_leaking", subject, labels), counter.assessment.verdict is Verdict.LEAKING
-        if (
-            counter.name == ALLOCATED
-            and (retries := finding.reading.details.get(f"{counter.framework}_retries")) is not None
-        ):
-            yield (Scope.PROCESS, "allocator_retries_total", subject, labels[:1]), retries
+            put("allocator_slope_bytes_per_second", line.slope, labels)
+            put("allocator_leaking", counter.assessment.verdict is Verdict.LEAKING, labels)
+        if counter.name == ALLOCATED:
+            put("allocator_retries_total", finding.reading.details.get(f"{counter.framework}_retries"), labels[:1])
 
 
-def _of_details(scope: Scope, reading: Reading) -> Values:
+def _put_details(put: Put, reading: Reading) -> None:
     subject = reading.subject
     for name, value in reading.details.items():
-        if name in _KINDS:
-            yield (scope, "memory_kind_bytes", subject, (("kind", name),)), value
+        if kind := _KINDS.get(name):
+            put("memory_kind_bytes", value, kind)
         elif name in _METRIC_OF_DETAIL:
-            yield (scope, _METRIC_OF_DETAIL[name], subject, ()), value
-    if scope is Scope.GROUP:
-        yield (scope, "upper_bound", subject, ()), reading.basis == Basis.UPPER_BOUND
-    elif scope is Scope.CONTAINER and reading.basis:
-        yield (scope, "memory_basis", subject, (("basis", reading.basis),)), 1
-    elif scope is Scope.DEVICE:
-        yield (scope, "own", subject, ()), reading.own
-        yield (scope, "attribution", subject, (("level", str(reading.basis)),)), 1
-        yield (scope, "attribution_exact", subject, ()), reading.basis == Attribution.EXACT
-        yield (scope, "info", subject, (("uuid", subject.uuid or ""), ("model", subject.name))), 1
+            put(_METRIC_OF_DETAIL[name], value)
+    if subject.scope is Scope.GROUP:
+        put("upper_bound", reading.basis == Basis.UPPER_BOUND)
+    elif subject.scope is Scope.CONTAINER and reading.basis:
+        put("memory_basis", 1, (("basis", reading.basis),))
+    elif subject.scope is Scope.DEVICE:
+        put("own", reading.own)
+        put("attribution", 1, (("level", str(reading.basis)),))
+        put("attribution_exact", reading.basis == Attribution.EXACT)
+        put("info", 1, (("uuid", subject.uuid or ""), ("model", subject.name)))
 
 
-def _of_folded(folded: Iterable[Finding]) -> Values:
+def _add_folded(page: _Page, folded: Iterable[Finding], labels: Labels) -> None:
     processes = [finding.reading for finding in folded if finding.reading.subject.scope is Scope.PROCESS]
-    yield ("folded", "processes", None, ()), len({reading.subject.pid for reading in processes})
-    rest: Counter[tuple[Resource, str | None, str | None]] = Counter()
+    page.of(("", None, labels))("folded_processes", len({reading.subject.pid for reading in processes}))
+    rest: dict[tuple[Resource, str | None, str | None], int] = defaultdict(int)
     for reading in processes:
         if reading.member_of is None:
             rest[reading.subject.resource, reading.subject.container, reading.subject.gpu] += reading.bytes
     for (resource, container, gpu), size in rest.items():
         subject = Subject(Scope.GROUP, resource, "", container=container, gpu=gpu, group="rest")
-        yield (Scope.GROUP, "memory_bytes", subject, ()), size
+        page.of((Scope.GROUP, subject, labels))("memory_bytes", size)
 
 
-def _describe(series: Series) -> tuple[str, str, dict[str, str]]:
-    prefix, name, subject, further = series
+def _describe(owner: _Owner, name: str) -> tuple[str, str, dict[str, str]]:
+    prefix, subject, of_job = owner
     labels = subject and {
         "resource": subject.resource,
         "pid": subject.pid,
@@ -219,5 +205,6 @@ def _describe(series: Series) -> tuple[str, str, dict[str, str]]:
         "gpu": subject.gpu,
         "group": subject.group,
     }
-    known = {label: str(value) for label, value in (*(labels or {}).items(), *further) if value is not None}
-    return f"memslope_{prefix}_{name}", HELP[f"{prefix}_{name}"], known
+    known = {label: str(value) for label, value in (*(labels or {}).items(), *of_job) if value is not None}
+    name = f"{prefix}_{name}" if prefix else name
+    return f"memslope_{name}", HELP[name], known

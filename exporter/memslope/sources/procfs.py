@@ -182,12 +182,10 @@ class Procfs:
         """Costly: the kernel walks the target's page tables while its mmap calls wait."""
         return self.deadline.call(pid, lambda: _read_rollup(self.path(pid, "smaps_rollup")))
 
-    def quick_descriptor_count(self, pid: int) -> int | None:
-        """Linux 6.2 and later give the count as the directory's size, to anyone."""
-        return os.stat(self.path(pid, "fd")).st_size or None
-
     def descriptor_count(self, pid: int) -> int:
-        return len(os.listdir(self.path(pid, "fd")))
+        """Linux 6.2 and later give the count as the directory's size, to anyone."""
+        directory = self.path(pid, "fd")
+        return os.stat(directory).st_size or len(os.listdir(directory))
 
     def holds_open(self, pid: int, paths: tuple[str, ...]) -> bool:
         directory = self.path(pid, "fd")

@@ -84,11 +84,10 @@ class HostMeter:
         if process.descriptors is not None:
             details["descriptors"] = process.descriptors
         remapped = process.remapping.update(memory.shared, machine.shared)
-        subject = process.subject(Resource.HOST)
-        return Reading(process.key, subject, memory.held, details, self._key, group, doubtful=remapped)
+        return Reading(process.key, process.host_subject(), memory.held, details, self._key, group, doubtful=remapped)
 
     def _read_group(self, group: Group, members: list[Process], machine: Machine) -> Reading:
-        subject = group.owner.subject(Resource.HOST)._replace(scope=Scope.GROUP, role=None, group=group.kind)
+        subject = group.owner.host_subject()._replace(scope=Scope.GROUP, role=None, group=group.kind)
         reading = self._read_sum(group, self._sharing.added_by(members), members, machine)
         # With what the members map, a copy can be told from new memory.
         details = {**reading.details, "resident": sum(member.memory.held for member in members)}

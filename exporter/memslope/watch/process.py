@@ -14,7 +14,7 @@ from memslope.watch.sample import Resource, Scope, Subject
 VISIBLE_DEVICES = b"NVIDIA_VISIBLE_DEVICES"
 _VARIABLES = frozenset((*RANK_VARIABLES, VISIBLE_DEVICES))
 _LONGEST_RECHECK_SECONDS = 120.0
-_DESCRIPTOR_LISTING_SECONDS = 10.0
+_LONGEST_RECOUNT_SECONDS = 10.0
 
 
 class Process:
@@ -34,7 +34,8 @@ class Process:
         self.container: str | None = None
         self.remapping = Remapping()
         self._procfs = procfs
-        self._first_seen = self._recheck_at = self._list_descriptors_at = now
+        self._first_seen = self._recheck_at = self._recount_at = now
+        self._subject: Subject | None = None
         self._status = Status(procfs, pid, stat.started)
         try:
             self.memory = self._status.read()
@@ -49,11 +50,17 @@ class Process:
         self.memory = self._status.read()
         if now >= self._recheck_at or self._status.title != self._title:
             self._look(self._procfs.stat(self.pid), now)
-        self._count_descriptors(now)
+        if now >= self._recount_at:
+            self._count_descriptors(now)
 
     def subject(self, resource: Resource, gpu: str | None = None) -> Subject:
         _, name, role, rank = self.identity
         return Subject(Scope.PROCESS, resource, name, self.pid, role, rank, self.container, gpu)
+
+    def host_subject(self) -> Subject:
+        if self._subject is None or self._subject.container != self.container:
+            self._subject = self.subject(Resource.HOST)
+        return self._subject
 
     def close(self) -> None:
         self.alive = False
@@ -92,14 +99,12 @@ class Process:
         )
         parent = self.parent if self.parent and self.parent.container_id == self.container_id else None
         self.identity = identify(traits, parent.identity if parent else None)
+        self._subject = None
 
     def _count_descriptors(self, now: float) -> None:
+        self._recount_at = now + min((now - self._first_seen) / 4, _LONGEST_RECOUNT_SECONDS)
         try:
-            if count := self._procfs.quick_descriptor_count(self.pid):
-                self.descriptors = count
-            elif now >= self._list_descriptors_at:
-                self._list_descriptors_at = now + _DESCRIPTOR_LISTING_SECONDS
-                self.descriptors = self._procfs.descriptor_count(self.pid)
+            self.descriptors = self._procfs.descriptor_count(self.pid)
         except OSError:
             self.descriptors = None
 
