@@ -3,19 +3,14 @@
 import pytest
 
 from tests.support import needs
-from tests.support.gpu_runs import cuda_job
+from tests.support.gpu_runs import FATAL, cuda_job
 
 SMALL_POOL = {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.1"}
 
 
-@pytest.mark.parametrize(
-    ("module", "behaviour"),
-    [
-        pytest.param("torch", "fill", marks=pytest.mark.whole_gpu, id="oom"),
-        pytest.param("jax", "fill_jax", id="oom-jax"),
-    ],
-)
-def test_the_forecast_at_the_first_flag(launch, recording, module, behaviour):
+@pytest.mark.parametrize("name", [pytest.param("oom", marks=pytest.mark.whole_gpu), "oom-jax"])
+def test_the_forecast_at_the_first_flag(launch, recording, name):
+    module, behaviour = FATAL[name]
     needs.module(module)
     options = "--probe", "--interval=0.25", "--sustain=8", f"--record={recording}"
     running = launch.run(*cuda_job(behaviour, 45), options=options, env=SMALL_POOL)

@@ -3,8 +3,11 @@ import socket
 import subprocess
 import urllib.error
 import urllib.request
+from types import SimpleNamespace
 
 import pytest
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
 
 from memslope.kube.controller.metrics import HELP as CONTROLLER_HELP
 from memslope.kube.controller.metrics import ControllerMetrics
@@ -129,3 +132,16 @@ def test_a_page_that_is_reused_says_what_a_new_one_would():
     for findings in play(Judge(10), 40, lambda t: [process(1 + t // 20, t * GIB, name=f"name {t // 7}"), total(GIB)]):
         snapshot = Snapshot(findings, NOW, stalled=False)
         assert page.render(snapshot) == MetricsPage().render(snapshot)
+
+
+def test_each_line_is_as_prometheus_client_would_write_it():
+    name = 'a "b" \\n \n {c}, é'
+    text = scrape(60, lambda t: [*everything(t), process(2, GIB, name=name)]).text
+    families = list(text_string_to_metric_families(text))
+    theirs = generate_latest(SimpleNamespace(collect=lambda: families)).decode()
+
+    def without_values(page):
+        return [line if line.startswith("#") else line.rpartition(" ")[0] for line in page.split("\n")]
+
+    assert without_values(text) == without_values(theirs)
+    assert Metrics(text).value("process_memory_bytes", process=name) == GIB

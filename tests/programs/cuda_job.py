@@ -36,7 +36,9 @@ def hold(mib):
 
 
 def hold_in_thread(mib):
-    threading.Thread(target=hold, args=(mib,)).start()
+    thread = threading.Thread(target=hold, args=(mib,))
+    thread.start()
+    thread.join()
 
 
 def hold_after_thread(mib):
@@ -85,11 +87,13 @@ def fill_jax():
     import jax
 
     kept, step = [], int(jax.devices()[0].memory_stats()["bytes_limit"] / (SECONDS * 2 / 3) * 0.05)
-    try:
-        for _ in ticks():
+    for _ in ticks():
+        # It tries for 10 s before it gives up.
+        asked = time.time()
+        try:
             kept.append(jax.numpy.ones(step, "uint8").block_until_ready())
-    except (ValueError, RuntimeError) as error:
-        sys.exit(f"out of memory at {time.time()}" if "RESOURCE_EXHAUSTED" in str(error) else error)
+        except (ValueError, RuntimeError) as error:
+            sys.exit(f"out of memory at {asked}" if "RESOURCE_EXHAUSTED" in str(error) else error)
 
 
 def outside_the_allocator():

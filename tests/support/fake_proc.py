@@ -77,6 +77,7 @@ class FakeProc:
         # A status file that is held open must stop answering too.
         (self.root / f"{pid}/status").write_bytes(b"")
         shutil.rmtree(self.root / str(pid))
+        del self._settings[pid]
 
     def cgroup(self, path, pids=(), **files):
         """`memory_max=1` writes memory.max, and a dict becomes lines of counters."""

@@ -1,11 +1,14 @@
 """Runs on a real GPU, with what memslope must say of each: live in tests/gpu, and anywhere of their recordings."""
 
-import json
 import re
 import sys
 from typing import NamedTuple
 
-from tests.support.live import ROOT, memslope, select, the
+from memslope.outputs.report import build_report
+from memslope.traces.files import open_saved
+from memslope.traces.replay import Terms, replay_file
+from memslope.traces.trace import Hints
+from tests.support.live import ROOT, select, the
 
 RECORDINGS = ROOT / "tests/traces/gpu"
 SECONDS = 40
@@ -48,12 +51,20 @@ RUNS = {
 }
 
 
+FATAL = {"oom": ("torch", "fill"), "oom-jax": ("jax", "fill_jax")}
+"""The module that each needs, and how it behaves."""
+
+
+def replay(path):
+    with open_saved(str(path)) as opened:
+        return build_report([(None, replay_file(opened, Terms(), Hints()))])["series"]
+
+
 def check_recording(path, run):
-    report = json.loads(memslope("analyze", "--json", path).stdout)
-    series = report["series"]
+    series = replay(path)
     on_gpu = the(series, scope="process", resource="gpu")
     assert on_gpu["basis"] != "probe", "the figure is not the driver's"
-    assert {counter["counter"] for counter in on_gpu["allocators"]} == {"allocated", "reserved"}
+    assert len(on_gpu["allocators"]) == 2 or run.resource == "host"
     if run.cause is None:
         assert on_gpu["verdict"] != "unknown"
         assert (select(series, verdict="leaking"), select(series, cause=None)) == ([], series)

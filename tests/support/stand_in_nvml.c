@@ -16,6 +16,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#ifndef VERSION
+#define VERSION "570.86.15"
+#endif
+#ifndef MODEL
+#define MODEL "Stand-in GPU"
+#endif
 #define MAX 256
 #define MIG_SLOTS 7
 #define FIRST_MIG(id) (100 * ((id) + 1))
@@ -82,7 +88,7 @@ nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
 nvmlReturn_t nvmlShutdown(void) { return NVML_SUCCESS; }
 
 nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned length) {
-    snprintf(version, length, "570.86.15");
+    snprintf(version, length, VERSION);
     return NVML_SUCCESS;
 }
 
@@ -111,7 +117,7 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length)
 }
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length) {
-    snprintf(name, length, "Stand-in GPU");
+    snprintf(name, length, MODEL);
     return NVML_SUCCESS;
 }
 

@@ -22,7 +22,7 @@ from memslope.watch.causes import advice
 from memslope.watch.findings import Cause
 from memslope.watch.judge import Judge
 from memslope.watch.probing.schedule import Schedule
-from memslope.watch.sample import Clue, Role, Sample
+from memslope.watch.sample import Clue, Resource, Role, Sample
 from tests.support.findings import GIB, MIB, finding, group, play, process, total, worker
 from tests.support.live import ROOT
 
@@ -266,3 +266,14 @@ def test_each_cause_has_advice_and_a_page():
         == {cause for cause in Cause if f"\n## {cause}\n" in page}
         == set(Cause)
     )
+
+
+@pytest.mark.parametrize(("gpu", "in_shm", "pinned"), [(True, False, True), (True, True, False), (False, False, False)])
+def test_shared_memory_is_taken_for_pinned_only_on_a_gpu_and_outside_dev_shm(gpu, in_shm, pinned):
+    def readings(t):
+        shm = total(t * MIB * in_shm)._replace(key="shm", subject=total(0).subject._replace(resource=Resource.SHM))
+        host = process(1, GIB + t * MIB)._replace(details={"shared": t * MIB})
+        return [host, shm, *[process(1, GIB, gpu="0")] * gpu]
+
+    told = finding(play(Judge(30), 90, readings)[-1], "1/None").diagnosis
+    assert (told.cause, told.next_step == advice.RELEASE_PINNED) == ("shared-memory", pinned)

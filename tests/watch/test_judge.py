@@ -116,3 +116,11 @@ def test_a_worker_that_died_leaking_counts_unless_another_took_over(replaced, ve
     judge = Judge(30, will_finish=True)
     play(judge, 200, readings)
     assert judge.finish().verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("limit", "waited", "verdict"), [(300, 10, "leaking"), (300, 60, "stable"), (900, 10, "stable")]
+)
+def test_growth_that_meets_the_limit_has_not_levelled_off_until_the_job_has_survived_there(limit, waited, verdict):
+    history = play(Judge(8), 30 + waited, lambda t: [total(min(t + 1, 30) * 10 * MIB, limit=limit * MIB)])
+    assert (history[29].verdict, history[-1].verdict) == ("leaking", verdict)

@@ -39,6 +39,18 @@ def test_a_resize_is_followed(scope):
     assert total(sampler.take()).limit == 2 * GIB
 
 
+def test_the_level_at_which_a_job_is_throttled_is_a_limit(scope):
+    scope.cgroup("/slice/job", [10, OWN_PID], memory_high=6 * GIB)
+    assert total(scope.sampler(10).take()).limit == 6 * GIB
+
+
+def test_a_page_in_both_memory_and_swap_counts_once_and_compressed_swap_takes_room(scope):
+    stat = v2_stat(2 * GIB) | {"swapcached": GIB, "zswap": 100 * MIB}
+    scope.cgroup("/slice/job", [10], memory_max=4 * GIB, memory_stat=stat, memory_swap_current=GIB + 300 * MIB)
+    found = total(scope.sampler(10).take())
+    assert (found.bytes, found.occupied) == (2 * GIB + 301 * MIB, 2 * GIB + 101 * MIB)
+
+
 @pytest.mark.parametrize("setting", ["max", 500 * GIB])
 def test_without_a_tighter_limit_the_machine_is_the_limit(scope, setting):
     scope.cgroup("/slice", memory_max=setting)
@@ -61,6 +73,11 @@ def test_a_stranger_in_the_cgroup_ends_its_use_at_once(scope, path, stranger):
     sample = sampler.take()
     assert (total(sample).basis, total(sample).bytes, total(sample).limit) == ("processes", GIB, 8 * GIB)
     assert "shared" in reasons(sample)
+
+
+def test_a_stranger_that_hidepid_hides_is_a_stranger(scope):
+    scope.cgroup("/slice/job", [10, OWN_PID, 20])
+    assert total(scope.sampler(10).take()).basis == "processes"
 
 
 @pytest.mark.parametrize(("size", "basis"), [(2 * MIB, "cgroup"), (GIB, "processes")])

@@ -112,14 +112,16 @@ def forecast(finding: Finding) -> str | None:
     if finding.forecast is None or finding.limit is None:
         return None
     limit, left = f"limit of {amount(finding, finding.limit)}", finding.forecast.likely
-    return f"at its {limit}" if left < 0.5 else f"{limit} in {format_duration(left)}"
+    if left < 0.5:
+        return f"at {'their' if finding.inside_pool else 'its'} {limit}"
+    return f"{'their ' * finding.inside_pool}{limit} in {format_duration(left)}"
 
 
 def growth(finding: Finding) -> str:
     """Such as `train.py (pid 41): host memory 8.5 GiB, +1.2 GiB/h since the start, limit of 16 GiB in 6 h`."""
     parts = [f"{who(finding.reading)}: {which_memory(finding.reading.subject)} {size(finding)}"]
     if finding.assessment.onset is not None:
-        parts.append(f"{rate(finding)} {since(finding)}")
+        parts.append(f"{'live tensors ' * finding.inside_pool}{rate(finding)} {since(finding)}")
     return ", ".join(filter(None, [*parts, forecast(finding)]))
 
 
@@ -147,7 +149,8 @@ def evidence(finding: Finding) -> list[str]:
     reading, assessment = finding.reading, finding.assessment
     lines = []
     if assessment.onset is not None:
-        lines.append(f"{which_memory(reading.subject)} {rate(finding)} {since(finding)}")
+        what = "live tensors" if finding.inside_pool else which_memory(reading.subject)
+        lines.append(f"{what} {rate(finding)} {since(finding)}")
     lines += filter(None, [forecast(finding), *details(finding), history(finding), _CAVEATS.get(reading.basis)])
     if reading.subject.scope is Scope.DEVICE and reading.basis not in (Basis.FILE, Basis.PERCENT):
         lines.append("judged whole, as the job's own GPU" if reading.own else "may hold other jobs' memory")

@@ -14,6 +14,9 @@ from memslope.sources.mounts import Mount, read_mounts
 from memslope.sources.procfs import Memory, Procfs
 
 _UNLIMITED = 2**62
+_LIMIT_FILES = {1: ("memory.limit_in_bytes",), 2: ("memory.max", "memory.high")}
+"""At memory.high nothing is killed, but a job that cannot swap is throttled to a crawl."""
+_KERNEL = (b"pagetables", b"sec_pagetables", b"kernel_stack", b"percpu", b"vmalloc", b"sock", b"slab_unreclaimable")
 
 
 class Placement(NamedTuple):
@@ -50,22 +53,22 @@ class Cgroup(NamedTuple):
     top: str
     """The highest directory of the hierarchy that can be seen from here."""
 
-    def usage(self) -> Usage:
-        return self._usage(read_counters(f"{self.directory}/memory.stat"))
-
-    def capacity(self) -> Capacity | None:
-        """The tightest limit, with all that is held under the cgroup that sets it."""
-        name = "memory.max" if self.version == 2 else "memory.limit_in_bytes"
+    def read(self) -> tuple[Usage, Capacity | None]:
+        """Its usage, and the tightest limit with all that is held under the cgroup that sets it."""
+        counters = read_counters(f"{self.directory}/memory.stat")
+        usage = under_limit = self._usage(counters)
+        names = _LIMIT_FILES[self.version]
+        limits = [(_read_limit(f"{directory}/{name}"), directory) for directory in self._lineage() for name in names]
         # Of equal limits the highest fills first, and min() keeps the first.
-        limits = [(_read_limit(f"{directory}/{name}"), directory) for directory in self._lineage()][::-1]
-        limit, directory = min(limits, key=lambda pair: pair[0])
-        if limit >= _UNLIMITED and self.version == 2:
-            return None
-        counters = read_counters(f"{directory}/memory.stat")
+        limit, directory = min(reversed(limits), key=lambda pair: pair[0])
         # Only v1 tells of a limit that is set above the visible part of the tree.
         limit = min(limit, counters.get(b"hierarchical_memory_limit", limit))
-        usage = self._usage(counters)
-        return Capacity(limit, usage.held - usage.memory.swap) if limit < _UNLIMITED else None
+        if limit >= _UNLIMITED:
+            return usage, None
+        if directory != self.directory:
+            counters = read_counters(f"{directory}/memory.stat")
+            under_limit = self._usage(counters)
+        return usage, Capacity(limit, under_limit.held - under_limit.memory.swap + counters.get(b"zswap", 0))
 
     def oom_kills(self) -> int | None:
         name = "memory.events" if self.version == 2 else "memory.oom_control"
@@ -98,10 +101,11 @@ class Cgroup(NamedTuple):
             anonymous, shared, cache = counters[b"anon"], counters[b"shmem"], counters[b"file"]
         except KeyError as missing:
             raise OSError(errno.ENODATA, f"memory.stat lacks {missing.args[0].decode()}") from None
-        kernel = sum(counters.get(name, 0) for name in (b"pagetables", b"kernel_stack", b"sock", b"slab_unreclaimable"))
+        kernel = sum(counters.get(name, 0) for name in _KERNEL)
         swap = 0
         with suppress(FileNotFoundError, ValueError):
-            swap = int(read_bytes(f"{self.directory}/memory.swap.current"))
+            # A page that was read back in keeps its place in swap, and is in both figures.
+            swap = max(0, int(read_bytes(f"{self.directory}/memory.swap.current")) - counters.get(b"swapcached", 0))
         return Usage(Memory(anonymous, shared, cache - shared, swap), kernel)
 
 

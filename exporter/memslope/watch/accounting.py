@@ -89,14 +89,14 @@ class Accountant:
     def _read(
         self, cgroup: Cgroup, processes: Collection[Process], ours: Set[int], most: Callable[[], int], now: float
     ) -> Account:
-        capacity = cgroup.capacity()
+        whole, capacity = cgroup.read()
         if self._exclusive:
-            return Account(cgroup.usage(), capacity, cgroup.oom_kills())
+            return Account(whole, capacity, cgroup.oom_kills())
         # Losing the cgroup must be seen at once, or a newcomer's growth would be the job's.
         if self._bystanders is not None or now >= self._census_at:
             self._census_at = now + _RECHECK_SECONDS
             self._bystanders = self._take_census(cgroup, processes, ours)
-        usage = self._own_usage(cgroup, processes, most) if self._bystanders is not None else None
+        usage = self._own_usage(cgroup, whole, processes, most) if self._bystanders is not None else None
         return Account(usage, capacity, cgroup.oom_kills()) if usage else Account(None, capacity, gap=_SHARED)
 
     def _take_census(self, cgroup: Cgroup, processes: Collection[Process], ours: Set[int]) -> list[int] | None:
@@ -108,7 +108,7 @@ class Accountant:
                 continue
             if pid in known or self._is_our_shell(pid):
                 bystanders.append(pid)
-            elif not self._is_newborn(pid, watched | ours):
+            elif not self._is_newborn(pid, watched | ours, cgroup):
                 return None
         return bystanders
 
@@ -121,19 +121,22 @@ class Accountant:
                     return self._procfs.held(pid) <= _SHELL_BYTES
         return False
 
-    def _is_newborn(self, pid: int, watched: Set[int]) -> bool:
+    def _is_newborn(self, pid: int, watched: Set[int], cgroup: Cgroup) -> bool:
         """Whether it began, or ended, after the processes were listed. 0 stands for one that cannot be seen."""
+        ancestor = pid
         try:
-            while pid and pid not in watched:
-                pid = self._procfs.stat(pid).parent
+            while ancestor and ancestor not in watched:
+                ancestor = self._procfs.stat(ancestor).parent
         except (FileNotFoundError, ProcessLookupError):
-            return True
+            # With hidepid, another user's process seems to have ended too.
+            return pid not in cgroup.pids()
         except OSError:
             return False
-        return bool(pid)
+        return bool(ancestor)
 
-    def _own_usage(self, cgroup: Cgroup, processes: Collection[Process], most: Callable[[], int]) -> Usage | None:
-        usage = cgroup.usage()
+    def _own_usage(
+        self, cgroup: Cgroup, usage: Usage, processes: Collection[Process], most: Callable[[], int]
+    ) -> Usage | None:
         anonymous = usage.memory.anonymous
         for pid in self._bystanders or ():
             with suppress(OSError):

@@ -10,6 +10,8 @@ from memslope.watch.findings import ALLOCATED, RESERVED, Counter, Finding, Past
 from memslope.watch.sample import Basis, Clue, Reading
 from memslope.watch.trail import Trail
 
+_DYING_SECONDS = 15.0
+_LAST_SHARE = 0.01
 _COUNTERS = [(framework, name) for framework in FRAMEWORKS for name in (ALLOCATED, RESERVED)]
 _ALLOCATED = frozenset(f"{framework}_{ALLOCATED}" for framework in FRAMEWORKS)
 
@@ -20,6 +22,7 @@ class Series:
         "_ceiling",
         "_counters",
         "_limit",
+        "_peaked",
         "_terms",
         "_trail",
         "began",
@@ -36,7 +39,7 @@ class Series:
     def __init__(self, reading: Reading, time: float, sustain: float, expected: Expectation, *, taped: bool) -> None:
         self.reading = reading
         self.trend, self.tape = Trend(sustain, expected), Tape(sustain, expected) if taped else None
-        self.began = self.seen = time
+        self.began = self.seen = self._peaked = time
         self.peak = 0
         self.ended_peak = 0
         """Of a group: the most that any of its former members held."""
@@ -57,13 +60,13 @@ class Series:
         self._limit = limit = total.limit if total else None
         # The size at which this series would fill the limit, if all else stayed as it is.
         ceiling = self._ceiling = size + limit - (total.occupied or 0) if total and limit else None
-        if not reading.stale:
+        if not reading.stale and not (ceiling and self._waits_at_limit(time, size, ceiling)):
             was_calm = self.trend.assessment.onset is None
             grows = self.trend.add(time, size).onset is not None
             if grows or self._trail or self.tape:
                 self._follow(time, size, grows=grows, began=grows and was_calm)
             if size > self.peak:
-                self.peak = size
+                self.peak, self._peaked = size, time
             if self.tape:
                 self.tape.add(time, size, ceiling, self.trend.assessment)
                 self._bound = (time, reading) if reading.basis == Basis.UPPER_BOUND else self._bound
@@ -96,6 +99,13 @@ class Series:
         return _with_counters(
             finding, {key: found for key, one in self._counters.items() if (found := one.finish(run_length))}
         )
+
+    def _waits_at_limit(self, time: float, size: int, ceiling: int) -> bool:
+        """Growth that the limit has stopped has not levelled off. JAX waits there for 10 s before it fails."""
+        assessment = self.trend.assessment
+        if assessment.onset is None or size > self.peak or time - self._peaked > _DYING_SECONDS:
+            return False
+        return ceiling - size <= max(_LAST_SHARE * ceiling, assessment.steps.size if assessment.steps else 0)
 
     def _follow(self, time: float, size: int, *, grows: bool, began: bool) -> None:
         """A short run is judged anew at its end, and may then have grown where it did not seem to."""

@@ -185,7 +185,11 @@ def _optional(query: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _text(query: Callable[..., Any], *arguments: Any) -> str:
-    return str(_optional(query, *arguments) or "")
+    try:
+        return str(_optional(query, *arguments) or "")
+    except UnicodeDecodeError:
+        # Under WSL2, driver 555 gives such names.
+        return ""
 
 
 if __name__ == "__main__":

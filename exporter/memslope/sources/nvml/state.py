@@ -1,10 +1,13 @@
 """What one pass over NVML found."""
 
+import re
 from typing import Any, NamedTuple
 
 from memslope.sources.gap import Gap, Severity
 from memslope.text import printable
 
+_GARBLES_LISTS = re.compile(r"535\.[4-8]\d\b")
+"""From 535.43 to 535.86, a list's entries are wider than their version says, so all but the first are misread."""
 _DRIVER_FIX = "Check that `nvidia-smi` works here, and the kernel log for Xid errors."
 _NO_DRIVER_FIX = (
     "If the job uses a GPU, make libnvidia-ml.so.1 visible here. In a container, that takes GPU access "
@@ -50,6 +53,8 @@ def parse_answer(answer: dict[str, Any]) -> GpuState:
     if "error" in answer:
         return failed("error", f"NVML failed: {printable(answer['error'])}.")
     devices = tuple(_parse_device(entry) for entry in answer["devices"] if "error" not in entry)
+    if _GARBLES_LISTS.match(answer["driver"]):
+        devices = tuple(device._replace(processes=None) for device in devices)
     broken = [entry for entry in answer["devices"] if "error" in entry and not (devices and entry["refused"])]
     gaps: tuple[Gap, ...] = ()
     if broken:

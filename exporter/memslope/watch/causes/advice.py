@@ -13,6 +13,7 @@ TUNE_POOL = "Pad batches to a few fixed sizes, so that freed blocks fit again."
 OUTSIDE_FRAMEWORK = "Look for CUDA libraries that allocate for themselves: run compute-sanitizer --leak-check full."
 FORK_EARLY = "Start the workers with forkserver or spawn, or before the parent allocates what it rewrites."
 IN_WORKERS = "Look for what the dataset keeps in __getitem__. With num_workers=0, the probe can name it."
+RELEASE_PINNED = "Do not keep pinned batches: clone what you keep. To test it, run with pin_memory=False."
 CLOSE_TEMPORARIES = "List /dev/shm twice to see which files stay, and have their maker delete or release them."
 
 NEXT_STEPS = {

@@ -1,19 +1,23 @@
 """Gives each series that has grown for long enough its cause, or the likely ones. A sum has that of its parts."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from memslope.trend.assessment import Verdict
-from memslope.watch.causes.advice import USE_PROBE
-from memslope.watch.causes.inside import from_inside, inspect
+from memslope.watch.causes.advice import RELEASE_PINNED, USE_PROBE, decided
+from memslope.watch.causes.circumstances import Circumstances
+from memslope.watch.causes.inside import from_inside, in_python, inspect
 from memslope.watch.causes.leads import undecided
-from memslope.watch.causes.outside import circumstances, from_outside
+from memslope.watch.causes.outside import from_outside
 from memslope.watch.findings import Cause, Diagnosis, Finding
-from memslope.watch.sample import Clue, Resource, Scope
+from memslope.watch.sample import Scope
 
 _MAJORITY = 0.6
 _LEAST_HURRIED_SECONDS = 10.0
 _PARTS_FIRST = (Scope.PROCESS, Scope.GROUP, Scope.CONTAINER, Scope.DEVICE)
+_PINNED = decided(
+    Cause.SHARED_MEMORY, "the growth is shared memory outside /dev/shm, as CUDA's pinned memory is", step=RELEASE_PINNED
+)
 
 
 def is_sustained(finding: Finding, now: float, sustain: float) -> bool:
@@ -29,37 +33,34 @@ def is_sustained(finding: Finding, now: float, sustain: float) -> bool:
 
 
 def diagnose(findings: list[Finding], now: float, sustain: float, get_probe: str = USE_PROBE) -> list[Finding]:
-    """`get_probe` says how a Python process without a probe would get one."""
+    """`get_probe` says how a Python process without a probe would get one, and is empty if nothing is to be said."""
     due = [position for position, finding in enumerate(findings) if is_sustained(finding, now, sustain)]
     if not due:
         return findings
-    hosts = (f for f in findings if f.reading.subject[:2] == (Scope.PROCESS, Resource.HOST))
-    clues = {finding.reading.subject.pid: finding.clue for finding in hosts}
+    around = Circumstances(findings)
     for position in sorted(due, key=lambda position: _PARTS_FIRST.index(findings[position].reading.subject.scope)):
         finding = findings[position]
         if finding.reading.subject.scope is Scope.PROCESS:
-            diagnosis = _of_process(finding, clues, findings)
+            diagnosis = _of_process(finding._replace(clue=around.clue(finding)), around, get_probe)
         else:
-            diagnosis = _of_sum(finding, [part for part in findings if _is_part(part, finding)])
-        if diagnosis.next_step == USE_PROBE:
-            diagnosis = diagnosis._replace(next_step=get_probe or diagnosis.likely[0].test)
+            diagnosis = _of_sum(finding, [part for part in findings if _is_part(part, finding)], get_probe)
         findings[position] = finding._replace(diagnosis=diagnosis)
     return findings
 
 
-def _of_process(finding: Finding, clues: Mapping[int | None, Clue], findings: Sequence[Finding]) -> Diagnosis:
-    clue = clues.get(finding.reading.subject.pid, finding.clue)
-    finding = finding._replace(clue=clue)
+def _of_process(finding: Finding, around: Circumstances, get_probe: str) -> Diagnosis:
+    clue = finding.clue
     # A census of earlier growth, such as the start-up's, says nothing of this.
     began = clue.counted_at - sum(census.seconds for census in clue.censuses)
     inspection = inspect(finding, clue.censuses) if began >= (finding.assessment.onset or 0) else None
-    diagnosis = (
-        from_outside(finding) or from_inside(finding, inspection) or undecided(finding, inspection, has_workers=False)
-    )
-    return diagnosis._replace(evidence=(*diagnosis.evidence, *circumstances(finding, findings)))
+    diagnosis = from_outside(finding)
+    if diagnosis and diagnosis.cause is Cause.SHARED_MEMORY and around.may_be_pinned(finding):
+        diagnosis = (inspection and in_python(inspection)) or _PINNED
+    diagnosis = diagnosis or from_inside(finding, inspection) or undecided(finding, inspection, get_probe)
+    return diagnosis._replace(evidence=(*diagnosis.evidence, *around.evidence(finding)))
 
 
-def _of_sum(finding: Finding, parts: Sequence[Finding]) -> Diagnosis:
+def _of_sum(finding: Finding, parts: Sequence[Finding], get_probe: str) -> Diagnosis:
     by_cause: dict[Cause | None, list[Finding]] = defaultdict(list)
     for part in parts:
         if part.diagnosis:
@@ -76,7 +77,11 @@ def _of_sum(finding: Finding, parts: Sequence[Finding]) -> Diagnosis:
         part.reading.subject.group == "workers" and part.reading.details.get("processes") for part in parts
     )
     unexplained = sum(_slope(part) for part in parts if part.assessment.onset is not None) < needed
-    return from_outside(finding) or inherited or undecided(finding, None, has_workers=has_workers and unexplained)
+    return (
+        from_outside(finding)
+        or inherited
+        or undecided(finding, None, get_probe, has_workers=has_workers and unexplained)
+    )
 
 
 def _is_part(part: Finding, whole: Finding) -> bool:

@@ -58,7 +58,7 @@ def from_inside(finding: Finding, inspection: Inspection | None) -> Diagnosis | 
     if inspection is None:
         return _reserved(finding)
     return (
-        _in_python(inspection)
+        in_python(inspection)
         or _reserved(finding)
         or _free_in_heap(inspection)
         or _graphs(inspection)
@@ -66,7 +66,7 @@ def from_inside(finding: Finding, inspection: Inspection | None) -> Diagnosis | 
     )
 
 
-def _in_python(inspection: Inspection) -> Diagnosis | None:
+def in_python(inspection: Inspection) -> Diagnosis | None:
     held, garbage = sum(map(inspection.share, inspection.gains)), inspection.garbage
     if garbage and inspection.share(garbage) >= max(_ENOUGH, held):
         collecting = inspection.censuses[-1].collecting

@@ -11,7 +11,9 @@ from memslope.watch.sample import Basis, Resource, Role
 _MOST_LEADS = 3
 
 
-def undecided(finding: Finding, inspection: Inspection | None, *, has_workers: bool) -> Diagnosis:
+def undecided(
+    finding: Finding, inspection: Inspection | None, get_probe: str, *, has_workers: bool = False
+) -> Diagnosis:
     runtime, subject = finding.clue.runtime, finding.reading.subject
     foreign = runtime not in (None, NATIVE, PYTHON)
     evidence = [f"it runs on {runtime}, whose collector may not feel memory that lies outside its own heap"] * foreign
@@ -38,7 +40,7 @@ def undecided(finding: Finding, inspection: Inspection | None, *, has_workers: b
     probe_would_tell = (
         runtime == PYTHON and not finding.clue.has_probe and subject.role is not Role.WORKER and not first
     )
-    return Diagnosis(None, tuple(evidence), "", advice.USE_PROBE if probe_would_tell else leads[0].test, leads)
+    return Diagnosis(None, tuple(evidence), "", get_probe if probe_would_tell and get_probe else leads[0].test, leads)
 
 
 def _usual(finding: Finding, *, foreign: bool) -> list[Cause]:

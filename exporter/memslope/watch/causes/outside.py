@@ -1,6 +1,5 @@
 """What /proc and the driver show of any program."""
 
-from collections.abc import Sequence
 from mmap import PAGESIZE
 
 from memslope.sources.runtime import NATIVE
@@ -8,7 +7,7 @@ from memslope.trend.assessment import Verdict
 from memslope.units import MIB, format_size
 from memslope.watch.causes.advice import CLOSE_TEMPORARIES, FORK_EARLY, decided
 from memslope.watch.findings import Cause, Diagnosis, Finding
-from memslope.watch.sample import Basis, Resource, Role, Scope
+from memslope.watch.sample import Basis, Resource, Scope
 from memslope.watch.trail import SIZE, Trail
 
 MOST, LITTLE = 0.7, 0.25
@@ -67,42 +66,3 @@ def _native(finding: Finding, trail: Trail) -> Diagnosis | None:
 
 def descriptors_grow(finding: Finding) -> bool:
     return bool(finding.trail and (finding.trail.change("descriptors") or 0) >= _LEAST_DESCRIPTORS)
-
-
-def circumstances(finding: Finding, findings: Sequence[Finding]) -> list[str]:
-    """What narrows the search, whatever the cause."""
-    subject, lines = finding.reading.subject, []
-    if subject.scope is not Scope.PROCESS:
-        return []
-    if descriptors_grow(finding):
-        lines.append(f"its open descriptors grow too, to {finding.reading.details.get('descriptors', 0):,}")
-    processes = [f for f in findings if f.reading.subject.scope is Scope.PROCESS]
-    if subject.role is Role.RANK:
-        ranks = [
-            f
-            for f in processes
-            if f.reading.subject.role is Role.RANK and f.reading.subject.resource is subject.resource
-        ]
-        pids, rising = (
-            {f.reading.subject.pid for f in part} for part in (ranks, filter(lambda f: _keeps_up(f, finding), ranks))
-        )
-        if len(pids) > 1 and len(rising) == 1:
-            lines.append(
-                f"of {len(pids)} ranks here only this one grows, so look at what it alone does, such as logging"
-            )
-        elif len(pids) > 1 and rising == pids:
-            lines.append(f"all {len(pids)} ranks here grow, so look at what they all do, such as the step or its data")
-    other = [
-        f
-        for f in processes
-        if f.reading.subject.pid == subject.pid and f.reading.subject.resource is not subject.resource
-    ]
-    if other and all(f.assessment.verdict is Verdict.STABLE for f in other):
-        lines.append(f"its {'GPU' if subject.resource is Resource.HOST else 'host'} memory is flat")
-    return lines
-
-
-def _keeps_up(other: Finding, finding: Finding) -> bool:
-    return other.assessment.onset is not None and (other.assessment.slope or 0) > LITTLE * (
-        finding.assessment.slope or 0
-    )

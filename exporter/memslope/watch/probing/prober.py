@@ -69,10 +69,12 @@ class Prober:
         for process in [process for process in self._visits if not process.alive]:
             self._visits.pop(process).hang_up()
         forked = {process.parent for process in processes.values() if process.identity.traits.forked}
+        links = sum(bool(visit.link) for visit in self._visits.values())
         for process in processes.values():
             visit = self._visits.get(process) or self._visits.setdefault(process, _Visit(now))
-            if not visit.link and now >= visit.knock_at:
+            if not visit.link and now >= visit.knock_at and links < _MOST_LINKS:
                 self._knock(process, visit, now)
+                links += bool(visit.link)
             if visit.link:
                 self._converse(visit, visit.link, process.memory.held, now, shared=process in forked)
         fresh = {p: v.pools for p, v in self._visits.items() if v.pools and now - v.heard < _SILENT_SECONDS}
@@ -106,9 +108,8 @@ class Prober:
         identity = process.identity
         if identity.traits.forked or is_data_worker(identity.traits) or identity.role is Role.LAUNCHER:
             return
-        if sum(bool(other.link) for other in self._visits.values()) < _MOST_LINKS:
-            with suppress(OSError):
-                visit.link, visit.heard, visit.schedule = Link(process.pid), now, Schedule()
+        with suppress(OSError):
+            visit.link, visit.heard, visit.schedule = Link(process.pid), now, Schedule()
 
     def _converse(self, visit: _Visit, link: Link, size: int, now: float, *, shared: bool) -> None:
         try:
