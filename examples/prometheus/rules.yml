@@ -52,23 +52,20 @@ groups:
           gpu) (memslope_container_slope_bytes_per_second) and container:memslope_worst:seconds_to_limit
         record: container:memslope_worst:slope_bytes_per_second
       - expr: |-
+          max by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu, pid, process, rank, group) (
+            memslope_process_slope_bytes_per_second{role!="worker"} and memslope_process_growth_onset_timestamp_seconds{role!="worker"}
+            or
+            memslope_group_slope_bytes_per_second and memslope_group_growth_onset_timestamp_seconds
+          )
+          > on (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) group_left () 0.03 * container:memslope_worst:slope_bytes_per_second
+        record: process:memslope_suspect:slope_bytes_per_second
+      - expr: |-
           topk by (cluster, namespace, workload, workload_kind) (1,
-            max by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu, pid, process, rank, group) (
-              memslope_process_slope_bytes_per_second{role!="worker"} and memslope_process_leaking{role!="worker"} == 1
-              or
-              memslope_group_slope_bytes_per_second and memslope_group_leaking == 1
-            )
-            > on (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) group_left () 0.03 * container:memslope_worst:slope_bytes_per_second
+            process:memslope_suspect:slope_bytes_per_second
+            and on (cluster, namespace, workload, workload_kind, pod, container, resource, gpu, pid, process, rank, group) (memslope_process_leaking{role!="worker"} == 1 or memslope_group_leaking == 1)
           )
           or on (cluster, namespace, workload, workload_kind)
-          topk by (cluster, namespace, workload, workload_kind) (1,
-            max by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu, pid, process, rank, group) (
-              memslope_process_slope_bytes_per_second{role!="worker"} and memslope_process_growth_onset_timestamp_seconds{role!="worker"}
-              or
-              memslope_group_slope_bytes_per_second and memslope_group_growth_onset_timestamp_seconds
-            )
-            > on (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) group_left () 0.03 * container:memslope_worst:slope_bytes_per_second
-          )
+          topk by (cluster, namespace, workload, workload_kind) (1, process:memslope_suspect:slope_bytes_per_second)
         record: process:memslope_worst:slope_bytes_per_second
       - expr: |-
           time() + 0 * (

@@ -58,22 +58,27 @@
   expr: |-
     max by ({{ $memory }}) (memslope_container_slope_bytes_per_second) and container:memslope_worst:seconds_to_limit
 
-{{- /* The only rule that reads series of processes. A group speaks for its workers, and a trickle is not named. */}}
+{{- /*
+Only these two rules read series of processes, and each metric only once, as that is most of their time.
+A group speaks for its workers, and a trickle is not named.
+*/}}
+{{- $process := printf "%s, pid, process, rank, group" $memory }}
+- record: process:memslope_suspect:slope_bytes_per_second
+  expr: |-
+    max by ({{ $process }}) (
+      memslope_process_slope_bytes_per_second{role!="worker"} and memslope_process_growth_onset_timestamp_seconds{role!="worker"}
+      or
+      memslope_group_slope_bytes_per_second and memslope_group_growth_onset_timestamp_seconds
+    )
+    > on ({{ $memory }}) group_left () 0.03 * container:memslope_worst:slope_bytes_per_second
 - record: process:memslope_worst:slope_bytes_per_second
   expr: |-
-    {{- range $first, $rising := list "leaking%s == 1" "growth_onset_timestamp_seconds%s" }}
-    {{- if $first }}
-    or on ({{ $job }})
-    {{- end }}
     topk by ({{ $job }}) (1,
-      max by ({{ $memory }}, pid, process, rank, group) (
-        memslope_process_slope_bytes_per_second{role!="worker"} and memslope_process_{{ printf $rising `{role!="worker"}` }}
-        or
-        memslope_group_slope_bytes_per_second and memslope_group_{{ printf $rising "" }}
-      )
-      > on ({{ $memory }}) group_left () 0.03 * container:memslope_worst:slope_bytes_per_second
+      process:memslope_suspect:slope_bytes_per_second
+      and on ({{ $process }}) (memslope_process_leaking{role!="worker"} == 1 or memslope_group_leaking == 1)
     )
-    {{- end }}
+    or on ({{ $job }})
+    topk by ({{ $job }}) (1, process:memslope_suspect:slope_bytes_per_second)
 
 - record: workload:memslope_worst:timestamp
   expr: |-
