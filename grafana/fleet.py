@@ -22,8 +22,8 @@ def series(name: str, *matchers: str) -> str:
 
 LEFT = series("container_time_to_limit_seconds")
 LEAKING = f"{series('container_leaking')} == 1"
-# As for the alert, growth that is not yet a leak is trusted for only as long again as it has lasted.
-IMMINENT = f"{LEFT} < 600 and {LEFT} < time() - {series('container_growth_onset_timestamp_seconds')}"
+# The rules' condition, which a test holds it to. The chart replaces "< 600 unless" and "within 10m of" by its value.
+IMMINENT = f"{LEFT} < 600 unless {LEFT} > time() - {series('container_growth_onset_timestamp_seconds')}"
 AT_RISK = f"({LEAKING} or {IMMINENT})"
 WATCHED = series("container_memory_bytes", 'resource="host"')
 GPUS = f"""count by ({JOB}, pod, gpu) ({series("container_memory_bytes", 'resource="gpu"')})"""
@@ -41,7 +41,7 @@ def count(about: About, expression: str, colour: str | None) -> stat.Panel:
 def jobs_at_risk() -> table.Panel:
     about = About(
         "Leaking jobs, soonest to die first",
-        "A row for each memory of a job that leaks, or is within ten minutes of its limit. Its rate is the "
+        "A row for each memory of a job that leaks, or is within 10m of its limit. Its rate is the "
         "fastest container's, and its time left the soonest's. "
         "All the job's GPUs are at risk, since one rank's death ends the others.",
     )
@@ -76,7 +76,7 @@ def unseen() -> table.Panel:
 
 
 def build() -> dashboard.Dashboard:
-    leaks = About("Jobs at risk", "Jobs that leak, or are within ten minutes of a limit.")
+    leaks = About("Jobs at risk", "Jobs that leak, or are within 10m of a limit.")
     gpus = About("GPUs at risk", "The watched GPUs of those jobs.")
     blind = About("Blind spots", "The rows of the table below, in which a leak could go unseen.")
     watched = About("Pods watched", "Pods of which memslope has a present figure. With no data, nothing is watched.")

@@ -75,6 +75,7 @@ def colours(base: str, steps: Mapping[float, str] | None = None) -> dashboard.Th
 
 
 URGENCY = colours("red", {4 * 3600: "orange", 24 * 3600: "text"})
+"""The chart finds these steps by their values, and moves them with prometheusRule.nearLimit."""
 LAST = common.ReduceDataOptions().calcs(["lastNotNull"])
 
 

@@ -8,7 +8,8 @@ import pytest
 from grafana import generate
 from memslope.outputs.metrics import HELP
 from tests.support import dashboards, needs
-from tests.support.promtool import GIB, MIB, agent, check, expect, growth, of_pod, series
+from tests.support.chart import named, render
+from tests.support.promtool import GIB, HOUR, MIB, agent, check, expect, growth, of_pod, series
 
 VARIABLES = {"namespace": "ml", "workload": "ft", "pod": ".*"}
 
@@ -41,6 +42,38 @@ def test_each_panel_is_described_and_asks_for_metrics_that_exist(board):
 def test_nothing_watched_is_not_nothing_wrong(answers):
     watched = series("memslope_container_memory_bytes", GIB, start=10, **of_pod(resource="host"))
     answers(watched, expect(query("fleet", "Jobs at risk"), 5), expect(query("fleet", "Jobs at risk"), 15, ({}, 0)))
+
+
+def provisioned(objects, board):
+    text = named(objects, "ConfigMap", "memslope-dashboards")["data"][f"memslope-{board}.json"]
+    return {panel["title"]: panel for panel in json.loads(text)["panels"]}
+
+
+@pytest.mark.parametrize(("limit", "jobs"), [("10m", 7), ("1h", 9)])
+def test_the_jobs_at_risk_are_those_that_alert(tmp_path, limit, jobs):
+    objects = render(f"--set=prometheusRule.enabled=true,prometheusRule.imminentLimit={limit}")
+    cases = [(0, left, age) for left in (300, 600, 1200, 2 * HOUR) for age in (100, 300, HOUR)]
+    cases += [(1, left, 100) for left in (300, 600, 1200, 2 * HOUR, None)]
+    inputs = [
+        one
+        for n, (leaking, left, age) in enumerate(cases)
+        for one in growth(leaking=leaking, left=left, onset=lambda minute, age=age: 60 * minute - age, workload=n)
+    ]
+    panel = provisioned(objects, "fleet")["Leaking jobs, soonest to die first"]
+    assert f"within {limit} of" in panel["description"]
+    rows = dashboards.fill(panel["targets"][0]["expr"], VARIABLES)
+    alerting = 'group by (workload) (ALERTS{alertname=~"Memslope(Leak|LimitImminent)"})'
+    counts = f"count({rows})", f"count({alerting})", f"count({alerting} and on (workload) ({rows}))"
+    rules = named(objects, "PrometheusRule", "memslope")["spec"]
+    check(tmp_path, rules, inputs, [expect(count, 10, ({}, jobs)) for count in counts])
+
+
+@pytest.mark.parametrize(("limit", "steps"), [("40m", [2400, 86400]), ("40h", [144000, 144000])])
+def test_time_left_is_red_while_the_limit_is_near(limit, steps):
+    objects = render(f"--set=prometheusRule.nearLimit={limit}")
+    for board, title in ("fleet", "Leaking jobs, soonest to die first"), ("job", "Time left"):
+        colours = json.dumps(provisioned(objects, board)[title]["fieldConfig"])
+        assert list(map(int, re.findall(r'"color": "\w+", "value": (\d+)', colours))) == steps
 
 
 def test_blind_spots(answers):

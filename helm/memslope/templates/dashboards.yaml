@@ -14,5 +14,13 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 data:
-  {{- (.Files.Glob "dashboards/*.json").AsConfig | nindent 2 }}
+  {{- /* The files have the default thresholds, so that they can be imported as they are. Colours' steps must ascend. */}}
+  {{- $rule := .Values.prometheusRule }}
+  {{- $near := include "memslope.seconds" $rule.nearLimit }}
+  {{- (.Files.Glob "dashboards/*.json").AsConfig
+    | replace "< 600 unless" (printf "< %s unless" (include "memslope.seconds" $rule.imminentLimit))
+    | replace "within 10m of" (printf "within %s of" $rule.imminentLimit)
+    | replace "\"value\": 86400\n" (printf "\"value\": %d\n" (max 86400 $near))
+    | replace "\"value\": 14400\n" (printf "\"value\": %s\n" $near)
+    | nindent 2 }}
 {{- end }}
