@@ -1,0 +1,246 @@
+"""A real Prometheus on 5,000 made-up pods: its series and memory, and the time of each rule and query.
+
+Each pod is a target of its own, as a sidecar is. A rule's time is Prometheus's own figure while the alerts fire, so it
+includes the queries in their texts. A query's time is the client's. There are no series of kube-state-metrics.
+"""
+
+import argparse
+import contextlib
+import json
+import re
+import signal
+import socket
+import statistics
+import tempfile
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from benchmarks.fleet_history import backfill
+from benchmarks.fleet_pods import make_pods
+from memslope.kube.controller.findings import Findings
+from memslope.kube.controller.objects import Kill
+from memslope.kube.controller.prometheus import Prometheus
+from memslope.web.query_api import QueryApi
+from tests.support import dashboards, needs
+from tests.support.chart import load_all
+from tests.support.fleet import serve
+from tests.support.live import ROOT, Launcher, wait_for
+
+SCRAPE_INTERVAL = 15
+RULE_INTERVAL = 30
+"""The Prometheus operator's default, and half of Prometheus's own."""
+RANGE, STEP = 6 * 3600, 120
+"""The dashboard's default range, and the step that Grafana rounds its 200 points to."""
+REPEATS = 5
+KILLED = 10
+BASELINE = "count(memslope_container_memory_bytes)"
+RULES = ROOT / "examples/prometheus/rules.yml"
+OF_A_PASS = "time", "watched jobs", "leaking pods", "pods near a limit", "scrape times", "suspects", "figures", "kills"
+
+
+class TimedApi(QueryApi):
+    def __init__(self, url):
+        super().__init__(url, dict, 130)
+        self.calls = []
+        """The seconds of each, and the most samples that it held."""
+
+    def ask(self, endpoint, parameters, *, post=False):
+        began = time.monotonic()
+        answer = super().ask(endpoint, {**parameters, "stats": "all"}, post=post)
+        seconds = time.monotonic() - began
+        assert answer["status"] == "success", answer
+        stats = answer["data"].get("stats") if isinstance(answer["data"], dict) else None
+        self.calls.append((seconds, stats["samples"]["peakSamples"] if stats else 0))
+        return answer
+
+    def rows(self, expression):
+        return self.ask("query", {"query": expression}, post=True)["data"]["result"]
+
+    def value(self, expression):
+        return sum(float(row["value"][1]) for row in self.rows(expression))
+
+    def cost(self, endpoint, **parameters):
+        self.ask(endpoint, parameters, post=endpoint.startswith("query"))
+        return self.calls[-1]
+
+
+def bundled_rules():
+    return [rule for group in load_all(RULES.read_text())[0]["groups"] for rule in group["rules"]]
+
+
+def panel_queries():
+    """By name, each expression for all namespaces, and the range that it is asked over."""
+    queries = {}
+    for title, panel in dashboards.panels("fleet").items():
+        for target in panel["targets"]:
+            column = re.search(rf'"Value #{target["refId"]}": "(.+?)"', json.dumps(panel))
+            expression = dashboards.fill(target["expr"], {"namespace": ".*"})
+            queries[f"{title}: {column[1]}" if column else title] = expression, 0 if target.get("instant") else RANGE
+    return queries
+
+
+def configuration(pods, address):
+    targets = [
+        {"targets": [address], "labels": pod.names.target | {"__metrics_path__": f"/{number}"}}
+        for number, pod in enumerate(pods)
+    ]
+    return {
+        "global": {"scrape_interval": f"{SCRAPE_INTERVAL}s", "evaluation_interval": f"{RULE_INTERVAL}s"},
+        "scrape_configs": [{"job_name": "memslope-sidecar", "static_configs": targets}],
+        "rule_files": [str(RULES)],
+    }
+
+
+@contextlib.contextmanager
+def watching(pods):
+    """A Prometheus that has the pods' past, scrapes them, and runs the rules. Gives its API and its PID."""
+
+    def page(request):
+        pod = pods[int(request.path[1:])]
+        return 200, pod.names.fill(pod.shape.page())
+
+    with tempfile.TemporaryDirectory() as home, contextlib.ExitStack() as stack:
+        launch, agents, settings = Launcher(Path(home)), serve(page), Path(home, "prometheus.yml")
+        stack.callback(agents.shutdown)
+        stack.callback(launch.end_all, quietly=True)
+        # The default backlog of 5 would fail scrapes.
+        agents.socket.listen(1024)
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            listen = f"127.0.0.1:{free.getsockname()[1]}"
+        settings.write_text("{}")
+        flags = f"--config.file={settings}", f"--storage.tsdb.path={home}/data", f"--web.listen-address={listen}"
+        prometheus = launch(needs.program("prometheus"), *flags, "--web.enable-remote-write-receiver")
+        prometheus.wait_for_output("ready to receive")
+        api = TimedApi(f"http://{listen}")
+        backfill(api, pods, bundled_rules(), panel_queries().values(), SCRAPE_INTERVAL, RULE_INTERVAL)
+        settings.write_text(json.dumps(configuration(pods, agents.url.removeprefix("http://"))))
+        prometheus.send_signal(signal.SIGHUP)
+        wait_for(lambda: time.sleep(2) or api.value("count(scrape_samples_scraped > 0)") == len(pods), 180)
+        yield api, prometheus.pid
+
+
+def ask_as_grafana(api):
+    now = int(time.time())
+    span = {"start": now // STEP * STEP - RANGE, "end": now // STEP * STEP}
+    yield "Namespace (variable)", api.cost("label/namespace/values", **span, **{"match[]": "memslope_source_up"})
+    for name, (expression, ranged) in panel_queries().items():
+        if ranged:
+            yield f"{name} (range)", api.cost("query_range", query=expression, step=STEP, **span)
+        else:
+            yield name, api.cost("query", query=expression, time=now)
+
+
+def ask_as_controller(api, leaking):
+    findings, first = Findings(Prometheus(api), 120), len(api.calls)
+    overview = findings.overview()
+    reports = findings.reports(overview.leaking, overview.time)
+    assert sum(any(report.leaks for report in own) for own in reports.values()) == leaking
+    kill = Kill(container="trainer", started=0, time=overview.time)
+    findings.last_growth(dict.fromkeys(sorted(overview.leaking)[:KILLED], kill), overview.time)
+    return zip(OF_A_PASS, api.calls[first:], strict=True)
+
+
+def time_queries(api, leaking):
+    baseline, board, controller = [], defaultdict(list), defaultdict(list)
+    for _ in range(REPEATS):
+        for costs, ask in (board, lambda: ask_as_grafana(api)), (controller, lambda: ask_as_controller(api, leaking)):
+            baseline.append(api.cost("query", query=BASELINE)[0])
+            for name, cost in ask():
+                costs[name].append(cost)
+    return baseline, board, controller
+
+
+def time_rules(api, pid):
+    """Each group's evaluations, and Prometheus's memory meanwhile."""
+    wait_for(lambda: time.sleep(2) or api.value('count(ALERTS{alertname="MemslopeLeak", alertstate="firing"})'), 300)
+    seen, memory, deadline = defaultdict(dict), [], time.monotonic() + 20 * RULE_INTERVAL
+    while not seen or min(map(len, seen.values())) <= REPEATS:
+        assert time.monotonic() < deadline, "the rules do not finish"
+        time.sleep(RULE_INTERVAL / 6)
+        memory.append(int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 2**20)
+        for group in api.ask("rules", {})["data"]["groups"]:
+            assert not [rule["lastError"] for rule in group["rules"] if rule.get("lastError")]
+            seen[group["name"]].setdefault(group["lastEvaluation"], group)
+    # What was there at the first look may have run beside the queries, or before the alerts fired.
+    return {name: list(evaluations.values())[1:] for name, evaluations in seen.items()}, memory
+
+
+def print_series(api, pods):
+    scraped = {row["metric"]["pod"]: int(row["value"][1]) for row in api.rows("scrape_samples_scraped")}
+    kinds = defaultdict(list)
+    for pod in pods:
+        kinds[pod.shape.ranks, bool(pod.shape.leak)].append(scraped[pod.names.pod])
+    for (ranks, leaks), counts in sorted(kinds.items()):
+        what = f"{ranks} GPU{'s' * (ranks > 1)}, {'leaking' if leaks else 'healthy'}"
+        print(f"{len(counts):6} pods with {what}: {statistics.mean(counts):.0f} series each")
+    recorded = sum(api.value(f"count({rule['record']})") for rule in bundled_rules() if "record" in rule)
+    others = api.value('count({__name__=~"up|scrape_.+"})'), api.value('count({__name__=~"ALERTS.*"})')
+    exported = sum(scraped.values())
+    print(
+        f"series: {exported + recorded + sum(others):,.0f} = {exported:,} exported ({exported / len(pods):.0f} a pod)"
+        f" + {others[0]:,.0f} about scrapes + {recorded:,.0f} recorded + {others[1]:,.0f} of alerts"
+    )
+    firing = Counter(row["metric"]["alertname"] for row in api.rows('ALERTS{alertstate="firing"}'))
+    print("firing:", ", ".join(f"{count} {name}" for name, count in firing.most_common()))
+    print(f"failed scrapes in the last 3 min: {api.value('count_over_time(up[3m]) - sum_over_time(up[3m])'):.0f}")
+
+
+def print_table(title, costs, baseline, totals=None):
+    """Gives the median of the totals."""
+
+    def line(name, times, samples=""):
+        median = statistics.median(times)
+        print(f"  {name:52}{1000 * median:9.1f}{median / baseline:12.2f}{samples:>14}".rstrip())
+        return median
+
+    print(f"\n{title:54}{'ms':>9}{'x baseline':>12}{'peak samples':>14}")
+    for name, own in costs.items():
+        line(name, [seconds for seconds, _ in own], f"{max(samples for _, samples in own):,}")
+    return line("total", totals or [sum(cost[0] for cost in run) for run in zip(*costs.values(), strict=True)])
+
+
+def print_rules(api, groups, baseline):
+    total = 0
+    for name, evaluations in sorted(groups.items()):
+        costs = {}
+        for position, rule in enumerate(evaluations[0]["rules"]):
+            _, samples = api.cost("query", query=rule["query"])
+            costs[rule["name"]] = [(group["rules"][position]["evaluationTime"], samples) for group in evaluations]
+        total += print_table(f"rules of {name}", costs, baseline, [group["evaluationTime"] for group in evaluations])
+    print(
+        f"\nall rules: {total:.2f} s, {total / baseline:.0f} x baseline, {total / RULE_INTERVAL:.0%} of their interval"
+    )
+
+
+def measure(api, pid, pods):
+    leaking = sum(bool(pod.shape.leak) for pod in pods)
+    baselines, board, controller = time_queries(api, leaking)
+    groups, memory = time_rules(api, pid)
+    baselines += [api.cost("query", query=BASELINE)[0] for _ in range(REPEATS)]
+    baseline, version = statistics.median(baselines), api.ask("status/buildinfo", {})["data"]["version"]
+    print(f"Prometheus {version}, scrapes every {SCRAPE_INTERVAL} s, rules every {RULE_INTERVAL} s")
+    print(f"{len(pods)} pods in {len({pod.names.workload for pod in pods})} jobs, {leaking} pods leaking")
+    print_series(api, pods)
+    print(f"resident memory without mapped files: {statistics.median(memory):.1f} GiB (at most {max(memory):.1f})")
+    print(f"baseline, {BASELINE}: {1000 * baseline:.1f} ms. Times are medians of {REPEATS}")
+    print_rules(api, groups, baseline)
+    print_table("fleet dashboard, all namespaces", board, baseline)
+    print_table("a pass of the controller", controller, baseline)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pods", type=int, default=5000)
+    count = parser.parse_args().pods
+    if count < 1:
+        parser.error("--pods must be at least 1")
+    # Prometheus has a session of its own, and would outlive a plain SIGTERM.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    pods = make_pods(count)
+    with watching(pods) as (api, pid):
+        measure(api, pid, pods)
+
+
+if __name__ == "__main__":
+    main()
