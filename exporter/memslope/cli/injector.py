@@ -76,7 +76,7 @@ def injector(
         status = bind(status_listen, find_tls(values["status_tls_cert"], values["status_tls_key"], console))
         status.start(routes.status)
         console.say(f"serving {status.url}/metrics")
-    server.start(routes.webhook)
+    server.start(routes.webhook, console.say)
     console.say(f"injecting {admission.settings.image} at {server.url}/inject")
     signal.sigwait(STOP_SIGNALS)
     if own_pod:

@@ -1,18 +1,27 @@
-"""A threaded server with a cap on its connections, and TLS if it is given a certificate."""
+"""A threaded server with a cap on its threads and memory, and TLS if it is given a certificate."""
 
 import errno
 import socket
-import socketserver
 import ssl
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 
+from memslope.web.connection import Connection
+from memslope.web.room import Room
+from memslope.web.wire import Head, RefusalError, read_body, read_head, write_head
+
 TEXT = "text/plain; charset=utf-8"
-_CLIENT_SECONDS = 10
+CROWDED = "Slow clients fill the port, so the oldest are cut off."
+_CROWDED_SECONDS = 60.0
+_SAY_EVERY_SECONDS = 3600.0
+_LEAST_BACKLOG = 256
+_SMALL_BODY_BYTES = 65536
+_LARGEST_HEARD_OUT = 64 * 2**20
+_REST_SECONDS = 0.1
 
 Tls = Callable[[], ssl.SSLContext | None]
 """Gives the present certificate, or None while there is none."""
@@ -32,6 +41,10 @@ class Request(NamedTuple):
     target: str
     """The path and the query."""
     body: bytes = b""
+    cut: bool = False
+    """The body was over the limit, and this is only its start."""
+    crowded: bool = False
+    """Slow clients were cut off lately."""
 
     @property
     def path(self) -> str:
@@ -55,9 +68,8 @@ class Limits(NamedTuple):
 GET_ONLY = Limits()
 
 
-class Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = True
-    daemon_threads = True
+class Server:
+    routes: Routes
 
     def __init__(self, where: Address | str, tls: Tls | None = None, limits: Limits = GET_ONLY) -> None:
         """Binds at once, so that a busy port is known before anything starts. A string is a Unix socket's name.
@@ -65,52 +77,118 @@ class Server(socketserver.ThreadingTCPServer):
         Raises OSError.
         """
         self.limits, self._tls = limits, tls
-        self.request_queue_size = 2 * limits.connections
-        self._everywhere = isinstance(where, Address) and not where.host
-        self.address_family, target = (socket.AF_UNIX, where) if isinstance(where, str) else _resolve(where)
-        self._connections: dict[socket.socket, None] = {}
-        self._lock = threading.Lock()
-        super().__init__(target, _Handler)  # type: ignore[arg-type, unused-ignore]
+        self._say: Callable[[str], None] | None = None
+        self._evicted_at = self._said_at = float("-inf")
+        self._threads = Room(limits.connections, self._note_eviction)
+        # Parsed JSON can take thirty times its length.
+        self._large_bodies = Room(limits.body_bytes * 3 // 2, self._note_eviction)
+        self._socket = _listen(where, max(_LEAST_BACKLOG, 2 * limits.connections))
+        self.server_address = self._socket.getsockname()
         self.url = ""
         if isinstance(where, Address):
             self.url = f"{'https' if tls else 'http'}://{Address(where.host or 'localhost', self.server_address[1])}"
 
-    def server_bind(self) -> None:
-        if self._everywhere and self.address_family == socket.AF_INET6:
-            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-        super().server_bind()
+    def start(self, routes: Routes, say: Callable[[str], None] | None = None) -> None:
+        """It serves until the process ends."""
+        self.routes, self._say = routes, say
+        threading.Thread(target=self._accept, name="memslope-http", daemon=True).start()
 
-    def start(self, routes: Routes) -> None:
-        self.routes = routes
-        # It serves until the process ends, so it need never wake to look for a shutdown.
-        threading.Thread(target=self.serve_forever, args=(None,), name="memslope-http", daemon=True).start()
+    def _accept(self) -> None:
+        while True:
+            connection = None
+            try:
+                connection = Connection(self._socket.accept()[0], self._look_again)
+                self._threads.enter(connection)
+                threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
+            except (OSError, RuntimeError, MemoryError):
+                # Descriptors or threads have run out, which the job may have caused and may mend.
+                if connection:
+                    self._release(connection)
+                time.sleep(_REST_SECONDS)
 
-    def process_request(self, request: Any, client_address: Any) -> None:
-        with self._lock:
-            # The oldest makes room, so that clients that never finish cannot lock a scraper out.
-            if len(self._connections) >= self.limits.connections:
-                oldest = next(iter(self._connections))
-                del self._connections[oldest]
-                with suppress(OSError):
-                    oldest.shutdown(socket.SHUT_RDWR)
-            self._connections[request] = None
-        super().process_request(request, client_address)
+    def _note_eviction(self) -> None:
+        now = self._evicted_at = time.monotonic()
+        if self._say and now - self._said_at > _SAY_EVERY_SECONDS:
+            self._said_at = now
+            self._say(CROWDED)
 
-    def finish_request(self, request: Any, client_address: Any) -> None:
+    def _look_again(self) -> None:
+        self._threads.look_again()
+        self._large_bodies.look_again()
+
+    def _release(self, connection: Connection) -> None:
+        # No eviction may come after the close, when the descriptor could be another's.
+        self._large_bodies.leave(connection)
+        self._threads.leave(connection)
+        connection.close()
+
+    def _serve(self, connection: Connection) -> None:
         """On the connection's own thread, where a handshake that hangs holds up nobody else."""
-        with suppress(OSError):
-            if self._tls is None:
-                super().finish_request(request, client_address)
-            elif context := self._tls():
-                request.settimeout(_CLIENT_SECONDS)
-                # A copy is wrapped, so that the original can still be shut down to make room.
-                with context.wrap_socket(request.dup(), server_side=True) as secure:
-                    super().finish_request(secure, client_address)
+        try:
+            with suppress(OSError):
+                connection.begin_phase()
+                if self._tls is None:
+                    self._converse(connection)
+                elif context := self._tls():
+                    connection.secure(context)
+                    self._converse(connection)
+        finally:
+            self._release(connection)
 
-    def shutdown_request(self, request: Any) -> None:
-        with self._lock:
-            self._connections.pop(request, None)
-        super().shutdown_request(request)
+    def _converse(self, connection: Connection) -> None:
+        try:
+            request = self._read(connection, read_head(connection))
+        except RefusalError as refusal:
+            _send(connection, Response(refusal.status, f"{refusal}\n".encode()))
+            connection.hear_out()
+            return
+        connection.begin_phase()
+        try:
+            response = self.routes(request)
+        except Exception as error:
+            # Standard error belongs to the job.
+            response = Response(HTTPStatus.INTERNAL_SERVER_ERROR, f"{type(error).__name__}\n".encode())
+        _send(connection, response, with_body=request.method != "HEAD")
+
+    def _read(self, connection: Connection, head: Head) -> Request:
+        most = self.limits.body_bytes
+        if head.method in ("GET", "HEAD"):
+            return Request(head.method, head.target, crowded=time.monotonic() - self._evicted_at < _CROWDED_SECONDS)
+        if head.method != "POST":
+            raise RefusalError(HTTPStatus.NOT_IMPLEMENTED, "that method is not served")
+        if not most:
+            raise RefusalError(HTTPStatus.METHOD_NOT_ALLOWED, "only GET is served")
+        if head.length is None:
+            raise RefusalError(HTTPStatus.LENGTH_REQUIRED, "a Content-Length is needed")
+        if head.length > max(most, _LARGEST_HEARD_OUT):
+            raise RefusalError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the limit is {most} bytes")
+        keep = head.length if head.length <= most else min(most, _SMALL_BODY_BYTES)
+        if keep > _SMALL_BODY_BYTES:
+            connection.begin_phase()
+            self._large_bodies.enter(connection, keep)
+            connection.begin_phase()
+        return Request(head.method, head.target, read_body(connection, head, keep), cut=keep < head.length)
+
+
+def _send(connection: Connection, response: Response, *, with_body: bool = True) -> None:
+    connection.begin_phase()
+    head = write_head(response.status, response.content_type, len(response.body))
+    connection.send(head + response.body if with_body else head)
+
+
+def _listen(where: Address | str, backlog: int) -> socket.socket:
+    family, target = (socket.AF_UNIX, where) if isinstance(where, str) else _resolve(where)
+    listener = socket.socket(family)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if isinstance(where, Address) and not where.host and family == socket.AF_INET6:
+            listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        listener.bind(target)
+        listener.listen(backlog)
+    except OSError:
+        listener.close()
+        raise
+    return listener
 
 
 def _resolve(address: Address) -> tuple[int, Any]:
@@ -120,37 +198,3 @@ def _resolve(address: Address) -> tuple[int, Any]:
     except UnicodeError:
         raise OSError(errno.EINVAL, "not a host name") from None
     return family, target
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: Server
-    server_version, sys_version = "memslope", ""
-    timeout = _CLIENT_SECONDS
-    wbufsize = 65536
-
-    def do_GET(self) -> None:
-        self._send(self.server.routes(Request(self.command, self.path)))
-
-    do_HEAD = do_GET  # noqa: N815
-
-    def do_POST(self) -> None:
-        length, most = self.headers.get("Content-Length", ""), self.server.limits.body_bytes
-        if not most:
-            self._send(Response(HTTPStatus.METHOD_NOT_ALLOWED, b"only GET is served\n"))
-        elif not (length.isascii() and length.isdigit() and len(length) < 19):
-            self._send(Response(HTTPStatus.LENGTH_REQUIRED, b"a Content-Length is needed\n"))
-        elif int(length) > most:
-            self._send(Response(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the limit is {most} bytes\n".encode()))
-        else:
-            self._send(self.server.routes(Request(self.command, self.path, self.rfile.read(int(length)))))
-
-    def log_message(self, *_: Any, **__: Any) -> None:
-        """Standard error belongs to the job."""
-
-    def _send(self, response: Response) -> None:
-        self.send_response(response.status)
-        self.send_header("Content-Type", response.content_type)
-        self.send_header("Content-Length", str(len(response.body)))
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(response.body)

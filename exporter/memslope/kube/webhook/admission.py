@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Callable
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from memslope.kube.webhook.cluster import Conditions
 from memslope.text import printable
 
 _WARNING_LENGTH = 256
+_UID = re.compile(rb'"request"\s*:\s*\{\s*"uid"\s*:\s*"([\w-]{1,64})"')
 
 
 class Outcome(StrEnum):
@@ -45,8 +47,7 @@ class Admission(NamedTuple):
             name = f"{request.get('namespace')}/{metadata.get('name') or metadata.get('generateName')}"
             injection = self._inject(request, namespace_opted_in=namespace_opted_in)
         except Exception as error:
-            remark = f"no sidecar, as the request cannot be read: {type(error).__name__}: {error}"
-            return Decision(Outcome.ERROR, _answer(uid, Injection(warnings=(remark,))), _logged(name, remark))
+            return admit_unread(body, f"cannot be read: {type(error).__name__}: {error}", uid, name)
         if injection.obstacle:
             remark = f"no sidecar, as {injection.obstacle}"
             return Decision(Outcome.LEFT_OUT, _answer(uid, Injection(warnings=(remark,))), _logged(name, remark))
@@ -65,6 +66,14 @@ class Admission(NamedTuple):
         injection = inject(pod, self.settings, ranges)
         adds_sidecar = injection.patch and not find_sidecar(pod["spec"])
         return Injection(obstacle=obstacle) if obstacle and adds_sidecar else injection
+
+
+def admit_unread(body: bytes, trouble: str, uid: str = "", name: str = "") -> Decision:
+    """The API server takes no answer without the request's UID, which it writes first."""
+    if not uid and (found := _UID.search(body)):
+        uid = found[1].decode()
+    remark = f"no sidecar, as the request {trouble}"
+    return Decision(Outcome.ERROR, _answer(uid, Injection(warnings=(remark,))), _logged(name, remark))
 
 
 def _answer(uid: str, injection: Injection) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from prometheus_client import CollectorRegistry, Counter, Gauge, generate_latest
 
 from memslope import __version__
-from memslope.kube.webhook.admission import Admission, Outcome
+from memslope.kube.webhook.admission import Admission, Outcome, admit_unread
 from memslope.outputs.exposition import CONTENT_TYPE
 from memslope.units import MIB
 from memslope.web.server import Limits, Request, Response
@@ -31,8 +31,11 @@ class InjectorRoutes:
     def webhook(self, request: Request) -> Response:
         if request.method != "POST":
             return self.status(request) if request.path != "/metrics" else _NOT_FOUND
-        # Only the API server knows a namespace's labels, so it tells them by the path that it calls.
-        decision = self._admission.decide(request.body, namespace_opted_in=request.path == "/inject/namespace")
+        if request.cut:
+            decision = admit_unread(request.body, "is too large")
+        else:
+            # Only the API server knows a namespace's labels, so it tells them by the path that it calls.
+            decision = self._admission.decide(request.body, namespace_opted_in=request.path == "/inject/namespace")
         self._admissions.labels(decision.outcome).inc()
         if decision.remark:
             self._say(decision.remark)
