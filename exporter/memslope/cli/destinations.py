@@ -1,20 +1,19 @@
 """The files that a command writes. They are checked before a job starts, not after it has run for a day."""
 
-import itertools
+import errno
 import os
-import time
 from collections.abc import Iterable
 
 import click
 
 from memslope.outputs.console import Console
 from memslope.outputs.report import Runs, build_report, render_report
-from memslope.traces.recording import Header, Recorder, is_recording
-from memslope.watch.findings import Findings
-from memslope.watch.sample import Sample
+from memslope.traces.keeper import RecordKeeper
+from memslope.traces.recording import is_recording
 from memslope.watch.watcher import Listener, Settings
 
 _HTML = (".html", ".htm")
+_WRONG_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP)
 
 
 def check_report_path(path: str, inputs: Iterable[str] = ()) -> None:
@@ -58,33 +57,12 @@ def write_report(path: str, runs: Runs, console: Console, outcome: str | None = 
     return True
 
 
-def start_recording(path: str, settings: Settings, console: Console) -> Listener:
+def start_recording(path: str, settings: Settings, console: Console, *, patient: bool = False) -> Listener:
+    """With `patient`, only a wrong path is refused. An agent that exits on a full disk is restarted without end."""
+    keeper = RecordKeeper(path, settings, console.say)
     try:
-        if os.path.isfile(path) and os.path.getsize(path):
-            console.say(f"the earlier recording is now {_move_aside(path)}")
-        recorder = Recorder(
-            path, Header(round(time.time(), 3), settings.interval, settings.sustain, settings.expect_growth or 0)
-        )
+        keeper.begin(0.0)
     except OSError as error:
-        raise click.UsageError(f"cannot record to {path}: {error.strerror}") from None
-
-    def record(sample: Sample, _: Findings) -> None:
-        try:
-            recorder.add(sample)
-        except OSError as error:
-            console.say(
-                f"recording to {path} has stopped: {error.strerror}. What it holds can still be read.", "yellow"
-            )
-
-    return record
-
-
-def _move_aside(path: str) -> str:
-    """A job that is restarted after an OOM kill must not erase the recording of that kill."""
-    if not is_recording(path):
-        raise click.UsageError(f"cannot record to {path}: it exists and is not a recording")
-    path = os.path.realpath(path) if os.path.islink(path) else path
-    stem, suffix = os.path.splitext(path)
-    aside = next(name for number in itertools.count(1) if not os.path.lexists(name := f"{stem}.{number}{suffix}"))
-    os.rename(path, aside)
-    return aside
+        if not patient or error.errno in _WRONG_PATH:
+            raise click.UsageError(f"cannot record to {path}: {error.strerror}") from None
+    return keeper

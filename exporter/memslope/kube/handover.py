@@ -20,12 +20,14 @@ class Handover:
         sees_gpus = any(r.subject.resource is Resource.GPU and r.basis != Basis.PROBE for r in sample.readings)
         asks = not sees_gpus and any(gap.reason == "no-access" for gap in sample.gaps)
         if (asks or sees_gpus) and asks is not self._asked:
-            self._asked = asks
+            # One that fails is tried again at the next sample.
             with suppress(OSError):
                 if asks:
                     os.close(os.open(self._path, os.O_CREAT, 0o644))
                 else:
-                    os.unlink(self._path)
+                    with suppress(FileNotFoundError):
+                        os.unlink(self._path)
+                self._asked = asks
 
 
 def is_handed_over(procfs: Procfs, sidecar_pid: int) -> bool:

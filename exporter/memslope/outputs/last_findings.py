@@ -1,5 +1,6 @@
 """What each container's memory was doing at its end, for the log and for the pod's termination message."""
 
+import os
 import threading
 from contextlib import suppress
 from typing import NamedTuple
@@ -107,8 +108,10 @@ class LastFindings:
         pictures.sort(key=lambda entry: (-entry[0].severity, -entry[0].time))
         text = "".join(f"{line}\n" for picture, when in pictures for line in picture.lines(when)).encode()
         # The kubelet mounts this very file, so it cannot be replaced by a rename.
-        with suppress(OSError), open(self._file, "wb") as file:
+        # It is cut only after the write: a full disk would not give back the room of one that was emptied first.
+        with suppress(OSError), open(os.open(self._file, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
             file.write(text[: text.rfind(b"\n", 0, _MESSAGE_BYTES) + 1])
+            file.truncate()
 
 
 def _totals(findings: Findings) -> list[Finding]:

@@ -6,6 +6,7 @@ A line holds only what changed. It goes out in one write, so a kill can cut only
 import json
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, TextIO
 
 from memslope import __version__
@@ -35,20 +36,48 @@ class Header(NamedTuple):
     expect_growth: float = 0
 
 
+class Origin(NamedTuple):
+    """When the first sample was taken, by a clock that nobody can set."""
+
+    boot: str
+    uptime: float
+
+
 class Recorder:
-    def __init__(self, path: str, header: Header) -> None:
+    def __init__(self, path: str, header: Header, origin: Origin | None = None) -> None:
         """Raises OSError. The file must be new or empty."""
         self._descriptor: int | None = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         self._last: dict[str, Fields] = {}
         self._gaps: tuple[Gap, ...] = ()
         self._clues: Mapping[str, Clue] = {}
         self._probed = False
-        self._write({"format": FORMAT, "version": VERSION, "memslope": __version__, **header._asdict()})
+        self._unwritten, self.size = b"", 0
+        fields = header._asdict() | (origin._asdict() if origin else {})
+        try:
+            self._write({"format": FORMAT, "version": VERSION, "memslope": __version__, **fields})
+        except OSError:
+            # Half a header would pass for someone else's file.
+            with suppress(OSError):
+                os.ftruncate(self._descriptor, 0)
+            self.close()
+            raise
+        # A pipe has no size, and a file system over an object store may tell of a write only later.
+        self._checkable = self._is_as_written()
+
+    def status(self) -> os.stat_result | None:
+        with suppress(OSError):
+            return None if self._descriptor is None else os.fstat(self._descriptor)
+        return None
+
+    def is_intact(self) -> bool:
+        """False once the file is removed or changed. Further lines would be lost, or could not be read."""
+        return not self._checkable or self._is_as_written()
 
     def add(self, sample: Sample) -> None:
-        """Raises OSError once. Later lines would depend on the one that was lost, so none is written."""
+        """Raises OSError. Later lines depend on one that failed, so samples are dropped until it can be finished."""
         if self._descriptor is None:
             return
+        self._flush()
         current = {reading.key: _flatten(reading) for reading in sample.readings}
         line: Fields = {"t": sample.time}
         changes = {key: _difference(self._last.get(key, {}), fields) for key, fields in current.items()}
@@ -68,17 +97,23 @@ class Recorder:
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
-            os.close(descriptor)
+            # NFS may report a failed write here. The descriptor is closed all the same.
+            with suppress(OSError):
+                os.close(descriptor)
+
+    def _is_as_written(self) -> bool:
+        found = self.status()
+        return found is not None and found.st_nlink > 0 and found.st_size == self.size
 
     def _write(self, line: Fields) -> None:
+        self._unwritten = json.dumps(line, separators=(",", ":")).encode() + b"\n"
+        self._flush()
+
+    def _flush(self) -> None:
         assert self._descriptor is not None
-        data = json.dumps(line, separators=(",", ":")).encode() + b"\n"
-        try:
-            while data:
-                data = data[os.write(self._descriptor, data) :]
-        except OSError:
-            self.close()
-            raise
+        while self._unwritten:
+            count = os.write(self._descriptor, self._unwritten)
+            self._unwritten, self.size = self._unwritten[count:], self.size + count
 
 
 def _flatten(reading: Reading) -> Fields:
@@ -120,6 +155,7 @@ class Recording:
     def __init__(self, file: TextIO) -> None:
         self._file = file
         self._number = 0
+        self.origin: Origin | None = None
         self.header = self._read_header()
         self.cut_short = False
 
@@ -171,6 +207,9 @@ class Recording:
             raise TraceError(f"its header is damaged: {_cause(error)}") from None
         if found.sustain < 0.001:
             raise TraceError("its header is damaged: the sustain is zero")
+        boot, uptime = header.get("boot"), header.get("uptime")
+        if type(boot) is str and type(uptime) is float and abs(uptime) < _LARGEST:
+            self.origin = Origin(boot, uptime)
         return found
 
     def _next_line(self) -> str:
@@ -220,7 +259,7 @@ def _unflatten(key: str, fields: Fields) -> Reading:
         key,
         subject,
         _count(fields["bytes"]),
-        {name: value for name, value in fields.items() if name not in _NOT_DETAILS and type(value) is int},
+        {name: _detail(value) for name, value in fields.items() if name not in _NOT_DETAILS and type(value) is int},
         optional("part_of", str),
         optional("member_of", str),
         optional("limit", _count),
@@ -230,6 +269,12 @@ def _unflatten(key: str, fields: Fields) -> Reading:
         _count(fields.get("doubtful", 0)),
         bool(fields.get("stale")),
     )
+
+
+def _detail(value: int) -> int:
+    """One that is the difference of two kernel counters can be negative."""
+    _number(abs(value))
+    return value
 
 
 def _gap(fields: Fields) -> Gap:
