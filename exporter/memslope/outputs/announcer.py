@@ -19,6 +19,8 @@ _NEARER = 0.25
 _MINOR_LINES_AT_FIRST = 4
 _MINOR_LINE_SECONDS = 600.0
 _PASSING_STATES = ("starting", "no-processes", "waiting")
+_SAID_BY_THEIR_OWNER = ("unwritable",)
+_SAID_EACH_TIME = ("blocked", "paused")
 
 
 class Announcer:
@@ -32,6 +34,7 @@ class Announcer:
         self._failing: dict[tuple[str, str], Gap] = {}
         self._verdict_lines = _Allowance()
         self._failure_lines = _Allowance()
+        self._trouble_lines = _Allowance()
         self._cause_lines = _Allowance()
         self._explained: deque[tuple[str | None, str]] = deque(maxlen=16)
 
@@ -44,19 +47,26 @@ class Announcer:
     def _gaps(self, findings: Findings) -> list[Line]:
         lines: list[Line] = []
         present = {(gap.source, gap.reason): gap for gap in findings.gaps}
+        self._said = {key for key in self._said if key in present or key[1] not in _SAID_EACH_TIME}
         for key, gap in present.items():
             if gap.severity is Severity.FAILING:
                 if key not in self._failing and self._failure_lines.take(findings.time):
                     self._failing[key] = gap
                     lines.append((f"{gap.message} {gap.fix}".strip(), "yellow"))
-            elif gap.severity is not Severity.NOTE and key not in self._said and gap.reason not in _PASSING_STATES:
+            elif key not in self._said and self._is_worth_saying(gap, findings.time):
                 self._said.add(key)
-                lines.append((gap.message if gap.severity is Severity.ABSENT else f"{gap.message} {gap.fix}", None))
+                fix = "" if gap.severity is Severity.ABSENT else gap.fix
+                lines.append((f"{gap.message} {fix}".strip(), None))
         blind = {gap.source for gap in findings.gaps if gap.blinds}
         for source in {source for source, _ in self._failing} - blind:
             self._failing = {key: gap for key, gap in self._failing.items() if gap.source != source}
             lines.append((f"Reading {source} works again.", None))
         return lines
+
+    def _is_worth_saying(self, gap: Gap, time: float) -> bool:
+        if gap.severity is Severity.NOTE or gap.reason in (*_PASSING_STATES, *_SAID_BY_THEIR_OWNER):
+            return False
+        return gap.reason not in _SAID_EACH_TIME or self._trouble_lines.take(time)
 
     def _leaks(self, findings: list[Finding]) -> list[Line]:
         leaking = {f.reading.key: f for f in findings if f.assessment.verdict is Verdict.LEAKING}

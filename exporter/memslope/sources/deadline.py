@@ -21,9 +21,7 @@ class Deadline:
 
     def call(self, target: object, read: Callable[[], T]) -> T:
         """Raises TimeoutError if `read` is late, and at once while an earlier read of `target` is still stuck."""
-        if self._stuck:
-            self._stuck = {key: runner for key, runner in self._stuck.items() if runner.is_alive()}
-        if target in self._stuck or len(self._stuck) >= _MAX_STUCK:
+        if self._stuck and (target in self.stuck() or len(self._stuck) >= _MAX_STUCK):
             raise TimeoutError(errno.ETIMEDOUT, "an earlier read is still blocked")
         if self._runner is None:
             self._runner = _Runner()
@@ -39,6 +37,11 @@ class Deadline:
         if error:
             raise error
         return result
+
+    def stuck(self) -> list[object]:
+        """The targets whose reads have still not returned."""
+        self._stuck = {key: runner for key, runner in self._stuck.items() if runner.is_alive()}
+        return list(self._stuck)
 
     def close(self) -> None:
         if self._runner:

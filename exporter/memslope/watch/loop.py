@@ -4,9 +4,14 @@ import threading
 import time
 from collections.abc import Callable
 
+from memslope.sources.gap import Gap, Severity
+from memslope.units import format_duration
+
 _STALLED_INTERVALS = 5
 _LEAST_STALL_SECONDS = 30.0
 _STOP_SECONDS = 3.0
+_SHOWN_SECONDS = 60.0
+"""How long a trouble that is over stays a gap, so that a scrape sees it."""
 
 OnError = Callable[[Exception], None]
 
@@ -27,9 +32,23 @@ class Clock:
         return round(now - self._start, 4)
 
 
+class RecentTrouble:
+    def __init__(self) -> None:
+        self._latest: tuple[Gap | None, float] = (None, 0.0)
+
+    @property
+    def gap(self) -> Gap | None:
+        gap, until = self._latest
+        return gap if time.monotonic() < until else None
+
+    def note(self, gap: Gap) -> None:
+        self._latest = (gap, time.monotonic() + _SHOWN_SECONDS)
+
+
 class Loop:
     def __init__(self, interval: float) -> None:
         self.stopping = False
+        self.pause = RecentTrouble()
         self._interval = interval
         self._wake = threading.Event()
         self._stepped = time.monotonic()
@@ -44,6 +63,10 @@ class Loop:
         self._thread.start()
 
     def note_sample(self) -> None:
+        if self.stalled:
+            length = format_duration(time.monotonic() - self._stepped)
+            message = f"No sample was taken for {length}, as memslope was frozen or a read was blocked."
+            self.pause.note(Gap("agent", "paused", Severity.LIMITED, message))
         self._stepped = time.monotonic()
 
     def wake_if_slow(self) -> None:
