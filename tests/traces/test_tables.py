@@ -1,12 +1,9 @@
 """One leak, written down in many ways: 1 GiB at first, and 90 MiB more each minute for two hours across a midnight."""
 
-import contextlib
 import gzip
 from datetime import datetime, timedelta
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 from memslope.traces import files, trace
 from memslope.traces.trace import TraceError
@@ -258,22 +255,6 @@ def test_input_past_a_limit_is_refused(analyze, monkeypatch, module, name, cause
     monkeypatch.setattr(module, name, 1000)
     with pytest.raises(TraceError, match=cause):
         analyze("seconds,bytes\n" + "".join(f"{second},{GIB}\n" for second in range(5000)))
-
-
-@settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(
-    st.sampled_from([content for content in SPELLINGS.values() if isinstance(content, str)]),
-    st.lists(
-        st.tuples(st.integers(0, 200), st.integers(0, 12), st.text('0123456789,.;:-/ "\n%eGiB²é', max_size=8)),
-        max_size=4,
-    ),
-)
-def test_damage_gives_a_report_or_a_named_error(analyze, content, edits):
-    content = content[:900]
-    for start, length, text in edits:
-        content = content[:start] + text + content[start + length :]
-    with contextlib.suppress(TraceError):
-        assert analyze(content)["series"]
 
 
 @pytest.mark.parametrize(

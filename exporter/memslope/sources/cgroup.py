@@ -37,6 +37,8 @@ def read_placement(procfs: Procfs, pid: int | str) -> Placement | None:
     unified = None
     for line in os.fsdecode(read_bytes(procfs.path(pid, "cgroup"))).split("\n"):
         controllers, _, path = line.partition(":")[2].partition(":")
+        if "\0" in path:
+            raise OSError(errno.EINVAL, "its cgroup is no path")
         if "memory" in controllers.split(","):
             return Placement(1, path)
         if path and not controllers:
@@ -76,7 +78,7 @@ class Cgroup(NamedTuple):
 
     def pids(self) -> Iterator[int]:
         """Its members and those of the cgroups below. v2 lists one from another PID namespace as 0; v1 omits it."""
-        yield from map(int, read_bytes(f"{self.directory}/cgroup.procs").split())
+        yield from map(int, filter(bytes.isdigit, read_bytes(f"{self.directory}/cgroup.procs").split()))
         with os.scandir(self.directory) as entries:
             children = [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
         for child in children:

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any, BinaryIO, TextIO
 
 from memslope.traces.lines import read_lines
-from memslope.traces.trace import Run, Trace, TraceError, check_size, unix_seconds
+from memslope.traces.trace import LARGEST_SIZE, Run, Trace, TraceError, check_size, unix_seconds
 from memslope.units import MIB
 from memslope.watch.sample import Resource, Scope, Subject
 
@@ -55,13 +55,18 @@ def _event(fields: Any) -> Event:
 def read_wandb_binary(file: BinaryIO) -> Run:
     try:
         record_type = import_module("wandb.proto.wandb_internal_pb2").Record
+        undecodable = import_module("google.protobuf.message").DecodeError
     except ImportError:
         raise TraceError("a .wandb file needs the wandb package: install memslope with its [wandb] extra") from None
     notes: list[str] = []
 
     def events() -> Iterator[Event]:
         for data in _records(file, notes):
-            record = record_type.FromString(data)
+            try:
+                record = record_type.FromString(data)
+            except undecodable:
+                notes.append("a record in it is damaged, and it is read up to there")
+                return
             if record.HasField("stats"):
                 stamp = record.stats.timestamp
                 yield stamp.seconds + stamp.nanos / 1e9, {item.key: item.value_json for item in record.stats.item}
@@ -128,5 +133,5 @@ def _with_limits(found: dict[str, Trace]) -> list[Trace]:
     for key in [key for key in found if key.endswith("Bytes")]:
         share = found.pop(key.removesuffix("Bytes"), None)
         if share and max(share.values):
-            found[key].limit = round(max(found[key].values) / max(share.values) * 100)
+            found[key].limit = round(min(max(found[key].values) / max(share.values) * 100, LARGEST_SIZE))
     return list(found.values())

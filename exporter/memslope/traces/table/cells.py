@@ -11,6 +11,8 @@ from memslope.units import parse_size
 UNIT = r"[kmgt]i?b|[kmgt]i|(?:kilo|mega|giga|kibi|mebi|gibi|[kmg])?bytes?|b|[kmg]o"
 _IN_BRACKETS = re.compile(rf"[\[(]\s*(?:in )?({UNIT})\s*[\])]", re.IGNORECASE)
 _PLAIN_UNIT = re.compile(r"[kmgt]i?b|[a-z]{0,4}bytes?")
+_NAMED_BYTES = re.compile(r"(?!(?:[kmgt]i?|kilo|mega|giga|tera|kibi|mebi|gibi|tebi)byte)[a-z]+bytes?")
+"""Such as `maxbytes`, in which the m is no prefix."""
 _DIGITS = r"[+-]?(?:\d[\d.,]*(?:[ '_\u00a0\u202f]\d{3}(?:[.,]\d+)?)*|[.,]\d+)(?:e[+-]?\d{1,3})?"
 _QUANTITY = re.compile(rf"({_DIGITS})\s*({UNIT}|[kmgt]|%)?(?:\s*/\s*(\d.*))?", re.IGNORECASE)
 _SPACERS = re.compile(r"[ '_\u00a0\u202f]")
@@ -61,7 +63,7 @@ def roughly(digits: str) -> float:
 def bytes_per(unit: str) -> int:
     """As everywhere in memslope, MB is 10^6 and MiB is 2^20. A bare M is that of top and free, which is 2^20."""
     unit = unit.lower()
-    if unit[0] == "b":
+    if unit[0] == "b" or _NAMED_BYTES.fullmatch(unit):
         return 1
     binary = re.match(r".(ib?)?$|..bi", unit)
     return parse_size(f"1{unit[0]}{'i' if binary else ''}")

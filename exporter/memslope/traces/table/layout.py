@@ -44,7 +44,7 @@ def find_layout(file: TextIO) -> Layout:
         header = _find_header(rows[:first], width)
         preview = [rows[number] for number in data if number >= first and len(rows[number]) == width]
         # With more cells than names, a comma is probably a mark in the numbers.
-        if header or delimiter != "," or not _has_narrower_header(rows[:first], width):
+        if preview and (header or delimiter != "," or not _has_narrower_header(rows[:first], width)):
             return Layout(delimiter, header, preview, _rows(chain(head[first:], lines), delimiter, first))
     raise TraceError("it has no rows of numbers, or is in no format that memslope reads")
 
