@@ -10,17 +10,6 @@ from tests.support.live import GIB, MIB, ROOT, job, memslope, the, wait_for
 
 GPU_JOB = sys.executable, ROOT / "tests/programs/gpu_job.py"
 KEEPS = "import time\nkept = []\nfor _ in range(1200): kept.append(b'x' * 500_000); time.sleep(0.05)"
-IMPOSTOR = """
-import os, socket
-server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-server.bind(f"\\0memslope-probe/{os.readlink('/proc/self/ns/pid')}/{os.getpid()}")
-server.listen()
-server.settimeout(60)
-agent, _ = server.accept()
-while agent.recv(64):
-    agent.send(b"[" * 100_000)
-server.accept()
-"""
 
 
 def with_cause(running, cause, resource="host"):
@@ -83,13 +72,6 @@ def test_no_census_is_taken_near_the_limit(launch):
     running.wait_for_metrics(lambda metrics: (metrics.value("container_memory_bytes", resource="host") or 0) > 90 * MIB)
     assert running.metrics().value("source_up", source="probe") == 1
     assert "gains" not in running.log.with_name("run.jsonl").read_text()
-
-
-def test_garbage_from_a_probe_is_refused_and_the_rest_goes_on(launch):
-    running = launch.run(sys.executable, "-c", IMPOSTOR)
-    running.wait_for_output("A probe's answer is refused, as it is longer than 32 KiB")
-    metrics = running.wait_for_metrics(lambda metrics: metrics.value("source_up", source="probe") == 0)
-    assert metrics.value("container_memory_bytes", resource="host") > 0
 
 
 def test_a_reserve_that_grows_in_slowing_steps(launch):

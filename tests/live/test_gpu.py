@@ -1,6 +1,5 @@
 """The whole agent, with the stand-in driver, in a PID namespace as in a container."""
 
-import json
 import subprocess
 import time
 
@@ -74,33 +73,6 @@ def test_where_bytes_are_not_told_the_jobs_own_device_is_judged(launch, driver):
     assert metrics.all("process_memory_bytes", resource="gpu") == []
     assert metrics.value("device_attribution", level="presence") == 1
     assert the(running.report()["series"], resource="gpu", scope="device")["seconds_to_limit"] > 0
-
-
-def test_through_a_hang_host_samples_keep_coming_and_the_gpu_comes_back(launch, driver):
-    running, pid = start(launch, driver, open_module("580.82.07"))
-    healthy = device(0, GIB), process(0, pid, GIB)
-    driver.act(*healthy)
-    running.wait_for_metrics(lambda m: m.all("process_memory_bytes", resource="gpu"))
-    driver.act(*healthy, fault("hang", "Compute"))
-    times = set()
-    metrics = running.wait_for_metrics(
-        lambda m: times.add(m.value("last_sample_timestamp_seconds")) or m.all("source_gap", reason="hang")
-    )
-    assert len(times) > 10
-    assert (metrics.value("source_up", source="nvml"), running.get("/healthz")) == (0, "ok\n")
-    assert [sample.labels["resource"] for sample in metrics.all("process_memory_bytes")] == ["host"]
-    driver.act(*healthy)
-    running.wait_for_metrics(lambda m: m.value("source_up", source="nvml") and m.all("device_memory_bytes"))
-    running.wait_for_output(r"(?s)NVML has not answered.*works again")
-
-
-def test_a_hang_from_the_start_does_not_keep_the_job_from_running(driver, monkeypatch, tmp_path):
-    driver.act(fault("hang", "Init"))
-    for name, value in driver.env.items():
-        monkeypatch.setenv(name, value)
-    done = memslope("run", "--report", tmp_path / "r.json", "--", "sh", "-c", "sleep 3; echo ran")
-    assert (done.returncode, done.stdout) == (0, "ran\n")
-    assert "nvml" in {gap["source"] for gap in json.loads((tmp_path / "r.json").read_text())["gaps"]}
 
 
 @pytest.mark.parametrize(

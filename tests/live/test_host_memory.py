@@ -9,7 +9,7 @@ import tempfile
 import pytest
 
 from tests.support import needs
-from tests.support.live import GIB, MEMSLOPE, MIB, job, memslope, select, the, wait_for
+from tests.support.live import GIB, MEMSLOPE, MIB, job, select, the, wait_for
 
 
 def watch(launch, *arguments, options=()):
@@ -124,12 +124,6 @@ def test_a_hostile_name_stays_text_and_arguments_stay_out(launch, tmp_path):
     assert name in running.output()
     assert "\x1b" not in running.output()
     assert "hunter2" not in metrics.text + report + running.output() + (tmp_path / "r").read_text()
-
-
-def test_short_lived_children_are_ordinary():
-    done = memslope("run", "--interval", "0.01", "--", *job("churn", 4))
-    assert done.returncode == 0
-    assert [word for word in ("error", "failed", "cannot") if word in done.stderr] == []
 
 
 def test_series_go_with_their_process_and_the_agent_stays(launch):

@@ -119,6 +119,32 @@ def churn():
         os.waitpid(fork(lambda: None), 0)
 
 
+def told():
+    """Each SIGUSR1."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
+    print("ready", flush=True)
+    while signal.sigtimedwait({signal.SIGUSR1}, max(0, END - time.monotonic())):
+        yield
+
+
+def swarm(count):
+    """That many children, up to a hundred at a time, each of which lives for a sample or two."""
+    for _ in told():
+        for number in range(int(count) + 100):
+            if number >= 100:
+                os.wait()
+            if number < int(count):
+                os.posix_spawnp("sleep", ["sleep", "0.15"], {})
+        print("done", flush=True)
+
+
+def grows_when_told():
+    kept = []
+    for count, _ in zip(range(1, 20), told(), strict=False):
+        kept.append(b"x" * (40 * MIB))
+        print("grown", count, flush=True)
+
+
 def orphan():
     os.waitpid(fork(lambda: fork(flat)), 0)
     rest()

@@ -4,6 +4,7 @@
  *   process ID LIST PID BYTES         LIST is Compute, Graphics or MPSCompute. -1 bytes is "not available"
  *   fail CALL ID CODE                 ID -1 is any device
  *   hang CALL ID 0, crash CALL ID 0, print CALL ID 0
+ *   stall CALL ID 0                   hangs until this file is replaced
  *
  * Each nvmlInit adds the caller's PID and flags to $STAND_IN_NVML.inits, and each handle its PID and index to
  * $STAND_IN_NVML.handles. With OLD_DRIVER defined, it lacks the calls that came with driver 510.
@@ -14,6 +15,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define MAX 256
@@ -31,6 +33,7 @@ static nvmlReturn_t enter(const char *call, int id) {
     FILE *file = fopen(getenv("STAND_IN_NVML"), "r");
     char line[256], action[16], name[64];
     int target, code, result = NVML_SUCCESS;
+    struct stat status;
     if (!file) return NVML_ERROR_DRIVER_NOT_LOADED;
     device_count = process_count = 0;
     while (fgets(line, sizeof line, file) && device_count < MAX && process_count < MAX) {
@@ -43,6 +46,7 @@ static nvmlReturn_t enter(const char *call, int id) {
         } else if (sscanf(line, "%15s %63s %d %d", action, name, &target, &code) == 4 && !strcmp(name, call) &&
                    (target < 0 || target == id)) {
             while (!strcmp(action, "hang")) pause();
+            while (!strcmp(action, "stall") && !fstat(fileno(file), &status) && status.st_nlink) usleep(10000);
             if (!strcmp(action, "crash")) abort();
             if (!strcmp(action, "print")) puts("WARNING: infoROM is corrupted"), fflush(stdout);
             result = code;
