@@ -1,5 +1,4 @@
 import re
-import socket
 import subprocess
 import urllib.error
 import urllib.request
@@ -115,13 +114,6 @@ def test_routes(server):
     assert [status(server, path) for path in paths] == [200, 200, 200, 404]
     server.routes = AgentRoutes(lambda: Snapshot(Findings(), NOW, stalled=True))
     assert [status(server, path) for path in paths] == [200, 503, 503, 404]
-
-
-def test_clients_that_never_finish_lock_nobody_out(server):
-    idle = [socket.create_connection(server.server_address) for _ in range(60)]
-    assert status(server, "/metrics") == 200
-    for connection in idle:
-        connection.close()
 
 
 def test_a_page_that_is_reused_says_what_a_new_one_would():

@@ -33,7 +33,8 @@ class Clock:
 
 
 class RecentTrouble:
-    def __init__(self) -> None:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
         self._latest: tuple[Gap | None, float] = (None, 0.0)
 
     @property
@@ -42,13 +43,13 @@ class RecentTrouble:
         return gap if time.monotonic() < until else None
 
     def note(self, gap: Gap) -> None:
-        self._latest = (gap, time.monotonic() + _SHOWN_SECONDS)
+        self._latest = (gap, time.monotonic() + self._seconds)
 
 
 class Loop:
     def __init__(self, interval: float) -> None:
         self.stopping = False
-        self.pause = RecentTrouble()
+        self.pause = RecentTrouble(_SHOWN_SECONDS + 2 * interval)
         self._interval = interval
         self._wake = threading.Event()
         self._stepped = time.monotonic()
