@@ -120,7 +120,7 @@ def as_node_agent(choices: Choices, settings: Settings, console: BackgroundConso
 
 
 def _watch_job(job: _Job, choices: Choices, settings: Settings, console: BackgroundConsole, serve: Serve) -> Watch:
-    listeners = usual_listeners(choices.record, settings, console)
+    listeners = usual_listeners(choices.record, settings, console, patient=True)
     loop, clock, judge = Loop(settings.interval), Clock(), settings.new_judge()
     watcher = Watcher(loop, job.new_sampler(loop, clock), judge, job.labels, job.pod_uid)
     watcher.listeners += [*listeners, *job.listeners]

@@ -60,14 +60,16 @@ def open_port(
     server = bind(listen, find_tls(tls_cert, tls_key, console))
 
     def serve(snapshot: Callable[[], Snapshot]) -> None:
-        server.start(AgentRoutes(snapshot))
+        server.start(AgentRoutes(snapshot), console.say)
         console.say(f"serving {server.url}/metrics")
 
     return serve
 
 
-def usual_listeners(record: str | None, settings: Settings, console: Console) -> list[Listener]:
-    return [*([start_recording(record, settings, console)] if record else []), Announcer(console)]
+def usual_listeners(
+    record: str | None, settings: Settings, console: Console, *, patient: bool = False
+) -> list[Listener]:
+    return [*([start_recording(record, settings, console, patient=patient)] if record else []), Announcer(console)]
 
 
 def own_pid() -> int:

@@ -6,8 +6,11 @@ from http import HTTPStatus
 from memslope.outputs.exposition import CONTENT_TYPE
 from memslope.outputs.metrics import MetricsPage
 from memslope.outputs.report import build_report, render_report
+from memslope.sources.gap import Gap, Severity
 from memslope.watch.watcher import Snapshot
-from memslope.web.server import Request, Response
+from memslope.web.server import CROWDED, Request, Response
+
+_CROWDED = Gap("http", "crowded", Severity.LIMITED, CROWDED)
 
 
 class AgentRoutes:
@@ -16,6 +19,9 @@ class AgentRoutes:
 
     def __call__(self, request: Request) -> Response:
         path, snapshot = request.path, self._snapshot()
+        if request.crowded:
+            findings = snapshot.findings
+            snapshot = snapshot._replace(findings=findings._replace(gaps=(*findings.gaps, _CROWDED)))
         if path == "/metrics":
             return Response(HTTPStatus.OK, self._metrics.render(snapshot), CONTENT_TYPE)
         if path not in ("/healthz", "/report"):

@@ -80,8 +80,12 @@ class Process:
         if not arguments and hasattr(self, "identity"):
             return
         variables: Mapping[bytes, bytes] | None = None
-        with suppress(OSError):
+        try:
             variables = self._procfs.variables(self.pid, _VARIABLES) if arguments else {}
+        except TimeoutError:
+            variables = self.identity.traits.variables if hasattr(self, "identity") else {}
+        except OSError:
+            pass
         if variables is None:
             # A process that is exiting refuses reads too. Then this one raises.
             self._status.read()

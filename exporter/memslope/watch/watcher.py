@@ -98,6 +98,7 @@ class Watcher:
         while self.preparations:
             self.preparations.pop(0)()
         sample = self._sampler.take()
+        sample = with_gaps_of([self._loop.pause, *self.listeners], sample)
         with self._judging:
             if self._loop.stopping:
                 return
@@ -106,6 +107,12 @@ class Watcher:
         self._loop.note_sample()
         tell(self.listeners, sample, findings, on_error)
         self._sampler.follow(findings, self._judge.sustain_so_far())
+
+
+def with_gaps_of(parts: Iterable[object], sample: Sample) -> Sample:
+    """A part of the agent that is in trouble, such as a listener that cannot write, has a `gap`."""
+    gaps = [gap for part in parts if (gap := getattr(part, "gap", None))]
+    return sample._replace(gaps=(*sample.gaps, *gaps)) if gaps else sample
 
 
 def tell(listeners: Iterable[Listener], sample: Sample, findings: Findings, on_error: OnError) -> None:

@@ -16,7 +16,7 @@ from memslope.watch.residents import ByContainer
 from memslope.watch.sample import Sample
 from memslope.watch.surroundings import Surroundings
 from memslope.watch.table import Target
-from memslope.watch.watcher import Listener, Settings, Snapshot, tell
+from memslope.watch.watcher import Listener, Settings, Snapshot, tell, with_gaps_of
 
 _UNREACHABLE = Gap(
     "nvml",
@@ -67,7 +67,7 @@ class Tenant:
 
     def sample(self, pod: NodePod, residents: ByContainer, on_error: OnError) -> Snapshot:
         self._members.pod, self._members.residents = pod, residents
-        sample = self._own_share(self._sampler.take(), pod)
+        sample = with_gaps_of(self._listeners, self._own_share(self._sampler.take(), pod))
         findings = self._judge.add(sample)
         tell(self._listeners, sample, findings, on_error)
         self._sampler.follow(findings, self._judge.sustain_so_far())

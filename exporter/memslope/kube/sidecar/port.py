@@ -45,7 +45,7 @@ class PodPort:
                     said = True
                     time.sleep(_RETRY_SECONDS)
                 else:
-                    server.start(routes)
+                    server.start(routes, self._say)
                     if server.url:
                         self._say(f"serving {server.url}/metrics")
                     return
