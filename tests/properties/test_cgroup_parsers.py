@@ -42,7 +42,7 @@ def write_cgroup(tree, version, path, anonymous=1, shared=2, file=3, swap=4, lim
 @given(VERSIONS, SIZES, SIZES, SIZES, SIZES, SIZES)
 def test_usage(tree, version, anonymous, shared, file, swap, kills):
     cgroup = write_cgroup(tree, version, "", anonymous, shared, file, swap, kills=kills)
-    assert (cgroup.usage().memory, cgroup.oom_kills()) == (Memory(anonymous, shared, file, swap), kills)
+    assert (cgroup.read()[0].memory, cgroup.oom_kills()) == (Memory(anonymous, shared, file, swap), kills)
 
 
 @given(VERSIONS, st.lists(st.none() | st.integers(1, 3) | SIZES, min_size=1, max_size=3))
@@ -50,7 +50,7 @@ def test_the_tightest_limit_comes_with_the_usage_of_the_highest_that_sets_it(tre
     for depth, limit in enumerate(limits):
         cgroup = write_cgroup(tree, version, "/a" * depth, anonymous=100 + depth, shared=0, limit=limit)
     tightest = min((limit for limit in limits if limit is not None), default=None)
-    assert cgroup.capacity() == (None if tightest is None else (tightest, 100 + limits.index(tightest)))
+    assert cgroup.read()[1] == (None if tightest is None else (tightest, 100 + limits.index(tightest)))
 
 
 @given(VERSIONS, st.data())

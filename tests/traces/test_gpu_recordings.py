@@ -48,6 +48,12 @@ def test_each_forecast_from_the_first_flag_on(name):
     assert ("live tensors" in phrases.growth(flagged[0][1])) is (name == "oom-jax")
 
 
+def test_growth_inside_the_pool_of_jax_has_a_forecast_before_it_is_called_a_leak():
+    judge = Judge(600)
+    totals = [the_total(judge.add(sample), Resource.GPU) for sample in samples("oom-jax")]
+    assert any(total and total.inside_pool and (total.seconds_to_limit or 0) > 10 for total in totals)
+
+
 def test_pinned_memory_without_the_probe():
     judge = Judge(10, will_finish=True)
     for sample in samples("pinned"):

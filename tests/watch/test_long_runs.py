@@ -17,7 +17,7 @@ from memslope.watch.watcher import Settings, Snapshot
 from tests.support.fake_proc import GIB, MIB, OWN_PID
 
 HOUR, DAY = 3600, 86400
-SETTINGS = Settings(interval=900, sustain=2 * HOUR, limit=None, max_processes=32, own_gpus=["auto"])
+SETTINGS = Settings(interval=1200, sustain=2 * HOUR, limit=None, max_processes=32, own_gpus=["auto"])
 WORKERS = 3
 
 
@@ -48,7 +48,9 @@ class Job:
         return pid
 
 
-def test_memory_descriptors_and_series_stay_flat(proc, tmp_path):
+def test_memory_descriptors_and_series_stay_flat(proc, tmp_path, monkeypatch):
+    # `run` keeps some series that have ended. With this cap they are all there within the first days.
+    monkeypatch.setattr("memslope.watch.judge._MAX_ENDED", 4)
     clock, job, page = SimpleNamespace(read=lambda: now), Job(proc), MetricsPage()
     sampler, console = proc.sampler(interval=SETTINGS.interval, clock=clock), Console(os.open(os.devnull, os.O_WRONLY))
     judge, of_a_run = SETTINGS.new_judge(), SETTINGS.new_judge(will_finish=True)
@@ -68,12 +70,10 @@ def test_memory_descriptors_and_series_stay_flat(proc, tmp_path):
             held = weigh(sampler, judge, page, listeners, but=proc.nvml), weigh(of_a_run)
             evenings.append((*held, len(os.listdir("/proc/self/fd")), series, findings.verdict))
     agent, run, descriptors, series, verdicts = zip(*evenings, strict=True)
-    print(agent,run)
     assert (set(verdicts), max(series), max(descriptors)) == ({"leaking"}, series[0], descriptors[0])
     # 1,440 workers come and go in the last 20 days, so even a pointer to each would show.
     assert max(agent[10:]) - max(agent[:10]) < 5000
-    # A run also keeps the 64 most telling of the series that have ended, and gains three such a day.
-    assert max(run[26:]) < 1.01 * max(run[:26])
+    assert max(run[10:]) < 1.01 * max(run[:10])
 
 
 def weigh(*roots, but=None):

@@ -6,7 +6,6 @@ import click
 
 from memslope.outputs.console import Console
 from memslope.web.server import GET_ONLY, Address, Limits, Server, Tls
-from memslope.web.tls import CertificateFiles, describe_failure, load_context
 
 STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 
@@ -23,6 +22,9 @@ def find_tls(certificate: str | None, key: str | None, console: Console, *, may_
         return None
     if not certificate or not key:
         raise click.UsageError("--tls-cert and --tls-key go together")
+    # OpenSSL takes a megabyte, which an agent without TLS need not spend.
+    from memslope.web.tls import CertificateFiles, describe_failure, load_context
+
     if not may_come_later:
         try:
             load_context(certificate, key)

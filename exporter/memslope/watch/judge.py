@@ -1,7 +1,7 @@
 """Samples in, findings out: one trend per series, for as long as the series lasts."""
 
 from memslope.sources.gap import PROBE
-from memslope.trend.assessment import SEVERITY, Verdict
+from memslope.trend.assessment import SEVERITY
 from memslope.trend.detector import Expectation
 from memslope.trend.tape import fitted_sustain
 from memslope.watch.causes.advice import USE_PROBE
@@ -131,7 +131,7 @@ def _relate(findings: list[Finding], time: float, sustain: float, get_probe: str
 
 
 def _lift_pools(findings: list[Finding]) -> list[Finding]:
-    """Alerts read the totals. One that looks flat takes on the leak inside a pool that it holds."""
+    """Alerts read the totals. One that looks flat takes on the growth inside a pool that it holds."""
     for hidden in [finding for finding in findings if finding.inside_pool]:
         subject = hidden.reading.subject
         for position, total in enumerate(findings):
@@ -140,7 +140,7 @@ def _lift_pools(findings: list[Finding]) -> list[Finding]:
             if (
                 holds
                 and (whose.resource, whose.gpu) == (subject.resource, subject.gpu)
-                and total.assessment.verdict is not Verdict.LEAKING
+                and SEVERITY[total.assessment.verdict] < SEVERITY[hidden.assessment.verdict]
             ):
                 findings[position] = total._replace(
                     assessment=hidden.assessment, forecast=hidden.forecast, limit=hidden.limit, inside_pool=True
@@ -153,6 +153,7 @@ def _share_forecasts(findings: list[Finding]) -> list[Finding]:
     forecasts = {finding.reading.key: finding.forecast for finding in findings if finding.forecast}
     for position, finding in enumerate(findings if forecasts else ()):
         own, common = finding.forecast, forecasts.get(finding.reading.part_of or "")
-        if own and common and common.likely < own.likely:
+        # What others take of the device does not come out of a pool that is reserved.
+        if own and common and common.likely < own.likely and not finding.inside_pool:
             findings[position] = finding._replace(forecast=common)
     return findings

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from memslope.sources.probe.messages import FRAMEWORKS
-from memslope.trend.assessment import Assessment, Forecast, Verdict
+from memslope.trend.assessment import SEVERITY, Assessment, Forecast, Verdict
 from memslope.trend.detector import Expectation, Trend
 from memslope.trend.tape import Tape, fitted_sustain
 from memslope.watch.findings import ALLOCATED, RESERVED, Counter, Finding, Past
@@ -141,12 +141,19 @@ def _with_counters(finding: Finding, found: Mapping[tuple[str, str], Finding]) -
     if not found:
         return finding
     counters = tuple(Counter(*key, f.reading.bytes, f.assessment, f.limit, f.forecast) for key, f in found.items())
-    hidden = [f for (_, name), f in found.items() if name == ALLOCATED and f.assessment.verdict is Verdict.LEAKING]
-    if not hidden or finding.assessment.verdict is Verdict.LEAKING:
+    hidden = [f for (framework, name), f in found.items() if name == ALLOCATED and _is_hidden(framework, f, finding)]
+    if not hidden:
         return finding._replace(counters=counters)
     inner = hidden[0]
     reading = finding.reading._replace(bytes=inner.reading.bytes) if inner.past else finding.reading
     return inner._replace(reading=reading, clue=finding.clue, counters=counters, inside_pool=True)
+
+
+def _is_hidden(framework: str, live: Finding, whole: Finding) -> bool:
+    """PyTorch's live tensors swing within each step, and its reserve soon follows them, so only their leak counts."""
+    least = Verdict.LEAKING if framework == "pytorch" else Verdict.GROWING
+    own = SEVERITY[live.assessment.verdict]
+    return own >= SEVERITY[least] and own > SEVERITY[whole.assessment.verdict]
 
 
 def _forecast(assessment: Assessment, ceiling: float | None, time: float, value: float) -> Forecast | None:

@@ -1,11 +1,13 @@
 """One client's socket, and whether that client keeps the server waiting."""
 
 import socket
-import ssl
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
 T = TypeVar("T")
 
@@ -27,7 +29,7 @@ class Connection:
         """The time so far was not the client's."""
         self.slow, self._began = False, time.monotonic()
 
-    def secure(self, context: ssl.SSLContext) -> None:
+    def secure(self, context: "SSLContext") -> None:
         # A copy is wrapped, so that the original can still be shut down to make room.
         self._socket = secure = context.wrap_socket(self._plain.dup(), server_side=True, do_handshake_on_connect=False)
         self._wait_for(secure.do_handshake)

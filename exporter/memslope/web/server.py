@@ -2,17 +2,19 @@
 
 import errno
 import socket
-import ssl
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memslope.web.connection import Connection
 from memslope.web.room import Room
 from memslope.web.wire import Head, RefusalError, read_body, read_head, write_head
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
 TEXT = "text/plain; charset=utf-8"
 CROWDED = "Slow clients fill the port, so the oldest are cut off."
@@ -23,7 +25,7 @@ _SMALL_BODY_BYTES = 65536
 _LARGEST_HEARD_OUT = 64 * 2**20
 _REST_SECONDS = 0.1
 
-Tls = Callable[[], ssl.SSLContext | None]
+Tls = Callable[[], "SSLContext | None"]
 """Gives the present certificate, or None while there is none."""
 
 

@@ -4,7 +4,6 @@ There, whoever has the port passes a request with `?pod=UID` on to that pod's si
 When that pod ends, another sidecar takes the port.
 """
 
-import http.client
 import re
 import socket
 import threading
@@ -65,6 +64,9 @@ def _socket_name(uid: str) -> str:
 
 
 def _relay(uid: str, path: str) -> Response:
+    # Only a pod on the host's network spends the memory for this.
+    import http.client
+
     connection = http.client.HTTPConnection("sidecar")
     connection.sock = socket.socket(socket.AF_UNIX)
     try:
