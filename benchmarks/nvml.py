@@ -48,7 +48,8 @@ def agent(launch: Launcher) -> None:
         running.get("/metrics")
         time.sleep(1)
     cpu = 1000 * (cpu_seconds(running.pid) - before) / AGENT_SECONDS
-    print(f"the agent with it: {cpu:.1f} ms of CPU a second, {private_bytes(running.pid) / MIB:.1f} MiB private")
+    held, own = private_bytes(running.pid) / MIB, private_bytes(running.pid, helpers=False) / MIB
+    print(f"the agent with it: {cpu:.1f} ms of CPU a second, {held:.1f} MiB private, {held - own:.1f} in the helper")
 
 
 def main() -> None:

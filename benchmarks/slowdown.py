@@ -43,8 +43,9 @@ for seconds in sys.stdin:
 """
 
 
-def measure(launch: Launcher, pairs: int) -> None:
-    job = launch(sys.executable, "-c", TRAINER, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+def measure(launch: Launcher, pairs: int, *, probe: bool) -> None:
+    code = "import memslope.probe" * probe + TRAINER
+    job = launch(sys.executable, "-c", code, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     device = job.stdout.readline().strip()
     agent = launch(*MEMSLOPE, "agent", f"--pid={job.pid}", "--interval=1", "--listen=127.0.0.1:0")
     resource = "gpu" if device == "cuda" else "host"
@@ -72,10 +73,12 @@ def measure(launch: Launcher, pairs: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=120)
+    parser.add_argument("--probe", action="store_true", help="with the probe in the job")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as home:
         launch = Launcher(Path(home))
         try:
-            measure(launch, parser.parse_args().pairs)
+            measure(launch, options.pairs, probe=options.probe)
         finally:
             launch.end_all(quietly=True)
 

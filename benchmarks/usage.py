@@ -1,8 +1,8 @@
 """What a process costs, with all its threads and helper processes."""
 
+import os
 import time
 from contextlib import suppress
-from pathlib import Path
 
 from memslope.sources.files import read_counters
 from memslope.sources.procfs import Procfs
@@ -27,4 +27,4 @@ def private_bytes(pid: int, *, helpers: bool = True) -> int:
 
 
 def descriptors(pid: int) -> int:
-    return sum(len(list(Path(f"/proc/{member}/fd").iterdir())) for member in family(pid))
+    return len(os.listdir(f"/proc/{pid}/fd"))

@@ -69,6 +69,6 @@ def test_damage_gives_a_result_or_an_os_error(tree, version, data):
     def find():
         return find_cgroup(tree.procfs, read_placement(tree.procfs, 7) or Placement(version, "/"), 7)
 
-    for read in cgroup.usage, cgroup.capacity, cgroup.oom_kills, lambda: list(cgroup.pids()), find:
+    for read in cgroup.read, cgroup.oom_kills, lambda: list(cgroup.pids()), find:
         with contextlib.suppress(OSError):
             read()

@@ -9,10 +9,12 @@ from memslope.watch.watcher import Labels
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
+_MOST_SPELLINGS = 128
+"""Of one owner, whose labels may come and go."""
 _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
 Owner = TypeVar("Owner", bound=Hashable)
-_Spellings = dict[tuple[str, Labels], tuple[str, str]]
+_Spellings = dict[str | tuple[str, Labels], tuple[str, str]]
 """For a short name and further labels: the heading of the metric, and the series as it is written."""
 
 
@@ -34,13 +36,15 @@ class Exposition(Generic[Owner]):
         self._families: dict[str, list[str]] = defaultdict(list)
 
     def of(self, owner: Owner) -> Put:
-        known, kept, families = self._known.get(owner, {}), self._kept.setdefault(owner, {}), self._families
+        known, families = self._known.get(owner), self._families
+        spellings = self._kept[owner] = known if known and len(known) < _MOST_SPELLINGS else {}
 
         def put(name: str, value: float | None, further: Labels = ()) -> None:
             if value is not None:
-                key = name, further
-                heading, series = kept[key] = known.get(key) or _spell(*self._describe(owner, name), further)
-                families[heading].append(f"{series} {float(value)!r}\n")
+                key = (name, further) if further else name
+                if not (spelling := spellings.get(key)):
+                    spelling = spellings[key] = _spell(*self._describe(owner, name), further)
+                families[spelling[0]].append(f"{spelling[1]} {float(value)!r}\n")
 
         return put
 

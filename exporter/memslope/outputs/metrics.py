@@ -77,7 +77,7 @@ class MetricsPage:
 
     def render(self, snapshot: Snapshot) -> bytes:
         page = Exposition(_describe, self._last)
-        page.of(("", None, snapshot.labels))("build_info", 1, (("version", __version__),))
+        page.of(("build", None, snapshot.labels))("info", 1, (("version", __version__),))
         for part in (snapshot, *snapshot.pods):
             _add_job(page, part, stalled=snapshot.stalled)
         text, self._last = page.finish(), page
@@ -183,7 +183,7 @@ def _put_details(put: Put, reading: Reading) -> None:
 
 def _add_folded(page: _Page, folded: Iterable[Finding], labels: Labels) -> None:
     processes = [finding.reading for finding in folded if finding.reading.subject.scope is Scope.PROCESS]
-    page.of(("", None, labels))("folded_processes", len({reading.subject.pid for reading in processes}))
+    page.of(("folded", None, labels))("processes", len({reading.subject.pid for reading in processes}))
     rest: dict[tuple[Resource, str | None, str | None], int] = defaultdict(int)
     for reading in processes:
         if reading.member_of is None:

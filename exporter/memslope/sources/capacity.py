@@ -1,14 +1,16 @@
 """Limits that are no cgroup's: the machine's memory, and /dev/shm."""
 
 import os
+import re
 from typing import NamedTuple
 
-from memslope.sources.files import read_counters
+from memslope.sources.files import read_bytes
 from memslope.sources.mounts import read_mounts
 from memslope.sources.procfs import Procfs
 from memslope.units import KIB
 
 _SHM = "/dev/shm"
+_MEMINFO = re.compile(rb"\n(MemTotal|MemAvailable|Shmem): *(\d{1,20}) kB")
 
 
 class Capacity(NamedTuple):
@@ -25,7 +27,7 @@ class Machine(NamedTuple):
 
 def read_machine(procfs: Procfs) -> Machine:
     try:
-        sizes = {name: size * KIB for name, size in read_counters(f"{procfs.root}/meminfo").items()}
+        sizes = {name: int(size) * KIB for name, size in _MEMINFO.findall(b"\n" + read_bytes(f"{procfs.root}/meminfo"))}
         return Machine(Capacity(sizes[b"MemTotal"], sizes[b"MemTotal"] - sizes[b"MemAvailable"]), sizes.get(b"Shmem"))
     except (OSError, KeyError):
         return Machine()

@@ -42,6 +42,8 @@ class Survey:
             least_slope = RUNAWAY * episode.guide.line.slope
         for count in _LONG_WINDOWS if position >= BASE else _FINE_WINDOWS:
             growth = find_growth(ring, count, self._sustain, least_slope, leak_age > 0) if ring.size >= count else None
+            if not growth and not self._found:
+                continue
             key = position * CAPACITY + count
             if growth and growth.fade < FADE and position >= BASE:
                 self._note_fading(growth, leak_age)

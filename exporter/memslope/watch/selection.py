@@ -4,13 +4,14 @@ from collections.abc import Iterable
 
 from memslope.trend.assessment import Verdict
 from memslope.watch.findings import Finding
-from memslope.watch.sample import Resource, Scope
+from memslope.watch.sample import Resource, Scope, Subject
 
 DEFAULT_CAP = 32
 _INCUMBENT_BONUS = 1.25
 """Keeps processes of nearly equal size from trading places at each sample."""
 
-_Owner = tuple[Scope, int | None, str | None]
+_Owner = tuple[Scope, int | None, str | None] | None
+"""None for a total, which is always shown."""
 
 
 class Selection:
@@ -22,31 +23,29 @@ class Selection:
 
     def split(self, findings: list[Finding], barred: Iterable[Finding] = ()) -> tuple[list[Finding], list[Finding]]:
         """Those that are shown and those that are folded. A process's host and GPU series stay together."""
+        owners = [None if (subject := f.reading.subject).pid is None else _owner(subject) for f in findings]
+        eligible = set(owners) - {None, *(_owner(finding.reading.subject) for finding in barred)}
+        self._kept = eligible if len(eligible) <= self._cap else self._choose(findings, owners, eligible)
+        shown: list[Finding] = []
+        folded: list[Finding] = []
+        for finding, owner in zip(findings, owners, strict=True):
+            (shown if owner is None or owner in self._kept else folded).append(finding)
+        return shown, folded
+
+    def _choose(self, findings: list[Finding], owners: list[_Owner], eligible: set[_Owner]) -> set[_Owner]:
         ranks: dict[_Owner, tuple[bool, bool, float]] = {}
-        for finding in findings:
-            subject = finding.reading.subject
-            if subject.pid is not None:
-                owner = _owner(finding)
+        for finding, owner in zip(findings, owners, strict=True):
+            if owner in eligible:
                 leaking, on_gpu, size = ranks.get(owner, (False, False, 0.0))
                 ranks[owner] = (
                     leaking or finding.assessment.verdict is Verdict.LEAKING,
-                    on_gpu or subject.resource is Resource.GPU,
+                    on_gpu or finding.reading.subject.resource is Resource.GPU,
                     size + finding.reading.bytes * (_INCUMBENT_BONUS if owner in self._kept else 1),
                 )
-        for finding in barred:
-            ranks.pop(_owner(finding), None)
         ordered = sorted(ranks, key=ranks.__getitem__, reverse=True)
-        self._kept = set()
-        for scope in Scope.PROCESS, Scope.GROUP:
-            self._kept.update([owner for owner in ordered if owner[0] is scope][: self._cap])
-        shown: list[Finding] = []
-        folded: list[Finding] = []
-        for finding in findings:
-            kept = finding.reading.subject.pid is None or _owner(finding) in self._kept
-            (shown if kept else folded).append(finding)
-        return shown, folded
+        scopes = ([owner for owner in ordered if owner and owner[0] is scope] for scope in (Scope.PROCESS, Scope.GROUP))
+        return {owner for best in scopes for owner in best[: self._cap]}
 
 
-def _owner(finding: Finding) -> _Owner:
-    subject = finding.reading.subject
+def _owner(subject: Subject) -> _Owner:
     return subject.scope, subject.pid, subject.group
