@@ -1,6 +1,10 @@
 """Text that comes from a job, made safe to show."""
 
+import re
+
 NAME_LIMIT = 64
+KUBERNETES_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+"""Of an object. One that matches is safe in a query."""
 
 
 def printable(text: str) -> str:
@@ -8,5 +12,9 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 
 
+def short_text(text: str) -> str:
+    return printable(text[:NAME_LIMIT])
+
+
 def short_name(raw: bytes) -> str:
-    return printable(raw.decode(errors="surrogateescape")[:NAME_LIMIT])
+    return short_text(raw.decode(errors="surrogateescape"))

@@ -3,9 +3,10 @@
 import re
 
 KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
+DAY = 86400
 
 _NUMBER = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
-_SECONDS = {"ms": 0.001, "s": 1, "min": 60, "m": 60, "h": 3600, "d": 86400}
+_SECONDS = {"ms": 0.001, "s": 1, "min": 60, "m": 60, "h": 3600, "d": DAY}
 _DURATION_PART = re.compile(rf"{_NUMBER} ?({'|'.join(_SECONDS)}) ?", re.ASCII)
 _SIZE = re.compile(rf"{_NUMBER} ?(?:([kmgtp])(i?))?b?", re.ASCII | re.IGNORECASE)
 
@@ -44,7 +45,7 @@ def format_rate(bytes_per_second: float, like: float | None = None) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    for unit, scale, start in ("d", 86400, 2 * 86400), ("h", 3600, 5400), ("min", 60, 120):
+    for unit, scale, start in ("d", DAY, 2 * DAY), ("h", 3600, 5400), ("min", 60, 120):
         if seconds >= start:
             return f"{_few_digits(seconds / scale)} {unit}"
     return f"{_few_digits(seconds)} s"

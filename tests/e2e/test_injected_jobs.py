@@ -323,3 +323,18 @@ def test_a_limit_range_neither_refuses_the_pod_nor_gives_the_sidecar_a_gpu(ml, n
         return [c["resources"]["limits"]["nvidia.com/gpu"] for c in (*spec["containers"], *spec["initContainers"])]
 
     assert eventually(gpus) == ["1", "0"]
+
+
+def test_a_limit_ranges_default_does_not_refuse_a_pod_with_resources_of_its_own(ml, namespaces):
+    limited = namespaces("defaults", **INJECT)
+    entry = {"type": "Container", "default": {"cpu": 1, "memory": "1Gi"}}
+    limited.apply({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "a"}, "spec": {"limits": [entry]}})
+    whole = {"limits": {"cpu": 2, "memory": "8Gi"}, "requests": {"cpu": 2, "memory": "8Gi"}}
+    full = {"spec": {"resources": whole, "containers": [{"name": "a", "image": "a", "resources": whole}]}}
+    command = ["run", "a", "--image=a", f"--overrides={json.dumps(full)}", "--dry-run=server", "-ojson"]
+
+    def asked():
+        [sidecar] = json.loads(limited.kubectl(*command).stdout)["spec"]["initContainers"]
+        return sidecar["resources"].get("requests")
+
+    assert eventually(asked) == {"cpu": "0", "memory": "0"}

@@ -8,10 +8,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from kubernetes import client
 
-from memslope.kube.api import Api
+from memslope.kube.api import Api, ApiError
+from memslope.kube.controller.cluster import Cluster
 from memslope.kube.node import pod_watch
 from memslope.kube.node.coverage import Share, describe
 from memslope.kube.webhook.cluster import Namespaces
+from memslope.web.query_api import QueryApi, QueryError
+from tests.support import cases
 from tests.support.live import GIB, wait_for
 from tests.support.pods import GPU, container, injected, pod
 
@@ -31,6 +34,10 @@ def server():
             self.send_response(status)
             self.end_headers()
             self.wfile.write("".join(f"{json.dumps(line)}\n" for line in lines).encode())
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.do_GET()
 
     running = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     running.answers, running.paths = queue.Queue(), []
@@ -92,3 +99,29 @@ def test_the_limit_in_force_counts():
     status = {"name": "trainer", "containerID": "cri-o://abc", "resources": {"limits": {"memory": "1Gi"}}}
     described = describe(resizing | {"status": {"containerStatuses": [status]}})
     assert (described.limits, described.containers) == ({"trainer": GIB}, {"abc": "trainer"})
+
+
+def test_a_trial_eviction_is_a_dry_run_to_webhooks_too(server):
+    server.answers.put((201, {}))
+    Cluster(server.api, (), lambda: True).evict(cases.pod(), trial=True)
+    assert server.paths == ["/api/v1/namespaces/ml/pods/ft-0/eviction?dryRun=All"]
+
+
+def test_a_webhooks_refusal_is_final_whatever_its_status(server):
+    server.answers.put((429, {"message": 'admission webhook "migrate" denied the request: not now'}))
+    server.answers.put((201, {}))
+    with pytest.raises(ApiError, match="not now"):
+        Cluster(server.api.with_waits([0]), (), lambda: True).evict(cases.pod())
+
+
+@pytest.mark.parametrize("status", [401, 429, 503])
+def test_a_query_that_fails_in_json_keeps_its_status(server, status):
+    server.answers.put((status, {"status": "error", "error": "not now"}))
+    with pytest.raises(QueryError, match="not now") as caught:
+        QueryApi(f"127.0.0.1:{server.server_port}", dict, 30).ask("query", {"query": "up"})
+    assert caught.value.status == status
+
+
+def test_a_prometheus_that_never_answers(server):
+    with pytest.raises(QueryError, match="no answer"):
+        QueryApi(f"127.0.0.1:{server.server_port}", dict, 0.2).ask("query", {"query": "up"})

@@ -240,6 +240,17 @@ def test_limit_ranges_are_met():
     assert "memory maximum of 1100Mi" in within(WHOLE, type="Pod", max={"memory": "1100Mi"})
 
 
+def test_a_limit_ranges_default_does_not_overfill_a_pod_with_resources_of_its_own():
+    def given(**entry):
+        own = {"limits": {"memory": "8Gi"}}
+        injection = inject(pod(container(resources=own), resources=own), SETTINGS, [{"type": "Container"} | entry])
+        return injection.obstacle or next(a.value[0] for a in injection.patch if a.path[1] == "initContainers")
+
+    asked = given(default={"memory": "1Gi"})["resources"]
+    assert asked == {"requests": {"memory": "0Mi"}, "limits": {"memory": SETTINGS.resources.memory_limit}}
+    assert "more memory than the pod has left" in given(default={"memory": "1Gi"}, min={"memory": "10Mi"})
+
+
 def test_a_limit_range_gives_it_no_gpu():
     one = GPU["limits"]
     assert within(GPU, default=one) == {"requests": {"nvidia.com/gpu": "0"}, "limits": {"nvidia.com/gpu": "0"}}

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from memslope.traces.trace import TraceError
+from memslope.traces.prometheus import parse_series
+from memslope.traces.trace import Hints, TraceError
 from tests.support.live import GIB, MIB, the
 
 T0 = 1_700_000_000
@@ -141,3 +142,9 @@ def test_a_real_offline_wandb_run(analyze, tmp_path, monkeypatch):
 )
 def test_unix_times_in_milliseconds(analyze, content):
     assert the(analyze(content)["series"])["slope_bytes_per_second"] == pytest.approx(MIB, rel=0.001)
+
+
+def test_a_native_histogram_beside_the_memory_series_is_passed_over():
+    histogram = {"metric": {"__name__": "latency"}, "histograms": [[0, {"count": "1"}]]}
+    memory = {"metric": {"__name__": "container_memory_rss"}, "values": [[t, str(2**30)] for t in range(20)]}
+    assert len(parse_series([histogram, memory], Hints()).traces) == 1

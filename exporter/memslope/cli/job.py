@@ -53,6 +53,7 @@ class Job:
             self._spawn(["/bin/sh", path, *command[1:]])
         # A signal from before the job existed has not reached it, whatever the witness saw.
         for info in _take_pending():
+            self._group_interrupted |= signal.SIGINT in (self._witness.pending() or ())
             os.kill(self._pid, info.si_signo)
             self._replace_witness()
 

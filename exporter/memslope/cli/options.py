@@ -6,14 +6,15 @@ from typing import Any, TypeVar
 
 import click
 
-from memslope.units import MIB, format_duration, parse_duration, parse_size
+from memslope.kube.names import variable_of
+from memslope.trend.detector import DEFAULT_SUSTAIN
+from memslope.units import DAY, MIB, format_duration, parse_duration, parse_size
 from memslope.watch.ownership import ALL, AUTO, NONE
 from memslope.watch.selection import DEFAULT_CAP
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 LEAK_STATUS = 3
-_DAY = 86400
 
 
 class _Option(click.Option):
@@ -24,8 +25,7 @@ class _Option(click.Option):
 
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
-    variable = "MEMSLOPE_" + flag.lstrip("-").replace("-", "_").upper()
-    return click.option(flag, *names, cls=_Option, envvar=variable, show_default=True, **settings)
+    return click.option(flag, *names, cls=_Option, envvar=variable_of(flag), show_default=True, **settings)
 
 
 def duration(least: float, most: float) -> Callable[[str], float]:
@@ -61,8 +61,8 @@ def _gpus(text: str) -> frozenset[str]:
 
 
 TUNABLE: dict[str, Callable[[str], object]] = {
-    "interval": duration(0.01, _DAY),
-    "sustain": duration(0.1, 30 * _DAY),
+    "interval": duration(0.01, DAY),
+    "sustain": duration(0.1, 30 * DAY),
     "expect-growth": _limit,
     "own-gpus": _gpus,
 }
@@ -111,7 +111,7 @@ own_gpus_option = option(
 def watch_options(*, interval: str, listen: str | None) -> Callable[[Command], Command]:
     return together(
         interval_option(interval, "Time between samples."),
-        sustain_option("10m"),
+        sustain_option(f"{DEFAULT_SUSTAIN / 60:g}m"),
         limit_option,
         expect_growth_option,
         option(

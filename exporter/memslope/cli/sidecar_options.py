@@ -9,8 +9,9 @@ import click
 from memslope import __version__
 from memslope.cli.options import TUNABLE, Command, option, together
 from memslope.kube.injection.settings import LEAST_MEMORY, Resources, SidecarSettings
-from memslope.kube.names import PORT
+from memslope.kube.names import PORT, variable_of
 from memslope.kube.pods import quantity
+from memslope.text import KUBERNETES_NAME
 
 DEFAULT_IMAGE = f"memslope:{__version__}"
 _SIZES = Resources()
@@ -33,7 +34,7 @@ def _as_typed(check: Callable[[str], object]) -> Callable[[str], str]:
     return keep
 
 
-object_name = _matching(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "the name of a Kubernetes object")
+object_name = _matching(KUBERNETES_NAME.pattern, "the name of a Kubernetes object")
 _image = _matching(r"[a-zA-Z0-9\[][\w.:/@\[\]-]*\w", "an image, such as registry.example/memslope:1.0")
 _variable = _matching(r"[A-Za-z_]\w*=.*", "NAME=VALUE")
 _quantity = _as_typed(quantity)
@@ -78,7 +79,7 @@ def sidecar_settings(values: dict[str, Any]) -> SidecarSettings:
             raise click.UsageError(f"--{kind}-request must be above zero and at most --{kind}-limit")
     if quantity(resources.memory_limit) < LEAST_MEMORY:
         raise click.UsageError("--memory-limit is under 64Mi. An agent that is OOM-killed can fail its job")
-    variables = {f"MEMSLOPE_{name.upper()}": values[name] for name in ("interval", "sustain") if values[name]}
+    variables = {variable_of(name): values[name] for name in ("interval", "sustain") if values[name]}
     return SidecarSettings(
         image=values["image"],
         pull_policy=values["pull_policy"],

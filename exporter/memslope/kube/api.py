@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from typing import Any, TypeVar
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import urllib3
 from kubernetes import client, config
@@ -29,6 +29,11 @@ _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=
 Item = TypeVar("Item")
 
 
+def core_path(plural: str, namespace: str | None = None, name: str | None = None) -> str:
+    steps = [*(("namespaces", namespace) if namespace else ()), plural, *([name] if name else [])]
+    return "/api/v1/" + "/".join(quote(step, safe="") for step in steps)
+
+
 class ApiError(Exception):
     def __init__(self, message: str, status: int | None = None, details: Json | None = None) -> None:
         """Without a status, no answer came."""
@@ -44,7 +49,8 @@ class ApiError(Exception):
     def may_pass(self) -> bool:
         status = self.status
         busy = status is None or status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR
-        return busy and not self.budget
+        # A webhook may give its refusal any status.
+        return busy and not self.budget and "denied the request" not in str(self)
 
 
 class Api:
@@ -91,8 +97,17 @@ class Api:
 
         return list(self._request("GET", path, query, _LIST_SECONDS, hook=hook)["items"] or ())
 
-    def create(self, path: str, body: Json, before_each_try: Callable[[], None] = lambda: None) -> Json:
-        return self._request("POST", path, None, _SECONDS, body, before_each_try=before_each_try)
+    def running_pods(self, namespace: str | None, selector: str) -> list[Json]:
+        """Their metadata."""
+        query = {"labelSelector": selector, "fieldSelector": "status.phase=Running"}
+        return self.list_metadata(core_path("pods", namespace), query)
+
+    def create(
+        self, path: str, body: Json, before_each_try: Callable[[], None] = lambda: None, *, dry_run: bool = False
+    ) -> Json:
+        return self._request(
+            "POST", path, {"dryRun": "All"} if dry_run else None, _SECONDS, body, before_each_try=before_each_try
+        )
 
     def merge(self, path: str, patch: Json) -> Json:
         """A strategic merge. With a resourceVersion, it fails with 409 if the object has changed since."""

@@ -22,8 +22,15 @@ SIDECAR = "memslope"
 """The name of the container, and of its port."""
 PORT = 9847
 SIDECAR_STATE = "/memslope/state/history"
-EXPECT_PROBE_VARIABLE = "MEMSLOPE_EXPECT_PROBE"
-GPU_ACCESS_VARIABLE = "MEMSLOPE_GPU_ACCESS"
+NO_TOKEN_VOLUME = "memslope-no-token"
+
+
+def variable_of(option: str) -> str:
+    """The environment variable that sets an option. A sidecar gets its settings that way."""
+    return "MEMSLOPE_" + option.lstrip("-").replace("-", "_").upper()
+
+
+EXPECT_PROBE_VARIABLE, GPU_ACCESS_VARIABLE = variable_of("expect-probe"), variable_of("gpu-access")
 
 
 class GpuAccess(StrEnum):

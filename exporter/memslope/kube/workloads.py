@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from memslope.kube.pods import Json
 
-_KUBEFLOW_NAME, _KUBEFLOW_OPERATOR = "training.kubeflow.org/job-name", "training.kubeflow.org/operator-name"
+JOB_SET_LABEL, KUBEFLOW_LABEL = "jobset.sigs.k8s.io/jobset-name", "training.kubeflow.org/job-name"
+_KUBEFLOW_OPERATOR = "training.kubeflow.org/operator-name"
 _KUBEFLOW_KINDS = {
     "pytorch": "PyTorchJob",
     "mpi": "MPIJob",
@@ -16,8 +17,8 @@ _KUBEFLOW_KINDS = {
     "jax": "JAXJob",
 }
 _KINDS = {
-    "jobset.sigs.k8s.io/jobset-name": "JobSet",
-    _KUBEFLOW_NAME: "PyTorchJob",
+    JOB_SET_LABEL: "JobSet",
+    KUBEFLOW_LABEL: "PyTorchJob",
     "ray.io/cluster": "RayCluster",
     "volcano.sh/job-name": "VolcanoJob",
     "leaderworkerset.sigs.k8s.io/name": "LeaderWorkerSet",
@@ -50,7 +51,7 @@ def find_workload(pod: str, labels: Mapping[str, str], controller: Workload | No
     """Labels come first, as a sidecar that was written into a template never learns its pod's controller."""
     for label, kind in _KINDS.items():
         if name := labels.get(label):
-            if label == _KUBEFLOW_NAME:
+            if label == KUBEFLOW_LABEL:
                 operator = labels.get(_KUBEFLOW_OPERATOR, "")
                 kind = next((known for start, known in _KUBEFLOW_KINDS.items() if operator.startswith(start)), kind)
             return Workload(kind, name)

@@ -84,7 +84,11 @@ def who(reading: Reading) -> str:
 
 
 def which_memory(subject: Subject) -> str:
-    return f"GPU {subject.gpu} memory" if subject.gpu else MEMORY[subject.resource]
+    return name_memory(subject.resource, subject.gpu)
+
+
+def name_memory(resource: Resource, gpu: str | None) -> str:
+    return f"GPU {gpu} memory" if gpu else MEMORY[resource]
 
 
 def amount(finding: Finding, size: float) -> str:

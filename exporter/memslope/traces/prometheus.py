@@ -102,7 +102,7 @@ def _parse(entry: dict[str, Any]) -> tuple[Labels, Trace]:
     pid, rank = (int(value) if (value := labels.get(name, "")).isdecimal() else None for name in ("pid", "rank"))
     name = "/".join(labels[name] for name in _WHO if labels.get(name)) or metric or "memory"
     trace = Trace(Subject(scope, resource, name, pid, None, rank, labels.get("container") or None, gpu))
-    for time, value in entry["values"]:
+    for time, value in () if "histograms" in entry and "values" not in entry else entry["values"]:
         trace.add(unix_seconds(time), float(value))
     trace.put_in_order()
     return labels, trace

@@ -1,16 +1,15 @@
 """Asks a Prometheus, or anything with its query API, for a pod's memory or for a query's."""
 
-import re
+from http import HTTPStatus
 from typing import Any
 
-from memslope.text import printable
+from memslope.text import KUBERNETES_NAME, printable
 from memslope.traces.prometheus import matrix_of, parse_series
 from memslope.traces.trace import Hints, Run, TraceError
 from memslope.web.query_api import AnswerTooLargeError, QueryApi, QueryError
 
 _TIMEOUT_SECONDS = 60
 _MOST_STEPS, _LEAST_STEP_SECONDS = 5000, 5
-_KUBERNETES_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _OWN = "memslope_(process|group|container)_memory_bytes|memslope_container_limit_bytes"
 _LIMITS = "container_spec_memory_limit_bytes|kube_pod_container_resource_limits"
 _GPU = "DCGM_FI_DEV_FB_(USED|FREE)"
@@ -33,7 +32,7 @@ class Prometheus:
     def pod(self, pod: str, start: float, end: float, hints: Hints) -> Run:
         """memslope's own metrics where the pod has them, and else cAdvisor's and dcgm-exporter's."""
         names = pod.split("/")
-        if len(names) > 2 or not all(map(_KUBERNETES_NAME.fullmatch, names)):
+        if len(names) > 2 or not all(map(KUBERNETES_NAME.fullmatch, names)):
             raise TraceError(f"{pod[:80]!r} is not POD or NAMESPACE/POD")
 
         def samples(metrics: str, more: str = "", prefix: str = "") -> list[Any]:
@@ -68,8 +67,10 @@ class Prometheus:
         except AnswerTooLargeError as error:
             raise TraceError(f"{error}. Ask for a shorter time with --since") from None
         except QueryError as error:
-            denied = error.status in (401, 403)
-            advice = "Give credentials with --header" if denied else "Is this the base URL of a Prometheus?"
-            raise TraceError(f"{error}. {advice}" if error.status else str(error)) from None
+            if error.status in (401, 403):
+                raise TraceError(f"{error}. Give credentials with --header") from None
+            is_wrong_place = error.status and error.status < HTTPStatus.TOO_MANY_REQUESTS
+            advice = ". Is this the base URL of a Prometheus?" if is_wrong_place else ""
+            raise TraceError(f"{error}{advice}") from None
         self._warnings += [f"Prometheus warns: {printable(str(text)[:200])}" for text in answer.get("warnings") or ()]
         return matrix_of(answer)

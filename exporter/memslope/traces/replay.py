@@ -9,14 +9,13 @@ from memslope.traces.recording import Recording
 from memslope.traces.table.reader import read_table
 from memslope.traces.trace import Hints, Run, Trace, TraceError, quote_some
 from memslope.traces.wandb import read_wandb_binary, read_wandb_lines, read_wandb_list
-from memslope.trend.detector import Expectation, Trend
+from memslope.trend.detector import DEFAULT_SUSTAIN, Expectation, Trend
 from memslope.trend.tape import Tape, fitted_sustain
 from memslope.watch.causes.diagnosis import diagnose
 from memslope.watch.findings import Finding, Findings, Past
 from memslope.watch.judge import Judge
 from memslope.watch.sample import BYTES_PER_PERCENT, Basis, Reading, Resource, Sample, Scope
 
-DEFAULT_SUSTAIN = 600.0
 _AT_LIMIT = 0.9
 
 

@@ -12,6 +12,7 @@ from memslope.trend.shape import find_fall, find_onset, find_peaks, find_steps
 from memslope.trend.survey import Survey
 from memslope.trend.window import SEGMENTS, Growth
 
+DEFAULT_SUSTAIN = 600.0
 _EXPECTED_MARGIN = 1.02
 _REST_EVERY = 3
 _STEPS_REMEMBERED = 8

@@ -58,8 +58,6 @@ class Sampler:
     ) -> None:
         self._surroundings = surroundings = surroundings or Surroundings(procfs)
         self._clock = clock or Clock()
-        self.measures_host = True
-        """False where another agent does."""
         self._procfs, self._nvml, self._limit = procfs, nvml, limit
         self._nvml_wait = min(interval / 2, LONGEST_NVML_WAIT)
         self._table = ProcessTable(procfs, target, surroundings.pids)
@@ -102,7 +100,7 @@ class Sampler:
         self._budget.next_sample()
         machine = read_machine(self._procfs)
         containers = self._by_container()
-        for container, processes in containers if self.measures_host else ():
+        for container, processes in containers if self._surroundings.measures_host else ():
             gather("procfs", partial(container.host.read, processes, self._ours(), machine, now))
             gather("procfs", partial(container.read_shm, find_viewer(processes), now))
         gather("nvml", partial(self._gpus.read, gpu_state, self._table.processes, now))

@@ -13,7 +13,7 @@ from memslope.sources.procfs import Procfs, Rollup
 from memslope.units import GIB, MIB
 from memslope.watch.process import Process
 
-LONGEST_STALL_SECONDS = 0.05
+_LONGEST_STALL_SECONDS = 0.05
 _STALL_MARGIN = 0.9
 _USUAL_SECONDS_PER_BYTE = 0.015 / GIB
 _LEARN_FROM_BYTES = 64 * MIB
@@ -161,15 +161,15 @@ class Budget:
         self._interval = interval
         self._per_sample = max(_LEAST_BUDGET_SECONDS, _BUDGET_SHARE * interval)
         self._seconds_per_byte = _USUAL_SECONDS_PER_BYTE
-        self.seconds = LONGEST_STALL_SECONDS
+        self.seconds = _LONGEST_STALL_SECONDS
 
     def next_sample(self) -> None:
-        self.seconds = min(self.seconds + self._per_sample, max(self._per_sample, LONGEST_STALL_SECONDS))
+        self.seconds = min(self.seconds + self._per_sample, max(self._per_sample, _LONGEST_STALL_SECONDS))
         # One slow read must not rule out the large processes for ever.
         self._seconds_per_byte = max(_USUAL_SECONDS_PER_BYTE, 0.999 * self._seconds_per_byte)
 
     def allows(self, size: int) -> bool:
-        return size * self._seconds_per_byte <= _STALL_MARGIN * LONGEST_STALL_SECONDS
+        return size * self._seconds_per_byte <= _STALL_MARGIN * _LONGEST_STALL_SECONDS
 
     def time_to_read(self, size: int) -> float:
         return size * self._seconds_per_byte / self._per_sample * self._interval

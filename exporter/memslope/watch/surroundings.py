@@ -13,6 +13,8 @@ class Surroundings:
     """Each container has its cgroup to itself, and the GPUs that it does not use are other pods'."""
     host_pids = False
     """The PIDs are the node's."""
+    measures_host = True
+    """False where another agent measures host memory."""
 
     def __init__(self, procfs: Procfs, probe_advice: str | None = None) -> None:
         """With `probe_advice`, the job should have a probe, and that is what to do if it has none."""

@@ -11,7 +11,10 @@ from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Any
 
+from memslope.text import printable
+
 _MAX_ANSWER_BYTES = 256 * 2**20
+_NOT_THE_QUERYS_FAULT = (401, 403, 429, 502, 503, 504)
 
 
 class QueryError(Exception):
@@ -73,4 +76,7 @@ class QueryApi:
             answer = None
         if not isinstance(answer, dict) or not isinstance(answer.get("warnings") or [], list):
             raise QueryError(f"its answer (HTTP {status}) is not that of the query API", status)
+        if status in _NOT_THE_QUERYS_FAULT:
+            cause = str(answer.get("error") or answer.get("message"))[:200]
+            raise QueryError(f"HTTP {status}: {printable(cause)}", status)
         return answer

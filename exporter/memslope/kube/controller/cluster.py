@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from http import HTTPStatus
 
-from memslope.kube.api import BACKOFF, Api, ApiError
+from memslope.kube.api import BACKOFF, Api, ApiError, core_path
 from memslope.kube.controller.objects import Pod, PodKey, pods_path, read_pod
 from memslope.kube.names import LEAKING_LABEL, SIDECAR_LABEL
 from memslope.kube.pods import Json, dig
@@ -41,7 +41,7 @@ class Cluster:
     def wishes(self, namespace: str, *, anew: bool = False) -> Mapping[str, str]:
         """Its annotations and labels. It opts in to the sidecar with a label, so people use either."""
         if anew or namespace not in self._wishes:
-            metadata = self.api.get(f"/api/v1/namespaces/{namespace}")["metadata"]
+            metadata = self.api.get(core_path("namespaces", name=namespace))["metadata"]
             self._wishes[namespace] = {**dig(metadata, "labels"), **dig(metadata, "annotations")}
         return self._wishes[namespace]
 
@@ -79,8 +79,8 @@ class Cluster:
             "metadata": {"name": pod.name},
             "deleteOptions": options,
         }
-        self.api.create(f"{pods_path(*pod.key)}/eviction", eviction, before_each_try=self.insist_on_leading)
+        # Admission webhooks learn of a dry run only from the URL.
+        self.api.create(f"{pods_path(*pod.key)}/eviction", eviction, self.insist_on_leading, dry_run=trial)
 
     def has_sidecars(self, namespace: str | None) -> bool:
-        query = {"labelSelector": SIDECAR_LABEL, "fieldSelector": "status.phase=Running"}
-        return bool(self.api.list_metadata(pods_path(namespace), query))
+        return bool(self.api.running_pods(namespace, SIDECAR_LABEL))

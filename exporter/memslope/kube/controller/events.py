@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from http import HTTPStatus
 
-from memslope.kube.api import Api, ApiError
+from memslope.kube.api import Api, ApiError, core_path
 from memslope.kube.controller.objects import Ref
 from memslope.kube.controller.times import format_time
 from memslope.kube.pods import Json
@@ -64,7 +64,7 @@ class Events:
         waiting = self._waiting[namespace]
         while waiting:
             try:
-                self._api.create(f"/api/v1/namespaces/{namespace}/events", waiting[0])
+                self._api.create(core_path("events", namespace), waiting[0])
             except ApiError as error:
                 # A namespace that is being deleted takes no more.
                 if error.status != HTTPStatus.CONFLICT and "being terminated" not in str(error):

@@ -12,6 +12,8 @@ from memslope.kube.controller.policy import Case
 from memslope.kube.controller.refusals import Reason, Refusal
 from memslope.units import format_duration
 
+_GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+
 
 class Evictions:
     """Its methods raise ApiError, LedgerError and DeposedError."""
@@ -30,13 +32,13 @@ class Evictions:
             # A budget can refuse for hours, and that is not worth two writes of the ledger at each pass.
             self._cluster.evict(case.pod, trial=True)
         except ApiError as error:
-            return _refusal(error)
+            return None if error.status in _GONE else _refusal(error)
         self._write(restart, case.now)
         try:
             self._cluster.evict(case.pod)
         except ApiError as error:
             # An earlier try may have gone through. If so, or if no answer came, `follow` finds out.
-            if error.may_pass or error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            if error.may_pass or error.status in _GONE:
                 return None
             self._keep(self._store.write(self.ledger, self.ledger.without(restart), case.now))
             return _refusal(error)

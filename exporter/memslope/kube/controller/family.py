@@ -6,6 +6,7 @@ from typing import NamedTuple
 from memslope.kube.api import Api
 from memslope.kube.controller.objects import Pod, Ref, owner_of, pods_path, read_pod
 from memslope.kube.pods import Json, dig
+from memslope.kube.workloads import JOB_SET_LABEL, KUBEFLOW_LABEL
 
 JOB, JOB_SET, PYTORCH_JOB = "batch/Job", "jobset.x-k8s.io/JobSet", "kubeflow.org/PyTorchJob"
 DEPLOYMENT, STATEFUL_SET, _REPLICA_SET = "apps/Deployment", "apps/StatefulSet", "apps/ReplicaSet"
@@ -26,7 +27,7 @@ _OPERATORS = {
     "Exists": "{key}",
     "DoesNotExist": "!{key}",
 }
-_NAME_LABELS = {JOB_SET: "jobset.sigs.k8s.io/jobset-name", PYTORCH_JOB: "training.kubeflow.org/job-name"}
+_NAME_LABELS = {JOB_SET: JOB_SET_LABEL, PYTORCH_JOB: KUBEFLOW_LABEL}
 
 
 class Head(NamedTuple):

@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from memslope.kube.controller.growth import Growth, Memory, Suspect, Why, read_why, short_text
+from memslope.kube.controller.growth import Growth, Memory, Suspect, Why, read_why
 from memslope.kube.controller.objects import Kill, Pod, PodKey
 from memslope.kube.controller.prometheus import BlindError, Prometheus, Row, any_of
 from memslope.kube.controller.times import LATEST
+from memslope.text import KUBERNETES_NAME, short_text
 from memslope.units import format_duration
 from memslope.watch.sample import Resource
 
-_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 _FIGURES = "slope_bytes_per_second|growth_onset_timestamp_seconds|time_to_limit_seconds|limit_bytes"
 _LOOK_BACK = "10m"
 _NEAR_SECONDS = 600
@@ -34,7 +34,7 @@ class Leak(NamedTuple):
     age: float
     """Of the sample, when Prometheus was asked."""
     pod_uid: str | None
-    """Agents from before the controller do not tell it."""
+    """None where its series was dropped on the way, as by a relabelling."""
     source_up: bool
 
     def is_about(self, pod: Pod) -> bool:
@@ -203,7 +203,7 @@ def _key(row: Row) -> PodKey:
 
 
 def _pods(rows: Iterable[Row]) -> set[PodKey]:
-    return {key for key in map(_key, rows) if all(map(_NAME.fullmatch, key))}
+    return {key for key in map(_key, rows) if all(map(KUBERNETES_NAME.fullmatch, key))}
 
 
 def _by_agent(rows: Iterable[Row]) -> dict[_Agent, list[Row]]:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from memslope.kube.controller.times import LATEST, format_time, parse_time, spoken_time
 from memslope.kube.names import PREFIX
-from memslope.text import printable
+from memslope.outputs.phrases import name_memory
+from memslope.text import printable, short_text
 from memslope.units import format_rate, format_size
 from memslope.watch.sample import Resource
 
@@ -24,8 +25,7 @@ class Memory(NamedTuple):
     gpu: str | None = None
 
     def __str__(self) -> str:
-        gpu = " ".join(filter(None, ["GPU", self.gpu, "memory"]))
-        return {Resource.HOST: "host memory", Resource.SHM: "/dev/shm", Resource.GPU: gpu}[self.resource]
+        return name_memory(self.resource, self.gpu)
 
 
 class Suspect(NamedTuple):
@@ -132,10 +132,6 @@ def _moment(text: str) -> float:
     if not 0 <= (seconds := parse_time(text)) <= LATEST:
         raise ValueError(text)
     return seconds
-
-
-def short_text(text: str) -> str:
-    return printable(text[:64])
 
 
 def _sentence(text: str) -> str:

@@ -19,11 +19,9 @@ _TRIES_PER_DURATION = 6
 
 
 class Lease:
-    def __init__(
-        self, api: Api, namespace: str, name: str, identity: str, say: Callable[[str], None], duration: int = _DURATION
-    ) -> None:
+    def __init__(self, api: Api, namespace: str, name: str, identity: str, say: Callable[[str], None]) -> None:
         self._api, self._name, self._identity, self._say = api.with_waits(()), name, identity, say
-        self._collection, self._duration = f"{LEASES}/namespaces/{namespace}/leases", duration
+        self._collection = f"{LEASES}/namespaces/{namespace}/leases"
         self.annotations: Mapping[str, str | None] = {}
         """Written at each renewal."""
         self._held_until = 0.0
@@ -41,7 +39,7 @@ class Lease:
     def release(self) -> None:
         """So that another replica need not wait."""
         self._stopping.set()
-        self._thread.join(self._duration / 3)
+        self._thread.join(_DURATION / 3)
 
     def _keep(self) -> None:
         said = ""
@@ -54,7 +52,7 @@ class Lease:
                 news = f"cannot use the Lease {self._name}: {error!r}"
             if news and news != said:
                 self._say(said := news)
-            self._stopping.wait(self._duration / _TRIES_PER_DURATION)
+            self._stopping.wait(_DURATION / _TRIES_PER_DURATION)
         with suppress(ApiError):
             found = self._read()
             if found and dig(found, "spec").get("holderIdentity") == self._identity:
@@ -70,11 +68,11 @@ class Lease:
             self._held_until = 0.0
             return f"standing by, while {holder} leads"
         now = format_time(time.time(), precise=True)
-        claim = {"holderIdentity": self._identity, "leaseDurationSeconds": self._duration, "renewTime": now}
+        claim = {"holderIdentity": self._identity, "leaseDurationSeconds": _DURATION, "renewTime": now}
         if holder != self._identity:
             claim |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", 0) + 1}
         self._write(found, claim)
-        self._held_until = began + _TRUSTED_SHARE * self._duration
+        self._held_until = began + _TRUSTED_SHARE * _DURATION
         return "leading"
 
     def _read(self) -> Json | None:

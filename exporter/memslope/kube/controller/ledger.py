@@ -9,7 +9,7 @@ from enum import StrEnum
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
-from memslope.kube.api import Api, ApiError
+from memslope.kube.api import Api, ApiError, core_path
 from memslope.kube.controller.objects import Ref
 from memslope.kube.pods import Json, dig
 
@@ -80,7 +80,7 @@ class LedgerStore:
 
     def __init__(self, api: Api, namespace: str, name: str) -> None:
         self._api, self._name, self._home = api, name, f"-n {namespace} configmap {name}"
-        self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
+        self._collection = core_path("configmaps", namespace)
 
     def read(self) -> Ledger:
         """The chart gives no right to make one. Were it deleted, the limits and halts would be lost unnoticed."""

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from enum import StrEnum
 from http import HTTPStatus
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, disable_created_metrics, generate_latest
+from prometheus_client import Counter, disable_created_metrics, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from memslope import __version__
 from memslope.kube.controller.refusals import Reason
+from memslope.kube.registry import new_registry
 from memslope.outputs.exposition import CONTENT_TYPE
 from memslope.web.server import Request, Response
 
@@ -31,7 +31,7 @@ class ControllerMetrics(Collector):
     def __init__(self, is_leader: Callable[[], bool], is_alive: Callable[[], bool]) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call, unused-ignore]
         self._is_leader, self._is_alive = is_leader, is_alive
-        self._registry = registry = CollectorRegistry()
+        self._registry = registry = new_registry()
         self.actions = Counter(
             f"{_PREFIX}actions", "What was done to pods, and what came of it.", ["action"], registry=registry
         )
@@ -41,9 +41,6 @@ class ControllerMetrics(Collector):
             self.actions.labels(deed)
         for reason in Reason:
             self.refusals.labels(reason)
-        Gauge("memslope_build_info", "The version of memslope.", ["version"], registry=registry).labels(
-            __version__
-        ).inc()
         self.figures: dict[str, float] = {}
         """Of the latest pass."""
         self.halted: frozenset[str] = frozenset()

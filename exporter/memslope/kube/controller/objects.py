@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import quote
 
+from memslope.kube.api import core_path
 from memslope.kube.controller.times import parse_time
 from memslope.kube.names import LEAKING_LABEL, PREFIX
 from memslope.kube.pods import Json, dig
@@ -83,8 +84,7 @@ class Pod(NamedTuple):
 
 
 def pods_path(namespace: str | None, name: str | None = None) -> str:
-    within = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-    return f"/api/v1{within}/pods" + (f"/{quote(name, safe='')}" if name else "")
+    return core_path("pods", namespace, name)
 
 
 def owner_of(found: Json) -> Ref | None:

@@ -11,6 +11,7 @@ from memslope.kube.injection.resources import NoRoomError, sidecar_resources
 from memslope.kube.injection.security import is_forbidden_root, security_context
 from memslope.kube.injection.settings import SidecarSettings
 from memslope.kube.injection.sidecar import build_sidecar
+from memslope.kube.names import variable_of
 from memslope.kube.pods import Json, all_containers, dig, find_sidecar, lasting_containers, limit, may_use_gpus, request
 from memslope.units import MIB
 
@@ -182,7 +183,7 @@ def _tuning(annotations: Json, settings: SidecarSettings) -> tuple[dict[str, str
             except ValueError as error:
                 complaints.append(f"{names.PREFIX}{option} is ignored: {error}")
             else:
-                variables["MEMSLOPE_" + option.replace("-", "_").upper()] = str(value).replace("$", "$$")
+                variables[variable_of(option)] = str(value).replace("$", "$$")
     return variables, complaints
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from memslope.kube.names import PROBE_ANNOTATION, SIDECAR
+from memslope.kube.names import NO_TOKEN_VOLUME, PROBE_ANNOTATION, SIDECAR
 from memslope.kube.pods import Json, dig
 
 NAME = f"{SIDECAR}-probe"
@@ -45,7 +45,7 @@ def installer(sidecar: Json) -> dict[str, Any]:
     """
     container = {name: sidecar[name] for name in ("image", "imagePullPolicy", "securityContext")}
     sizes = {kind: entries for kind, entries in dig(sidecar, "resources").items() if kind != "claims"}
-    no_token = [mount for mount in sidecar["volumeMounts"] if mount["name"] == "memslope-no-token"]
+    no_token = [mount for mount in sidecar["volumeMounts"] if mount["name"] == NO_TOKEN_VOLUME]
     return {
         "name": NAME,
         **container,

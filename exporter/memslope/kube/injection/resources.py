@@ -19,8 +19,10 @@ class NoRoomError(Exception):
 
 def sidecar_resources(spec: Json, sizes: Resources, ranges: Sequence[Json] = ()) -> Sizes:
     """`ranges` are the entries of the namespace's LimitRanges. Raises NoRoomError."""
-    resources = _keeping_class(spec, sizes)
-    for entry in (entry for entry in ranges if entry.get("type") == "Container"):
+    of_containers = [entry for entry in ranges if entry.get("type") == "Container"]
+    of_pod = {**dig(spec, "resources", "limits"), **dig(spec, "resources", "requests")}
+    resources = _sharing_the_pods(sizes, of_containers) if of_pod else _keeping_class(spec, sizes)
+    for entry in of_containers:
         for name in resources.get("requests", {}).keys() & _COUNTED:
             _fit(resources, name, entry)
         # A container that is silent about a device gets the default, and this one must never take a GPU.
@@ -28,20 +30,32 @@ def sidecar_resources(spec: Json, sizes: Resources, ranges: Sequence[Json] = ())
             if quantity(dig(entry, "min").get(name, 0)):
                 raise NoRoomError(f"a LimitRange would give it {name}")
             resources.setdefault("requests", {})[name] = resources.setdefault("limits", {})[name] = "0"
+    containers = [*lasting_containers(spec), {"resources": resources}]
+    for name in of_pod.keys() & resources.get("requests", {}).keys():
+        if sum(request(container, name) for container in containers) > quantity(of_pod[name]):
+            raise NoRoomError(f"a LimitRange would have it request more {name} than the pod has left")
     for entry in (entry for entry in ranges if entry.get("type") == "Pod"):
-        containers = [*lasting_containers(spec), {"resources": resources}]
         for name, most in dig(entry, "max").items():
             if sum(limit(container, name) for container in containers) > quantity(most):
                 raise NoRoomError(f"the pod would exceed a LimitRange's {name} maximum of {most}")
     return resources
 
 
+def _sharing_the_pods(sizes: Resources, ranges: Sequence[Json]) -> Sizes:
+    """A pod with resources of its own is refused if its containers ask for more, so the sidecar asks for none.
+
+    It must say so where a LimitRange has a default, which the API server applies again after a webhook.
+    """
+    defaults = {name for entry in ranges for name in (*dig(entry, "default"), *dig(entry, "defaultRequest"))}
+    limits = {"cpu": sizes.cpu_limit, "memory": sizes.memory_limit}
+    limits = {name: most for name, most in limits.items() if name in defaults}
+    return {"requests": dict.fromkeys(limits, "0"), "limits": limits} if limits else {}
+
+
 def _keeping_class(spec: Json, sizes: Resources) -> Sizes:
     containers = all_containers(spec)
     pairs = [(request(container, name), limit(container, name)) for container in containers for name in _COUNTED]
-    # A pod with resources of its own is refused if its containers' add up to more, so the sidecar shares those.
-    shares_the_pods = dig(spec, "resources", "requests") or dig(spec, "resources", "limits")
-    if shares_the_pods or not any(asked or most for asked, most in pairs):
+    if not any(asked or most for asked, most in pairs):
         return {}
     limits = {"cpu": sizes.cpu_limit, "memory": sizes.memory_limit}
     if all(asked == most > 0 for asked, most in pairs):

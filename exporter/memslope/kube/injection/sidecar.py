@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from memslope.kube.injection.security import security_context
 from memslope.kube.injection.settings import SidecarSettings
-from memslope.kube.names import GPU_ACCESS_VARIABLE, SIDECAR, SIDECAR_STATE, GpuAccess
+from memslope.kube.names import GPU_ACCESS_VARIABLE, NO_TOKEN_VOLUME, SIDECAR, SIDECAR_STATE, GpuAccess
 from memslope.kube.pods import Json, claims, dig, lasting_containers, requests_gpus
 from memslope.kube.workloads import controller_of
 
@@ -101,7 +101,7 @@ def _mounts(spec: Json, tls_secret: str | None) -> dict[str, dict[str, Any]]:
         _POD: {"name": "memslope-pod", "downwardAPI": {"items": facts + limits}},
         _STATE: {"name": "memslope-state", "emptyDir": {"medium": "Memory", "sizeLimit": "8Mi"}},
         # The service account's token is mounted only into containers that have nothing at its path.
-        _TOKEN: {"name": "memslope-no-token", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}},
+        _TOKEN: {"name": NO_TOKEN_VOLUME, "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}},
     }
     if tls_secret:
         mounts[_TLS] = {"name": "memslope-tls", "secret": {"secretName": tls_secret, "optional": True}}

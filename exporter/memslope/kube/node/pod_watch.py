@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 
-from memslope.kube.api import Api, ApiError
+from memslope.kube.api import Api, ApiError, core_path
 from memslope.kube.node.coverage import NodePod, describe
 from memslope.sources.gap import Gap, Severity
 
 SOURCE = "kubernetes"
-_PODS = "/api/v1/pods"
+_PODS = core_path("pods")
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 30.0
 _STARTING = Gap(SOURCE, "starting", Severity.ABSENT, "The node's pods have not been listed yet.")
 

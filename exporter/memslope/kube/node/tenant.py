@@ -7,8 +7,9 @@ from memslope.kube.node.coverage import NodePod, Share
 from memslope.outputs.announcer import Announcer
 from memslope.outputs.console import Console
 from memslope.outputs.last_findings import LastFindings
-from memslope.sources.gap import SOURCES, Gap, Severity
+from memslope.sources.gap import SOURCES
 from memslope.sources.nvml.client import GpuSource
+from memslope.sources.nvml.state import as_unreachable
 from memslope.sources.procfs import Procfs
 from memslope.traces.journal import Journal
 from memslope.watch.loop import Clock, OnError
@@ -18,13 +19,7 @@ from memslope.watch.surroundings import Surroundings
 from memslope.watch.table import Target
 from memslope.watch.watcher import Listener, Settings, Snapshot, tell, with_gaps_of
 
-_UNREACHABLE = Gap(
-    "nvml",
-    "no-access",
-    Severity.FAILING,
-    "The pod has GPUs, but the node agent cannot reach them, so GPU memory is not watched.",
-    "Set the chart's node.runtimeClassName, or mount the driver's library into the agent.",
-)
+_REACH_GPUS = "Set the chart's node.runtimeClassName, or mount the driver's library into the agent."
 
 
 class _Members(Surroundings):
@@ -32,7 +27,7 @@ class _Members(Surroundings):
 
     def __init__(self, procfs: Procfs, pod: NodePod) -> None:
         super().__init__(procfs)
-        self.pod = pod
+        self.pod, self.measures_host = pod, pod.share is not Share.GPU
         self.residents: ByContainer = {}
 
     def pids(self) -> dict[int, int]:
@@ -54,7 +49,6 @@ class Tenant:
         self._members, clock = _Members(procfs, pod), Clock()
         self._gpu_only = pod.share is Share.GPU
         self._sampler = settings.new_sampler(gpus, Target(), self._members, clock)
-        self._sampler.measures_host = not self._gpu_only
         self._judge = settings.new_judge()
         name = f"{pod.namespace}/{pod.name}"
         speaker = f"memslope: {name}"
@@ -81,6 +75,5 @@ class Tenant:
             self._journal.close()
 
     def _own_share(self, sample: Sample, pod: NodePod) -> Sample:
-        lacks_driver = {"no-driver", "no-devices"} if pod.requests_gpus else set()
-        gaps = [_UNREACHABLE if gap.reason in lacks_driver else gap for gap in sample.gaps]
+        gaps = [as_unreachable(gap, "the node agent", _REACH_GPUS) if pod.requests_gpus else gap for gap in sample.gaps]
         return sample._replace(gaps=tuple(gap for gap in gaps if gap.source == "nvml" or not self._gpu_only))

@@ -8,7 +8,7 @@ from memslope.kube.sidecar.pod import OwnPod
 from memslope.sources.gap import RIGHTS_ADVICE, Gap, Severity
 from memslope.sources.nvml.client import GpuSource, Nvml, Relayed
 from memslope.sources.nvml.grant import Grant, device_nodes
-from memslope.sources.nvml.state import GpuState
+from memslope.sources.nvml.state import GpuState, as_unreachable
 from memslope.watch.accounting import SCOPE_ADVICE
 from memslope.watch.findings import Findings
 from memslope.watch.loop import Clock, Loop
@@ -24,13 +24,7 @@ _WITHOUT_GPUS = {
     GpuAccess.NODE: Gap("nvml", "left-to-node", Severity.ABSENT, "The pod's GPUs are left to the node agent."),
 }
 _CHOOSE = f"The annotation {CONTAINER_ANNOTATION} chooses another container."
-_UNREACHABLE = Gap(
-    "nvml",
-    "no-access",
-    Severity.FAILING,
-    "The pod has GPUs, but the sidecar cannot reach them, so GPU memory is not watched.",
-    "Enable the node agent, or for new pods set the chart's agent.runtimeClassName if the cluster needs one.",
-)
+_REACH_GPUS = "Enable the node agent, or for new pods set the chart's agent.runtimeClassName if the cluster needs one."
 
 
 class PodSampler:
@@ -124,9 +118,8 @@ class PodSampler:
 
     def _explain(self, gap: Gap) -> Gap:
         """In the terms of a pod."""
-        has_gpus = self._access is GpuAccess.TOOLKIT or (self._grant and self._grant.names_gpus)
-        if has_gpus and gap.reason in ("no-driver", "no-devices"):
-            return _UNREACHABLE
+        if self._access is GpuAccess.TOOLKIT or (self._grant and self._grant.names_gpus):
+            gap = as_unreachable(gap, "the sidecar", _REACH_GPUS)
         if gap.fix not in (RIGHTS_ADVICE, SCOPE_ADVICE):
             return gap
         job, own = self._identity.job, self._identity.own

@@ -45,6 +45,7 @@ class Admission(NamedTuple):
             uid = str(request["uid"])
             metadata = dig(request, "object", "metadata")
             name = f"{request.get('namespace')}/{metadata.get('name') or metadata.get('generateName')}"
+            name += " (dry run)" * bool(request.get("dryRun"))
             injection = self._inject(request, namespace_opted_in=namespace_opted_in)
         except Exception as error:
             return admit_unread(body, f"cannot be read: {type(error).__name__}: {error}", uid, name)

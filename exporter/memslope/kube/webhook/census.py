@@ -9,10 +9,11 @@ from typing import NamedTuple
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from memslope.kube.api import Api
+from memslope.kube.api import Api, core_path
 from memslope.kube.names import INJECT_LABEL, SIDECAR_LABEL, SYSTEM_PREFIXES
-from memslope.kube.pods import Json, dig, is_ignored
+from memslope.kube.pods import dig, is_ignored
 from memslope.kube.workloads import controller_of, find_workload
+from memslope.outputs.metrics import HELP
 
 _SECONDS = 30.0
 _MAX_SERIES = 1000
@@ -36,33 +37,27 @@ class Census(Collector):
 
     def count(self) -> Count:
         """Raises ApiError."""
-        namespaces = self._list("namespaces", labelSelector=self._namespaces)
+        namespaces = self._api.list_metadata(core_path("namespaces"), {"labelSelector": self._namespaces})
         served = {n["name"]: dig(n, "labels") for n in namespaces if not n["name"].startswith(SYSTEM_PREFIXES)}
-        pods = self._running("pods", f"{INJECT_LABEL}=true,!{SIDECAR_LABEL}")
+        pods = self._api.running_pods(None, f"{INJECT_LABEL}=true,!{SIDECAR_LABEL}")
         for name, labels in served.items():
             if labels.get(INJECT_LABEL) == "true":
-                pods += self._running(f"namespaces/{name}/pods", f"!{INJECT_LABEL},!{SIDECAR_LABEL}")
+                pods += self._api.running_pods(name, f"!{INJECT_LABEL},!{SIDECAR_LABEL}")
         missed: Counter[tuple[str, ...]] = Counter()
         for pod in pods:
             if pod["namespace"] in served and not is_ignored(pod):
                 kind, name = find_workload(pod["name"], dig(pod, "labels"), controller_of(pod))
                 missed[pod["namespace"], name, kind] += 1
-        return Count(missed, Counter((pod["namespace"],) for pod in self._running("pods", SIDECAR_LABEL)))
+        return Count(missed, Counter((pod["namespace"],) for pod in self._api.running_pods(None, SIDECAR_LABEL)))
 
     def collect(self) -> Iterator[Metric]:
         count = self._count
-        yield _gauge("source_up", "1 if the source works.", ["source"], Counter({("kubernetes",): count is not None}))
+        yield _gauge("source_up", HELP["source_up"], ["source"], Counter({("kubernetes",): count is not None}))
         if count:
             # `namespace` is the injector's own, by service discovery.
             labels = ["pod_namespace", "workload", "workload_kind"]
             yield _gauge("injector_missed_pods", "Opted-in pods that run without the sidecar.", labels, count.missed)
             yield _gauge("injector_sidecar_pods", "Pods that run with the sidecar.", labels[:1], count.injected)
-
-    def _running(self, path: str, selector: str) -> list[Json]:
-        return self._list(path, labelSelector=selector, fieldSelector="status.phase=Running")
-
-    def _list(self, path: str, **query: str) -> list[Json]:
-        return self._api.list_metadata(f"/api/v1/{path}", query)
 
     def _keep(self) -> None:
         said = None

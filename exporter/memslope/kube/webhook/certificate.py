@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from memslope.kube.api import Api, ApiError
+from memslope.kube.api import Api, ApiError, core_path
 from memslope.kube.pods import Json, dig
 from memslope.web.tls import load_context
 
@@ -88,7 +88,7 @@ class ManagedCertificate:
 
     def __init__(self, api: Api, namespace: str, name: str, say: Callable[[str], None]) -> None:
         self._api, self._say, self._host = api, say, f"{name}.{namespace}.svc"
-        self._secret = f"/api/v1/namespaces/{namespace}/secrets/{name}"
+        self._secret = core_path("secrets", namespace, name)
         self._webhooks = f"/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{name}"
         self._pair: Pair | None = None
         self._context: ssl.SSLContext | None = None

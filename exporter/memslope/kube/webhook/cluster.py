@@ -4,9 +4,8 @@ import time
 from collections.abc import Sequence
 from http import HTTPStatus
 from typing import NamedTuple
-from urllib.parse import quote
 
-from memslope.kube.api import Api, ApiError
+from memslope.kube.api import Api, ApiError, core_path
 from memslope.kube.pods import Json
 
 _SECONDS = 1.5
@@ -25,7 +24,7 @@ class Conditions(NamedTuple):
 
 def running_image(api: Api, namespace: str, pod: str) -> str:
     """What a mirror's webhook or `kubectl set image` made of the configured one. It has been pulled once."""
-    containers = api.get(f"/api/v1/namespaces/{namespace}/pods/{pod}")["spec"]["containers"]
+    containers = api.get(core_path("pods", namespace, pod))["spec"]["containers"]
     return str(next((c for c in containers if c["name"] == "injector"), containers[0])["image"])
 
 
@@ -61,12 +60,12 @@ class Namespaces:
 
     def _has_secret(self, namespace: str, name: str) -> bool:
         try:
-            self._get(namespace, f"secrets/{name}")
+            self._get(namespace, "secrets", name)
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 return False
             raise
         return True
 
-    def _get(self, namespace: str, path: str) -> Json:
-        return self._api.get(f"/api/v1/namespaces/{quote(namespace, safe='')}/{path}", seconds=_SECONDS)
+    def _get(self, namespace: str, plural: str, name: str | None = None) -> Json:
+        return self._api.get(core_path(plural, namespace, name), seconds=_SECONDS)

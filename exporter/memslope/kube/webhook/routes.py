@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable
 from http import HTTPStatus
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, generate_latest
+from prometheus_client import Counter, Gauge, generate_latest
 
-from memslope import __version__
+from memslope.kube.registry import new_registry
 from memslope.kube.webhook.admission import Admission, Outcome, admit_unread
 from memslope.outputs.exposition import CONTENT_TYPE
 from memslope.units import MIB
@@ -19,14 +19,11 @@ LIMITS = Limits(connections=256, body_bytes=4 * MIB)
 class InjectorRoutes:
     def __init__(self, admission: Admission, is_ready: Callable[[], bool], say: Callable[[str], None]) -> None:
         self._admission, self._say = admission, say
-        self.registry = registry = CollectorRegistry()
+        self.registry = registry = new_registry()
         self._admissions = Counter("memslope_injector_admissions", "Pods seen.", ["outcome"], registry=registry)
         for outcome in Outcome:
             self._admissions.labels(outcome)
         Gauge("memslope_injector_ready", "1 if it has its certificate.", registry=registry).set_function(is_ready)
-        Gauge("memslope_build_info", "The version of memslope.", ["version"], registry=registry).labels(
-            __version__
-        ).inc()
 
     def webhook(self, request: Request) -> Response:
         if request.method != "POST":

@@ -46,6 +46,14 @@ def failed(reason: str, message: str, fix: str = _DRIVER_FIX) -> GpuState:
     return GpuState(gaps=(Gap("nvml", reason, Severity.FAILING, message, fix),))
 
 
+def as_unreachable(gap: Gap, who: str, fix: str) -> Gap:
+    """For a pod that is known to have GPUs, where a missing driver is not normal."""
+    if gap.reason not in ("no-driver", "no-devices"):
+        return gap
+    message = f"The pod has GPUs, but {who} cannot reach them, so GPU memory is not watched."
+    return Gap("nvml", "no-access", Severity.FAILING, message, fix)
+
+
 def parse_answer(answer: dict[str, Any]) -> GpuState:
     if answer.get("no_driver"):
         message = "No NVIDIA driver, so only host memory is watched."

@@ -6,8 +6,8 @@ from datetime import date
 from itertools import pairwise
 
 from memslope.traces.trace import TraceError
+from memslope.units import DAY
 
-_DAY = 86400
 _CLOCK = re.compile(
     r"(?<![\d:])(\d{1,4}):(\d\d(?:\.\d+(?!\.))?)(?::(\d\d(?:[.,]\d+)?))?(?![\d:])\s*(?:([ap])\.?m\b\.?)?\s*(?:(?:utc|gmt)?([+-]\d\d):?(\d\d)?\b)?",
     re.IGNORECASE | re.ASCII,
@@ -64,7 +64,7 @@ class DateColumn:
         if "" in self._spellings:
             return _across_midnight(self._seconds)
         days = self._settle(order)
-        return array("d", (days[day] * _DAY + seconds for day, seconds in zip(self._days, self._seconds, strict=True)))
+        return array("d", (days[day] * DAY + seconds for day, seconds in zip(self._days, self._seconds, strict=True)))
 
     def as_minutes(self) -> "array[float]":
         """For times of two parts that are minutes and seconds, and may start again each hour."""
@@ -72,7 +72,7 @@ class DateColumn:
 
     def must_be_minutes(self) -> bool:
         """No clock has a fraction of a minute, or an hour past 23."""
-        return any(seconds % 60 for seconds in self._seconds) or max(self._seconds, default=0) >= _DAY
+        return any(seconds % 60 for seconds in self._seconds) or max(self._seconds, default=0) >= DAY
 
     def _settle(self, order: str | None) -> list[int]:
         orders = [order] if order else ["dmy", "mdy"]
@@ -143,7 +143,7 @@ def _readings(orders: dict[str, tuple[str, str, str]]) -> Readings | None:
     return readings or None
 
 
-def _across_midnight(seconds: "array[float]", cycle: int = _DAY) -> "array[float]":
+def _across_midnight(seconds: "array[float]", cycle: int = DAY) -> "array[float]":
     """Without dates, a jump of more than half a day is the change of day, in whichever order the rows are."""
     times, day = array("d", seconds[:1]), 0
     for earlier, later in pairwise(seconds):

@@ -13,11 +13,11 @@ from memslope.traces.table.dates import DateColumn
 from memslope.traces.table.layout import Layout, find_layout
 from memslope.traces.trace import Hints, Run, Trace, TraceError, check_size, epoch_unit, quote_some, settle_unit
 from memslope.trend.line import median
+from memslope.units import DAY
 from memslope.watch.sample import Resource, Scope, Subject
 
 _SPREADSHEET_DAYS = (36526, 73051)
 """The years 2000 to 2100."""
-_DAY = 86400
 _BURST_SHARE = 0.2
 _ONE_POLL_SECONDS = 0.05
 
@@ -226,7 +226,7 @@ def _time_unit(column: Column, numbers: list[float], notes: list[str]) -> float:
         notes.append(
             f"{quote_some([column.title])} is read as a spreadsheet's dates, in days. --time-unit changes that"
         )
-        return _DAY
+        return DAY
     notes.append(f"{quote_some([column.title])} has no unit, and is read as seconds. --time-unit changes that")
     return 1.0
 
