@@ -3,6 +3,8 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 TORCH ?= torch==2.13.0
 JAX ?= jax==0.10.2
+NVITOP ?= nvitop-exporter==1.7.2
+BENCHMARKS ?= footprint slowdown probe replay accuracy fleet
 MEMSLOPE_LISTEN ?= 127.0.0.1:9847
 
 BIN := .venv/bin
@@ -11,7 +13,7 @@ GPU_JOBS ?= 2
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
 
-.PHONY: demo test e2e gpu-check lint generate bench bench-controller lock clean
+.PHONY: demo test e2e gpu-check lint generate bench bench-pods bench-controller soak lock clean
 
 demo: .venv/.runtime
 	PYTHONPATH=exporter $(BIN)/python -m memslope run --probe --interval 0.25 --sustain 10s --limit 1Gi \
@@ -44,15 +46,16 @@ lint: .venv/.dev
 generate: .venv/.dev
 	$(BIN)/python -m grafana.generate
 
-bench: .venv/.dev .venv/.frameworks
-	$(BIN)/python -m benchmarks.footprint
-	$(BIN)/python -m benchmarks.replay
-	$(BIN)/python -m benchmarks.accuracy
-	$(BIN)/python -m benchmarks.probe
+# Needs Debian's prometheus-process-exporter and prometheus, helm, and 8 GiB of memory.
+bench: .venv/.dev .venv/.frameworks .venv/peers
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
 
-# On the throwaway cluster only, as it leaves its pods behind.
-bench-controller: .venv/.dev
-	E2E_CONTEXT= tests/e2e/run.sh $(BIN)/python -m benchmarks.controller
+# On the throwaway cluster only, as they leave their pods behind.
+bench-pods bench-controller: bench-%: .venv/.dev
+	E2E_CONTEXT= tests/e2e/run.sh $(BIN)/python -m benchmarks.$*
+
+soak: .venv/.dev
+	$(BIN)/python -m benchmarks.soak
 
 lock:
 	$(LOCK) pyproject.toml --output-file requirements/runtime.lock
@@ -79,6 +82,10 @@ clean:
 .venv/.frameworks: | .venv/.dev
 	$(INSTALL) $(TORCH) $(JAX)
 	@touch $@
+
+# Apart from the rest, as it wants its own nvidia-ml-py.
+.venv/peers: | .venv/.created
+	$(INSTALL) --target $@ $(NVITOP)
 
 .venv/.cuda: | .venv/.frameworks
 	$(INSTALL) '$(subst jax,jax[cuda13],$(JAX))'

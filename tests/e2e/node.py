@@ -30,11 +30,11 @@ def driver_map(library):
 class Node:
     """Installs the chart with the node agent, and stands for the first node that has one."""
 
-    def __init__(self, cluster, library):
+    def __init__(self, cluster, library, **values):
         cluster.apply(driver_map(library))
         selector = "".join(f"{key}={value}" for key, value in WATCHED.items())
         settings = {"enabled": True, "gpuPods": THROWAWAY, "podSelector": selector, "env": STAND_IN}
-        cluster.install(node=settings | {"volumes": [DRIVER], "volumeMounts": [MOUNT]})
+        cluster.install(node=settings | {"volumes": [DRIVER], "volumeMounts": [MOUNT]}, **values)
         cluster.kubectl("rollout", "status", "-n", HOME, f"daemonset/{HOME}-node", "--timeout=180s")
         pod = cluster.own_pods("node")[0]
         self._cluster, self.agent, self.name = cluster, pod["metadata"]["name"], pod["spec"]["nodeName"]
