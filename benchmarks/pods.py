@@ -1,6 +1,6 @@
 """What the chart's own containers use on a real cluster, at the default settings. Run it as `make bench-pods`.
 
-The node agent watches eight pods on the stand-in GPU. The injector has just answered a gang of 256 pods.
+The node agent watches eight pods on the stand-in GPU. The injector is idle, after a gang of 256 pods.
 """
 
 import json
@@ -18,6 +18,7 @@ from tests.support import gpus
 from tests.support.pods import pod
 
 PODS, GANG, SECONDS = 8, 256, 60
+PAGE = "import urllib.request as r; print(r.urlopen('http://127.0.0.1:9847/metrics').read().decode())"
 USAGE = """
 import glob, json, os, re, time
 own, figures = open("/proc/self/cgroup").read(), {"cpu": 0, "RssAnon": 0, "VmHWM": 0, "time": time.time()}
@@ -66,6 +67,7 @@ def main() -> None:
     time.sleep(SECONDS / 2)
     before = usage()
     time.sleep(SECONDS)
+    assert node.python(PAGE).count('\nmemslope_process_memory_bytes{container="trainer",gpu=') == PODS
     for name, old, new in zip(parts, before, usage(), strict=True):
         cpu = 1000 * (new["cpu"] - old["cpu"]) / (new["time"] - old["time"])
         print(f"{name:10} {cpu:4.1f} millicores, {new['RssAnon']:.0f} MiB private, {new['VmHWM']:.0f} MiB at its peak")

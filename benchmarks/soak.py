@@ -15,7 +15,8 @@ from tests.support import gpus
 from tests.support.live import GIB, MEMSLOPE, MIB, Launcher, select, the
 
 QUARTERS, SCRAPES_PER_SECOND = 4, 5
-MOST_GROWTH = MIB
+MOST_GROWTH = MIB, 4, 30
+"""Of memory, descriptors and series. The last two move with what the job is doing."""
 JOB = """
 import os, sys, time, memslope.probe
 kept, end = [], time.monotonic() + float(sys.argv[1])
@@ -49,13 +50,14 @@ def soak(home: Path, launch: Launcher, seconds: float) -> bool:
             held = max(held, descriptors(agent.pid))
             agent.report()
             time.sleep(1 / SCRAPES_PER_SECOND)
-        ends.append(private_bytes(agent.pid, helpers=False))
-        print(f"{age / 60:4.0f} min: {ends[-1] / MIB:.2f} MiB, at most {held} descriptors and {series} series")
+        ends.append((private_bytes(agent.pid, helpers=False), held, series))
+        print(f"{age / 60:4.0f} min: {ends[-1][0] / MIB:.2f} MiB, at most {held} descriptors and {series} series")
     seen = watcher.report()["series"]
     own, samples = the(seen, pid=agent.pid, resource="host"), (home / "run.jsonl").read_bytes().count(b"\n")
     print(f"{samples:,} samples. memslope's verdict on its agent: {own['verdict']}")
     flagged = own["first_leaking_seconds"] is not None or select(seen, resource="host", verdict="leaking")
-    return own["verdict"] == "stable" and not flagged and ends[-1] - ends[0] < MOST_GROWTH
+    flat = all(last - first < most for first, last, most in zip(ends[0], ends[-1], MOST_GROWTH, strict=True))
+    return own["verdict"] == "stable" and not flagged and flat
 
 
 def main() -> None:

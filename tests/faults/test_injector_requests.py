@@ -4,10 +4,13 @@ import contextlib
 import json
 import socket
 import ssl
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from memslope.kube.webhook.routes import LIMITS
+from memslope.web.server import Address, Response, Server
 from tests.faults.harness import status
 from tests.faults.injector import LABELLED, Injector
 from tests.support.live import MIB
@@ -85,3 +88,17 @@ def test_a_gang_is_served_past_clients_that_never_shake_hands(injector):
     for connection in idle:
         connection.close()
     assert "Traceback" not in injector.process.output()
+
+
+def test_large_pods_whose_requests_pause_on_the_way_are_all_heard():
+    server, body = Server(Address("127.0.0.1", 0), limits=LIMITS), bytes(100_000)
+    server.start(lambda request: Response(200, b"%d" % len(request.body)))
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(socket.create_connection(server.server_address, 30)) for _ in range(100)]
+        for client in clients:
+            client.sendall(b"POST / HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body))
+        # As for a lost packet.
+        time.sleep(0.2)
+        for client in clients:
+            client.sendall(body)
+        assert {client.recv(4096).rpartition(b"\n")[2] for client in clients} == {b"100000"}

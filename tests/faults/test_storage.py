@@ -13,7 +13,7 @@ from memslope.sources.gap import Gap, Severity
 from memslope.watch.findings import Findings
 from memslope.watch.sample import Sample
 from tests.faults.harness import frozen, keeps_sampling, recorded, wait_for_gap, wait_for_no_gap
-from tests.support.live import job, memslope, wait_for
+from tests.support.live import MEMSLOPE, job, memslope, wait_for
 
 OUTPUTS = "state", "record"
 NOISE = random.Random(1).randbytes(5000)
@@ -203,3 +203,9 @@ def test_the_node_agent_is_asked_for_help_once_that_can_be_written(tmp_path):
     state.mkdir()
     handover(sample, Findings())
     assert [path.name for path in state.iterdir()] == ["no-gpu-access"]
+
+
+def test_a_recording_on_standard_output_does_not_move_the_jobs_log(launch, tmp_path):
+    command = "run", "--interval=0.1", "--record=/dev/stdout", "--", "sh", "-c", "echo hello; sleep 0.5"
+    running = launch(*MEMSLOPE, *command)
+    assert (running.wait(60), list(tmp_path.glob("*.log"))) == (0, [running.log])

@@ -14,10 +14,15 @@ def real_gpu():
     needs.torch()
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A check that passes keeps its recording as test data. That of one that fails stays in its tmp_path."""
+    result = yield
+    if path := item.funcargs.get("recording"):
+        (RECORDINGS / f"{item.callspec.id}.jsonl.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
+    return result
+
+
 @pytest.fixture
-def recording(tmp_path, request):
-    """Where to record. It is kept as test data under the test's parameter, also if the check fails."""
-    path = tmp_path / "run.jsonl"
-    yield path
-    RECORDINGS.mkdir(exist_ok=True)
-    (RECORDINGS / f"{request.node.callspec.id}.jsonl.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
+def recording(tmp_path):
+    return tmp_path / "run.jsonl"

@@ -63,12 +63,11 @@ def test_a_driver_without_the_newer_calls(driver, nvml, tmp_path, monkeypatch):
     assert (found.memory.used, found.processes) == (GIB + RESERVED, [(1, 10), (2, 20)])
 
 
-@pytest.mark.parametrize(("version", "listed"), [("535.54.03", None), ("535.86.10", None), ("535.104.05", [(1, 10)])])
+@pytest.mark.parametrize(("version", "listed"), [("535.54.03", None), ("535.104.05", [(2, 10), (3, 10)])])
 def test_the_lists_of_a_driver_that_garbles_them_are_not_used(driver, nvml, tmp_path, monkeypatch, version, listed):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(build_library(tmp_path, f'-DVERSION="{version}"')))
-    driver.act(device(0, GIB), process(0, 1, 10))
-    [found] = nvml.read(30).devices
-    assert (found.memory.used, found.processes) == (GIB, listed)
+    driver.act(device(0, GIB), process(0, 1, 10), device(1, GIB), process(1, 2, 10), process(1, 3, 10))
+    assert [found.processes for found in nvml.read(30).devices] == [[(1, 10)], listed]
 
 
 def test_a_name_that_is_not_text(driver, nvml, tmp_path, monkeypatch):

@@ -23,7 +23,7 @@ from memslope.watch.findings import Cause
 from memslope.watch.judge import Judge
 from memslope.watch.probing.schedule import Schedule
 from memslope.watch.sample import Clue, Resource, Role, Sample
-from tests.support.findings import GIB, MIB, finding, group, play, process, total, worker
+from tests.support.findings import GIB, MIB, device, finding, group, play, process, total, worker
 from tests.support.live import ROOT
 
 SECONDS = 10
@@ -268,12 +268,18 @@ def test_each_cause_has_advice_and_a_page():
     )
 
 
-@pytest.mark.parametrize(("gpu", "in_shm", "pinned"), [(True, False, True), (True, True, False), (False, False, False)])
-def test_shared_memory_is_taken_for_pinned_only_on_a_gpu_and_outside_dev_shm(gpu, in_shm, pinned):
+@pytest.mark.parametrize(
+    ("on_gpu", "shm_rate", "pinned"), [(1, 0, True), (1, MIB, False), (1, None, False), (2, 0, False), (None, 0, False)]
+)
+def test_shared_memory_is_taken_for_pinned_only_on_a_gpu_and_outside_dev_shm(on_gpu, shm_rate, pinned):
     def readings(t):
-        shm = total(t * MIB * in_shm)._replace(key="shm", subject=total(0).subject._replace(resource=Resource.SHM))
+        shm = total(t * (shm_rate or 0))._replace(key="shm", subject=total(0).subject._replace(resource=Resource.SHM))
         host = process(1, GIB + t * MIB)._replace(details={"shared": t * MIB})
-        return [host, shm, *[process(1, GIB, gpu="0")] * gpu]
+        return [
+            host,
+            *[shm] * (shm_rate is not None),
+            *[process(on_gpu, GIB, gpu="0"), device(GIB, True)] * bool(on_gpu),
+        ]
 
     told = finding(play(Judge(30), 90, readings)[-1], "1/None").diagnosis
     assert (told.cause, told.next_step == advice.RELEASE_PINNED) == ("shared-memory", pinned)

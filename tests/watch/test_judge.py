@@ -118,9 +118,29 @@ def test_a_worker_that_died_leaking_counts_unless_another_took_over(replaced, ve
     assert judge.finish().verdict == verdict
 
 
+def in_a_pool(live, pool=300 * MIB, outside=0):
+    size = pool + outside
+    inside = process(1, size, gpu="0")._replace(details={"jax_allocated": int(live), "jax_limit": pool})
+    return [inside, device(size, own=True)]
+
+
 @pytest.mark.parametrize(
-    ("limit", "waited", "verdict"), [(300, 10, "leaking"), (300, 60, "stable"), (900, 10, "stable")]
+    ("pool", "then", "waited", "verdict"),
+    [(300, 300, 10, "leaking"), (300, 300, 60, "stable"), (900, 300, 10, "stable"), (300, 150, 10, "stable")],
+    ids=["waits", "survives", "has-room", "frees"],
 )
-def test_growth_that_meets_the_limit_has_not_levelled_off_until_the_job_has_survived_there(limit, waited, verdict):
-    history = play(Judge(8), 30 + waited, lambda t: [total(min(t + 1, 30) * 10 * MIB, limit=limit * MIB)])
+def test_tensors_that_fill_their_pool_have_not_levelled_off_until_the_job_survives_it(pool, then, waited, verdict):
+    history = play(Judge(8), 30 + waited, lambda t: in_a_pool((10 * (t + 1) if t < 30 else then) * MIB, pool * MIB))
     assert (history[29].verdict, history[-1].verdict) == ("leaking", verdict)
+
+
+@pytest.mark.parametrize("limit", [200, 301])
+def test_any_other_memory_levels_off_at_its_limit_as_anywhere(limit):
+    history = play(Judge(8), 40, lambda t: [total(min(t + 1, 30) * 10 * MIB, limit=limit * MIB)])
+    assert (history[29].verdict, history[-1].verdict) == ("leaking", "stable")
+
+
+@pytest.mark.parametrize("sustain", [8, 600])
+def test_a_pools_forecast_is_not_lost_to_a_creep_around_it(sustain):
+    findings = play(Judge(sustain), 30, lambda t: in_a_pool(t * 100 * MIB, 9000 * MIB, t * 5 * MIB))[-1]
+    assert [found.seconds_to_limit for found in findings.shown] == pytest.approx([61, 61], abs=1)

@@ -62,7 +62,7 @@ class Recorder:
             self.close()
             raise
         # A pipe has no size, and a file system over an object store may tell of a write only later.
-        self._checkable = self._is_as_written()
+        self._checkable = self._is_as_written() and not _is_standard_stream(self._descriptor)
 
     def status(self) -> os.stat_result | None:
         with suppress(OSError):
@@ -114,6 +114,13 @@ class Recorder:
         while self._unwritten:
             count = os.write(self._descriptor, self._unwritten)
             self._unwritten, self.size = self._unwritten[count:], self.size + count
+
+
+def _is_standard_stream(descriptor: int) -> bool:
+    """The job writes there too."""
+    with suppress(OSError):
+        return any(os.path.sameopenfile(descriptor, stream) for stream in (1, 2))
+    return False
 
 
 def _flatten(reading: Reading) -> Fields:

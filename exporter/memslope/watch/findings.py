@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from memslope.sources.gap import Gap
-from memslope.trend.assessment import Assessment, Forecast, Verdict, worst
+from memslope.trend.assessment import SEVERITY, Assessment, Forecast, Verdict, worst
 from memslope.trend.outline import Outline
 from memslope.trend.tape import Spell
 from memslope.watch.sample import Clue, Reading
@@ -86,6 +86,13 @@ class Finding(NamedTuple):
     @property
     def seconds_to_limit(self) -> float | None:
         return self.forecast.likely if self.forecast else None
+
+    def is_graver_than(self, other: "Finding") -> bool:
+        """By its verdict, or else by a limit that is clearly nearer."""
+        own, its = SEVERITY[self.assessment.verdict], SEVERITY[other.assessment.verdict]
+        if own != its or not self.forecast:
+            return own > its
+        return not other.forecast or 2 * self.forecast.likely < other.forecast.likely
 
 
 class Findings(NamedTuple):

@@ -140,7 +140,7 @@ def _lift_pools(findings: list[Finding]) -> list[Finding]:
             if (
                 holds
                 and (whose.resource, whose.gpu) == (subject.resource, subject.gpu)
-                and SEVERITY[total.assessment.verdict] < SEVERITY[hidden.assessment.verdict]
+                and hidden.is_graver_than(total)
             ):
                 findings[position] = total._replace(
                     assessment=hidden.assessment, forecast=hidden.forecast, limit=hidden.limit, inside_pool=True

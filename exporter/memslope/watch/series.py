@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 
 from memslope.sources.probe.messages import FRAMEWORKS
-from memslope.trend.assessment import SEVERITY, Assessment, Forecast, Verdict
+from memslope.trend.assessment import Assessment, Forecast, Verdict
 from memslope.trend.detector import Expectation, Trend
 from memslope.trend.tape import Tape, fitted_sustain
 from memslope.watch.findings import ALLOCATED, RESERVED, Counter, Finding, Past
 from memslope.watch.sample import Basis, Clue, Reading
 from memslope.watch.trail import Trail
 
+_POOLED = ("jax", "tensorflow")
+"""They reserve most of the GPU at their start."""
 _DYING_SECONDS = 15.0
 _LAST_SHARE = 0.01
 _COUNTERS = [(framework, name) for framework in FRAMEWORKS for name in (ALLOCATED, RESERVED)]
@@ -60,7 +62,7 @@ class Series:
         self._limit = limit = total.limit if total else None
         # The size at which this series would fill the limit, if all else stayed as it is.
         ceiling = self._ceiling = size + limit - (total.occupied or 0) if total and limit else None
-        if not reading.stale and not (ceiling and self._waits_at_limit(time, size, ceiling)):
+        if not reading.stale:
             was_calm = self.trend.assessment.onset is None
             grows = self.trend.add(time, size).onset is not None
             if grows or self._trail or self.tape:
@@ -100,12 +102,13 @@ class Series:
             finding, {key: found for key, one in self._counters.items() if (found := one.finish(run_length))}
         )
 
-    def _waits_at_limit(self, time: float, size: int, ceiling: int) -> bool:
-        """Growth that the limit has stopped has not levelled off. JAX waits there for 10 s before it fails."""
-        assessment = self.trend.assessment
-        if assessment.onset is None or size > self.peak or time - self._peaked > _DYING_SECONDS:
+    def _waits_for_room(self, time: float, size: int) -> bool:
+        """Of live tensors that have filled their pool. Its allocator tries for 10 s before the job fails."""
+        assessment, ceiling = self.trend.assessment, self._ceiling
+        if not ceiling or assessment.onset is None or time - self._peaked > _DYING_SECONDS:
             return False
-        return ceiling - size <= max(_LAST_SHARE * ceiling, assessment.steps.size if assessment.steps else 0)
+        margin = max(_LAST_SHARE * ceiling, assessment.steps.size if assessment.steps else 0)
+        return ceiling - margin <= size <= self.peak
 
     def _follow(self, time: float, size: int, *, grows: bool, began: bool) -> None:
         """A short run is judged anew at its end, and may then have grown where it did not seem to."""
@@ -133,7 +136,11 @@ class Series:
             counted = Reading(reading.key, reading.subject, size, limit=limit, occupied=max(size, occupied))
             if (framework, name) not in self._counters:
                 self._counters[framework, name] = Series(counted, time, *self._terms, taped=bool(self.tape))
-            self._counters[framework, name].add(time, counted, counted)
+            counter = self._counters[framework, name]
+            # That wait must not pass for levelling off.
+            if name == ALLOCATED and framework in _POOLED and counter._waits_for_room(time, size):
+                counted = counted._replace(stale=True)
+            counter.add(time, counted, counted)
 
 
 def _with_counters(finding: Finding, found: Mapping[tuple[str, str], Finding]) -> Finding:
@@ -151,9 +158,9 @@ def _with_counters(finding: Finding, found: Mapping[tuple[str, str], Finding]) -
 
 def _is_hidden(framework: str, live: Finding, whole: Finding) -> bool:
     """PyTorch's live tensors swing within each step, and its reserve soon follows them, so only their leak counts."""
-    least = Verdict.LEAKING if framework == "pytorch" else Verdict.GROWING
-    own = SEVERITY[live.assessment.verdict]
-    return own >= SEVERITY[least] and own > SEVERITY[whole.assessment.verdict]
+    if framework in _POOLED:
+        return live.assessment.onset is not None and live.is_graver_than(whole)
+    return live.assessment.verdict is Verdict.LEAKING and whole.assessment.verdict is not Verdict.LEAKING
 
 
 def _forecast(assessment: Assessment, ceiling: float | None, time: float, value: float) -> Forecast | None:

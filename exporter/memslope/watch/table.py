@@ -70,7 +70,8 @@ class ProcessTable:
             severity = Severity.LIMITED if self.processes else Severity.FAILING
             message = f"Some processes cannot be read: {self._unreadable}."
             gaps.append(Gap("procfs", "unreadable", severity, message, "Run memslope as the job's user."))
-        if stuck := self._procfs.deadline.stuck():
+        # On a node, the others are other pods'.
+        if stuck := [target for target in self._procfs.deadline.stuck() if target in self.processes]:
             message = f"Reads of /proc are blocked for {', '.join(map(str, stuck))}, so some details are missing."
             gaps.append(Gap("procfs", "blocked", Severity.LIMITED, message, "Look for a process in state D."))
         identities = (process.identity for process in self.processes.values())

@@ -12,17 +12,16 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _CLIENT_SECONDS = 10.0
-_PROMPT_SECONDS = 0.1
-_LEAST_WAIT_SECONDS = 0.001
+_LEAST_WAIT_SHARE = 0.1
 CHUNK_BYTES = 16384
 
 
 class Connection:
     """Reads and writes raise OSError."""
 
-    def __init__(self, plain: socket.socket, on_slow: Callable[[], None]) -> None:
+    def __init__(self, plain: socket.socket, patience: float, on_slow: Callable[[], None]) -> None:
         self._plain = self._socket = plain
-        self._on_slow = on_slow
+        self._patience, self._on_slow = patience, on_slow
         self.begin_phase()
 
     def begin_phase(self) -> None:
@@ -65,9 +64,10 @@ class Connection:
         self._plain.close()
 
     def _wait_for(self, call: Callable[[], T]) -> T:
-        """Only a wait that runs out counts against the client. A server that is busy finds its bytes there at once."""
+        """The time so far may have been a busy server's, so only a wait that runs out marks the client as slow."""
         if not self.slow:
-            self._socket.settimeout(max(_LEAST_WAIT_SECONDS, self._began + _PROMPT_SECONDS - time.monotonic()))
+            left = self._began + self._patience - time.monotonic()
+            self._socket.settimeout(max(_LEAST_WAIT_SHARE * self._patience, left))
             try:
                 return call()
             except TimeoutError:

@@ -1,6 +1,7 @@
 """Something that clients share, such as threads or memory. When it runs out, those that are slow give up their part."""
 
 import threading
+import time
 from collections.abc import Callable
 from typing import Protocol
 
@@ -19,8 +20,9 @@ class Room:
         self._leaving: set[Occupant] = set()
         self._changed = threading.Condition()
 
-    def enter(self, occupant: Occupant, part: int = 1) -> None:
-        """Waits until there is room. One that is being served is never thrown out."""
+    def enter(self, occupant: Occupant, part: int = 1, seconds: float | None = None) -> bool:
+        """Waits for room, and says whether it came in time. One that is being served is never thrown out."""
+        end = None if seconds is None else time.monotonic() + seconds
         with self._changed:
             while part > self._free:
                 oldest = next((other for other in self._parts if other.slow), None)
@@ -28,9 +30,11 @@ class Room:
                     self._leaving.add(oldest)
                     oldest.evict()
                     self._on_eviction()
-                self._changed.wait()
+                if not self._changed.wait(end and max(0.0, end - time.monotonic())):
+                    return False
             self._free -= part
             self._parts[occupant] = part
+            return True
 
     def leave(self, occupant: Occupant) -> None:
         with self._changed:

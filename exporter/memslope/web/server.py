@@ -44,7 +44,7 @@ class Request(NamedTuple):
     """The path and the query."""
     body: bytes = b""
     cut: bool = False
-    """The body was over the limit, and this is only its start."""
+    """The body was over the limit or found no room, and this is only its start."""
     crowded: bool = False
     """Slow clients were cut off lately."""
 
@@ -65,6 +65,8 @@ Routes = Callable[[Request], Response]
 class Limits(NamedTuple):
     connections: int = 32
     body_bytes: int = 0
+    patience: float = 0.25
+    """A client that takes longer may have to make room."""
 
 
 GET_ONLY = Limits()
@@ -80,6 +82,7 @@ class Server:
         """
         self.limits, self._tls = limits, tls
         self._say: Callable[[str], None] | None = None
+        self._has_failed = False
         self._evicted_at = self._said_at = float("-inf")
         self._threads = Room(limits.connections, self._note_eviction)
         # Parsed JSON can take thirty times its length.
@@ -99,7 +102,7 @@ class Server:
         while True:
             connection = None
             try:
-                connection = Connection(self._socket.accept()[0], self._look_again)
+                connection = Connection(self._socket.accept()[0], self.limits.patience, self._look_again)
                 self._threads.enter(connection)
                 threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
             except (OSError, RuntimeError, MemoryError):
@@ -148,7 +151,9 @@ class Server:
         try:
             response = self.routes(request)
         except Exception as error:
-            # Standard error belongs to the job.
+            if self._say and not self._has_failed:
+                self._say(f"internal error in answering {request.path[:100]}, serving goes on: {error!r}")
+            self._has_failed = True
             response = Response(HTTPStatus.INTERNAL_SERVER_ERROR, f"{type(error).__name__}\n".encode())
         _send(connection, response, with_body=request.method != "HEAD")
 
@@ -167,7 +172,9 @@ class Server:
         keep = head.length if head.length <= most else min(most, _SMALL_BODY_BYTES)
         if keep > _SMALL_BODY_BYTES:
             connection.begin_phase()
-            self._large_bodies.enter(connection, keep)
+            # Those who wait here hold a thread, which small requests need too.
+            if not self._large_bodies.enter(connection, keep, 2 * self.limits.patience):
+                keep = _SMALL_BODY_BYTES
             connection.begin_phase()
         return Request(head.method, head.target, read_body(connection, head, keep), cut=keep < head.length)
 

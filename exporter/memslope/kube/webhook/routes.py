@@ -12,7 +12,7 @@ from memslope.outputs.exposition import CONTENT_TYPE
 from memslope.units import MIB
 from memslope.web.server import Limits, Request, Response
 
-LIMITS = Limits(connections=256, body_bytes=4 * MIB)
+LIMITS = Limits(connections=256, body_bytes=4 * MIB, patience=1.0)
 """The API server takes no object over 3 MiB, and a gang's pods come all at once."""
 
 
@@ -29,7 +29,7 @@ class InjectorRoutes:
         if request.method != "POST":
             return self.status(request) if request.path != "/metrics" else _NOT_FOUND
         if request.cut:
-            decision = admit_unread(request.body, "is too large")
+            decision = admit_unread(request.body, "is too large to hold")
         else:
             # Only the API server knows a namespace's labels, so it tells them by the path that it calls.
             decision = self._admission.decide(request.body, namespace_opted_in=request.path == "/inject/namespace")

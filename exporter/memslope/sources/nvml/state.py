@@ -62,7 +62,7 @@ def parse_answer(answer: dict[str, Any]) -> GpuState:
         return failed("error", f"NVML failed: {printable(answer['error'])}.")
     devices = tuple(_parse_device(entry) for entry in answer["devices"] if "error" not in entry)
     if _GARBLES_LISTS.match(answer["driver"]):
-        devices = tuple(device._replace(processes=None) for device in devices)
+        devices = tuple(d._replace(processes=None) if len(d.processes or ()) > 1 else d for d in devices)
     broken = [entry for entry in answer["devices"] if "error" in entry and not (devices and entry["refused"])]
     gaps: tuple[Gap, ...] = ()
     if broken:

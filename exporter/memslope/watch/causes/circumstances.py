@@ -14,10 +14,13 @@ class Circumstances:
         self._of_pid: dict[int | None, list[Finding]] = defaultdict(list)
         self._ranks: list[Finding] = []
         self._totals: list[Finding] = []
+        self._attributed = False
+        """It is known which processes are on a GPU."""
         for finding in findings:
             subject = finding.reading.subject
             if subject.scope is Scope.PROCESS:
                 self._of_pid[subject.pid].append(finding)
+                self._attributed |= subject.resource is Resource.GPU
                 if subject.role is Role.RANK:
                     self._ranks.append(finding)
             elif subject.pid is None and finding.reading.own:
@@ -30,14 +33,11 @@ class Circumstances:
 
     def may_be_pinned(self, finding: Finding) -> bool:
         """CUDA's page-locked memory counts as shared, but takes no descriptor and is not in /dev/shm."""
-        others = [*self._of_pid[finding.reading.subject.pid], *self._totals]
-        return (
-            any(other.reading.subject.resource is Resource.GPU for other in others)
-            and not any(
-                other.reading.subject.resource is Resource.SHM and _keeps_up(other, finding) for other in others
-            )
-            and not descriptors_grow(finding)
-        )
+        own, told = self._of_pid[finding.reading.subject.pid], self._attributed
+        on_gpu = any(other.reading.subject.resource is Resource.GPU for other in (own if told else self._totals))
+        shm = [other for other in self._totals if other.reading.subject.resource is Resource.SHM]
+        outside_shm = bool(shm) and not any(_keeps_up(other, finding) for other in shm)
+        return on_gpu and outside_shm and not descriptors_grow(finding)
 
     def evidence(self, finding: Finding) -> list[str]:
         subject, lines = finding.reading.subject, []
