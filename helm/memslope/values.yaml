@@ -19,7 +19,7 @@ agent:
   resources:
     requests:
       cpu: 10m
-      memory: 48Mi
+      memory: 64Mi
     limits:
       cpu: 100m
       memory: 256Mi

@@ -192,7 +192,7 @@ def test_annotations_tune_the_agent_and_bad_ones_are_left_out():
     assert "memslope.io/interval is ignored: 'soon' is not a duration" in bad
 
 
-SMALL = {"cpu": "10m", "memory": "48Mi"}
+SMALL = {"cpu": "10m", "memory": "64Mi"}
 MOST = {"cpu": "100m", "memory": "256Mi"}
 WHOLE = {"limits": {"cpu": 1, "memory": "1Gi"}}
 
@@ -224,8 +224,8 @@ def within(resources, **entry):
 
 
 def test_limit_ranges_are_met():
-    assert within(BURSTABLE, min={"cpu": "0.2", "memory": "64Mi"}) == {
-        "requests": {"cpu": "200m", "memory": "64Mi"},
+    assert within(BURSTABLE, min={"cpu": "0.2", "memory": "80Mi"}) == {
+        "requests": {"cpu": "200m", "memory": "80Mi"},
         "limits": {"cpu": "200m", "memory": "256Mi"},
     }
     assert within(BURSTABLE, maxLimitRequestRatio={"cpu": 3, "memory": 2})["requests"] == {

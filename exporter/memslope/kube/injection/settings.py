@@ -12,7 +12,7 @@ LEAST_MEMORY = 64 * MIB
 
 class Resources(NamedTuple):
     cpu_request: str = "10m"
-    memory_request: str = "48Mi"
+    memory_request: str = "64Mi"
     cpu_limit: str = "100m"
     """Only for pods whose containers all have one."""
     memory_limit: str = "256Mi"
