@@ -317,3 +317,9 @@ def test_a_leak_that_was_released_counts_only_if_it_got_to_the_limit(analyze, li
     series = the(analyze(PLAIN + "".join(f"{second},{GIB}\n" for second in range(7200, 10800, 60)), limit)["series"])
     leak = series if verdict == "leaking" else series["former_leak"]
     assert (series["verdict"], leak["bytes"], leak["slope_bytes_per_second"]) == (verdict, LAST, pytest.approx(RATE))
+
+
+@pytest.mark.parametrize("spoilt", ["#VALUE!,1024", "about 0,1024"])
+def test_a_spoilt_first_row_does_not_cost_the_header(analyze, spoilt):
+    found = the(analyze("\n".join(["seconds,used_MiB", spoilt, *rows("{s},{mib}")[1:]]))["series"])
+    assert (found["bytes"], found["slope_bytes_per_second"]) == (LAST, pytest.approx(RATE))

@@ -89,6 +89,9 @@ def _could_be_header(row: list[str], width: int) -> bool:
 
 def _find_header(rows: list[list[str]], width: int) -> list[str] | None:
     above = [[cell.strip() for cell in row] for row in rows if any(cell.strip(" -=:+#") for cell in row)]
+    # The first rows of data may have a spoilt cell, such as #VALUE!.
+    while above and len(above[-1]) == width and not _could_be_header(above[-1], width) and _has_figure(above[-1]):
+        above.pop()
     if above and above[-1][0].startswith("#"):
         above[-1][0] = above[-1][0].lstrip("# ")
         above[-1] = above[-1][1:] if not above[-1][0] else above[-1]
@@ -98,6 +101,10 @@ def _find_header(rows: list[list[str]], width: int) -> list[str] | None:
     if not above or not _could_be_header(above[-1], width):
         return None
     return [name + unit for name, unit in zip([*above[-1], ""], units, strict=False)]
+
+
+def _has_figure(row: list[str]) -> bool:
+    return any(map(split_quantity, row))
 
 
 def _has_narrower_header(rows: list[list[str]], width: int) -> bool:
