@@ -8,7 +8,7 @@ BENCHMARKS ?= footprint slowdown probe replay accuracy fleet
 MEMSLOPE_LISTEN ?= 127.0.0.1:9847
 
 BIN := .venv/bin
-GPU_PYTHON = $(BIN)/python
+CUDA_PYTHON := $(or $(GPU_PYTHON),$(BIN)/python)
 GPU_JOBS ?= 2
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
@@ -27,14 +27,13 @@ test: .venv/.dev $(if $(FULL),.venv/.frameworks)
 e2e: .venv/.dev tests/support/grafana/node_modules/.installed
 	tests/e2e/run.sh $(BIN)/python -m pytest --full tests/e2e $(ARGS)
 
-# Needs an idle NVIDIA GPU, and the host's PID namespace. GPU_PYTHON names a Python that has pytest, pytest-xdist,
-# pytest-timeout, Hypothesis, memslope's dependencies, and PyTorch and JAX for CUDA. Each of GPU_JOBS takes up to 8 GiB.
+# docs/contributing.md says what this needs.
 gpu-check: export PYTHONPATH := $(CURDIR)/exporter
-gpu-check: $(if $(filter file,$(origin GPU_PYTHON)),.venv/.cuda)
+gpu-check: needs-nvidia-smi $(if $(GPU_PYTHON),,.venv/.cuda)
 	@status=0; set -x; \
-	$(GPU_PYTHON) -m pytest --full tests/gpu -m 'not whole_gpu' --numprocesses=$(GPU_JOBS) $(ARGS) || status=1; \
-	$(GPU_PYTHON) -m pytest --full tests/gpu -m whole_gpu --capture=no $(ARGS) || status=1; \
-	$(GPU_PYTHON) -m benchmarks.nvml && exit $$status
+	$(CUDA_PYTHON) -m pytest --full tests/gpu -m 'not whole_gpu' --numprocesses=$(GPU_JOBS) $(ARGS) || status=1; \
+	$(CUDA_PYTHON) -m pytest --full tests/gpu -m whole_gpu --capture=no $(ARGS) || status=1; \
+	$(CUDA_PYTHON) -m benchmarks.nvml && exit $$status
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -46,8 +45,9 @@ lint: .venv/.dev
 generate: .venv/.dev
 	$(BIN)/python -m grafana.generate
 
-# Needs Debian's prometheus-process-exporter and prometheus, helm, and 8 GiB of memory.
-bench: .venv/.dev .venv/.frameworks .venv/peers
+bench: $(if $(filter footprint,$(BENCHMARKS)),needs-prometheus-process-exporter needs-cc needs-ip)
+bench: $(if $(filter fleet,$(BENCHMARKS)),needs-prometheus)
+bench: | .venv/.dev .venv/.frameworks .venv/peers
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 # On the throwaway cluster only, as they leave their pods behind.
@@ -64,6 +64,9 @@ lock:
 
 clean:
 	rm -rf .venv build dist
+
+needs-%:
+	@command -v $* >/dev/null || { echo "This needs $*, which is not on the PATH." >&2; exit 1; }
 
 .venv/.created:
 	@test -n "$(PYTHON)" || { echo "memslope needs Python 3.11 or later. Name one with PYTHON=..." >&2; exit 1; }

@@ -80,7 +80,7 @@ def test_the_summary_leads_with_the_leak():
     def readings(t):
         return [total(5 * GIB + t * MIB), process(1, 4 * GIB), group(GIB + t * MIB), worker(2, 4 * GIB)]
 
-    assert summarise(readings)[:-3] == [
+    assert summarise(readings)[:-4] == [
         "the job ended. Verdict: leaking.",
         "  train.py workers (of pid 1)  host  ▁▁▂▂▂▃▃▄▄▄▅▅▅▆▆▇▇▇██  1.1 GiB  +1.0 MiB/s  leaking",
         "  whole job                    host  ▁▁▁▁▁▂▂▂▂▂▂▂▂▃▃▃▃▃▃▃  5.1 GiB  +1.0 MiB/s  leaking",
@@ -117,3 +117,12 @@ def test_a_run_that_was_partly_unseen_gets_no_all_clear(reason, severity):
     lines = summarise(lambda t: [total(GIB)], gaps_at=lambda t: (gap,) * (20 <= t < 50))
     assert lines[0].endswith("but not all was seen.")
     assert lines[-1].startswith("  Blind.")
+
+
+@pytest.mark.parametrize(("sustain", "told"), [(600, True), (10, False)])
+def test_a_verdict_from_a_shortened_sustain_says_so(capfd, sustain, told):
+    judge = Judge(sustain, will_finish=True)
+    play(judge, 61, lambda t: [total(GIB + t * 10 * MIB)])
+    print_summary(Console(), judge.finish(), "it ended")
+    said = capfd.readouterr().err
+    assert ("Verdict: leaking" in said, "20 s of growth counts as a leak" in said) == (True, told)

@@ -90,3 +90,9 @@ def test_a_place_that_cannot_be_written_is_said_once(tmp_path):
 def test_history_of_version_1(tmp_path):
     shutil.copy(Path(__file__).with_name("recording-v1.jsonl"), tmp_path / "history-1.jsonl")
     assert restored(tmp_path)[2] == ["going on with the history that was kept"]
+
+
+@pytest.mark.parametrize("any_user", [False, True])
+def test_only_a_sidecars_directory_is_open_to_other_users(tmp_path, any_user):
+    Journal(str(tmp_path / "state"), SETTINGS, print, any_user=any_user).restore(SETTINGS.new_judge(), Clock())
+    assert bool((tmp_path / "state").stat().st_mode & 0o002) is any_user

@@ -126,7 +126,7 @@ def _watch_job(job: _Job, choices: Choices, settings: Settings, console: Backgro
     watcher.listeners += [*listeners, *job.listeners]
     watch = Watch(watcher, console, serve)
     if choices.state:
-        journal = Journal(choices.state, settings, console.say)
+        journal = Journal(choices.state, settings, console.say, any_user=bool(choices.sidecar))
         watcher.preparations.append(partial(journal.restore, judge, clock))
         watcher.listeners.append(journal)
     if choices.termination_log:

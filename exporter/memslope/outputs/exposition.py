@@ -1,4 +1,4 @@
-"""Prometheus's text format, as prometheus-client writes it. That would add 5 MiB to the agent, and double its work."""
+"""Prometheus's text format, as prometheus-client writes it. Importing that would add 5 MiB to the agent."""
 
 import sys
 from collections import defaultdict

@@ -1,12 +1,14 @@
 """The few lines that end a run."""
 
 from collections import Counter
+from math import inf
 
 from memslope.outputs import phrases
 from memslope.outputs.console import Console, Line
 from memslope.trend.assessment import Verdict
 from memslope.trend.outline import Outline
-from memslope.units import MIB
+from memslope.trend.tape import fitted_sustain
+from memslope.units import MIB, format_duration
 from memslope.watch.findings import Finding, Findings
 
 _MAX_ROWS = 12
@@ -28,6 +30,9 @@ def print_summary(console: Console, findings: Findings, outcome: str) -> None:
     if findings.time:
         lines += _table(own, findings, blocks, console.width)
         lines += _explanations(own, findings)
+    if verdict is Verdict.LEAKING and findings.sustain == fitted_sustain(inf, findings.time):
+        lasting = format_duration(findings.sustain or 0)
+        lines.append((f"  The run was short, so {lasting} of growth counts as a leak. A long start-up does too.", None))
     lines += [(f"  {gap.message} {gap.fix}".rstrip(), "yellow") for gap in blind]
     console.write(lines)
 

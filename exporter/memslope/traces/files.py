@@ -97,7 +97,7 @@ def _format(head: bytes, encoding: str) -> Format:
     text = head.decode(encoding, errors="replace").lstrip().rstrip("\0").replace("\r", "\n")
     if not text:
         raise TraceError("it is empty")
-    if "\0" in text[:1000]:
+    if "\0" in text[:1000] and f'"{FORMAT}"' not in text[:1000]:
         raise TraceError("it is a binary file of a kind that memslope does not read")
     if re.match(r'(\[\s*)?\{\s*["}]', text):
         return _json_format(text)

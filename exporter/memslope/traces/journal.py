@@ -30,8 +30,11 @@ _NAME = re.compile(r"history-(\d{1,18})\.jsonl", re.ASCII)
 
 
 class Journal:
-    def __init__(self, directory: str, settings: Settings, say: Callable[[str], None]) -> None:
-        self._directory, self._settings, self._say = directory, settings, say
+    def __init__(
+        self, directory: str, settings: Settings, say: Callable[[str], None], *, any_user: bool = False
+    ) -> None:
+        """`any_user` is for an agent that may become another user, and must still be able to delete old files."""
+        self._directory, self._settings, self._say, self._any_user = directory, settings, say, any_user
         self._recorder: Recorder | None = None
         self._due = 0.0
         self.gap: Gap | None = None
@@ -88,10 +91,10 @@ class Journal:
             self._recorder = None
 
     def _make_directory(self) -> None:
-        if not os.path.isdir(self._directory):
+        if not os.path.exists(self._directory):
             os.makedirs(self._directory)
-            # The agent may become another user, and must still be able to delete old files.
-            os.chmod(self._directory, 0o777)
+            if self._any_user:
+                os.chmod(self._directory, 0o777)
 
     def _begin_file(self, now: float) -> None:
         self.close()
