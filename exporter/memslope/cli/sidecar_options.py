@@ -74,11 +74,11 @@ def sidecar_options() -> Callable[[Command], Command]:
 
 def sidecar_settings(values: dict[str, Any]) -> SidecarSettings:
     resources = Resources(*(values[name] for name in Resources._fields))
+    if quantity(resources.memory_limit) < LEAST_MEMORY:
+        raise click.UsageError("--memory-limit is under 64Mi. An agent that is OOM-killed can fail its job")
     for kind in "cpu", "memory":
         if not 0 < quantity(values[f"{kind}_request"]) <= quantity(values[f"{kind}_limit"]):
             raise click.UsageError(f"--{kind}-request must be above zero and at most --{kind}-limit")
-    if quantity(resources.memory_limit) < LEAST_MEMORY:
-        raise click.UsageError("--memory-limit is under 64Mi. An agent that is OOM-killed can fail its job")
     variables = {variable_of(name): values[name] for name in ("interval", "sustain") if values[name]}
     return SidecarSettings(
         image=values["image"],
