@@ -85,3 +85,14 @@ def test_the_worst_comes_first_and_fits(watch):
     assert message.startswith("container trainer")
     assert 3900 < len(message.encode()) <= 4096
     assert message.endswith("\n")
+
+
+def test_a_file_that_cannot_be_written_is_named_once_and_tried_again(tmp_path):
+    message = tmp_path / "missing/message"
+    with (tmp_path / "log").open("wb") as log:
+        listener = LastFindings(Console(log.fileno()), 1, str(message))
+        play(Judge(20), 60, dying, listener)
+        message.parent.mkdir()
+        listener.close()
+    assert (tmp_path / "log").read_text().count(f"cannot keep the last findings in {message}: No such file") == 1
+    assert message.read_text().startswith("container trainer, when last seen: leaking.")

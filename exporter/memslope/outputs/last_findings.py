@@ -2,7 +2,6 @@
 
 import os
 import threading
-from contextlib import suppress
 from typing import NamedTuple
 
 from memslope.outputs import phrases
@@ -60,6 +59,7 @@ class LastFindings:
         self._kills: dict[str, int] = {}
         self._ends: list[tuple[_Picture, str]] = []
         self._write_at = 0.0
+        self._unwritable = False
         self._lock = threading.Lock()
 
     def __call__(self, _: Sample, findings: Findings) -> None:
@@ -109,9 +109,16 @@ class LastFindings:
         text = "".join(f"{line}\n" for picture, when in pictures for line in picture.lines(when)).encode()
         # The kubelet mounts this very file, so it cannot be replaced by a rename.
         # It is cut only after the write: a full disk would not give back the room of one that was emptied first.
-        with suppress(OSError), open(os.open(self._file, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-            file.write(text[: text.rfind(b"\n", 0, _MESSAGE_BYTES) + 1])
-            file.truncate()
+        try:
+            with open(os.open(self._file, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+                file.write(text[: text.rfind(b"\n", 0, _MESSAGE_BYTES) + 1])
+                file.truncate()
+        except OSError as error:
+            if not self._unwritable:
+                self._say([f"cannot keep the last findings in {self._file}: {error.strerror}. It is tried again."])
+            self._unwritable = True
+        else:
+            self._unwritable = False
 
 
 def _totals(findings: Findings) -> list[Finding]:
