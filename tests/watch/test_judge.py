@@ -51,9 +51,16 @@ def test_the_cap_keeps_the_leaking_then_gpu_users_then_the_largest():
     assert (len(last.shown), len(last.folded)) == (6, 45)
 
 
-def test_near_equals_do_not_trade_places():
-    history = play(Judge(30, cap=1), 20, lambda t: [process(1, GIB + t % 2 * MIB), process(2, GIB + MIB // 2)])
+@pytest.mark.parametrize(("size", "swing"), [(GIB, 200 * MIB), (4 * MIB, 8 * MIB)])
+def test_near_equals_do_not_trade_places(size, swing):
+    history = play(Judge(30, cap=1), 20, lambda t: [process(pid, size + (t + pid) % 2 * swing) for pid in (1, 2)])
     assert len({frozenset(shown_pids(findings)) for findings in history}) == 1
+
+
+@pytest.mark.parametrize(("size", "later"), [(GIB, 1400 * MIB), (4 * MIB, 32 * MIB)])
+def test_a_clearly_larger_process_takes_the_place(size, later):
+    history = play(Judge(30, cap=1), 4, lambda t: [process(1, size), process(2, later if t > 1 else MIB)])
+    assert [shown_pids(findings) for findings in history] == [{1}, {1}, {2}, {2}]
 
 
 def test_a_process_seen_once_gets_no_series():

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 
 from memslope.trend.assessment import Verdict
+from memslope.units import MIB
 from memslope.watch.findings import Finding
 from memslope.watch.sample import Resource, Scope, Subject
 
 DEFAULT_CAP = 32
-_INCUMBENT_BONUS = 1.25
-"""Keeps processes of nearly equal size from trading places at each sample."""
+_INCUMBENT_BONUS, _INCUMBENT_BYTES = 1.25, 16 * MIB
+"""Keep processes of nearly equal size from trading places at each sample."""
 
 _Owner = tuple[Scope, int | None, str | None] | None
 """None for a total, which is always shown."""
@@ -37,10 +38,11 @@ class Selection:
         for finding, owner in zip(findings, owners, strict=True):
             if owner in eligible:
                 leaking, on_gpu, size = ranks.get(owner, (False, False, 0.0))
+                held = finding.reading.bytes
                 ranks[owner] = (
                     leaking or finding.assessment.verdict is Verdict.LEAKING,
                     on_gpu or finding.reading.subject.resource is Resource.GPU,
-                    size + finding.reading.bytes * (_INCUMBENT_BONUS if owner in self._kept else 1),
+                    size + (held * _INCUMBENT_BONUS + _INCUMBENT_BYTES if owner in self._kept else held),
                 )
         ordered = sorted(ranks, key=ranks.__getitem__, reverse=True)
         scopes = ([owner for owner in ordered if owner and owner[0] is scope] for scope in (Scope.PROCESS, Scope.GROUP))
