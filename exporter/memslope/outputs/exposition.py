@@ -3,6 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
+from math import nan
 from typing import Generic, Protocol, TypeVar
 
 from memslope.watch.watcher import Labels
@@ -14,8 +15,8 @@ _MOST_SPELLINGS = 128
 _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
 Owner = TypeVar("Owner", bound=Hashable)
-_Spellings = dict[str | tuple[str, Labels], tuple[str, str]]
-"""For a short name and further labels: the heading of the metric, and the series as it is written."""
+_Spellings = dict[str | tuple[str, Labels], tuple[float, str, str]]
+"""For a short name and further labels: the last value, the heading of the metric, and the line as it was written."""
 
 
 class Put(Protocol):
@@ -24,7 +25,7 @@ class Put(Protocol):
 
 
 class Exposition(Generic[Owner]):
-    """One page. It spells only the series that the page before it did not have."""
+    """One page. It spells only the series that the page before it did not have, and the values that have changed."""
 
     def __init__(
         self, describe: Callable[[Owner, str], tuple[str, str, Mapping[str, str]]], before: "Exposition[Owner] | None"
@@ -42,9 +43,11 @@ class Exposition(Generic[Owner]):
         def put(name: str, value: float | None, further: Labels = ()) -> None:
             if value is not None:
                 key = (name, further) if further else name
-                if not (spelling := spellings.get(key)):
-                    spelling = spellings[key] = _spell(*self._describe(owner, name), further)
-                families[spelling[0]].append(f"{spelling[1]} {float(value)!r}\n")
+                before, heading, line = spellings.get(key) or (nan, *_spell(*self._describe(owner, name), further))
+                if value != before:
+                    line = f"{line.rpartition(' ')[0]} {float(value)!r}\n"
+                    spellings[key] = value, heading, line
+                families[heading].append(line)
 
         return put
 
@@ -57,4 +60,4 @@ def _spell(name: str, text: str, labels: Mapping[str, str], further: Labels) -> 
     heading = f"# HELP {name} {text}\n# TYPE {name} {'counter' if name.endswith('_total') else 'gauge'}\n"
     pairs = sorted({**labels, **dict(further)}.items())
     spelled = ",".join(f'{label}="{value.translate(_ESCAPES)}"' for label, value in pairs)
-    return sys.intern(heading), f"{name}{{{spelled}}}" if pairs else name
+    return sys.intern(heading), f"{name}{{{spelled}}} NaN\n" if pairs else f"{name} NaN\n"
