@@ -5,10 +5,10 @@ import threading
 import time
 from typing import NamedTuple
 
-from memslope.outputs.metrics import MetricsPage
-from memslope.watch.judge import Judge
-from memslope.watch.sample import Reading, Resource, Role, Sample, Scope, Subject
-from memslope.watch.watcher import Snapshot
+from memslope.agent.metrics import MetricsPage
+from memslope.agent.monitor import Snapshot
+from memslope.analysis.analyzer import Analyzer
+from memslope.model.samples import Reading, Resource, Role, Sample, Scope, Subject
 from tests.support.findings import GIB, MIB
 
 WORKERS = 4
@@ -42,7 +42,7 @@ class Shape:
 
     def __init__(self, ranks, leak):
         self.ranks, self.leak = ranks, leak
-        self._judge, self._exporter, self._random = Judge(_SUSTAIN), MetricsPage(), random.Random(0)
+        self._judge, self._exporter, self._random = Analyzer(_SUSTAIN), MetricsPage(), random.Random(0)
         self._began, self._next, self._page, self._lock = time.time() - _AGE, 0, b"", threading.Lock()
 
     def page(self):

@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from memslope.sources.files import read_counters
+from memslope.collectors.kernel.files import read_counters
 from tests.support.live import MIB, Launcher, wait_for
 from tests.support.probed import Probed
 

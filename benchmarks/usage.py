@@ -4,8 +4,8 @@ import os
 import time
 from contextlib import suppress
 
-from memslope.sources.files import read_counters
-from memslope.sources.procfs import Procfs
+from memslope.collectors.kernel.files import read_counters
+from memslope.collectors.kernel.procfs import Procfs
 
 
 def family(pid: int) -> list[int]:

@@ -6,19 +6,19 @@ Change it when the code moves. It only translates: it must not compute or correc
 import gzip
 import json
 
+from memslope.agent.monitor import Settings, Snapshot
+from memslope.agent.routes import AgentRoutes
+from memslope.agent.state import StateStore
+from memslope.analysis.analyzer import Analyzer
 from memslope.cli.main import memslope as command_group
+from memslope.collectors.clock import Clock
+from memslope.detector.detector import Detector, Expectation
+from memslope.importers.recording import Recorder, Recording
 from memslope.kube.controller.growth import from_annotations, to_annotations
 from memslope.kube.controller.ledger import LedgerStore
 from memslope.kube.kubeconfig import from_kubeconfig
-from memslope.outputs.report import build_report
-from memslope.outputs.routes import AgentRoutes
-from memslope.traces.journal import Journal
-from memslope.traces.recording import Recorder, Recording
-from memslope.trend.detector import Expectation, Trend
-from memslope.watch.findings import Findings
-from memslope.watch.judge import Judge
-from memslope.watch.loop import Clock
-from memslope.watch.watcher import Settings, Snapshot
+from memslope.model.findings import Findings
+from memslope.reports.json_report import build_report
 from memslope.web.server import Request
 
 
@@ -29,9 +29,9 @@ def root_command():
 
 def detect(rows, sustain, expected_growth, limit):
     """Yield the detector's result after each (time, bytes) row of one series."""
-    trend = Trend(sustain, Expectation(growth=expected_growth))
+    detector = Detector(sustain, Expectation(growth=expected_growth))
     for time, value in rows:
-        found = trend.add(time, value)
+        found = detector.add(time, value)
         line, steps, forecast = found.trend, found.steps, found.forecast(limit, time, value)
         yield {
             "verdict": str(found.verdict),
@@ -50,16 +50,16 @@ def detect(rows, sustain, expected_growth, limit):
 
 def replay(path, sustain):
     """Yield the time and the live JSON report after each sample of a recording."""
-    judge = Judge(sustain)
+    analyzer = Analyzer(sustain)
     for sample in _read(path)[1]:
-        yield sample.time, _report(judge.add(sample))
+        yield sample.time, _report(analyzer.add(sample))
 
 
 def agent_snapshot(path, *, sustain, taken, max_processes=32, labels=None, pod_uid=None, stalled=False, sources=None):
     """An agent's state after the samples of a recording, or before its first sample if `path` is None."""
-    judge, findings = Judge(sustain, max_processes), Findings()
+    analyzer, findings = Analyzer(sustain, max_processes), Findings()
     for sample in _read(path)[1] if path else ():
-        findings = judge.add(sample)
+        findings = analyzer.add(sample)
     snapshot = Snapshot(findings, taken, stalled, tuple((labels or {}).items()), pod_uid=pod_uid)
     return snapshot._replace(sources=tuple(sources)) if sources else snapshot
 
@@ -87,18 +87,18 @@ def copy_recording(source, destination):
 def write_state(path, directory):
     """Keep the samples of a recording in a directory, as `agent --state` does."""
     header, samples = _read(path)
-    judge, journal = Judge(header.sustain), Journal(str(directory), _settings(header), print)
+    analyzer, store = Analyzer(header.sustain), StateStore(str(directory), _settings(header), print)
     for sample in samples:
-        journal(sample, judge.add(sample))
-    journal.close()
+        store(sample, analyzer.add(sample))
+    store.close()
 
 
 def report_after_restart(directory, path):
     """Restore a state directory, take only the last sample of a recording, and return the JSON report."""
     header, samples = _read(path)
-    judge = Judge(header.sustain)
-    Journal(str(directory), _settings(header), print).restore(judge, Clock())
-    return _report(judge.add(samples[-1]))
+    analyzer = Analyzer(header.sustain)
+    StateStore(str(directory), _settings(header), print).restore(analyzer, Clock())
+    return _report(analyzer.add(samples[-1]))
 
 
 def rewrite_ledger(kubeconfig, namespace, name, now):

@@ -6,7 +6,7 @@ from memslope.kube.controller.findings import Report
 from memslope.kube.controller.growth import Memory, Suspect, Why, from_annotations, to_annotations
 from memslope.kube.controller.marking import is_calm, own_leaks, plan
 from memslope.kube.controller.objects import Kill
-from memslope.watch.sample import Resource
+from memslope.model.samples import Resource
 from tests.support.cases import GROWTH, HOST, HOUR, MIB, NOW, RANK_3, leak, marked, pod
 
 SUMMARY = "memslope.io/summary"

@@ -21,7 +21,7 @@ NEAR, FAR = findings(1, left=900), findings(1, left=90_000)
 
 
 @pytest.fixture(scope="module")
-def surroundings(cluster, tmp_path_factory):
+def platform(cluster, tmp_path_factory):
     home = tmp_path_factory.mktemp("objects")
     launch = Launcher(home)
     proxy = launch("kubectl", f"--context={os.environ['E2E_CONTEXT']}", "proxy", "--port=0")
@@ -77,8 +77,8 @@ class Scene(Stage):
 
 
 @pytest.fixture
-def scene(surroundings, namespaces, launch, tmp_path, request):
-    fleet, upstream = surroundings
+def scene(platform, namespaces, launch, tmp_path, request):
+    fleet, upstream = platform
     gate = Gate(upstream, tmp_path)
     name = re.sub(r"[^a-z0-9]+", "-", request.node.name.lower())[-40:].strip("-")
     scene = Scene(namespaces(name), fleet, gate, launch)

@@ -8,7 +8,7 @@ import struct
 import subprocess
 from pathlib import Path
 
-from memslope.traces.recording import Recording
+from memslope.importers.recording import Recording
 from tests.support import needs
 from tests.support.live import wait_for
 

@@ -41,7 +41,7 @@ def test_a_hang_from_the_start_does_not_keep_the_job_from_running(driver, monkey
         monkeypatch.setenv(name, value)
     done = memslope("run", "--report", tmp_path / "r.json", "--", "sh", "-c", "sleep 3; echo ran")
     assert (done.returncode, done.stdout) == (0, "ran\n")
-    assert "nvml" in {gap["source"] for gap in json.loads((tmp_path / "r.json").read_text())["gaps"]}
+    assert "nvml" in {issue["source"] for issue in json.loads((tmp_path / "r.json").read_text())["gaps"]}
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,9 @@ def test_garbage_is_refused_and_the_probe_is_heard_again_once_it_makes_sense(lau
         return wait_for(lambda: condition() or clocks.skip(RETRY_SECONDS // 10))
 
     def is_refused(cause):
-        return any(cause in gap["message"] for gap in select(agent.report()["gaps"], source="probe", reason="error"))
+        return any(
+            cause in issue["message"] for issue in select(agent.report()["gaps"], source="probe", reason="error")
+        )
 
     send(answer())
     target = launch(sys.executable, ROOT / "tests/programs/false_probe.py", "answer")

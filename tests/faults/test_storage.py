@@ -9,9 +9,9 @@ import signal
 import pytest
 
 from memslope.kube.handover import Handover
-from memslope.sources.gap import Gap, Severity
-from memslope.watch.findings import Findings
-from memslope.watch.sample import Sample
+from memslope.model.findings import Findings
+from memslope.model.issues import Severity, SourceIssue
+from memslope.model.samples import Sample
 from tests.faults.harness import frozen, keeps_sampling, recorded, wait_for_gap, wait_for_no_gap
 from tests.support.live import MEMSLOPE, job, memslope, wait_for
 
@@ -198,7 +198,7 @@ def test_a_termination_message_that_cannot_be_renewed_stays(launch, clocks, tmp_
 
 def test_the_node_agent_is_asked_for_help_once_that_can_be_written(tmp_path):
     handover = Handover(str(state := tmp_path / "state"))
-    sample = Sample(0.0, [], (Gap("nvml", "no-access", Severity.FAILING, "No access."),))
+    sample = Sample(0.0, [], (SourceIssue("nvml", "no-access", Severity.FAILING, "No access."),))
     handover(sample, Findings())
     state.mkdir()
     handover(sample, Findings())

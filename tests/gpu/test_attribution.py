@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from memslope.sources.nvml.client import HANG_SECONDS, Nvml
-from memslope.sources.nvml.grant import Grant
+from memslope.collectors.gpu.grant import Grant
+from memslope.collectors.gpu.vendors.nvidia.reader import HANG_SECONDS, Nvml
 from tests.support import needs
 from tests.support.gpu_runs import cuda_job
 from tests.support.live import MIB, memslope, wait_for
@@ -88,7 +88,7 @@ def test_a_sidecar_holds_only_the_gpu_that_it_was_given():
     finally:
         nvml.close()
     [device] = states[-1].devices
-    assert (device.uuid, device.memory.total > 0, [state.gaps for state in states]) == (uuid, True, [()] * 3)
+    assert (device.uuid, device.memory.total > 0, [state.issues for state in states]) == (uuid, True, [()] * 3)
     assert {path for path in held if path.removeprefix("/dev/nvidia").isdigit()} == {f"/dev/nvidia{device.minor}"}
 
 

@@ -57,7 +57,7 @@ def test_it_follows_changes_and_outlasts_failures(server, monkeypatch):
         asked = len(wait_for(lambda: server.paths))
         server.answers.put(given)
         wait_for(lambda: len(server.paths) > asked)
-        return sorted(watch.pods), watch.gap and watch.gap.severity
+        return sorted(watch.pods), watch.issue and watch.issue.severity
 
     def pods(*names):
         return {"metadata": {"resourceVersion": "5"}, "items": list(map(listed, names))}
@@ -69,7 +69,7 @@ def test_it_follows_changes_and_outlasts_failures(server, monkeypatch):
     assert server.paths[-1].endswith("resourceVersion=7")
     assert answer(200, {"type": "ERROR", "object": {"code": 410}}) == (["b"], None)
     assert answer(403, {"message": "pods is forbidden"}) == (["b"], "failing")
-    assert "pods is forbidden" in watch.gap.message
+    assert "pods is forbidden" in watch.issue.message
     assert answer(200, pods("c")) == (["c"], None)
     # It would go on retrying behind every later test.
     watch._follow = threading.Event().wait

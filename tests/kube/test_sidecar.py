@@ -4,11 +4,12 @@ import shutil
 
 import pytest
 
+from memslope.agent.loop import Loop
+from memslope.agent.monitor import Settings
+from memslope.collectors.clock import Clock
 from memslope.kube.names import GpuAccess
 from memslope.kube.sidecar.pod import OwnPod
 from memslope.kube.sidecar.sampler import PodSampler
-from memslope.watch.loop import Clock, Loop
-from memslope.watch.watcher import Settings
 from tests.support.fake_proc import GIB, MIB, OWN_PID, readings, reasons, total
 from tests.support.gpus import NOT_SUPPORTED, PROPRIETARY, device, fault, mig, open_module, process
 from tests.support.live import wait_for
@@ -192,4 +193,4 @@ def test_through_a_claim_all_in_sight_are_the_pods(proc, pod, driver):
 def test_gpus_that_cannot_be_reached_are_a_failure(proc, pod, driver, access, lines, container, severity):
     driver.act(*lines)
     add_container(proc, TRAINER, **container)
-    assert [gap.severity for gap in with_gpus(pod(access)).gaps] == [severity]
+    assert [issue.severity for issue in with_gpus(pod(access)).issues] == [severity]

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from memslope.sources.cgroup import find_cgroup, read_placement
-from memslope.sources.procfs import Procfs
+from memslope.collectors.kernel.cgroup import find_cgroup, read_placement
+from memslope.collectors.kernel.procfs import Procfs
 from tests.support import needs
 from tests.support.live import MEMSLOPE, MIB, job, the, wait_for
 

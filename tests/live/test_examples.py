@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from memslope.outputs.report import build_report
-from memslope.traces.files import open_saved
-from memslope.traces.replay import Terms, replay_file
-from memslope.traces.trace import Hints
+from memslope.importers.files import open_saved
+from memslope.importers.replay import Terms, replay_file
+from memslope.importers.trace import Hints
+from memslope.reports.json_report import build_report
 from tests.support import needs
 from tests.support.live import MEMSLOPE, ROOT, select, the, wait_for
 
@@ -39,7 +39,10 @@ def judge(launch, tmp_path, name, *command):
 
 
 def check_twins(launch, tmp_path, name, cause, *command, scope="process"):
-    leaky, fixed = judge(launch, tmp_path, "leaky", *command), judge(launch, tmp_path, "fixed", *command, "--fixed")
+    leaky, fixed = (
+        judge(launch, tmp_path, "leaky", *command),
+        judge(launch, tmp_path, "fixed", *command, "--fixed"),
+    )
     wanted = {"resource": "host", "verdict": "leaking", "cause": cause}
     series = leaky(lambda s: cause and select(s, scope=scope, **wanted) and select(s, scope="container", **wanted))
     found = the(series, scope=scope, name=name, **wanted)

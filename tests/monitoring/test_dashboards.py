@@ -6,7 +6,7 @@ import re
 import pytest
 
 from grafana import generate
-from memslope.outputs.metrics import HELP
+from memslope.agent.metrics import HELP
 from tests.support import dashboards, needs
 from tests.support.chart import named, render
 from tests.support.promtool import GIB, HOUR, MIB, agent, check, expect, growth, of_pod, series

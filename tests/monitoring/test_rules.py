@@ -273,7 +273,7 @@ def test_pods_that_start_and_finish_are_not_down(fires):
     fires(finished + passing + target("other", job="node-exporter"), [])
 
 
-def gap(reason, severity, **labels):
+def issue(reason, severity, **labels):
     return series("memslope_source_gap", 1, source="nvml", reason=reason, severity=severity, **of_pod(**labels))
 
 
@@ -285,12 +285,12 @@ FROM_NODE = series("memslope_source_up", 1, source="nvml", **of_pod(job="memslop
 @pytest.mark.parametrize(
     ("inputs", "names"),
     [
-        (agent() + gap("no-driver", "absent") + gap("attribution", "limited"), []),
-        (gap("hang", "failing") + gap("no-access", "failing", pod="ft-1"), ["SourceFailing"]),
+        (agent() + issue("no-driver", "absent") + issue("attribution", "limited"), []),
+        (issue("hang", "failing") + issue("no-access", "failing", pod="ft-1"), ["SourceFailing"]),
         (series("memslope_source_up", 0, source="procfs", **of_pod()), ["SourceFailing"]),
-        (gap("left-to-node", "absent"), ["SourceFailing"]),
-        (gap("left-to-node", "absent") + FROM_NODE, []),
-        (gap("no-access", "failing") + FROM_NODE, []),
+        (issue("left-to-node", "absent"), ["SourceFailing"]),
+        (issue("left-to-node", "absent") + FROM_NODE, []),
+        (issue("no-access", "failing") + FROM_NODE, []),
     ],
 )
 def test_sources(fires, inputs, names):
@@ -310,13 +310,13 @@ def test_sidecars_that_were_never_discovered(fires):
 
 
 def test_gpus_that_are_unwatched_by_choice(fires):
-    fires(gap("left-to-node", "absent"), [], ("--set=agent.gpuAccess=none",))
+    fires(issue("left-to-node", "absent"), [], ("--set=agent.gpuAccess=none",))
 
 
 def test_text_of_a_failing_source(says):
     summary = "ml/ft: nvml cannot be read (hang), so leaks can go unseen"
     description = "Pods affected: 1, such as ft-0. The agent's log has the cause and the fix."
-    says(gap("hang", "failing"), "SourceFailing", summary, description, severity="warning")
+    says(issue("hang", "failing"), "SourceFailing", summary, description, severity="warning")
 
 
 def test_pods_without_their_sidecar(fires, says):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from memslope.sources.probe.link import Link
+from memslope.collectors.probe.connection import Link
 from tests.support.live import wait_for
 from tests.support.probed import BOOT, PYTHONS, Probed
 

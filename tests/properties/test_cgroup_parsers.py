@@ -6,8 +6,8 @@ import os
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memslope.sources.cgroup import Cgroup, Placement, find_cgroup, read_placement
-from memslope.sources.procfs import Memory
+from memslope.collectors.kernel.cgroup import Cgroup, Placement, find_cgroup, read_placement
+from memslope.collectors.kernel.procfs import Memory
 from tests.properties.damage import damaged_by_a_kernel
 
 SIZES, VERSIONS = st.integers(0, 2**50), st.sampled_from([1, 2])

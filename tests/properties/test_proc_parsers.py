@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memslope.sources.mounts import read_mounts
-from memslope.sources.procfs import Memory, Owner, Stat, Status
+from memslope.collectors.kernel.mounts import read_mounts
+from memslope.collectors.kernel.procfs import Memory, Owner, Stat, Status
 from tests.properties.damage import damaged_by_a_kernel
 
 PID = 7

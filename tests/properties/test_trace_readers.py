@@ -9,21 +9,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memslope.outputs.report import build_report
-from memslope.traces.files import Format, open_saved
-from memslope.traces.mprof import read_mprof
-from memslope.traces.prometheus import read_prometheus
-from memslope.traces.recording import Header, Recorder, Recording
-from memslope.traces.replay import Terms, replay_file
-from memslope.traces.table.reader import read_table
-from memslope.traces.trace import Hints, TraceError
-from memslope.traces.wandb import read_wandb_binary, read_wandb_lines, read_wandb_list
-from memslope.watch.sample import Sample
+from memslope.importers.files import Format, open_saved
+from memslope.importers.mprof import read_mprof
+from memslope.importers.prometheus import read_prometheus
+from memslope.importers.recording import Header, Recorder, Recording
+from memslope.importers.replay import Terms, replay_file
+from memslope.importers.table.reader import read_table
+from memslope.importers.trace import Hints, TraceError
+from memslope.importers.wandb import read_wandb_binary, read_wandb_lines, read_wandb_list
+from memslope.model.samples import Sample
+from memslope.reports.json_report import build_report
+from tests.importers.test_tables import SPELLINGS
 from tests.properties import writers
 from tests.properties.damage import damaged, misshapen
 from tests.properties.writers import MIB, as_json, as_lines
 from tests.support.findings import process
-from tests.traces.test_tables import SPELLINGS
 
 START = 1_741_907_400
 SERIES = st.lists(st.tuples(st.integers(1, 40_000), st.integers(1, 2**20)), min_size=3, max_size=12).map(

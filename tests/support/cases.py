@@ -6,7 +6,7 @@ from memslope.kube.controller.growth import Growth, Memory, Suspect, to_annotati
 from memslope.kube.controller.ledger import Restart, Stage
 from memslope.kube.controller.objects import Ref, read_pod
 from memslope.kube.controller.times import format_time
-from memslope.watch.sample import Resource
+from memslope.model.samples import Resource
 
 NOW, HOUR, MIB = 1_800_000_000.0, 3600, 2**20
 HOST = Memory(Resource.HOST, "trainer")

@@ -4,10 +4,10 @@ import os
 import shutil
 from pathlib import Path
 
-from memslope.sources.nvml.state import GpuState
-from memslope.sources.procfs import Procfs
-from memslope.watch.sampler import Sampler
-from memslope.watch.table import Target
+from memslope.collectors.gpu.state import GpuState
+from memslope.collectors.kernel.procfs import Procfs
+from memslope.collectors.process.table import Target
+from memslope.collectors.sampler import Sampler
 
 MIB, GIB = 2**20, 2**30
 OWN_PID = 9000
@@ -100,7 +100,7 @@ class FakeProc:
 
 
 def readings(sample, **wanted):
-    assert not [gap for gap in sample.gaps if gap.reason == "error"], sample.gaps
+    assert not [issue for issue in sample.issues if issue.reason == "error"], sample.issues
     return [r for r in sample.readings if all(getattr(r.subject, name) == value for name, value in wanted.items())]
 
 
@@ -114,4 +114,4 @@ def total(sample, **wanted):
 
 
 def reasons(sample):
-    return {gap.reason for gap in sample.gaps}
+    return {issue.reason for issue in sample.issues}

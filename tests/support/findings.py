@@ -1,8 +1,18 @@
 """Made-up samples, for what comes after sampling."""
 
-from memslope.watch.sample import Reading, Resource, Role, Sample, Scope, Subject
+from memslope.model.samples import FRAMEWORKS, AllocatorUsage, Details, Reading, Resource, Role, Sample, Scope, Subject
 
 MIB, GIB = 2**20, 2**30
+
+
+def figures(**values):
+    """A reading's details, with an allocator's given as `jax_allocated=1`."""
+    allocators = []
+    for framework in FRAMEWORKS:
+        names = [name for name in values if name.startswith(framework)]
+        if own := {name.partition("_")[2]: values.pop(name) for name in names}:
+            allocators.append(AllocatorUsage(framework, **own))
+    return Details(**values, allocators=tuple(allocators))
 
 
 def process(pid, size, name="train.py", gpu=None, role=Role.MAIN, rank=None, member_of=None):
@@ -28,15 +38,15 @@ def total(size, limit=16 * GIB, occupied=None):
 def device(size, own):
     subject = Subject(Scope.DEVICE, Resource.GPU, "H100", gpu="0", uuid="GPU-0")
     size = int(size)
-    return Reading("device/0", subject, size, {"unexplained": size}, None, None, 80 * GIB, size, "none", own)
+    return Reading("device/0", subject, size, Details(unexplained=size), None, None, 80 * GIB, size, "none", own)
 
 
-def play(judge, seconds, readings_at, listener=None, gaps_at=lambda time: ()):
+def play(analyzer, seconds, readings_at, listener=None, issues_at=lambda time: ()):
     """One sample a second. Returns the findings after each."""
     history = []
     for time in range(seconds):
-        sample = Sample(float(time), readings_at(time), gaps_at(time))
-        history.append(judge.add(sample))
+        sample = Sample(float(time), readings_at(time), issues_at(time))
+        history.append(analyzer.add(sample))
         if listener:
             listener(sample, history[-1])
     return history

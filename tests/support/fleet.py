@@ -7,9 +7,9 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from memslope.outputs.metrics import MetricsPage
-from memslope.watch.judge import Judge
-from memslope.watch.watcher import Snapshot
+from memslope.agent.metrics import MetricsPage
+from memslope.agent.monitor import Snapshot
+from memslope.analysis.analyzer import Analyzer
 from memslope.web.query_api import QueryApi
 from tests.support import needs
 from tests.support.findings import GIB, MIB, group, play, process, total, worker
@@ -29,7 +29,7 @@ def findings(rate=0.0, left=600):
         parts += [worker(42, GIB), worker(43, GIB)]
         return [part._replace(subject=part.subject._replace(container="trainer")) for part in parts]
 
-    return play(Judge(30), AGE + 1, readings)[-1]
+    return play(Analyzer(30), AGE + 1, readings)[-1]
 
 
 def serve(handle):

@@ -4,10 +4,10 @@ import re
 import sys
 from typing import NamedTuple
 
-from memslope.outputs.report import build_report
-from memslope.traces.files import open_saved
-from memslope.traces.replay import Terms, replay_file
-from memslope.traces.trace import Hints
+from memslope.importers.files import open_saved
+from memslope.importers.replay import Terms, replay_file
+from memslope.importers.trace import Hints
+from memslope.reports.json_report import build_report
 from tests.support.live import ROOT, select, the
 
 RECORDINGS = ROOT / "tests/traces/gpu"

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import textwrap
 
-from memslope.sources.probe.link import Link
+from memslope.collectors.probe.connection import Link
 from tests.support.live import ROOT, wait_for
 
 BOOT = ROOT / "exporter/memslope/probe/boot"

@@ -2,8 +2,8 @@
 
 import random
 
-from memslope.traces.recording import Header, Recorder
-from memslope.watch.sample import Reading, Resource, Role, Sample, Scope, Subject
+from memslope.importers.recording import Header, Recorder
+from memslope.model.samples import Reading, Resource, Role, Sample, Scope, Subject
 from tests.support.findings import GIB, MIB, process, total
 
 

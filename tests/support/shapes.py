@@ -5,7 +5,7 @@ import itertools
 import math
 import random
 
-from memslope.trend.detector import NOTHING_EXPECTED, Trend
+from memslope.detector.detector import NOTHING_EXPECTED, Detector
 
 MIB, GIB = 2**20, 2**30
 SUSTAIN = 600
@@ -189,7 +189,7 @@ def generate(shape, seed):
 
 
 def replay(rows, sustain=SUSTAIN, expected=NOTHING_EXPECTED):
-    trend = Trend(sustain, expected)
+    trend = Detector(sustain, expected)
     return [trend.add(time, value) for time, value in rows]
 
 

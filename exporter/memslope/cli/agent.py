@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
+from memslope.agent.monitor import Settings
 from memslope.cli import options
 from memslope.cli.agent_modes import Choices, as_node_agent, as_plain_agent, as_sidecar
 from memslope.cli.serving import STOP_SIGNALS
+from memslope.console import BackgroundConsole, Console
 from memslope.kube.names import PORT, GpuAccess
 from memslope.kube.workloads import Workload
-from memslope.outputs.console import BackgroundConsole, Console
-from memslope.watch.watcher import Settings
 
 
 class _Agent(click.Command):

@@ -7,21 +7,23 @@ from typing import NamedTuple
 
 import click
 
+from memslope.agent.last_findings import LastFindings
+from memslope.agent.loop import Loop
+from memslope.agent.monitor import Labels, Listener, SampleSource, Settings, Snapshot, Watcher
+from memslope.agent.routes import AgentRoutes
+from memslope.agent.state import StateStore
 from memslope.cli.serving import find_tls
 from memslope.cli.watching import Serve, Watch, find_target, open_port, own_pid, usual_listeners
+from memslope.collectors.clock import Clock
+from memslope.collectors.gpu.vendors.nvidia.reader import Nvml
+from memslope.collectors.kernel.procfs import Procfs
+from memslope.collectors.platform import Platform
+from memslope.console import BackgroundConsole, Console
 from memslope.kube.names import GpuAccess
 from memslope.kube.workloads import Workload
-from memslope.outputs.console import BackgroundConsole, Console
-from memslope.outputs.last_findings import LastFindings
-from memslope.outputs.routes import AgentRoutes
-from memslope.sources.nvml.client import Nvml
-from memslope.sources.procfs import Procfs
-from memslope.traces.journal import Journal
-from memslope.watch.findings import Findings
-from memslope.watch.loop import Clock, Loop
-from memslope.watch.sample import Sample
-from memslope.watch.surroundings import Surroundings
-from memslope.watch.watcher import Labels, Listener, SampleSource, Settings, Snapshot, Watcher
+from memslope.model.findings import Findings
+from memslope.model.issues import Reason
+from memslope.model.samples import Sample
 from memslope.web.server import Address
 
 
@@ -60,7 +62,7 @@ def as_plain_agent(choices: Choices, settings: Settings, console: BackgroundCons
     serve = open_port(choices.listen, console, choices.tls_cert, choices.tls_key)
 
     def new_sampler(loop: Loop, clock: Clock) -> SampleSource:
-        return settings.new_sampler(Nvml(loop.wake_if_slow), target, Surroundings(Procfs()), clock)
+        return settings.new_sampler(Nvml(loop.wake_if_slow), target, Platform(Procfs()), clock)
 
     listeners = (_say_when_gone(choices.pid, console),) if choices.pid else ()
     return _watch_job(_Job(new_sampler, listeners=listeners), choices, settings, console, serve)
@@ -121,13 +123,13 @@ def as_node_agent(choices: Choices, settings: Settings, console: BackgroundConso
 
 def _watch_job(job: _Job, choices: Choices, settings: Settings, console: BackgroundConsole, serve: Serve) -> Watch:
     listeners = usual_listeners(choices.record, settings, console, patient=True)
-    loop, clock, judge = Loop(settings.interval), Clock(), settings.new_judge()
-    watcher = Watcher(loop, job.new_sampler(loop, clock), judge, job.labels, job.pod_uid)
+    loop, clock, analyzer = Loop(settings.interval), Clock(), settings.new_analyzer()
+    watcher = Watcher(loop, job.new_sampler(loop, clock), analyzer, job.labels, job.pod_uid)
     watcher.listeners += [*listeners, *job.listeners]
     watch = Watch(watcher, console, serve)
     if choices.state:
-        journal = Journal(choices.state, settings, console.say, any_user=bool(choices.sidecar))
-        watcher.preparations.append(partial(journal.restore, judge, clock))
+        journal = StateStore(choices.state, settings, console.say, any_user=bool(choices.sidecar))
+        watcher.preparations.append(partial(journal.restore, analyzer, clock))
         watcher.listeners.append(journal)
     if choices.termination_log:
         last_findings = LastFindings(console, settings.interval, choices.termination_log)
@@ -142,7 +144,7 @@ def _say_when_gone(pid: int, console: Console) -> Listener:
 
     def listen(sample: Sample, _: Findings) -> None:
         nonlocal said
-        if not said and any(gap.reason == "no-processes" for gap in sample.gaps):
+        if not said and any(issue.reason == Reason.NO_PROCESSES for issue in sample.issues):
             said = True
             console.say(f"process {pid} and its descendants have ended. There is nothing left to watch.")
 

@@ -11,15 +11,15 @@ from memslope.cli import options
 from memslope.cli.destinations import check_report_path, write_report
 from memslope.cli.options import option
 from memslope.cli.saved import reading, saved_run_options, say_notes, split_settings
-from memslope.outputs.console import Console
-from memslope.outputs.report import build_report, render_report
-from memslope.outputs.summary import print_summary
-from memslope.traces.files import open_saved
-from memslope.traces.replay import Terms, replay_file, replay_run
-from memslope.traces.trace import Hints
-from memslope.trend.assessment import Verdict, worst
+from memslope.console import Console
+from memslope.detector.assessment import Verdict, worst
+from memslope.importers.files import open_saved
+from memslope.importers.replay import Terms, replay_file, replay_run
+from memslope.importers.trace import Hints
+from memslope.model.findings import Findings
+from memslope.reports.json_report import build_report, render_report
+from memslope.reports.summary import print_summary
 from memslope.units import format_duration, parse_duration
-from memslope.watch.findings import Findings
 
 
 def _moment(text: str) -> float:
@@ -94,7 +94,7 @@ def analyze(files: tuple[str, ...], as_json: bool, report: str | None, fail_on_l
 
 
 def _ask_prometheus(settings: dict[str, Any], terms: Terms, hints: Hints) -> tuple[str, Findings]:
-    from memslope.traces.prometheus_api import Prometheus
+    from memslope.importers.prometheus_api import Prometheus
 
     start, end = settings["since"], settings["until"] or time.time()
     if start >= end:

@@ -7,12 +7,12 @@ import click
 
 from memslope.cli import options
 from memslope.cli.saved import reading, saved_run_options, say_notes, split_settings
-from memslope.outputs.comparison import ComparisonError, Report, compare_reports, comparison_lines
-from memslope.outputs.console import Console
-from memslope.outputs.report import SCHEMA, build_report, render_report
-from memslope.traces.files import Format, open_saved
-from memslope.traces.replay import Terms, replay_file
-from memslope.traces.trace import Hints, TraceError
+from memslope.console import Console
+from memslope.importers.files import Format, open_saved
+from memslope.importers.replay import Terms, replay_file
+from memslope.importers.trace import Hints, TraceError
+from memslope.reports.comparison import ComparisonError, Report, compare_reports, comparison_lines
+from memslope.reports.json_report import SCHEMA, build_report, render_report
 
 _COLOURS = {"fixed": "green", "improved": "yellow", "worse": "red"}
 

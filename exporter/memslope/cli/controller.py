@@ -14,6 +14,7 @@ from memslope.cli.options import Command, duration, option
 from memslope.cli.prometheus_options import open_prometheus, prometheus_options
 from memslope.cli.serving import STOP_SIGNALS, bind, find_tls
 from memslope.cli.sidecar_options import object_name
+from memslope.console import BackgroundConsole, Console
 from memslope.kube.api import BACKOFF, ApiError
 from memslope.kube.controller.cluster import Cluster
 from memslope.kube.controller.findings import Findings
@@ -25,7 +26,6 @@ from memslope.kube.controller.passes import Controller
 from memslope.kube.controller.policy import Rules
 from memslope.kube.kubeconfig import Connection, from_kubeconfig, from_pod
 from memslope.kube.names import CONTROLLER, PORT
-from memslope.outputs.console import BackgroundConsole, Console
 
 _TICK_SECONDS = 1.0
 _STALL_SECONDS = 600.0

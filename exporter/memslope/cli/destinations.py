@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 import click
 
-from memslope.outputs.console import Console
-from memslope.outputs.report import Runs, build_report, render_report
-from memslope.traces.keeper import RecordKeeper
-from memslope.traces.recording import is_recording
-from memslope.watch.watcher import Listener, Settings
+from memslope.agent.monitor import Listener, Settings
+from memslope.agent.recorder import RecordKeeper
+from memslope.console import Console
+from memslope.importers.recording import is_recording
+from memslope.reports.json_report import Runs, build_report, render_report
 
 _HTML = (".html", ".htm")
 _WRONG_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP)
@@ -38,7 +38,7 @@ def check_report_path(path: str, inputs: Iterable[str] = ()) -> None:
 def write_report(path: str, runs: Runs, console: Console, outcome: str | None = None) -> bool:
     """An earlier report is replaced only by a whole new one."""
     if path.lower().endswith(_HTML):
-        from memslope.outputs.html.page import render_page
+        from memslope.reports.html.page import render_page
 
         text = render_page(runs, outcome)
     else:

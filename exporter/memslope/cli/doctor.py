@@ -4,12 +4,12 @@ import click
 
 from memslope.cli import options
 from memslope.cli.watching import find_target
-from memslope.outputs.checkup import print_checkup
-from memslope.outputs.console import Console
-from memslope.sources.gap import Severity
-from memslope.sources.nvml.client import HANG_SECONDS, Nvml
-from memslope.sources.procfs import Procfs
-from memslope.watch.sampler import Sampler
+from memslope.collectors.gpu.vendors.nvidia.reader import HANG_SECONDS, Nvml
+from memslope.collectors.kernel.procfs import Procfs
+from memslope.collectors.sampler import Sampler
+from memslope.console import Console
+from memslope.model.issues import Severity
+from memslope.reports.checkup import print_checkup
 
 _GENEROUS_INTERVAL = 250.0
 """It takes one sample, so it can spend the PSS budget of a long interval on it."""
@@ -32,4 +32,4 @@ def doctor(pid: int | None, own_gpus: frozenset[str]) -> int:
     finally:
         nvml.close()
     print_checkup(Console(1), sample, driver)
-    return int(any(gap.severity is Severity.FAILING for gap in sample.gaps))
+    return int(any(issue.severity is Severity.FAILING for issue in sample.issues))

@@ -8,6 +8,7 @@ import click
 from memslope.cli import options
 from memslope.cli.serving import STOP_SIGNALS, bind, find_tls
 from memslope.cli.sidecar_options import object_name, sidecar_options, sidecar_settings
+from memslope.console import BackgroundConsole, Console
 from memslope.kube.api import Api, ApiError
 from memslope.kube.injection.settings import SidecarSettings
 from memslope.kube.webhook.admission import Admission
@@ -15,7 +16,6 @@ from memslope.kube.webhook.census import Census
 from memslope.kube.webhook.certificate import ManagedCertificate
 from memslope.kube.webhook.cluster import Namespaces, running_image
 from memslope.kube.webhook.routes import LIMITS, InjectorRoutes
-from memslope.outputs.console import BackgroundConsole, Console
 
 _DRAIN_SECONDS = 5.0
 

@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 
 import click
 
+from memslope import logs
+from memslope.analysis.selection import DEFAULT_CAP
+from memslope.collectors.gpu.ownership import ALL, AUTO, NONE
+from memslope.detector.detector import DEFAULT_SUSTAIN
 from memslope.kube.names import variable_of
-from memslope.trend.detector import DEFAULT_SUSTAIN
 from memslope.units import DAY, MIB, format_duration, parse_duration, parse_size
-from memslope.watch.ownership import ALL, AUTO, NONE
-from memslope.watch.selection import DEFAULT_CAP
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -131,6 +132,24 @@ def watch_options(*, interval: str, listen: str | None) -> Callable[[Command], C
         ),
         own_gpus_option,
     )
+
+
+def log_level_option(command: Command) -> Command:
+    levels = click.Choice(logs.LEVELS, case_sensitive=False)
+    return option("--log-level", type=levels, default="info", help="The least severe messages to log.")(command)
+
+
+def log_options(command: Command) -> Command:
+    """The options of a daemon's log. It passes their values to `start_logging`."""
+    formats = click.Choice(list(logs.FORMATTERS), case_sensitive=False)
+    return together(log_level_option, option("--log-format", type=formats, default="text", help="The log's format."))(
+        command
+    )
+
+
+def start_logging(level: str, log_format: str) -> None:
+    """Call after blocking signals: this starts a thread, which inherits the signal mask."""
+    logs.configure(level, logs.FORMATTERS[log_format])
 
 
 def tls_options(served: str) -> Callable[[Command], Command]:

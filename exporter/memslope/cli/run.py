@@ -8,24 +8,24 @@ from typing import Any
 
 import click
 
+from memslope.agent.loop import Loop
+from memslope.agent.monitor import Settings, Watcher
+from memslope.agent.supervisor import Job
+from memslope.analysis.analyzer import Analyzer
 from memslope.cli import options
 from memslope.cli.destinations import check_report_path, write_report
-from memslope.cli.job import Job
 from memslope.cli.watching import Watch, open_port, own_pid, usual_listeners
-from memslope.outputs.console import BackgroundConsole, Console
-from memslope.outputs.summary import print_summary
-from memslope.sources.cgroup import count_oom_kills
-from memslope.sources.nvml.client import Nvml
-from memslope.sources.procfs import Procfs
-from memslope.trend.assessment import Verdict
+from memslope.collectors.gpu.vendors.nvidia.reader import Nvml
+from memslope.collectors.kernel.cgroup import count_oom_kills
+from memslope.collectors.kernel.procfs import Procfs
+from memslope.collectors.platform import Platform
+from memslope.collectors.probe.collector import MISSING
+from memslope.collectors.process.table import Target
+from memslope.console import BackgroundConsole, Console
+from memslope.detector.assessment import Verdict
+from memslope.model.samples import Basis
+from memslope.reports.summary import print_summary
 from memslope.units import format_duration
-from memslope.watch.judge import Judge
-from memslope.watch.loop import Loop
-from memslope.watch.probing.prober import MISSING
-from memslope.watch.sample import Basis
-from memslope.watch.surroundings import Surroundings
-from memslope.watch.table import Target
-from memslope.watch.watcher import Settings, Watcher
 
 _NOT_FOUND, _NOT_EXECUTABLE, _BY_SIGNAL = 127, 126, 128
 _FIRST_NVML_SECONDS = 2.0
@@ -63,8 +63,8 @@ def run(
     _check_runnable(command[0])
     target = Target(own_pid(), with_root=False)
     job = Job(_PROBE_PATH if probe else None)
-    watch, judge = _prepare(
-        target, job, Settings(**settings), Surroundings(Procfs(), _PROBE_ADVICE if probe else None), listen, record
+    watch, analyzer = _prepare(
+        target, job, Settings(**settings), Platform(Procfs(), _PROBE_ADVICE if probe else None), listen, record
     )
     kills_before, started = count_oom_kills(Procfs()), time.monotonic()
     try:
@@ -79,7 +79,7 @@ def run(
     length = format_duration(time.monotonic() - started)
     watch.stop()
 
-    findings, console = judge.finish(), Console(shared=True)
+    findings, console = analyzer.finish(), Console(shared=True)
     oom_killed = (count_oom_kills(Procfs()) or 0) > (kills_before or 0)
     # The count may be of a neighbour in the same cgroup. It is believed of a job that has its own, or that failed.
     oom_killed &= bool(status) or any(finding.reading.basis == Basis.CGROUP for finding in findings.shown)
@@ -87,7 +87,7 @@ def run(
     outcome = _outcome(status, length, oom_killed=oom_killed) + left_behind
     saved = not report or write_report(report, [(None, findings)], console, outcome)
     print_summary(console, findings, outcome)
-    if probe and findings.verdict is not Verdict.UNKNOWN and not any(f.clue.has_probe for f in findings.shown):
+    if probe and findings.verdict is not Verdict.UNKNOWN and not any(f.probe.has_probe for f in findings.shown):
         console.say(f"{MISSING} {_PROBE_ADVICE}", "yellow")
     job.die_if_interrupted(status)
     if status:
@@ -101,20 +101,20 @@ def _prepare(
     target: Target,
     job: Job,
     settings: Settings,
-    surroundings: Surroundings,
+    platform: Platform,
     listen: tuple[str, int] | None,
     record: str | None,
-) -> tuple[Watch, Judge]:
+) -> tuple[Watch, Analyzer]:
     console, loop = BackgroundConsole(shared=True), Loop(settings.interval)
     serve = open_port(listen, console) if listen else None
     listeners = usual_listeners(record, settings, console)
-    sampler = settings.new_sampler(Nvml(loop.wake_if_slow), target, surroundings)
+    sampler = settings.new_sampler(Nvml(loop.wake_if_slow), target, platform)
     sampler.ignore(job.helper_pids)
     sampler.note_gpus_in_use(_FIRST_NVML_SECONDS)
-    judge = settings.new_judge(will_finish=True)
-    watcher = Watcher(loop, sampler, judge)
+    analyzer = settings.new_analyzer(will_finish=True)
+    watcher = Watcher(loop, sampler, analyzer)
     watcher.listeners += listeners
-    return Watch(watcher, console, serve), judge
+    return Watch(watcher, console, serve), analyzer
 
 
 def _check_runnable(program: str) -> None:

@@ -8,12 +8,12 @@ import click
 
 from memslope.cli import options
 from memslope.cli.options import Command, option
-from memslope.outputs.console import Console
-from memslope.traces.replay import Terms
-from memslope.traces.table.columns import SECONDS_PER
-from memslope.traces.trace import PERCENT, Hints, TraceError
+from memslope.console import Console
+from memslope.importers.replay import Terms
+from memslope.importers.table.columns import SECONDS_PER
+from memslope.importers.trace import PERCENT, Hints, TraceError
+from memslope.model.findings import Findings
 from memslope.units import parse_size
-from memslope.watch.findings import Findings
 
 _MARKS = {"point": ".", "comma": ","}
 

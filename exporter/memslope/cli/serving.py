@@ -4,7 +4,7 @@ import signal
 
 import click
 
-from memslope.outputs.console import Console
+from memslope.console import Console
 from memslope.web.server import GET_ONLY, Address, Limits, Server, Tls
 
 STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}

@@ -7,12 +7,12 @@ import click
 
 from memslope.cli.options import option
 from memslope.cli.sidecar_options import object_name
+from memslope.console import Console
 from memslope.kube.api import Api, ApiError
 from memslope.kube.controller.objects import pods_path, read_pod
 from memslope.kube.kubeconfig import from_kubeconfig
 from memslope.kube.status import views
 from memslope.kube.status.survey import find_oversight, leaking_jobs, mark
-from memslope.outputs.console import Console
 
 
 def _pod_name(text: str) -> str:

@@ -5,13 +5,13 @@ from typing import Protocol
 
 import click
 
+from memslope.agent.loop import OnError
+from memslope.agent.monitor import Listener, Settings, Snapshot
 from memslope.cli.destinations import start_recording
-from memslope.outputs.announcer import Announcer
-from memslope.outputs.console import BackgroundConsole, Console
-from memslope.sources.procfs import Procfs
-from memslope.watch.loop import OnError
-from memslope.watch.table import Target
-from memslope.watch.watcher import Listener, Settings, Snapshot
+from memslope.collectors.kernel.procfs import Procfs
+from memslope.collectors.process.table import Target
+from memslope.console import BackgroundConsole, Console
+from memslope.reports.announcer import Announcer
 
 _MAX_ERRORS_SAID = 16
 _FLUSH_SECONDS = 2.0
@@ -54,8 +54,8 @@ def open_port(
     listen: tuple[str, int], console: Console, tls_cert: str | None = None, tls_key: str | None = None
 ) -> Serve:
     """Raises UsageError now, before anything has started."""
+    from memslope.agent.routes import AgentRoutes
     from memslope.cli.serving import bind, find_tls
-    from memslope.outputs.routes import AgentRoutes
 
     server = bind(listen, find_tls(tls_cert, tls_key, console))
 

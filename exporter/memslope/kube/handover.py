@@ -3,10 +3,11 @@
 import os
 from contextlib import suppress
 
+from memslope.collectors.kernel.procfs import Procfs
 from memslope.kube.names import SIDECAR_STATE
-from memslope.sources.procfs import Procfs
-from memslope.watch.findings import Findings
-from memslope.watch.sample import Basis, Resource, Sample
+from memslope.model.findings import Findings
+from memslope.model.issues import Reason
+from memslope.model.samples import Basis, Resource, Sample
 
 _FILE = "no-gpu-access"
 
@@ -18,7 +19,7 @@ class Handover:
 
     def __call__(self, sample: Sample, _: Findings) -> None:
         sees_gpus = any(r.subject.resource is Resource.GPU and r.basis != Basis.PROBE for r in sample.readings)
-        asks = not sees_gpus and any(gap.reason == "no-access" for gap in sample.gaps)
+        asks = not sees_gpus and any(issue.reason == Reason.NO_ACCESS for issue in sample.issues)
         if (asks or sees_gpus) and asks is not self._asked:
             # One that fails is tried again at the next sample.
             with suppress(OSError):

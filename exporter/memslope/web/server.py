@@ -47,6 +47,8 @@ class Request(NamedTuple):
     """The body was over the limit or found no room, and this is only its start."""
     crowded: bool = False
     """Slow clients were cut off lately."""
+    accept: str = ""
+    """The Accept header."""
 
     @property
     def path(self) -> str:

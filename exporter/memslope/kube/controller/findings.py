@@ -9,9 +9,9 @@ from memslope.kube.controller.growth import Growth, Memory, Suspect, Why, read_w
 from memslope.kube.controller.objects import Kill, Pod, PodKey
 from memslope.kube.controller.prometheus import BlindError, Prometheus, Row, any_of
 from memslope.kube.controller.times import LATEST
+from memslope.model.samples import Resource
 from memslope.text import KUBERNETES_NAME, short_text
 from memslope.units import format_duration
-from memslope.watch.sample import Resource
 
 _FIGURES = "slope_bytes_per_second|growth_onset_timestamp_seconds|time_to_limit_seconds|limit_bytes"
 _LOOK_BACK = "10m"

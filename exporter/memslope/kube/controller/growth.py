@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from memslope.kube.controller.times import LATEST, format_time, parse_time, spoken_time
 from memslope.kube.names import PREFIX
-from memslope.outputs.phrases import name_memory
+from memslope.model.samples import Resource
+from memslope.reports.phrases import name_memory
 from memslope.text import printable, short_text
 from memslope.units import format_rate, format_size
-from memslope.watch.sample import Resource
 
 SUMMARY = f"{PREFIX}summary"
 RESTART = f"{PREFIX}restart"

@@ -8,7 +8,7 @@ from memslope.kube.controller.growth import OOM_KILLED, RESTART, SUMMARY, Growth
 from memslope.kube.controller.metrics import Deed
 from memslope.kube.controller.objects import Kill, Pod
 from memslope.kube.controller.times import format_time, spoken_time
-from memslope.watch.sample import Resource
+from memslope.model.samples import Resource
 
 _RATE_TOLERANCE = 0.25
 _TIME_TOLERANCE = 0.2

@@ -8,9 +8,9 @@ from prometheus_client import Counter, disable_created_metrics, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from memslope.agent.exposition import CONTENT_TYPE
 from memslope.kube.controller.refusals import Reason
 from memslope.kube.registry import new_registry
-from memslope.outputs.exposition import CONTENT_TYPE
 from memslope.web.server import Request, Response
 
 _PREFIX = "memslope_controller_"

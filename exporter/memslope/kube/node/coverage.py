@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
+from memslope.agent.monitor import Labels
 from memslope.kube.names import GPU_ACCESS_VARIABLE, GpuAccess
 from memslope.kube.pods import Json, all_containers, dig, find_sidecar, is_ignored, limit, may_use_gpus, requests_gpus
 from memslope.kube.workloads import controller_of, find_workload
-from memslope.watch.watcher import Labels
 
 _STATUS_LISTS = ("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses")
 

@@ -7,12 +7,12 @@ from http import HTTPStatus
 
 from memslope.kube.api import Api, ApiError, core_path
 from memslope.kube.node.coverage import NodePod, describe
-from memslope.sources.gap import Gap, Severity
+from memslope.model.issues import Reason, Severity, SourceIssue
 
 SOURCE = "kubernetes"
 _PODS = core_path("pods")
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 30.0
-_STARTING = Gap(SOURCE, "starting", Severity.ABSENT, "The node's pods have not been listed yet.")
+_STARTING = SourceIssue(SOURCE, Reason.STARTING, Severity.ABSENT, "The node's pods have not been listed yet.")
 
 
 class PodWatch:
@@ -22,7 +22,7 @@ class PodWatch:
         self._query = {"fieldSelector": f"spec.nodeName={node}", **({"labelSelector": selector} if selector else {})}
         self.pods: Mapping[str, NodePod] = {}
         """By UID. It is replaced, never changed, and stays as it was while the API server is away."""
-        self.gap: Gap | None = _STARTING
+        self.issue: SourceIssue | None = _STARTING
 
     def start(self) -> None:
         threading.Thread(target=self._keep, name="memslope-pods", daemon=True).start()
@@ -37,7 +37,11 @@ class PodWatch:
                 # Gone means that the watch fell too far behind, which a new list mends.
                 if not (isinstance(error, ApiError) and error.status == HTTPStatus.GONE):
                     message = f"The node's pods cannot be watched, so new ones are missed: {error}."
-                    self._note(Gap(SOURCE, "error", Severity.FAILING, message, "Check the agent's RBAC and selector."))
+                    self._note(
+                        SourceIssue(
+                            SOURCE, Reason.ERROR, Severity.FAILING, message, "Check the agent's RBAC and selector."
+                        )
+                    )
             wait = _FIRST_WAIT if time.monotonic() - began > _LONGEST_WAIT else min(2 * wait, _LONGEST_WAIT)
             time.sleep(wait)
 
@@ -56,7 +60,7 @@ class PodWatch:
                     self.pods = others if kind == "DELETED" else others | {pod.uid: pod}
             time.sleep(_FIRST_WAIT)
 
-    def _note(self, gap: Gap | None) -> None:
-        changed, self.gap = gap != self.gap, gap
+    def _note(self, issue: SourceIssue | None) -> None:
+        changed, self.issue = issue != self.issue, issue
         if changed:
             self._on_change()

@@ -2,27 +2,27 @@
 
 import time
 
+from memslope.agent.last_findings import LastFindings
+from memslope.agent.loop import OnError
+from memslope.agent.monitor import Listener, Settings, Snapshot, tell, with_gaps_of
+from memslope.agent.state import StateStore
+from memslope.collectors.clock import Clock
+from memslope.collectors.containers import ByContainer
+from memslope.collectors.gpu.state import as_unreachable
+from memslope.collectors.gpu.vendors.nvidia.reader import GpuSource
+from memslope.collectors.kernel.procfs import Procfs
+from memslope.collectors.platform import Platform
+from memslope.collectors.process.table import Target
+from memslope.console import Console
 from memslope.kube.names import SIDECAR
 from memslope.kube.node.coverage import NodePod, Share
-from memslope.outputs.announcer import Announcer
-from memslope.outputs.console import Console
-from memslope.outputs.last_findings import LastFindings
-from memslope.sources.gap import SOURCES
-from memslope.sources.nvml.client import GpuSource
-from memslope.sources.nvml.state import as_unreachable
-from memslope.sources.procfs import Procfs
-from memslope.traces.journal import Journal
-from memslope.watch.loop import Clock, OnError
-from memslope.watch.residents import ByContainer
-from memslope.watch.sample import Sample
-from memslope.watch.surroundings import Surroundings
-from memslope.watch.table import Target
-from memslope.watch.watcher import Listener, Settings, Snapshot, tell, with_gaps_of
+from memslope.model.samples import Sample
+from memslope.reports.announcer import Announcer
 
 _REACH_GPUS = "Set the chart's node.runtimeClassName, or mount the driver's library into the agent."
 
 
-class _Members(Surroundings):
+class _Members(Platform):
     is_pod = host_pids = True
 
     def __init__(self, procfs: Procfs, pod: NodePod) -> None:
@@ -49,12 +49,12 @@ class Tenant:
         self._members, clock = _Members(procfs, pod), Clock()
         self._gpu_only = pod.share is Share.GPU
         self._sampler = settings.new_sampler(gpus, Target(), self._members, clock)
-        self._judge = settings.new_judge()
+        self._judge = settings.new_analyzer()
         name = f"{pod.namespace}/{pod.name}"
         speaker = f"memslope: {name}"
         self._last_findings = LastFindings(console, settings.interval, None, speaker)
         self._listeners: list[Listener] = [Announcer(console, speaker), self._last_findings]
-        self._journal = Journal(history, settings, lambda text: console.say(f"{name}: {text}")) if history else None
+        self._journal = StateStore(history, settings, lambda text: console.say(f"{name}: {text}")) if history else None
         if self._journal:
             self._journal.restore(self._judge, clock)
             self._listeners.append(self._journal)
@@ -65,7 +65,7 @@ class Tenant:
         findings = self._judge.add(sample)
         tell(self._listeners, sample, findings, on_error)
         self._sampler.follow(findings, self._judge.sustain_so_far())
-        sources = ("nvml",) if self._gpu_only else SOURCES
+        sources = ("nvml",) if self._gpu_only else ("procfs", "cgroup", "nvml")
         return Snapshot(findings, time.time(), False, pod.labels, sources, pod_uid=pod.uid)
 
     def close(self) -> None:
@@ -75,5 +75,8 @@ class Tenant:
             self._journal.close()
 
     def _own_share(self, sample: Sample, pod: NodePod) -> Sample:
-        gaps = [as_unreachable(gap, "the node agent", _REACH_GPUS) if pod.requests_gpus else gap for gap in sample.gaps]
-        return sample._replace(gaps=tuple(gap for gap in gaps if gap.source == "nvml" or not self._gpu_only))
+        issues = [
+            as_unreachable(issue, "the node agent", _REACH_GPUS) if pod.requests_gpus else issue
+            for issue in sample.issues
+        ]
+        return sample._replace(issues=tuple(issue for issue in issues if issue.source == "nvml" or not self._gpu_only))

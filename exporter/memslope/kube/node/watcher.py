@@ -7,28 +7,31 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from memslope.agent.loop import Loop, OnError
+from memslope.agent.monitor import Settings, Snapshot
+from memslope.collectors.clock import Clock
+from memslope.collectors.containers import ByContainer, ContainerIndex
+from memslope.collectors.gpu.state import GpuState
+from memslope.collectors.gpu.vendors.nvidia.reader import Nvml, Relayed
+from memslope.collectors.kernel.procfs import Procfs
+from memslope.collectors.sampler import LONGEST_NVML_WAIT
+from memslope.console import Console
 from memslope.kube.api import Api
 from memslope.kube.handover import is_handed_over
 from memslope.kube.names import SIDECAR
 from memslope.kube.node.coverage import NodePod, Share
 from memslope.kube.node.pod_watch import SOURCE, PodWatch
 from memslope.kube.node.tenant import Tenant
-from memslope.outputs.announcer import Announcer
-from memslope.outputs.console import Console
-from memslope.sources.gap import Gap, Severity
-from memslope.sources.nvml.client import Nvml, Relayed
-from memslope.sources.nvml.state import GpuState
-from memslope.sources.procfs import Procfs
+from memslope.model.findings import Findings
+from memslope.model.issues import Reason, Severity, Source, SourceIssue
+from memslope.model.samples import Sample
+from memslope.reports.announcer import Announcer
 from memslope.text import printable
-from memslope.watch.findings import Findings
-from memslope.watch.loop import Clock, Loop, OnError
-from memslope.watch.residents import ByContainer, Residents
-from memslope.watch.sample import Sample
-from memslope.watch.sampler import LONGEST_NVML_WAIT
-from memslope.watch.watcher import Settings, Snapshot
 
 _HISTORY_PREFIX = "pod-"
-_IDLE = GpuState(gaps=(Gap("nvml", "starting", Severity.ABSENT, "NVML is not loaded until there is a pod to watch."),))
+_IDLE = GpuState(
+    issues=(SourceIssue("nvml", Reason.STARTING, Severity.ABSENT, "NVML is not loaded until there is a pod to watch."),)
+)
 
 
 class Covered(NamedTuple):
@@ -42,7 +45,7 @@ class NodeWatcher:
     def __init__(self, api: Api, covered: Covered, settings: Settings, console: Console, state: str | None) -> None:
         self._settings, self._console, self._state = settings, console, state
         self._procfs, self._loop, self._clock = Procfs(), Loop(settings.interval), Clock()
-        self._residents = Residents(self._procfs)
+        self._residents = ContainerIndex(self._procfs)
         wake = self._loop.wake_if_slow
         self._nvml: Nvml | None = None
         self._gpus = Relayed()
@@ -69,7 +72,7 @@ class NodeWatcher:
         # NVML goes first, so that every process it lists is among the residents.
         self._gpus.state = self._read_gpus()
         residents = self._residents.scan()
-        watch_gaps = {watch.gap.reason: watch.gap for watch in self._watches if watch.gap}
+        watch_gaps = {watch.issue.reason: watch.issue for watch in self._watches if watch.issue}
         covered = self._covered()
         present = (self._with_handover(pod, residents) for pod in covered.values() if self._runs_here(pod, residents))
         running = {pod.uid: pod for pod in present if pod.share is not Share.NOTHING}
@@ -83,10 +86,12 @@ class NodeWatcher:
                 snapshots.append(self._tenant(pod).sample(pod, residents, on_error))
             except Exception as error:
                 on_error(error)
-                gap = Gap("procfs", "error", Severity.FAILING, printable(f"Watching this pod failed: {error!r}."))
-                snapshots.append(Snapshot(Findings(gaps=(gap,)), None, False, pod.labels))
-        gaps = (*self._gpus.state.gaps, *watch_gaps.values(), *filter(None, [self._loop.pause.gap]))
-        findings = Findings(self._clock.read(), gaps=gaps)
+                issue = SourceIssue(
+                    Source.PROCFS, Reason.ERROR, Severity.FAILING, printable(f"Watching this pod failed: {error!r}.")
+                )
+                snapshots.append(Snapshot(Findings(issues=(issue,)), None, False, pod.labels))
+        issues = (*self._gpus.state.issues, *watch_gaps.values(), *filter(None, [self._loop.pause.issue]))
+        findings = Findings(self._clock.read(), issues=issues)
         self._latest = self._latest._replace(findings=findings, taken=time.time(), pods=snapshots)
         self._loop.note_sample()
         self._announcer(Sample(findings.time, []), findings)

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
-from memslope.sources.procfs import Owner, Procfs
-from memslope.watch.process import Process
+from memslope.collectors.kernel.procfs import Owner, Procfs
+from memslope.collectors.process.process import Process
 
 _ROOT = 0
 

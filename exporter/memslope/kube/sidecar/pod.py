@@ -4,18 +4,18 @@ import os
 import re
 from contextlib import suppress
 
+from memslope.collectors.containers import ContainerIndex
+from memslope.collectors.kernel.container import PodContainer, find_pod_container
+from memslope.collectors.kernel.files import read_bytes
+from memslope.collectors.kernel.procfs import Procfs
+from memslope.collectors.platform import Platform
 from memslope.kube.workloads import Workload, find_workload
-from memslope.sources.container import PodContainer, find_pod_container
-from memslope.sources.files import read_bytes
-from memslope.sources.procfs import Procfs
 from memslope.text import printable
-from memslope.watch.residents import Residents
-from memslope.watch.surroundings import Surroundings
 
 _LABEL = re.compile(r'^([^=\n]+)="(.*)"$', re.MULTILINE)
 
 
-class OwnPod(Surroundings):
+class OwnPod(Platform):
     is_pod = True
 
     def __init__(self, procfs: Procfs, directory: str, probe_advice: str | None = None, *, host_pids: bool) -> None:
@@ -24,7 +24,7 @@ class OwnPod(Surroundings):
         self._directory, self.host_pids = directory, host_pids
         self.uid, self._name = self._read("uid"), self._read("name")
         self._labels = dict(_LABEL.findall(self._read("labels")))
-        self._residents = Residents(procfs)
+        self._residents = ContainerIndex(procfs)
         self._containers: dict[str | None, PodContainer | None] = {}
 
     def workload(self, controller: Workload | None) -> Workload:

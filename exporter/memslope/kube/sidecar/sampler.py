@@ -2,26 +2,32 @@
 
 from collections.abc import Callable
 
+from memslope.agent.loop import Loop
+from memslope.agent.monitor import Settings
+from memslope.collectors.clock import Clock
+from memslope.collectors.gpu.grant import Grant, device_nodes
+from memslope.collectors.gpu.ownership import given_devices
+from memslope.collectors.gpu.state import GpuState, as_unreachable
+from memslope.collectors.gpu.vendors.nvidia.reader import GpuSource, Nvml, Relayed
+from memslope.collectors.host.accounting import SCOPE_ADVICE
+from memslope.collectors.platform import RIGHTS_ADVICE
+from memslope.collectors.process.process import Process
+from memslope.collectors.process.table import Target
+from memslope.collectors.sampler import Sampler
 from memslope.kube.names import CONTAINER_ANNOTATION, GpuAccess
 from memslope.kube.sidecar.identity import Change, Identity
 from memslope.kube.sidecar.pod import OwnPod
-from memslope.sources.gap import RIGHTS_ADVICE, Gap, Severity
-from memslope.sources.nvml.client import GpuSource, Nvml, Relayed
-from memslope.sources.nvml.grant import Grant, device_nodes
-from memslope.sources.nvml.state import GpuState, as_unreachable
-from memslope.watch.accounting import SCOPE_ADVICE
-from memslope.watch.findings import Findings
-from memslope.watch.loop import Clock, Loop
-from memslope.watch.ownership import given_devices
-from memslope.watch.process import Process
-from memslope.watch.sample import Sample
-from memslope.watch.sampler import Sampler
-from memslope.watch.table import Target
-from memslope.watch.watcher import Settings
+from memslope.model.findings import Findings
+from memslope.model.issues import Reason, Severity, SourceIssue
+from memslope.model.samples import Sample
 
 _WITHOUT_GPUS = {
-    GpuAccess.NONE: Gap("nvml", "off", Severity.ABSENT, "The pod asks for no GPU, so only host memory is watched."),
-    GpuAccess.NODE: Gap("nvml", "left-to-node", Severity.ABSENT, "The pod's GPUs are left to the node agent."),
+    GpuAccess.NONE: SourceIssue(
+        "nvml", Reason.OFF, Severity.ABSENT, "The pod asks for no GPU, so only host memory is watched."
+    ),
+    GpuAccess.NODE: SourceIssue(
+        "nvml", Reason.LEFT_TO_NODE, Severity.ABSENT, "The pod's GPUs are left to the node agent."
+    ),
 }
 _CHOOSE = f"The annotation {CONTAINER_ANNOTATION} chooses another container."
 _REACH_GPUS = "Enable the node agent, or for new pods set the chart's agent.runtimeClassName if the cluster needs one."
@@ -54,7 +60,7 @@ class PodSampler:
             if not self._adapt():
                 break
             sample = self._sampler.take()
-        return sample._replace(gaps=tuple(map(self._explain, sample.gaps)))
+        return sample._replace(issues=tuple(map(self._explain, sample.issues)))
 
     def follow(self, findings: Findings, sustain: float) -> None:
         self._sampler.follow(findings, sustain)
@@ -107,7 +113,7 @@ class PodSampler:
     def _new_sampler(self) -> Sampler:
         gpus: GpuSource
         if not self._access.reaches_gpus:
-            gpus = Relayed(GpuState(gaps=(_WITHOUT_GPUS[self._access],)))
+            gpus = Relayed(GpuState(issues=(_WITHOUT_GPUS[self._access],)))
         elif self._grant is None or self._loop.stopping:
             gpus = Relayed()
         elif self._access is GpuAccess.CLAIM:
@@ -116,15 +122,15 @@ class PodSampler:
             gpus = Nvml(self._loop.wake_if_slow, self._grant)
         return self._settings.new_sampler(gpus, Target(), self._pod, self._clock)
 
-    def _explain(self, gap: Gap) -> Gap:
+    def _explain(self, issue: SourceIssue) -> SourceIssue:
         """In the terms of a pod."""
         if self._access is GpuAccess.TOOLKIT or (self._grant and self._grant.names_gpus):
-            gap = as_unreachable(gap, "the sidecar", _REACH_GPUS)
-        if gap.fix not in (RIGHTS_ADVICE, SCOPE_ADVICE):
-            return gap
+            issue = as_unreachable(issue, "the sidecar", _REACH_GPUS)
+        if issue.fix not in (RIGHTS_ADVICE, SCOPE_ADVICE):
+            return issue
         job, own = self._identity.job, self._identity.own
         if job and job != own:
             fix = f"The job runs as {job} and the sidecar as {own}. State the job's runAsUser and runAsGroup."
         else:
             fix = f"The sidecar has the rights of {self._container}, unless that is privileged. {_CHOOSE}"
-        return gap._replace(fix=fix)
+        return issue._replace(fix=fix)

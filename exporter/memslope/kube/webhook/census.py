@@ -9,11 +9,11 @@ from typing import NamedTuple
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from memslope.agent.metrics import HELP
 from memslope.kube.api import Api, core_path
 from memslope.kube.names import INJECT_LABEL, SIDECAR_LABEL, SYSTEM_PREFIXES
 from memslope.kube.pods import dig, is_ignored
 from memslope.kube.workloads import controller_of, find_workload
-from memslope.outputs.metrics import HELP
 
 _SECONDS = 30.0
 _MAX_SERIES = 1000

@@ -6,9 +6,9 @@ from http import HTTPStatus
 
 from prometheus_client import Counter, Gauge, generate_latest
 
+from memslope.agent.exposition import CONTENT_TYPE
 from memslope.kube.registry import new_registry
 from memslope.kube.webhook.admission import Admission, Outcome, admit_unread
-from memslope.outputs.exposition import CONTENT_TYPE
 from memslope.units import MIB
 from memslope.web.server import Limits, Request, Response
 

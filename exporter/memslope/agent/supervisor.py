@@ -1,0 +1,161 @@
+"""Runs the user's command as if memslope were not there: same streams, environment, process group and signals."""
+
+import ctypes
+import errno
+import os
+import re
+import shutil
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from memslope.collectors.kernel.files import read_bytes
+
+_PASSED_ON = frozenset(
+    {
+        *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
+        *(signal.SIGALRM, signal.SIGPWR, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)),
+    }
+)
+_AWAITED = _PASSED_ON | {signal.SIGCHLD}
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+_PR_SET_CHILD_SUBREAPER = 36
+_SI_KERNEL = 0x80
+_GROUP_DELIVERY_SECONDS = 0.05
+_PENDING = re.compile(rb"\nShdPnd:\s+([0-9a-f]+)")
+
+
+class Job:
+    def __init__(self, python_path: str | None = None) -> None:
+        """Make it before any thread, so that every thread leaves the signals to `wait`.
+
+        `python_path` goes before the job's own PYTHONPATH.
+        """
+        self._python_path = python_path
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED | {signal.SIGTTOU})
+        # The job's orphans then come to us, and so stay in sight.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        self._pid = 0
+        self._group_interrupted = False
+        self._witness = _Witness()
+
+    def start(self, command: Sequence[str]) -> None:
+        """Raises OSError if it cannot be run."""
+        try:
+            self._spawn(list(command))
+        except OSError as error:
+            path = shutil.which(command[0])
+            # As in a shell, a text file without a #! line is a shell script.
+            if error.errno != errno.ENOEXEC or not path or b"\0" in read_bytes(path, limit=1):
+                raise
+            self._spawn(["/bin/sh", path, *command[1:]])
+        # A signal from before the job existed has not reached it, whatever the witness saw.
+        for info in _take_pending():
+            self._group_interrupted |= signal.SIGINT in (self._witness.pending() or ())
+            os.kill(self._pid, info.si_signo)
+            self._replace_witness()
+
+    def wait(self) -> int:
+        """The exit status, or minus the signal that killed it."""
+        while True:
+            received = signal.sigwaitinfo(_AWAITED)
+            if received.si_signo != signal.SIGCHLD:
+                self._pass_on(received)
+            elif (status := self._reap()) is not None:
+                self._group_interrupted |= signal.SIGINT in (self._witness.pending() or ())
+                self._witness.close()
+                return status
+
+    def helper_pids(self) -> set[int]:
+        return {pid} if (pid := self._witness.pid) else set()
+
+    def has_survivors(self) -> bool:
+        """Whether processes that the job started are still running. They are our children by now."""
+        with suppress(OSError, ValueError):
+            for pid in map(int, read_bytes(f"/proc/self/task/{os.getpid()}/children").split()):
+                if pid != self._witness.pid and read_bytes(f"/proc/{pid}/statm").split()[1] != b"0":
+                    return True
+        return False
+
+    def die_if_interrupted(self, status: int) -> None:
+        """A shell that got Ctrl-C too ends its loop only if its child died of it."""
+        if status == -signal.SIGINT and self._group_interrupted:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+            signal.raise_signal(signal.SIGINT)
+
+    def _spawn(self, command: list[str]) -> None:
+        environment = _original_environment()
+        if self._python_path:
+            # An empty entry would mean the working directory.
+            entries = os.fsencode(self._python_path), environment.get(b"PYTHONPATH")
+            environment[b"PYTHONPATH"] = b":".join(filter(None, entries))
+        self._pid = os.posix_spawnp(
+            command[0], command, environment, setsigmask=self._mask, setsigdef=_IGNORED_BY_PYTHON
+        )
+
+    def _reap(self) -> int | None:
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._pid:
+                    return os.waitstatus_to_exitcode(ended[1])
+        return None
+
+    def _pass_on(self, first: signal.struct_siginfo) -> None:
+        """Unless the job has them already. To many programs a second Ctrl-C means "quit without saving"."""
+        # Slurm, systemd and `timeout` signal the processes one after another.
+        time.sleep(_GROUP_DELIVERY_SECONDS)
+        witness, self._witness = self._witness, _Witness()
+        received = {info.si_signo: info for info in (first, *_take_pending())}
+        seen = witness.pending()
+        witness.close()
+        if received.keys() & (self._witness.pending() or ()):
+            self._replace_witness()
+        for number, info in received.items():
+            from_keyboard = info.si_code == _SI_KERNEL and number != signal.SIGHUP
+            to_group = from_keyboard if seen is None else number in seen
+            self._group_interrupted |= to_group and number == signal.SIGINT
+            with suppress(OSError):
+                if not (to_group and os.getpgid(self._pid) == os.getpgrp()):
+                    os.kill(self._pid, number)
+
+    def _replace_witness(self) -> None:
+        self._witness.close()
+        self._witness = _Witness()
+
+
+class _Witness:
+    """An idle process in our group with signals blocked. What is pending there was sent to the whole group."""
+
+    def __init__(self) -> None:
+        self.pid: int | None = None
+        source, self._pipe = os.pipe()
+        quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+        actions = [(os.POSIX_SPAWN_DUP2, source, 0), *quiet]
+        with suppress(OSError):
+            self.pid = os.posix_spawnp("cat", ["cat"], {}, file_actions=actions, setsigmask=_PASSED_ON)
+        os.close(source)
+
+    def pending(self) -> set[int] | None:
+        """None if there is no witness to ask."""
+        with suppress(OSError):
+            if self.pid and (mask := _PENDING.search(read_bytes(f"/proc/{self.pid}/status"))):
+                return {number for number in _PASSED_ON if int(mask[1], 16) >> (number - 1) & 1}
+        return None
+
+    def close(self) -> None:
+        """It ends at the end of its input, as it does if we are killed."""
+        os.close(self._pipe)
+
+
+def _take_pending() -> Iterator[signal.struct_siginfo]:
+    while info := signal.sigtimedwait(_PASSED_ON, 0):
+        yield info
+
+
+def _original_environment() -> dict[bytes, bytes]:
+    """Python may have set LC_CTYPE in ours."""
+    entries = (entry.partition(b"=") for entry in read_bytes("/proc/self/environ", limit=2**30).split(b"\0"))
+    return {name: value for name, equals, value in entries if name and equals}

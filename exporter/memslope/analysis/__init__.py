@@ -1,0 +1,1 @@
+"""Turns samples into findings: a verdict, a forecast and a cause for each series. No I/O."""

@@ -1,0 +1,1 @@
+"""GPU memory. Everything that is specific to a vendor is under `vendors`."""

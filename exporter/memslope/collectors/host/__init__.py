@@ -1,0 +1,1 @@
+"""Host memory of processes, of groups of workers, and of containers."""

@@ -1,0 +1,1 @@
+"""Parsers of /proc and cgroup files. They return plain values, and raise OSError."""

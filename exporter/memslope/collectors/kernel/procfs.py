@@ -1,0 +1,219 @@
+"""Processes as /proc shows them. Every read raises OSError when it is refused or the process is gone."""
+
+import errno
+import os
+import re
+import resource
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from memslope.collectors.kernel.deadline import Deadline
+from memslope.collectors.kernel.files import read_bytes, read_counters
+from memslope.units import KIB
+
+_FORKED_WITHOUT_EXEC = 0x40
+_KERNEL_THREAD = 0x200000
+_HOST_PID_NAMESPACE = 0xEFFFFFFC
+_STATUS_SIZE = 8192
+_RESIDENT = re.compile(rb"\nRssAnon:\s+(\d+) kB\nRssFile:\s+(\d+) kB\nRssShmem:\s+(\d+) kB")
+_RESIDENT_UNSPLIT = re.compile(rb"\nVmRSS:\s+([1-9]\d*) kB")
+_SWAPPED = re.compile(rb"\nVmSwap:\s+(\d+) kB")
+_THREAD_GROUP = re.compile(rb"\nTgid:\s+(\d+)")
+_OWNER = re.compile(rb"\nUid:\s+(\d+).*\nGid:\s+(\d+)")
+
+
+class Owner(NamedTuple):
+    uid: int
+    gid: int
+
+    def __str__(self) -> str:
+        return f"{self.uid}:{self.gid}"
+
+
+class Stat(NamedTuple):
+    comm: bytes
+    parent: int
+    group: int
+    session: int
+    started: int
+    """Clock ticks after boot."""
+    forked: bool
+    """It has run no program of its own, so it may share pages with its parent."""
+    kernel_thread: bool
+    faults: int
+
+
+class Memory(NamedTuple):
+    anonymous: int
+    shared: int
+    file: int
+    swap: int
+    split: bool = True
+    """False where the kernel gives one resident figure, which then stands as anonymous."""
+
+    @property
+    def held(self) -> int:
+        """What the kernel cannot reclaim by dropping it."""
+        return self.anonymous + self.shared + self.swap
+
+    @property
+    def mapped(self) -> int:
+        return self.anonymous + self.shared + self.swap + self.file
+
+
+class Rollup(NamedTuple):
+    proportional: int
+    """Held memory, with each shared page divided among the processes that map it."""
+    private: int
+    """Held memory that no other process maps."""
+    shared: int
+    """The part of `proportional` that is tmpfs or shared memory."""
+    seconds: float
+    """How long the read kept the target's memory lock."""
+
+
+class Status:
+    """One process's status file. While it is held open, a reused PID cannot be taken for that process."""
+
+    __slots__ = ("_descriptor", "_pid", "_procfs", "_started", "title")
+
+    def __init__(self, procfs: "Procfs", pid: int, started: int) -> None:
+        self._procfs, self._pid, self._started = procfs, pid, started
+        self.title = b""
+        """The first line, which changes when the process is renamed."""
+        descriptor = os.open(procfs.path(pid, "status"), os.O_RDONLY)
+        self._descriptor: int | None = descriptor
+        if descriptor > procfs.descriptor_budget:
+            self.close()
+
+    def read(self) -> Memory:
+        text = b"" if self._descriptor is None else os.pread(self._descriptor, _STATUS_SIZE, 0)
+        if not 0 < len(text) < _STATUS_SIZE:
+            text = read_bytes(self._procfs.path(self._pid, "status"))
+            if self._procfs.stat(self._pid).started != self._started:
+                raise ProcessLookupError(errno.ESRCH, "the PID was reused")
+        self.title = text[: text.find(b"\n")]
+        return _parse_memory(text) or self._read_other_thread()
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    def _read_other_thread(self) -> Memory:
+        # The first thread shows no memory once it has ended, though the others may run on.
+        for thread in os.listdir(self._procfs.path(self._pid, "task")):
+            if memory := _parse_memory(read_bytes(self._procfs.path(self._pid, f"task/{thread}/status"))):
+                return memory
+        raise ProcessLookupError(errno.ESRCH, "the process has exited")
+
+
+def _parse_memory(status: bytes) -> Memory | None:
+    if resident := _RESIDENT.search(status):
+        anonymous, file, shared = resident.groups()
+        swapped = _SWAPPED.search(status, resident.end())
+        swap = int(swapped[1]) * KIB if swapped else 0
+        return Memory(int(anonymous) * KIB, int(shared) * KIB, int(file) * KIB, swap)
+    if resident := _RESIDENT_UNSPLIT.search(status):
+        return Memory(int(resident[1]) * KIB, 0, 0, 0, split=False)
+    return None
+
+
+class Procfs:
+    def __init__(self, root: str = "/proc") -> None:
+        self.root = root
+        self.deadline = Deadline()
+        self.descriptor_budget = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
+
+    def path(self, pid: int | str, name: str) -> str:
+        return f"{self.root}/{pid}/{name}"
+
+    def own_pid(self) -> int:
+        return int(os.readlink(f"{self.root}/self"))
+
+    def pids(self) -> dict[int, int]:
+        """Each PID with the inode of its directory, which changes when the PID is reused."""
+        with os.scandir(self.root) as entries:
+            return {int(entry.name): entry.inode() for entry in entries if entry.name.isdigit()}
+
+    def stat(self, pid: int) -> Stat:
+        # The name is the only field that can hold spaces and brackets.
+        head, _, tail = read_bytes(self.path(pid, "stat")).rpartition(b") ")
+        fields = tail.split(None, 20)
+        try:
+            parent, group, session, flags, faults, started = (int(fields[i]) for i in (1, 2, 3, 6, 7, 19))
+        except (IndexError, ValueError):
+            raise ProcessLookupError(errno.ESRCH, "its stat file is incomplete") from None
+        forked, kernel_thread = bool(flags & _FORKED_WITHOUT_EXEC), bool(flags & _KERNEL_THREAD)
+        return Stat(head.partition(b"(")[2], parent, group, session, started, forked, kernel_thread, faults)
+
+    def unix_time(self, ticks: int) -> int | None:
+        """Of a process's start."""
+        with suppress(OSError, KeyError):
+            return read_counters(f"{self.root}/stat")[b"btime"] + ticks // os.sysconf("SC_CLK_TCK")
+        return None
+
+    def thread_group(self, thread: int) -> int:
+        match = _THREAD_GROUP.search(read_bytes(self.path(thread, "status")))
+        return int(match[1]) if match else thread
+
+    def owner(self, pid: int) -> Owner:
+        match = _OWNER.search(read_bytes(self.path(pid, "status")))
+        if not match:
+            raise ProcessLookupError(errno.ESRCH, "its status file is incomplete")
+        return Owner(int(match[1]), int(match[2]))
+
+    def held(self, pid: int) -> int:
+        memory = _parse_memory(read_bytes(self.path(pid, "status")))
+        return memory.held if memory else 0
+
+    def arguments(self, pid: int) -> list[bytes]:
+        text = self.deadline.call(pid, lambda: read_bytes(self.path(pid, "cmdline"), limit=1))
+        return text.rstrip(b"\0").split(b"\0") if text else []
+
+    def variables(self, pid: int, names: frozenset[bytes]) -> dict[bytes, bytes]:
+        """Only the named variables are kept: the rest may be secrets."""
+        text = self.deadline.call(pid, lambda: read_bytes(self.path(pid, "environ")))
+        pairs = (entry.partition(b"=") for entry in text.split(b"\0"))
+        return {name: value for name, _, value in pairs if name in names}
+
+    def rollup(self, pid: int) -> Rollup:
+        """Costly: the kernel walks the target's page tables while its mmap calls wait."""
+        return self.deadline.call(pid, lambda: _read_rollup(self.path(pid, "smaps_rollup")))
+
+    def descriptor_count(self, pid: int) -> int:
+        """Linux 6.2 and later give the count as the directory's size, to anyone."""
+        directory = self.path(pid, "fd")
+        return os.stat(directory).st_size or len(os.listdir(directory))
+
+    def holds_open(self, pid: int, paths: tuple[str, ...]) -> bool:
+        directory = self.path(pid, "fd")
+        for name in os.listdir(directory):
+            try:
+                if os.readlink(f"{directory}/{name}") in paths:
+                    return True
+            except FileNotFoundError:
+                continue
+        return False
+
+    def in_host_pid_namespace(self) -> bool:
+        try:
+            return os.readlink(self.path("self", "ns/pid")) == f"pid:[{_HOST_PID_NAMESPACE}]"
+        except OSError:
+            return False
+
+
+def _read_rollup(path: str) -> Rollup:
+    start = time.thread_time()
+    sizes = read_counters(path)
+    seconds = time.thread_time() - start
+    if b"Pss_Anon" not in sizes:
+        if sizes:
+            raise OSError(errno.ENOTSUP, "PSS by kind needs Linux 5.3")
+        raise ProcessLookupError(errno.ESRCH, "the process has exited")
+    shared, swap = sizes.get(b"Pss_Shmem", 0), sizes.get(b"SwapPss", 0)
+    resident = sizes[b"Pss_Anon"] + shared
+    # Private_Dirty also has file pages that wait to be written, which PSS by kind leaves out.
+    private = min(sizes.get(b"Private_Dirty", 0), resident)
+    return Rollup((resident + swap) * KIB, (private + swap) * KIB, shared * KIB, seconds)

@@ -1,0 +1,30 @@
+"""Whether a process is plain compiled code, or has a runtime that manages memory for it."""
+
+import re
+from functools import partial
+
+from memslope.collectors.kernel.files import read_bytes
+from memslope.collectors.kernel.procfs import Procfs
+from memslope.model.samples import NATIVE, PYTHON
+
+_MOST_BYTES = 2**20
+_KNOWN = re.compile(
+    rb"/(?:lib)?(python|pypy|julia|jvm|java|node|deno|bun|ruby|perl|luajit|lua|R|coreclr|mono|php|beam|tcl|guile|octave"
+    rb"|mwmcr|[gm]?awk|bash|zsh)(?:sh)?(?:[-.\d][^/\n]*)?$",
+    re.MULTILINE,
+)
+_OTHER_NAMES = {"pypy": PYTHON, "jvm": "java", "coreclr": ".NET", "mwmcr": "MATLAB", "beam": "Erlang"}
+_GENERATED_CODE = re.compile(rb" r[w-]xp 00000000 00:00 0 *$", re.MULTILINE)
+_GO_HEAP = re.compile(rb"^(?:c0|40)00000000-|\[anon: Go", re.MULTILINE)
+_C_LIBRARY = re.compile(rb"/(?:libc[.-]|ld-musl)")
+
+
+def find_runtime(procfs: Procfs, pid: int) -> str | None:
+    """By the files that it maps. None where they do not tell. Raises OSError."""
+    maps = procfs.deadline.call(pid, partial(read_bytes, procfs.path(pid, "maps"), _MOST_BYTES))
+    if known := _KNOWN.search(maps):
+        return _OTHER_NAMES.get(known[1].decode(), known[1].decode())
+    if _GO_HEAP.search(maps):
+        return "Go"
+    plain = len(maps) < _MOST_BYTES and _C_LIBRARY.search(maps) and not _GENERATED_CODE.search(maps)
+    return NATIVE if plain else None

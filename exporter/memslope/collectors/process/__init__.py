@@ -1,0 +1,1 @@
+"""Finds the watched processes, and their names, roles and ranks."""

@@ -1,0 +1,87 @@
+"""What part a process plays in a training job, from its own traits and its parent's."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from memslope.model.samples import Role
+
+RANK_VARIABLES = (b"RANK", b"OMPI_COMM_WORLD_RANK", b"PMIX_RANK", b"PMI_RANK", b"LOCAL_RANK", b"SLURM_PROCID")
+"""In order of trust. Under Slurm, every process on a node can inherit the same SLURM_PROCID."""
+
+_RANK_LAUNCHERS = frozenset(
+    """torchrun torch.distributed.run torch.distributed.launch deepspeed.launcher.launch
+    orted prted hydra_pmi_proxy""".split()  # noqa: SIM905
+)
+_LAUNCHERS = _RANK_LAUNCHERS | frozenset(
+    """accelerate accelerate-launch deepspeed horovodrun mpirun mpiexec mpiexec.hydra srun slurmstepd
+    sh bash dash zsh ash fish timeout time sudo su runuser setsid flock xargs make uv uvx poetry pixi conda mamba
+    micromamba tini dumb-init docker-init catatonit init systemd sshd tmux screen runsv supervisord
+    containerd-shim-runc-v2 conmon""".split()  # noqa: SIM905
+)
+_UTILITIES = frozenset("tee cat tail grep sed awk sleep less ts logger nvidia-smi".split())  # noqa: SIM905
+_DATALOADER_WORKER = b"pt_data_worker"
+
+
+class Traits(NamedTuple):
+    name: str
+    program: str
+    comm: bytes
+    forked: bool
+    multiprocessing_child: bool
+    variables: Mapping[bytes, bytes] | None
+    """None where the environment cannot be read."""
+
+
+class Identity(NamedTuple):
+    traits: Traits
+    name: str
+    role: Role
+    rank: int | None
+
+
+def is_data_worker(traits: Traits) -> bool:
+    return traits.comm == _DATALOADER_WORKER
+
+
+def identify(traits: Traits, parent: Identity | None) -> Identity:
+    launcher = traits.name in _LAUNCHERS or traits.program in _LAUNCHERS
+    if parent is None or parent.role is Role.LAUNCHER:
+        if launcher:
+            return Identity(traits, traits.name, Role.LAUNCHER, None)
+        if traits.name in _UTILITIES:
+            return Identity(traits, traits.name, Role.OTHER, None)
+        return _top_of_job(traits, parent)
+
+    # Some frameworks start the further ranks from the first, and a script may call a launcher.
+    inherited = parent.traits.variables
+    if inherited is None and not (traits.forked or traits.multiprocessing_child):
+        # Only the child can be read, so it has changed user, which no rank's helper does.
+        inherited = {}
+    if (rank := _rank(traits, unlike=inherited)) is not None and not launcher:
+        return Identity(traits, traits.name, Role.RANK, rank)
+    if traits.name in _RANK_LAUNCHERS:
+        return Identity(traits, traits.name, Role.LAUNCHER, None)
+    if traits.multiprocessing_child:
+        return Identity(traits, parent.name, Role.WORKER, parent.rank)
+    # `python -c` tells nothing by its name, but a script that runs itself again is starting workers.
+    same_script = traits.name == parent.name and traits.name != traits.program
+    worker = is_data_worker(traits) or ((traits.forked or same_script) and not launcher)
+    return Identity(traits, traits.name, Role.WORKER if worker else Role.OTHER, parent.rank)
+
+
+def _top_of_job(traits: Traits, parent: Identity | None) -> Identity:
+    rank = _rank(traits, unlike={})
+    if is_data_worker(traits):
+        return Identity(traits, traits.name, Role.WORKER, rank)
+    is_rank = rank is not None or (parent is not None and parent.name in _RANK_LAUNCHERS)
+    return Identity(traits, traits.name, Role.RANK if is_rank else Role.MAIN, rank)
+
+
+def _rank(traits: Traits, unlike: Mapping[bytes, bytes] | None) -> int | None:
+    if traits.variables is None or unlike is None:
+        return None
+    for name in RANK_VARIABLES:
+        value = traits.variables.get(name, b"")
+        if value.isdigit() and len(value) < 10 and value != unlike.get(name):
+            return int(value)
+    return None

@@ -1,0 +1,118 @@
+"""Opens a saved file, however it was encoded, and tells its format from its content."""
+
+import gzip
+import io
+import os
+import re
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from enum import Enum, auto
+from typing import BinaryIO, NamedTuple, TextIO, cast
+
+from memslope.encoding import find_encoding
+from memslope.importers.recording import FORMAT
+from memslope.importers.trace import TraceError
+from memslope.units import GIB, MIB, format_size
+
+_HEAD_BYTES = 256 * 1024
+_SPREADSHEET = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+class Format(Enum):
+    RECORDING = auto()
+    REPORT = auto()
+    PROMETHEUS = auto()
+    WANDB_LINES = auto()
+    WANDB_LIST = auto()
+    WANDB_BINARY = auto()
+    MPROF = auto()
+    TABLE = auto()
+
+
+MAX_JSON_BYTES = 256 * MIB
+MAX_BYTES = 2 * GIB
+"""Recordings are streamed, and have no limit."""
+
+
+class Opened(NamedTuple):
+    format: Format
+    binary: BinaryIO
+    encoding: str
+
+    def text(self) -> TextIO:
+        return io.TextIOWrapper(self.binary, self.encoding, errors="replace")
+
+
+@contextmanager
+def open_saved(path: str) -> Iterator[Opened]:
+    """`-` is standard input. Raises TraceError, also for a failed read while it is open."""
+    try:
+        with ExitStack() as stack:
+            file = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
+            if not file.seekable():
+                file = _spool(file, stack)
+            if _peek(file, 2) == b"\x1f\x8b":
+                file = _spool(cast(BinaryIO, gzip.GzipFile(fileobj=file)), stack)
+            head = _peek(file, _HEAD_BYTES)
+            encoding = find_encoding(head)
+            found = _format(head, encoding)
+            _check_length(os.fstat(file.fileno()).st_size, found)
+            yield Opened(found, file, encoding)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise TraceError("it is compressed, and damaged or cut off") from None
+    except OSError as error:
+        raise TraceError(error.strerror or str(error)) from None
+
+
+def _spool(source: BinaryIO, stack: ExitStack) -> BinaryIO:
+    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    while chunk := source.read(shutil.COPY_BUFSIZE):  # type: ignore[attr-defined]
+        copy.write(chunk)
+        _check_length(copy.tell(), Format.TABLE)
+    copy.seek(0)
+    return copy
+
+
+def _peek(file: BinaryIO, size: int) -> bytes:
+    head = file.read(size)
+    file.seek(0)
+    return head
+
+
+def _check_length(size: int, found: Format) -> None:
+    most = MAX_JSON_BYTES if found in (Format.PROMETHEUS, Format.REPORT, Format.WANDB_LIST) else MAX_BYTES
+    if size > most and found is not Format.RECORDING:
+        raise TraceError(f"it is larger than {format_size(most)}. Thin it out or split it")
+
+
+def _format(head: bytes, encoding: str) -> Format:
+    if head.startswith(b":W&B"):
+        return Format.WANDB_BINARY
+    if head.startswith(_SPREADSHEET):
+        raise TraceError("it is a spreadsheet or an archive. Save it as CSV")
+    text = head.decode(encoding, errors="replace").lstrip().rstrip("\0").replace("\r", "\n")
+    if not text:
+        raise TraceError("it is empty")
+    if "\0" in text[:1000] and f'"{FORMAT}"' not in text[:1000]:
+        raise TraceError("it is a binary file of a kind that memslope does not read")
+    if re.match(r'(\[\s*)?\{\s*["}]', text):
+        return _json_format(text)
+    if re.search(r'^\{\s*"', text[:1000], re.MULTILINE):
+        raise TraceError("it has other text before its JSON. Remove that")
+    return Format.MPROF if re.search(r"^MEM [\d.]+ [\d.]+", text, re.MULTILINE) else Format.TABLE
+
+
+def _json_format(text: str) -> Format:
+    if f'"{FORMAT}"' in text[:1000]:
+        return Format.RECORDING
+    if re.search(r'"schema"\s*:', text) and re.search(r'"series"\s*:', text):
+        return Format.REPORT
+    if re.search(r'"(resultType|errorType|metric)"\s*:', text):
+        return Format.PROMETHEUS
+    if re.search(r'"(system[./]|_runtime"|_timestamp")', text):
+        return Format.WANDB_LIST if text.startswith("[") else Format.WANDB_LINES
+    raise TraceError("it is JSON, but not a recording, a Prometheus range query or Weights & Biases system metrics")

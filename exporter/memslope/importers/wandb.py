@@ -1,0 +1,137 @@
+"""Weights & Biases system metrics, from wandb-events.jsonl or from a run's .wandb file."""
+
+import json
+import re
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from importlib import import_module
+from typing import Any, BinaryIO, TextIO
+
+from memslope.importers.lines import read_lines
+from memslope.importers.trace import LARGEST_SIZE, Run, Trace, TraceError, check_size, unix_seconds
+from memslope.model.samples import Resource, Scope, Subject
+from memslope.units import MIB
+
+_RSS, _AVAILABLE = "proc.memory.rssMB", "proc.memory.availableMB"
+# gpu.N.memory is the share of time spent on memory access, not an amount.
+_WANTED = re.compile(rf"(?:system[./])?({_RSS}|{_AVAILABLE}|gpu\.\d{{1,4}}\.memoryAllocated(?:Bytes)?)")
+_FILE_HEADER_BYTES, _BLOCK_BYTES = 7, 32768
+_CHUNK = struct.Struct("<IHB")
+_WHOLE, _FIRST, _LAST = 1, 2, 4
+_LONGEST_RECORD = 64 * MIB
+_NOT_AN_EVENT = (ValueError, LookupError, TypeError, OverflowError, RecursionError)
+
+Event = tuple[float, dict[str, Any]]
+
+
+def read_wandb_lines(file: TextIO) -> Run:
+    damaged: list[int] = []
+
+    def events() -> Iterator[Event]:
+        for number, line in enumerate(read_lines(file), 1):
+            try:
+                if line.strip():
+                    yield _event(json.loads(line))
+            except _NOT_AN_EVENT:
+                damaged.append(number)
+
+    traces = _gather(events())
+    return Run(traces, [f"damaged or cut-off lines left out: {len(damaged)}, first line {n}" for n in damaged[:1]])
+
+
+def read_wandb_list(file: TextIO) -> Run:
+    """The same events as one JSON list, as the API's history is saved."""
+    try:
+        return Run(_gather(map(_event, json.load(file))), [])
+    except _NOT_AN_EVENT:
+        raise TraceError("its JSON is damaged, or is not a list of events with a _timestamp") from None
+
+
+def _event(fields: Any) -> Event:
+    return unix_seconds(fields["_timestamp"]) if "_timestamp" in fields else float(fields["_runtime"]), dict(fields)
+
+
+def read_wandb_binary(file: BinaryIO) -> Run:
+    try:
+        record_type = import_module("wandb.proto.wandb_internal_pb2").Record
+        undecodable = import_module("google.protobuf.message").DecodeError
+    except ImportError:
+        raise TraceError("a .wandb file needs the wandb package: install memslope with its [wandb] extra") from None
+    notes: list[str] = []
+
+    def events() -> Iterator[Event]:
+        for data in _records(file, notes):
+            try:
+                record = record_type.FromString(data)
+            except undecodable:
+                notes.append("a record in it is damaged, and it is read up to there")
+                return
+            if record.HasField("stats"):
+                stamp = record.stats.timestamp
+                yield stamp.seconds + stamp.nanos / 1e9, {item.key: item.value_json for item in record.stats.item}
+
+    return Run(_gather(events()), notes)
+
+
+def _records(file: BinaryIO, notes: list[str]) -> Iterator[bytes]:
+    """LevelDB's log format: blocks of chunks, each with a checksum. A record may span several."""
+    record, offset = bytearray(), _FILE_HEADER_BYTES
+    while block := file.read(_BLOCK_BYTES):
+        while offset + _CHUNK.size <= len(block) and any(block[offset : offset + _CHUNK.size]):
+            checksum, length, kind = _CHUNK.unpack_from(block, offset)
+            data = block[offset + _CHUNK.size : offset + _CHUNK.size + length]
+            if zlib.crc32(data, zlib.crc32(bytes([kind]))) != checksum or len(record) > _LONGEST_RECORD:
+                notes.append(
+                    f"it is cut off or damaged at byte {file.tell() - len(block) + offset:,}, and is read up to there"
+                )
+                return
+            record = (bytearray() if kind in (_WHOLE, _FIRST) else record) + data
+            if kind in (_WHOLE, _LAST):
+                yield bytes(record)
+                record = bytearray()
+            offset += _CHUNK.size + length
+        offset = 0
+    if record:
+        notes.append("its last record is cut off, and is left out")
+
+
+def _gather(events: Iterable[Event]) -> list[Trace]:
+    found: dict[str, Trace] = {}
+    count = 0
+    for time, values in events:
+        for key, value in values.items():
+            if "mory" in key and (wanted := _WANTED.fullmatch(key)):
+                if wanted[1] not in found:
+                    found[wanted[1]] = _new_trace(wanted[1])
+                try:
+                    found[wanted[1]].add(time, float(value))
+                except (TypeError, ValueError, OverflowError):
+                    continue
+                count += 1
+        check_size(len(found), count)
+    found = {key: trace for key, trace in found.items() if trace.values}
+    if not found.keys() - {_AVAILABLE}:
+        raise TraceError("it has no memory metrics. They are in wandb-events.jsonl, or in the run's .wandb file")
+    return _with_limits(found)
+
+
+def _new_trace(key: str) -> Trace:
+    if not key.startswith("gpu."):
+        return Trace(Subject(Scope.PROCESS, Resource.HOST, "process"))
+    index = key.split(".")[1]
+    return Trace(Subject(Scope.DEVICE, Resource.GPU, f"GPU {index}", gpu=index), percent=not key.endswith("Bytes"))
+
+
+def _with_limits(found: dict[str, Trace]) -> list[Trace]:
+    available = found.pop(_AVAILABLE, None)
+    if process := found.get(_RSS):
+        if available:
+            # It could grow by what the machine had left. Each such sum is a lower bound on that.
+            process.limit = round(max(map(sum, zip(process.values, available.values, strict=False))) * MIB)
+        process.scale(MIB)
+    for key in [key for key in found if key.endswith("Bytes")]:
+        share = found.pop(key.removesuffix("Bytes"), None)
+        if share and max(share.values):
+            found[key].limit = round(min(max(found[key].values) / max(share.values) * 100, LARGEST_SIZE))
+    return list(found.values())

@@ -1,0 +1,89 @@
+"""Source issues: what a source cannot measure, and why. Metrics, reports and recordings call one a `gap`."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Source(StrEnum):
+    """The part of memslope that reports an issue. Each GPU backend adds a name of its own, such as `nvml`."""
+
+    PROCFS = "procfs"
+    CGROUP = "cgroup"
+    PROBE = "probe"
+    KUBERNETES = "kubernetes"
+    AGENT = "agent"
+    HTTP = "http"
+    RECORD = "record"
+    STATE = "state"
+
+
+class Severity(StrEnum):
+    """How much an issue takes away from the measurements."""
+
+    NOTE = "note"  # Nothing is lost: another way gives the same answer.
+    LIMITED = "limited"  # The source works, but some figures are missing or inexact.
+    ABSENT = "absent"  # The source does not exist here, which is normal.
+    FAILING = "failing"  # The source should work and does not.
+
+
+class Reason(StrEnum):
+    """Why a source has an issue. The values are released labels, and docs/metrics.md explains each."""
+
+    ATTRIBUTION = "attribution"
+    BLOCKED = "blocked"
+    CRASH = "crash"
+    CROWDED = "crowded"
+    DEVICE_ERROR = "device-error"
+    ENVIRONMENT_REFUSED = "environment-refused"
+    ERROR = "error"
+    GPU_UNJUDGED = "gpu-unjudged"
+    HANG = "hang"
+    KINDS_UNKNOWN = "kinds-unknown"
+    LAGGING = "lagging"
+    LEFT_TO_NODE = "left-to-node"
+    NO_ACCESS = "no-access"
+    NO_DEVICES = "no-devices"
+    NO_DRIVER = "no-driver"
+    NO_PROCESSES = "no-processes"
+    NOT_FOUND = "not-found"
+    OFF = "off"
+    PAUSED = "paused"
+    REFUSED = "refused"
+    SHARED = "shared"
+    SHM_MACHINE_WIDE = "shm-machine-wide"
+    SHM_UNREADABLE = "shm-unreadable"
+    SILENT = "silent"
+    STARTING = "starting"
+    UNREADABLE = "unreadable"
+    UNWRITABLE = "unwritable"
+    UPPER_BOUND = "upper-bound"
+    WAITING = "waiting"
+
+
+BLIND_REASONS = frozenset({Reason.STARTING, Reason.UPPER_BOUND, Reason.LAGGING, Reason.UNREADABLE, Reason.GPU_UNJUDGED})
+"""The reasons for which a leak could go unseen although no source is failing."""
+
+
+class SourceIssue(NamedTuple):
+    """One thing that a source cannot measure. `message` and `fix` are for people: never branch on them."""
+
+    source: str
+    reason: Reason
+    severity: Severity
+    message: str
+    fix: str = ""
+
+    @property
+    def key(self) -> tuple[str, Reason]:
+        """What identifies the issue from one sample to the next, while its message may change."""
+        return self.source, self.reason
+
+    @property
+    def source_is_down(self) -> bool:
+        """Whether the source gives no figures at all."""
+        return self.severity in (Severity.ABSENT, Severity.FAILING)
+
+    @property
+    def is_blind_spot(self) -> bool:
+        """Whether a leak could go unseen because of this issue."""
+        return self.severity is Severity.FAILING or self.reason in BLIND_REASONS

@@ -1,0 +1,150 @@
+"""Samples: everything that was measured at one moment, whether it comes from a live job or from a recording."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from types import MappingProxyType
+from typing import NamedTuple
+
+from memslope.model.heap import HeapDiff
+from memslope.model.issues import SourceIssue
+
+FRAMEWORKS = ("pytorch", "jax", "tensorflow")
+NATIVE, PYTHON = "native", "python"  # The two runtimes that cause rules treat specially.
+WORKERS, CHILDREN = "workers", "children"  # The kinds of group.
+TOTAL_NAME = "total"  # The name of a total that belongs to no container.
+BYTES_PER_PERCENT = 2**28
+"""The detector works in bytes, so a series that is known only in percent is stored at this scale."""
+
+
+class Scope(StrEnum):
+    """What a series adds up."""
+
+    PROCESS = "process"
+    GROUP = "group"  # The workers or other children of one process.
+    CONTAINER = "container"  # A container, or the whole job where there is none.
+    DEVICE = "device"
+
+
+class Resource(StrEnum):
+    """Which memory a series measures."""
+
+    HOST = "host"
+    GPU = "gpu"
+    SHM = "shm"
+
+
+class Role(StrEnum):
+    """The part that a process plays in a training job."""
+
+    MAIN = "main"
+    LAUNCHER = "launcher"
+    RANK = "rank"
+    WORKER = "worker"
+    OTHER = "other"
+
+
+class Basis(StrEnum):
+    """Where a figure comes from."""
+
+    CGROUP = "cgroup"
+    PROCESSES = "processes"
+    UPPER_BOUND = "upper-bound"  # A sum of processes in which shared pages count more than once.
+    MACHINE = "machine"  # A /dev/shm that other programs use too.
+    FILE = "file"  # Another tool measured it.
+    PROBE = "probe"  # The framework's own figure, which lacks the driver's share.
+    PERCENT = "percent"  # Another tool gave it as a share of an unknown whole. See BYTES_PER_PERCENT.
+
+
+class Attribution(StrEnum):
+    """How far a GPU driver tells which process holds a device's memory."""
+
+    EXACT = "exact"  # It gives PIDs of our namespace, and their bytes.
+    PRESENCE = "presence"  # It gives PIDs of our namespace, but not their bytes.
+    NONE = "none"  # The PIDs may be the host's, so finding one of them in /proc proves nothing.
+
+
+class Subject(NamedTuple):
+    """Whose memory a series measures, and which. A group has the name, PID and rank of the process that owns it."""
+
+    scope: Scope
+    resource: Resource
+    name: str
+    pid: int | None = None
+    role: Role | None = None
+    rank: int | None = None
+    container: str | None = None
+    gpu: str | None = None
+    group: str | None = None  # WORKERS or CHILDREN.
+    uuid: str | None = None
+
+    def matches(self, scope: Scope, resource: Resource) -> bool:
+        return self.scope == scope and self.resource == resource
+
+
+class AllocatorUsage(NamedTuple):
+    """A framework's own count of its allocator's memory on one device, in bytes."""
+
+    framework: str
+    allocated: int  # Held by live tensors.
+    reserved: int | None = None  # Taken from the driver, whether in use or cached.
+    retries: int | None = None  # Times that it had to empty its cache to find room.
+    limit: int | None = None  # The size of its pool, if that is less than the device.
+
+
+class Details(NamedTuple):
+    """The figures that go with a reading. Sizes are in bytes, and what is unknown or does not apply is None."""
+
+    anonymous: int | None = None
+    shared: int | None = None
+    file: int | None = None
+    swap: int | None = None
+    kernel: int | None = None
+    descriptors: int | None = None  # Open file descriptors of a process.
+    processes: int | None = None  # Members of a group or a container.
+    resident: int | None = None  # A group's RSS, added up with shared pages counted for each member.
+    resident_shared: int | None = None  # The shared memory that a group's members map.
+    faults: int | None = None  # Page faults of a group's members.
+    oom_kills: int | None = None
+    started: int | None = None  # When the container started, as Unix time.
+    unexplained: int | None = None  # The part of a GPU's use that no watched process is known to hold.
+    allocators: tuple[AllocatorUsage, ...] = ()
+
+    def allocator(self, framework: str) -> AllocatorUsage | None:
+        return next((usage for usage in self.allocators if usage.framework == framework), None)
+
+
+class Reading(NamedTuple):
+    """One series' value in one sample."""
+
+    key: str  # Identifies the series from one sample to the next.
+    subject: Subject
+    bytes: int  # Memory that cannot be reclaimed.
+    details: Details = Details()
+    part_of: str | None = None  # The key of the total whose limit this series shares.
+    member_of: str | None = None  # The key of the group that a process counts towards.
+    limit: int | None = None
+    occupied: int | None = None  # All that counts against the limit, a neighbour's memory included.
+    basis: str | None = None  # A Basis, or for a device an Attribution.
+    own: bool = True  # False if its growth could be another job's. Such a series never sets the job's verdict.
+    doubtful: int = 0  # Bytes that may be counted twice or existed before they were mapped. The detector ignores them.
+    stale: bool = False  # A repeat of the last reading, as the source has not answered. The detector ignores it.
+
+
+class ProbeResult(NamedTuple):
+    """What a closer look at a process has found: its runtime and, if it has a probe, how its heap changed."""
+
+    runtime: str | None = None
+    heap_diffs: tuple[HeapDiff, ...] = ()  # Of successive heap snapshots.
+    snapshot_time: float = 0.0  # When the last snapshot was taken.
+    has_probe: bool = False
+    host_growth: int = 0  # Bytes of host memory that the process gained between the last two snapshots.
+
+
+class Sample(NamedTuple):
+    """The readings of all series at one moment, and the issues of the sources."""
+
+    time: float  # Seconds since the first sample.
+    readings: list[Reading]
+    issues: tuple[SourceIssue, ...] = ()
+    probes: Mapping[str, ProbeResult] = MappingProxyType({})  # By the key of a process's host memory.
+    probed: bool = False  # A probe answers, or was asked for.

@@ -1,0 +1,136 @@
+"""Whether a change fixed a leak, from the reports of a run before it and a run after."""
+
+from math import hypot
+from typing import Any
+
+from memslope.units import format_duration, format_rate
+
+Report = dict[str, Any]
+Series = dict[str, Any]
+
+_LEAST_CHANGE = 0.03
+"""Two runs of one program differ by about this much, however clean each is."""
+_LEAST_SHARE_OF_RUN = 0.25
+_RISING = ("leaking", "growing")
+_TRAITS = ("resource", "scope", "name", "rank", "gpu", "container")
+
+
+class ComparisonError(Exception):
+    """The message names the cause."""
+
+
+def compare_reports(before: Report, after: Report) -> dict[str, Any]:
+    """Reports list their worst series first."""
+    old, new = _pair(_judged(before, "BEFORE"), _judged(after, "AFTER"))
+    was, now = (_rate(series) if series["verdict"] in _RISING else None for series in (old, new))
+    change = interval = None
+    if was and now:
+        change = now[0] / was[0] - 1
+        doubt = (1 + change) * hypot(was[1] / was[0], now[1] / now[0])
+        interval = [round(change - doubt, 4), round(change + doubt, 4)]
+        outcome = "unchanged" if abs(change) <= max(doubt, _LEAST_CHANGE) else "improved" if change < 0 else "worse"
+    elif was:
+        change, outcome = -1.0, "fixed"
+    else:
+        outcome = "worse" if now else "unchanged"
+    result = {"schema": 1, "before": old, "after": new, "outcome": outcome}
+    result |= {"change": None if change is None else round(change, 4), "change_interval": interval}
+    return result | {"summary": _summary(outcome, change, old, new), "notes": _cautions(old, new, after)}
+
+
+def _judged(report: Report, which: str) -> list[Series]:
+    series = [_as_it_leaked(entry) for entry in report["series"] if entry["verdict"] != "unknown"]
+    series.sort(key=lambda entry: entry["verdict"] != "leaking")
+    if not series:
+        raise ComparisonError(f"{which} has too few samples to judge")
+    return series
+
+
+def _as_it_leaked(series: Series) -> Series:
+    """A leak that lasted a fair part of the run, and was ended by a restart, is that run's leak."""
+    former = series.get("former_leak")
+    if not former or not former["released"]:
+        return series
+    if former["last_seconds"] - former["onset_seconds"] < _LEAST_SHARE_OF_RUN * series["last_seconds"]:
+        return series
+    figures = {name: value for name, value in former.items() if name != "released"}
+    return series | figures | {"verdict": "leaking", "seconds_to_limit": None, "seconds_to_limit_interval": None}
+
+
+def _pair(before: list[Series], after: list[Series]) -> tuple[Series, Series]:
+    """The worst series before, and its counterpart. A leak that has only moved must not pass for a fix."""
+    old = before[0]
+    new = _counterpart(old, after)
+    if after[0]["verdict"] == "leaking" and (new is None or new["verdict"] != "leaking"):
+        new = after[0]
+        old = (
+            old
+            if old["verdict"] in _RISING and old["resource"] == new["resource"]
+            else _counterpart(new, before) or old
+        )
+    if new is None:
+        raise ComparisonError(f"AFTER has no {old['resource']} memory to compare with BEFORE's")
+    if (old["bytes"] is None) != (new["bytes"] is None):
+        raise ComparisonError("one run has sizes and the other only percentages")
+    return old, new
+
+
+def _counterpart(series: Series, candidates: list[Series]) -> Series | None:
+    alike = [candidate for candidate in candidates if candidate["resource"] == series["resource"]]
+    # A bare table does not say which memory it holds.
+    alike = alike or (candidates if len(candidates) == 1 and series.get("basis") == "file" else [])
+    return max(alike, key=lambda other: [other.get(name) == series.get(name) for name in _TRAITS], default=None)
+
+
+def _rate(series: Series) -> tuple[float, float] | None:
+    """The slope and its error."""
+    if series["bytes"] is None:
+        slope, (low, high) = series["slope_percent_per_hour"], series["slope_interval_percent_per_hour"]
+    else:
+        slope, (low, high) = series["slope_bytes_per_second"], series["slope_interval_bytes_per_second"]
+    return (slope, (high - low) / 2) if slope > 0 else None
+
+
+def _summary(outcome: str, change: float | None, old: Series, new: Series) -> str:
+    if outcome == "fixed":
+        return "memory no longer grows"
+    if change is None:
+        return f"it was stable, and is now {new['verdict']}" if outcome == "worse" else "neither run leaks"
+    state = f"{'still' if new['verdict'] == old['verdict'] else 'now'} {new['verdict']}"
+    if outcome == "unchanged":
+        return f"the same rate, as far as can be told ({change:+.0%}), {state}"
+    return f"{abs(change):.0%} {'slower' if change < 0 else 'faster'}, {state}"
+
+
+def _cautions(old: Series, new: Series, after: Report) -> list[str]:
+    needed, had = old["first_leaking_seconds"], new.get("last_seconds")
+    notes = [f"AFTER: {issue['message']}" for issue in after.get("gaps", ()) if issue["severity"] == "failing"]
+    for which, series in ("BEFORE", old), ("AFTER", new):
+        if series.get("former_leak") and series["verdict"] == "leaking":
+            notes.append(f"{which} is taken as it was before its memory fell back")
+    if new["verdict"] == "stable" and new["first_leaking_seconds"] is not None:
+        notes.append("AFTER grew like a leak for part of its run. `memslope analyze` says when, and how far")
+    if new["verdict"] == "stable" and needed and had and had < needed:
+        notes.append(
+            f"AFTER lasted {format_duration(had)}, and the leak took {format_duration(needed)} to show: run it longer"
+        )
+    return notes
+
+
+def comparison_lines(result: dict[str, Any]) -> list[str]:
+    def show(series: Series, rate: float) -> str:
+        return (
+            f"{rate:+.3g}%/h" if series["bytes"] is None else format_rate(rate, like=series["slope_bytes_per_second"])
+        )
+
+    lines = [f"memslope: {result['outcome']}: {result['summary']}."]
+    for which in "before", "after":
+        series = result[which]
+        text = f"  {which:6}  {series['name']}, {series['resource']} memory: {series['verdict']}"
+        if series["verdict"] in _RISING and (rate := _rate(series)):
+            slope, error = rate
+            text += f" at {show(series, slope)} ({show(series, slope - error)} to {show(series, slope + error)})"
+        if series["seconds_to_limit"] is not None:
+            text += f", limit in {format_duration(series['seconds_to_limit'])}"
+        lines.append(text)
+    return lines + [f"  Note: {note}." for note in result["notes"]]

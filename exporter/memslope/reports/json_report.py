@@ -1,0 +1,121 @@
+"""The JSON report. docs/formats.md describes it."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from memslope.detector.assessment import worst
+from memslope.detector.line import Line
+from memslope.model.findings import AllocatorTrend, Diagnosis, Finding, Findings
+from memslope.model.samples import BYTES_PER_PERCENT, Basis
+from memslope.reports.phrases import evidence, former_leak, worst_first
+
+SCHEMA = 1
+
+Runs = Sequence[tuple[str | None, Findings]]
+"""Each with the file that it was read from, or None."""
+
+
+def build_report(runs: Runs) -> dict[str, Any]:
+    described = [
+        (f.reading.own, _describe(f, source)) for source, findings in runs for f in worst_first(findings.shown)
+    ]
+    issues = dict.fromkeys(issue for _, findings in runs for issue in findings.issues)
+    return {
+        "schema": SCHEMA,
+        "verdict": worst(findings.verdict for _, findings in runs),
+        "series": [series for own, series in described if own],
+        "devices": [series for own, series in described if not own],
+        "series_left_out": sum(len(findings.folded) for _, findings in runs),
+        "gaps": [issue._asdict() for issue in issues],
+        "notes": [{"source": source, "message": note} for source, findings in runs for note in findings.notes],
+    }
+
+
+def render_report(report: dict[str, Any]) -> str:
+    return json.dumps(report, indent=2) + "\n"
+
+
+def _describe(finding: Finding, source: str | None) -> dict[str, Any]:
+    reading, assessment = finding.reading, finding.assessment
+    subject, line, steps, forecast = reading.subject, assessment.trend, assessment.steps, finding.forecast
+    diagnosis = finding.diagnosis or Diagnosis()
+    described: dict[str, Any] = {
+        "source": source,
+        "scope": subject.scope,
+        "name": f"{subject.name} {subject.group}" if subject.group else subject.name,
+        "pid": None if subject.group else subject.pid,
+        "owner_pid": subject.pid if subject.group else None,
+        "role": subject.role,
+        "rank": subject.rank,
+        "container": subject.container,
+        "gpu": subject.gpu,
+        "resource": subject.resource,
+        "verdict": assessment.verdict,
+        "bytes": reading.bytes,
+        "basis": reading.basis,
+        "slope_bytes_per_second": _rounded(assessment.slope),
+        "slope_interval_bytes_per_second": line and _interval(line),
+        "onset_seconds": _rounded(assessment.onset),
+        "first_leaking_seconds": _rounded(assessment.first_leaking),
+        "limit_bytes": finding.limit,
+        "seconds_to_limit": _rounded(finding.seconds_to_limit),
+        "seconds_to_limit_interval": forecast and [_rounded(forecast.soonest), _rounded(forecast.latest)],
+        "step_bytes": steps and round(steps.size),
+        "step_period_seconds": steps and _rounded(steps.period),
+        "last_seconds": finding.run_summary and _rounded(finding.run_summary.judged_at),
+        "former_leak": _former_leak(finding),
+        "cause": diagnosis.cause,
+        "evidence": evidence(finding),
+        "next_step": diagnosis.next_step or None,
+        "likely_causes": [lead._asdict() for lead in diagnosis.likely],
+        "allocators": list(map(_describe_counter, finding.counters)),
+    }
+    return _in_percent(described) if reading.basis == Basis.PERCENT else described
+
+
+def _describe_counter(counter: AllocatorTrend) -> dict[str, Any]:
+    return {
+        "framework": counter.framework,
+        "counter": counter.name,
+        "verdict": counter.assessment.verdict,
+        "bytes": counter.bytes,
+        "slope_bytes_per_second": _rounded(counter.assessment.slope),
+        "limit_bytes": counter.limit,
+        "seconds_to_limit": counter.forecast and _rounded(counter.forecast.likely),
+    }
+
+
+def _former_leak(finding: Finding) -> dict[str, Any] | None:
+    spell = former_leak(finding)
+    if spell is None or finding.reading.basis == Basis.PERCENT:
+        return None
+    line = spell.last.assessment.trend
+    return {
+        "onset_seconds": _rounded(spell.onset),
+        "last_seconds": _rounded(spell.last.time),
+        "bytes": round(spell.last.value),
+        "slope_bytes_per_second": line and _rounded(line.slope),
+        "slope_interval_bytes_per_second": line and _interval(line),
+        "released": spell.released,
+    }
+
+
+def _interval(line: Line) -> list[float | None]:
+    return [_rounded(line.slope - line.error), _rounded(line.slope + line.error)]
+
+
+def _in_percent(series: dict[str, Any]) -> dict[str, Any]:
+    def per_hour(slope: float | None) -> float | None:
+        return None if slope is None else round(slope * 3600 / BYTES_PER_PERCENT, 6)
+
+    interval = series["slope_interval_bytes_per_second"]
+    return {name: None if "bytes" in name else value for name, value in series.items()} | {
+        "percent": _rounded(series["bytes"] / BYTES_PER_PERCENT),
+        "slope_percent_per_hour": per_hour(series["slope_bytes_per_second"]),
+        "slope_interval_percent_per_hour": interval and list(map(per_hour, interval)),
+    }
+
+
+def _rounded(number: float | None) -> float | None:
+    return None if number is None else round(number, 3)

@@ -1,1 +1,0 @@
-"""Readers of the kernel and the GPU driver. Each gives plain values and fails alone."""

@@ -1,1 +1,0 @@
-"""The agent's side of the probe. What comes from there is the job's word, and is checked like any input."""

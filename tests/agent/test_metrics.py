@@ -1,0 +1,141 @@
+import re
+import subprocess
+import urllib.error
+import urllib.request
+from types import SimpleNamespace
+
+import pytest
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from memslope.agent.metrics import HELP, MetricsPage
+from memslope.agent.monitor import Snapshot
+from memslope.agent.routes import AgentRoutes
+from memslope.analysis.analyzer import Analyzer
+from memslope.kube.controller.metrics import HELP as CONTROLLER_HELP
+from memslope.kube.controller.metrics import ControllerMetrics
+from memslope.model.findings import Findings
+from memslope.model.issues import Severity, SourceIssue
+from memslope.web.server import Address, Request, Server
+from tests.support import needs
+from tests.support.findings import GIB, MIB, device, figures, group, play, process, total, worker
+from tests.support.live import ROOT, Metrics
+
+NOW = 1_700_000_000.0
+
+
+def scrape(seconds, readings, stalled=False, cap=32, issues=()):
+    findings = play(Analyzer(30, cap), seconds, readings, issues_at=lambda t: issues)[-1]
+    return Metrics(MetricsPage().render(Snapshot(findings, NOW, stalled, pod_uid="3f2a")).decode())
+
+
+def everything(t):
+    size, kinds = GIB + t * MIB, {"anonymous": GIB, "file": 0}
+    return [
+        total(size)._replace(details=figures(**kinds, processes=2, oom_kills=1, started=5)),
+        process(1, size, name='a "b" \\ {c}', rank=0)._replace(details=figures(**kinds, descriptors=9)),
+        group(size)._replace(details=figures(processes=1)),
+        device(size, own=True),
+        process(1, size, gpu="0", rank=0)._replace(
+            details=figures(pytorch_allocated=GIB, pytorch_reserved=size, pytorch_retries=0)
+        ),
+    ]
+
+
+def test_every_metric_can_appear_and_passes_promtool():
+    metrics = scrape(60, everything, issues=(SourceIssue("cgroup", "shared", Severity.NOTE, ""),))
+    shared = scrape(60, lambda t: [r._replace(details=figures(resident_shared=r.bytes)) for r in everything(t)[:3]])
+    assert {sample.name for sample in (*metrics.samples, *shared.samples)} == {f"memslope_{name}" for name in HELP}
+    done = subprocess.run(
+        [needs.program("promtool"), "check", "metrics"], input=metrics.text.encode(), capture_output=True
+    )
+    assert (done.returncode, done.stdout + done.stderr) == (0, b"")
+
+
+def test_every_metric_is_in_the_docs():
+    documented = set(re.findall(r"`memslope_([\w*]+)", (ROOT / "docs/metrics.md").read_text()))
+    served = ControllerMetrics(lambda: True, lambda: True).route(Request("GET", "/metrics")).body.decode()
+    of_controller = {f"controller_{name}" for name in CONTROLLER_HELP}.union(re.findall(r"HELP memslope_(\w+)", served))
+    assert of_controller - documented == set()
+    assert [name for name in HELP if not {name, f"*_{name.partition('_')[2]}"} & documented] == []
+
+
+def test_a_leak_in_figures():
+    metrics = scrape(61, lambda t: everything(t)[:-1])
+    [sample] = metrics.all("process_memory_bytes")
+    assert sample.labels == {"resource": "host", "pid": "1", "process": 'a "b" \\ {c}', "role": "main", "rank": "0"}
+    assert sample.value == GIB + 60 * MIB
+    assert metrics.value("process_slope_bytes_per_second") == pytest.approx(MIB)
+    assert metrics.value("process_leaking") == 1
+    assert metrics.value("process_growth_onset_timestamp_seconds") == pytest.approx(NOW - 60, abs=2)
+    assert metrics.value("container_time_to_limit_seconds", resource="host") == pytest.approx(15 * 1024 - 60, abs=2)
+
+
+def test_what_is_unknown_is_absent():
+    early, flat = scrape(2, everything), scrape(60, lambda t: everything(0)[:-1])
+    assert (early.all("process_slope_bytes_per_second"), early.all("process_leaking")) == ([], [])
+    assert (flat.value("process_leaking"), flat.all("container_time_to_limit_seconds")) == (0, [])
+
+
+@pytest.mark.parametrize(("own", "leaking"), [(True, 1), (False, None)])
+def test_only_the_jobs_own_device_stands_in_for_the_container(own, leaking):
+    metrics = scrape(60, lambda t: [device(t * MIB, own)])
+    assert metrics.value("container_leaking", resource="gpu", gpu="0") == leaking
+    assert (metrics.value("device_leaking"), metrics.value("device_attribution_exact")) == (1, 0)
+
+
+def test_folded_processes_count_once():
+    metrics = scrape(3, lambda t: [process(1, GIB), process(2, MIB), process(3, MIB), group(5), worker(4, 5)], cap=1)
+    assert [sample.labels["pid"] for sample in metrics.all("process_memory_bytes")] == ["1"]
+    assert (metrics.value("group_memory_bytes", group="rest"), metrics.value("folded_processes")) == (2 * MIB, 3)
+
+
+def test_a_stalled_sampler_serves_no_figures():
+    metrics = scrape(60, everything, stalled=True)
+    assert {sample.value for sample in metrics.all("source_up")} == {0}
+    assert metrics.all("container_leaking") == []
+
+
+@pytest.fixture
+def server():
+    running = Server(Address("127.0.0.1", 0))
+    running.start(AgentRoutes(lambda: Snapshot(Findings(), NOW, stalled=False)))
+    return running
+
+
+def status(server, path):
+    try:
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"{server.url}{path}", timeout=20) as response:
+            return response.status
+    except urllib.error.HTTPError as error:
+        return error.code
+
+
+def test_routes(server):
+    paths = "/metrics?x=1", "/healthz", "/report", "/other"
+    assert [status(server, path) for path in paths] == [200, 200, 200, 404]
+    server.routes = AgentRoutes(lambda: Snapshot(Findings(), NOW, stalled=True))
+    assert [status(server, path) for path in paths] == [200, 503, 503, 404]
+
+
+def test_a_page_that_is_reused_says_what_a_new_one_would():
+    page = MetricsPage()
+    for findings in play(
+        Analyzer(10), 40, lambda t: [process(1 + t // 20, t * GIB, name=f"name {t // 7}"), total(GIB)]
+    ):
+        snapshot = Snapshot(findings, NOW, stalled=False)
+        assert page.render(snapshot) == MetricsPage().render(snapshot)
+
+
+def test_each_line_is_as_prometheus_client_would_write_it():
+    name = 'a "b" \\n \n {c}, é'
+    text = scrape(60, lambda t: [*everything(t), process(2, GIB, name=name)]).text
+    families = list(text_string_to_metric_families(text))
+    theirs = generate_latest(SimpleNamespace(collect=lambda: families)).decode()
+
+    def without_values(page):
+        return [line if line.startswith("#") else line.rpartition(" ")[0] for line in page.split("\n")]
+
+    assert without_values(text) == without_values(theirs)
+    assert Metrics(text).value("process_memory_bytes", process=name) == GIB

@@ -1,0 +1,82 @@
+"""What a trend may cost, and that no input breaks it."""
+
+import gc
+import math
+import random
+import sys
+import tracemalloc
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from memslope.detector.detector import Detector
+from tests.support.shapes import GIB, MIB, replay
+
+DAY, INTERVAL = 86400, 60
+
+
+def live(trend, rate, days, start=0):
+    rng = random.Random(start)
+    for time in range(int(start * DAY), int((start + days) * DAY), INTERVAL):
+        trend.add(float(time), 4 * GIB + rate * time + rng.gauss(0, 5 * MIB))
+    return trend
+
+
+@pytest.mark.parametrize("rate", [0, 1e5])
+def test_a_series_takes_under_16_kib_after_days(rate):
+    live(Detector(600), rate, 0.5)
+    # Only what is allocated below this file counts, and not what another test's thread does meanwhile.
+    tracemalloc.start(16)
+    ours = [
+        tracemalloc.Filter(True, __file__, all_frames=True),
+        tracemalloc.Filter(False, tracemalloc.__file__, all_frames=True),
+    ]
+    trend, sizes = Detector(600), []
+    for quarter in range(12):
+        live(trend, rate, 0.25, start=quarter / 4)
+        gc.collect()
+        sizes.append(sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(ours).traces))
+    tracemalloc.stop()
+    assert 8 * 1024 < max(sizes) < 16 * 1024
+
+
+@pytest.mark.parametrize("rate", [0, 1e5])
+def test_day_thirty_takes_no_more_calls_than_day_two(rate):
+    def calls_on(day):
+        count = 0
+
+        def profile(*_):
+            nonlocal count
+            count += 1
+
+        sys.setprofile(profile)
+        live(trend, rate, 1, start=day)
+        sys.setprofile(None)
+        return count
+
+    trend = live(Detector(600), rate, 1)
+    early = calls_on(1)
+    live(trend, rate, 27, start=2)
+    assert calls_on(29) <= 1.05 * early
+
+
+STRETCHES = st.tuples(
+    st.integers(1, 60),
+    st.sampled_from([0, 1e-6, 0.01, 1, 60, 1e6]),
+    st.sampled_from([0, 1, -1e6, 1e6, 1e9, -1e12, 1e15]),
+)
+
+
+@given(st.lists(STRETCHES, max_size=12), st.sampled_from([1e-6, 0.1, 600]))
+def test_any_series_gives_finite_figures(stretches, sustain):
+    rows, time, value = [], 0.0, 1e9
+    for count, step, gain in stretches:
+        for _ in range(count):
+            time, value = time + step, max(0.0, value + gain)
+            rows.append((time, value))
+    for (time, value), found in zip(rows, replay(rows, sustain), strict=True):
+        forecast = found.forecast(2e9, time, value)
+        assert all(math.isfinite(figure) for figure in (*(found.trend or ()), found.onset or 0))
+        assert (forecast is None) == (found.verdict in ("unknown", "stable"))
+        assert forecast is None or 0 <= forecast.soonest <= forecast.likely <= (forecast.latest or math.inf)

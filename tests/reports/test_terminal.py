@@ -1,0 +1,131 @@
+import pytest
+
+from memslope.analysis.analyzer import Analyzer
+from memslope.console import Console
+from memslope.detector.outline import DownsampledSeries
+from memslope.model.issues import Severity, SourceIssue
+from memslope.reports.announcer import Announcer
+from memslope.reports.summary import print_summary, sparkline
+from tests.support.findings import GIB, MIB, device, group, play, process, total, worker
+
+
+class Transcript(Console):
+    def __init__(self):
+        super().__init__()
+        self.encoding, self.lines, self.first_at, self.samples = "utf-8", [], {}, 0
+
+    def write(self, lines):
+        for text, _ in lines:
+            self.lines.append(text.removeprefix("memslope: "))
+            self.first_at.setdefault(self.lines[-1].split(":")[0], self.samples)
+        self.samples += 1
+
+
+def announce(seconds, readings, sustain=30, **settings):
+    console = Transcript()
+    history = play(Analyzer(sustain), seconds, readings, Announcer(console), **settings)
+    return console, history
+
+
+def test_a_leak_is_announced_at_the_sample_that_finds_it_and_so_is_its_end():
+    console, history = announce(200, lambda t: [process(7, GIB + min(t, 100) * MIB, rank=3)])
+    assert console.first_at["leaking"] == [findings.verdict for findings in history].index("leaking")
+    leak, cause, *rest = console.lines[-5:]
+    assert leak.startswith("leaking: train.py rank 3 (pid 7): host memory 1.0 GiB, +1.0 MiB/s since the")
+    assert cause.startswith("train.py rank 3 (pid 7), host memory. Cause: not known. Likely: ")
+    assert [line.split(":")[0] for line in rest] == ["Next", "no longer leaking", "stable"]
+
+
+def test_a_runaway_is_warned_of_long_before_its_verdict():
+    console, _ = announce(27, lambda t: [total(t * 600e6), process(7, t * 600e6)], sustain=600)
+    assert console.first_at["limit near"] <= 8
+    warnings = [line for line in console.lines if line.startswith("limit near")]
+    assert 1 <= len(warnings) <= 3
+    assert "limit of 16.0 GiB in" in warnings[0]
+    assert "fastest is train.py (pid 7)" in warnings[0]
+
+
+@pytest.mark.parametrize("size", [lambda t: min(t, 10) * 300 * MIB, lambda t: 15.9 * GIB])
+def test_loading_a_model_or_sitting_near_the_limit_is_no_warning(size):
+    console, _ = announce(900, lambda t: [total(size(t))], sustain=600)
+    assert console.first_at.keys() & {"limit near", "leaking"} == set()
+
+
+def test_many_ranks_make_few_lines():
+    console, _ = announce(60, lambda t: [process(pid, GIB + t * MIB) for pid in range(1, 31)])
+    assert console.lines[-3] == "and 27 more like these"
+    assert len(console.lines) <= 8
+
+
+def test_a_restless_healthy_job_stays_quiet():
+    console, _ = announce(3600, lambda t: [total(GIB + t % 40 * 20 * MIB)], sustain=600)
+    assert len(console.lines) <= 10
+
+
+def test_no_driver_is_said_once_and_a_failure_with_its_recovery():
+    absent, hang = (
+        SourceIssue("x", "no-driver", Severity.ABSENT, "No driver."),
+        SourceIssue("nvml", "hang", Severity.FAILING, "Hung."),
+    )
+    console, _ = announce(5, lambda t: [], issues_at=lambda t: (absent, hang) if t in (1, 2) else (absent,))
+    assert console.lines == ["No driver.", "Hung.", "Reading nvml works again."]
+
+
+def summarise(readings, encoding="utf-8", **settings):
+    analyzer, console = Analyzer(600, will_finish=True), Transcript()
+    console.encoding = encoding
+    play(analyzer, 90, readings, **settings)
+    print_summary(console, analyzer.finish(), "the job ended")
+    return console.lines
+
+
+def test_the_summary_leads_with_the_leak():
+    def readings(t):
+        return [total(5 * GIB + t * MIB), process(1, 4 * GIB), group(GIB + t * MIB), worker(2, 4 * GIB)]
+
+    assert summarise(readings)[:-4] == [
+        "the job ended. Verdict: leaking.",
+        "  train.py workers (of pid 1)  host  ▁▁▂▂▂▃▃▄▄▄▅▅▅▆▆▇▇▇██  1.1 GiB  +1.0 MiB/s  leaking",
+        "  whole job                    host  ▁▁▁▁▁▂▂▂▂▂▂▂▂▃▃▃▃▃▃▃  5.1 GiB  +1.0 MiB/s  leaking",
+        "  train.py (pid 1)             host  ▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁  4.0 GiB              stable",
+        "  train.py workers (of pid 1): host memory 1.1 GiB, +1.0 MiB/s since the start, limit of 16.0 GiB in 3.1 h.",
+        "    (rate between +1022 KiB/s and +1.0 MiB/s)",
+        "  whole job: host memory 5.1 GiB, +1.0 MiB/s since the start, limit of 16.0 GiB in 3.1 h.",
+        "  Cause: not known. Likely ones, and a test for each:",
+    ]
+
+
+def test_the_summary_stays_short_and_counts_the_rest():
+    lines = summarise(lambda t: [total(GIB), *(process(pid, GIB) for pid in range(1, 101))], encoding="ascii")
+    assert (len(lines), lines[-1]) == (14, "  and 89 more stable")
+    assert "".join(lines).isascii()
+
+
+def test_a_filling_gpu_of_unknown_owner_is_mentioned_but_not_blamed():
+    lines = summarise(lambda t: [total(GIB), device(t * 100 * MIB, own=False)])
+    assert "stable" in lines[0]
+    assert lines[-1].endswith("pass --own-gpus 0.")
+
+
+def test_a_sparkline_sits_where_its_series_lived():
+    outline = DownsampledSeries()
+    for time in range(5000, 10000):
+        outline.add(time, GIB * (time == 7700))
+    assert sparkline(outline, 10000) == " " * 10 + "▁" * 5 + "█" + "▁" * 4
+
+
+@pytest.mark.parametrize(("reason", "severity"), [("hang", Severity.FAILING), ("upper-bound", Severity.LIMITED)])
+def test_a_run_that_was_partly_unseen_gets_no_all_clear(reason, severity):
+    issue = SourceIssue("nvml", reason, severity, "Blind.", "Do this.")
+    lines = summarise(lambda t: [total(GIB)], issues_at=lambda t: (issue,) * (20 <= t < 50))
+    assert lines[0].endswith("but not all was seen.")
+    assert lines[-1].startswith("  Blind.")
+
+
+@pytest.mark.parametrize(("sustain", "told"), [(600, True), (10, False)])
+def test_a_verdict_from_a_shortened_sustain_says_so(capfd, sustain, told):
+    analyzer = Analyzer(sustain, will_finish=True)
+    play(analyzer, 61, lambda t: [total(GIB + t * 10 * MIB)])
+    print_summary(Console(), analyzer.finish(), "it ended")
+    said = capfd.readouterr().err
+    assert ("Verdict: leaking" in said, "20 s of growth counts as a leak" in said) == (True, told)
