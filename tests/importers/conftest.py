@@ -1,8 +1,8 @@
 import pytest
 
-from memslope.importers.files import open_saved
+from memslope.importers.files import open_input
 from memslope.importers.replay import Terms, replay_file
-from memslope.importers.trace import Hints
+from memslope.importers.trace import ReadOptions
 from memslope.reports.json_report import build_report
 
 
@@ -13,7 +13,7 @@ def analyze(tmp_path):
     def run(content, limit=None, **hints):
         path = tmp_path / "saved"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        with open_saved(str(path)) as opened:
-            return build_report([("saved", replay_file(opened, Terms(limit=limit), Hints(**hints)))])
+        with open_input(str(path)) as opened:
+            return build_report([("saved", replay_file(opened, Terms(limit=limit), ReadOptions(**hints)))])
 
     return run

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from memslope.importers.prometheus import parse_series
-from memslope.importers.trace import Hints, TraceError
+from memslope.importers.trace import ReadOptions, TraceError
 from tests.support.live import GIB, MIB, the
 
 T0 = 1_700_000_000
@@ -147,4 +147,4 @@ def test_unix_times_in_milliseconds(analyze, content):
 def test_a_native_histogram_beside_the_memory_series_is_passed_over():
     histogram = {"metric": {"__name__": "latency"}, "histograms": [[0, {"count": "1"}]]}
     memory = {"metric": {"__name__": "container_memory_rss"}, "values": [[t, str(2**30)] for t in range(20)]}
-    assert len(parse_series([histogram, memory], Hints()).traces) == 1
+    assert len(parse_series([histogram, memory], ReadOptions()).traces) == 1

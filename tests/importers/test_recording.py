@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from memslope.importers.recording import Header, Recorder, Recording
+from memslope.importers.recording import Recorder, Recording, RecordingHeader
 from memslope.importers.trace import TraceError
 from memslope.model.issues import Severity, SourceIssue
 from memslope.model.samples import Sample
 from tests.support.findings import GIB, MIB, device, figures, group, process, total, worker
 from tests.support.live import memslope, the
 
-HEADER = Header(1_700_000_000.0, 1.0, 600.0)
+HEADER = RecordingHeader(1_700_000_000.0, 1.0, 600.0)
 SAMPLES = [
     Sample(0.0, [total(GIB), process(1, GIB, name='é "x"', rank=0)._replace(details=figures(descriptors=4))]),
     Sample(1.0, [total(GIB, limit=None), process(1, GIB + MIB), group(0), worker(2, MIB)]),

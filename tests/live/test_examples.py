@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from memslope.importers.files import open_saved
+from memslope.importers.files import open_input
 from memslope.importers.replay import Terms, replay_file
-from memslope.importers.trace import Hints
+from memslope.importers.trace import ReadOptions
 from memslope.reports.json_report import build_report
 from tests.support import needs
 from tests.support.live import MEMSLOPE, ROOT, select, the, wait_for
@@ -29,8 +29,8 @@ def judge(launch, tmp_path, name, *command):
     def once(condition):
         while True:
             ended = running.poll() is not None
-            with open_saved(str(record)) as opened:
-                series = build_report([(None, replay_file(opened, Terms(), Hints()))])["series"]
+            with open_input(str(record)) as opened:
+                series = build_report([(None, replay_file(opened, Terms(), ReadOptions()))])["series"]
             if ended or condition(series):
                 return series
             time.sleep(1)

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memslope.importers.files import Format, open_saved
+from memslope.importers.files import FileFormat, open_input
 from memslope.importers.mprof import read_mprof
 from memslope.importers.prometheus import read_prometheus
-from memslope.importers.recording import Header, Recorder, Recording
+from memslope.importers.recording import Recorder, Recording, RecordingHeader
 from memslope.importers.replay import Terms, replay_file
 from memslope.importers.table.reader import read_table
-from memslope.importers.trace import Hints, TraceError
+from memslope.importers.trace import ReadOptions, TraceError
 from memslope.importers.wandb import read_wandb_binary, read_wandb_lines, read_wandb_list
 from memslope.model.samples import Sample
 from memslope.reports.json_report import build_report
@@ -31,12 +31,12 @@ SERIES = st.lists(st.tuples(st.integers(1, 40_000), st.integers(1, 2**20)), min_
 )
 LEAK = [(START + 10 * row, 1024 + 90 * row) for row in range(24)]
 READERS = {
-    Format.TABLE: lambda opened: read_table(opened.text(), Hints()),
-    Format.MPROF: lambda opened: read_mprof(opened.text()),
-    Format.PROMETHEUS: lambda opened: read_prometheus(opened.text(), Hints()),
-    Format.WANDB_LINES: lambda opened: read_wandb_lines(opened.text()),
-    Format.WANDB_LIST: lambda opened: read_wandb_list(opened.text()),
-    Format.WANDB_BINARY: lambda opened: read_wandb_binary(opened.binary),
+    FileFormat.TABLE: lambda opened: read_table(opened.text(), ReadOptions()),
+    FileFormat.MPROF: lambda opened: read_mprof(opened.text()),
+    FileFormat.PROMETHEUS: lambda opened: read_prometheus(opened.text(), ReadOptions()),
+    FileFormat.WANDB_LINES: lambda opened: read_wandb_lines(opened.text()),
+    FileFormat.WANDB_LIST: lambda opened: read_wandb_list(opened.text()),
+    FileFormat.WANDB_BINARY: lambda opened: read_wandb_binary(opened.binary),
 }
 WRITERS = {
     "table": writers.table,
@@ -58,7 +58,7 @@ DOCUMENTS = {
 
 def check_comes_back(saved, content, series):
     saved.write_bytes(content)
-    with open_saved(str(saved)) as opened:
+    with open_input(str(saved)) as opened:
         [trace] = READERS[opened.format](opened).traces
     assert [time - trace.times[0] for time in trace.times] == [time - series[0][0] for time, _ in series]
     assert list(trace.values) == [size * MIB for _, size in series]
@@ -67,8 +67,8 @@ def check_comes_back(saved, content, series):
 def check_report_or_error(saved, content):
     saved.write_bytes(content)
     try:
-        with open_saved(str(saved)) as opened:
-            report = build_report([("saved", replay_file(opened, Terms(), Hints()))])
+        with open_input(str(saved)) as opened:
+            report = build_report([("saved", replay_file(opened, Terms(), ReadOptions()))])
     except TraceError as error:
         message = str(error)
     else:
@@ -100,7 +100,7 @@ def test_a_table_comes_back_in_any_dialect(saved, series, delimiter, quoting, cl
 @given(SERIES)
 def test_a_recording_that_was_written_by_its_description_comes_back(saved, series):
     saved.write_bytes(as_lines(writers.recording_lines(series)))
-    with open_saved(str(saved)) as opened:
+    with open_input(str(saved)) as opened:
         found = [(sample.time, sample.readings[1].bytes) for sample in Recording(opened.text()).samples()]
     assert found == [(time - series[0][0], size * MIB) for time, size in series]
 
@@ -113,7 +113,7 @@ def test_series_that_come_change_and_go_are_recorded_as_they_were(saved, moments
         for time, moment in enumerate(moments)
     ]
     saved.write_bytes(b"")
-    recorder = Recorder(str(saved), Header(START, 1, 60))
+    recorder = Recorder(str(saved), RecordingHeader(START, 1, 60))
     for sample in samples:
         recorder.add(sample)
     recorder.close()

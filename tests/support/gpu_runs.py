@@ -4,9 +4,9 @@ import re
 import sys
 from typing import NamedTuple
 
-from memslope.importers.files import open_saved
+from memslope.importers.files import open_input
 from memslope.importers.replay import Terms, replay_file
-from memslope.importers.trace import Hints
+from memslope.importers.trace import ReadOptions
 from memslope.reports.json_report import build_report
 from tests.support.live import ROOT, select, the
 
@@ -56,8 +56,8 @@ FATAL = {"oom": ("torch", "fill"), "oom-jax": ("jax", "fill_jax")}
 
 
 def replay(path):
-    with open_saved(str(path)) as opened:
-        return build_report([(None, replay_file(opened, Terms(), Hints()))])["series"]
+    with open_input(str(path)) as opened:
+        return build_report([(None, replay_file(opened, Terms(), ReadOptions()))])["series"]
 
 
 def check_recording(path, run):

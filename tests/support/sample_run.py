@@ -2,13 +2,13 @@
 
 import random
 
-from memslope.importers.recording import Header, Recorder
+from memslope.importers.recording import Recorder, RecordingHeader
 from memslope.model.samples import Reading, Resource, Role, Sample, Scope, Subject
 from tests.support.findings import GIB, MIB, process, total
 
 
 def record_ranks(path, name="train.py"):
-    recorder, rng = Recorder(str(path), Header(0, 15, 600)), random.Random(0)
+    recorder, rng = Recorder(str(path), RecordingHeader(0, 15, 600)), random.Random(0)
     for time in range(0, 5 * 3600 - 200, 15):
         readings = []
         for rank in range(4):

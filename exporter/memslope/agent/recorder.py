@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from memslope.agent.monitor import Settings
-from memslope.importers.recording import Header, Recorder, is_recording
+from memslope.importers.recording import Recorder, RecordingHeader, is_recording
 from memslope.model.findings import Findings
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
 from memslope.model.samples import Sample
@@ -26,7 +26,9 @@ class RecordKeeper:
         if os.path.isfile(self._path) and os.path.getsize(self._path):
             self._say(f"the earlier recording is now {self._move_aside()}")
         settings = self._settings
-        header = Header(round(time.time() - now, 3), settings.interval, settings.sustain, settings.expect_growth or 0)
+        header = RecordingHeader(
+            round(time.time() - now, 3), settings.interval, settings.sustain, settings.expect_growth or 0
+        )
         self._recorder, self._remains = Recorder(self._path, header), None
         return self._recorder
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from memslope.agent.monitor import Settings
 from memslope.analysis.analyzer import Analyzer
 from memslope.collectors.clock import Clock
-from memslope.importers.recording import Header, Origin, Recorder, Recording
+from memslope.importers.recording import ClockOrigin, Recorder, Recording, RecordingHeader
 from memslope.importers.trace import TraceError
 from memslope.model.findings import Findings
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
@@ -106,10 +106,12 @@ class StateStore:
             os.unlink(paths.pop(0))
             sizes.pop(0)
         settings = self._settings
-        header = Header(round(time.time() - now, 3), settings.interval, settings.sustain, settings.expect_growth or 0)
+        header = RecordingHeader(
+            round(time.time() - now, 3), settings.interval, settings.sustain, settings.expect_growth or 0
+        )
         path = os.path.join(self._directory, f"history-{max(files, default=0) + 1}.jsonl")
         try:
-            self._recorder = Recorder(path, header, Origin(_boot(), round(time.monotonic() - now, 3)))
+            self._recorder = Recorder(path, header, ClockOrigin(_boot(), round(time.monotonic() - now, 3)))
         except OSError:
             # On a full disk, empty files would push out those that hold something.
             with suppress(OSError):

@@ -13,9 +13,9 @@ from memslope.cli.options import option
 from memslope.cli.saved import reading, saved_run_options, say_notes, split_settings
 from memslope.console import Console
 from memslope.detector.assessment import Verdict, worst
-from memslope.importers.files import open_saved
+from memslope.importers.files import open_input
 from memslope.importers.replay import Terms, replay_file, replay_run
-from memslope.importers.trace import Hints
+from memslope.importers.trace import ReadOptions
 from memslope.model.findings import Findings
 from memslope.reports.json_report import build_report, render_report
 from memslope.reports.summary import print_summary
@@ -79,7 +79,7 @@ def analyze(files: tuple[str, ...], as_json: bool, report: str | None, fail_on_l
     terms, hints = split_settings(settings)
     runs = [_ask_prometheus(settings, terms, hints)] if asked else []
     for path in files:
-        with reading(path), open_saved(path) as opened:
+        with reading(path), open_input(path) as opened:
             runs.append((path, replay_file(opened, terms, hints)))
     for source, findings in runs:
         say_notes(source, findings)
@@ -93,14 +93,14 @@ def analyze(files: tuple[str, ...], as_json: bool, report: str | None, fail_on_l
     return options.LEAK_STATUS if fail_on_leak and leaking else 0
 
 
-def _ask_prometheus(settings: dict[str, Any], terms: Terms, hints: Hints) -> tuple[str, Findings]:
-    from memslope.importers.prometheus_api import Prometheus
+def _ask_prometheus(settings: dict[str, Any], terms: Terms, hints: ReadOptions) -> tuple[str, Findings]:
+    from memslope.importers.prometheus_api import PrometheusReader
 
     start, end = settings["since"], settings["until"] or time.time()
     if start >= end:
         raise click.UsageError("--since must be before --until. By default it is 24h ago")
     with reading("--prometheus"):
-        server = Prometheus(settings["prometheus"], dict(settings["header"]))
+        server = PrometheusReader(settings["prometheus"], dict(settings["header"]))
     with reading(server.url):
         pod, query = settings["pod"], settings["query"]
         run = server.pod(pod, start, end, hints) if pod else server.query(query, start, end, hints)

@@ -8,9 +8,9 @@ import click
 from memslope.cli import options
 from memslope.cli.saved import reading, saved_run_options, say_notes, split_settings
 from memslope.console import Console
-from memslope.importers.files import Format, open_saved
+from memslope.importers.files import FileFormat, open_input
 from memslope.importers.replay import Terms, replay_file
-from memslope.importers.trace import Hints, TraceError
+from memslope.importers.trace import ReadOptions, TraceError
 from memslope.reports.comparison import ComparisonError, Report, compare_reports, comparison_lines
 from memslope.reports.json_report import SCHEMA, build_report, render_report
 
@@ -43,9 +43,9 @@ def compare(before: str, after: str, as_json: bool, fail_on_leak: bool, **settin
     return options.LEAK_STATUS if fail_on_leak and result["after"]["verdict"] == "leaking" else 0
 
 
-def _load(path: str, terms: Terms, hints: Hints) -> Report:
-    with reading(path), open_saved(path) as opened:
-        if opened.format is not Format.REPORT:
+def _load(path: str, terms: Terms, hints: ReadOptions) -> Report:
+    with reading(path), open_input(path) as opened:
+        if opened.format is not FileFormat.REPORT:
             findings = replay_file(opened, terms, hints)
             say_notes(path, findings)
             return build_report([(path, findings)])

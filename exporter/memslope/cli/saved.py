@@ -11,7 +11,7 @@ from memslope.cli.options import Command, option
 from memslope.console import Console
 from memslope.importers.replay import Terms
 from memslope.importers.table.columns import SECONDS_PER
-from memslope.importers.trace import PERCENT, Hints, TraceError
+from memslope.importers.trace import PERCENT, ReadOptions, TraceError
 from memslope.model.findings import Findings
 from memslope.units import parse_size
 
@@ -62,12 +62,12 @@ def saved_run_options(command: Command) -> Command:
     return command
 
 
-def split_settings(settings: dict[str, Any]) -> tuple[Terms, Hints]:
+def split_settings(settings: dict[str, Any]) -> tuple[Terms, ReadOptions]:
     given: dict[str, Any] = settings | {
         "time_unit": SECONDS_PER.get(settings["time_unit"]),
         "decimal": _MARKS.get(settings["decimal"]),
     }
-    return Terms(*(given[name] for name in Terms._fields)), Hints(*(given[name] for name in Hints._fields))
+    return Terms(*(given[name] for name in Terms._fields)), ReadOptions(*(given[name] for name in ReadOptions._fields))
 
 
 @contextmanager

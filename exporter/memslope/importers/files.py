@@ -22,7 +22,7 @@ _HEAD_BYTES = 256 * 1024
 _SPREADSHEET = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-class Format(Enum):
+class FileFormat(Enum):
     RECORDING = auto()
     REPORT = auto()
     PROMETHEUS = auto()
@@ -38,8 +38,8 @@ MAX_BYTES = 2 * GIB
 """Recordings are streamed, and have no limit."""
 
 
-class Opened(NamedTuple):
-    format: Format
+class InputFile(NamedTuple):
+    format: FileFormat
     binary: BinaryIO
     encoding: str
 
@@ -48,7 +48,7 @@ class Opened(NamedTuple):
 
 
 @contextmanager
-def open_saved(path: str) -> Iterator[Opened]:
+def open_input(path: str) -> Iterator[InputFile]:
     """`-` is standard input. Raises TraceError, also for a failed read while it is open."""
     try:
         with ExitStack() as stack:
@@ -61,7 +61,7 @@ def open_saved(path: str) -> Iterator[Opened]:
             encoding = find_encoding(head)
             found = _format(head, encoding)
             _check_length(os.fstat(file.fileno()).st_size, found)
-            yield Opened(found, file, encoding)
+            yield InputFile(found, file, encoding)
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise TraceError("it is compressed, and damaged or cut off") from None
     except OSError as error:
@@ -72,7 +72,7 @@ def _spool(source: BinaryIO, stack: ExitStack) -> BinaryIO:
     copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     while chunk := source.read(shutil.COPY_BUFSIZE):  # type: ignore[attr-defined]
         copy.write(chunk)
-        _check_length(copy.tell(), Format.TABLE)
+        _check_length(copy.tell(), FileFormat.TABLE)
     copy.seek(0)
     return copy
 
@@ -83,15 +83,15 @@ def _peek(file: BinaryIO, size: int) -> bytes:
     return head
 
 
-def _check_length(size: int, found: Format) -> None:
-    most = MAX_JSON_BYTES if found in (Format.PROMETHEUS, Format.REPORT, Format.WANDB_LIST) else MAX_BYTES
-    if size > most and found is not Format.RECORDING:
+def _check_length(size: int, found: FileFormat) -> None:
+    most = MAX_JSON_BYTES if found in (FileFormat.PROMETHEUS, FileFormat.REPORT, FileFormat.WANDB_LIST) else MAX_BYTES
+    if size > most and found is not FileFormat.RECORDING:
         raise TraceError(f"it is larger than {format_size(most)}. Thin it out or split it")
 
 
-def _format(head: bytes, encoding: str) -> Format:
+def _format(head: bytes, encoding: str) -> FileFormat:
     if head.startswith(b":W&B"):
-        return Format.WANDB_BINARY
+        return FileFormat.WANDB_BINARY
     if head.startswith(_SPREADSHEET):
         raise TraceError("it is a spreadsheet or an archive. Save it as CSV")
     text = head.decode(encoding, errors="replace").lstrip().rstrip("\0").replace("\r", "\n")
@@ -103,16 +103,16 @@ def _format(head: bytes, encoding: str) -> Format:
         return _json_format(text)
     if re.search(r'^\{\s*"', text[:1000], re.MULTILINE):
         raise TraceError("it has other text before its JSON. Remove that")
-    return Format.MPROF if re.search(r"^MEM [\d.]+ [\d.]+", text, re.MULTILINE) else Format.TABLE
+    return FileFormat.MPROF if re.search(r"^MEM [\d.]+ [\d.]+", text, re.MULTILINE) else FileFormat.TABLE
 
 
-def _json_format(text: str) -> Format:
+def _json_format(text: str) -> FileFormat:
     if f'"{FORMAT}"' in text[:1000]:
-        return Format.RECORDING
+        return FileFormat.RECORDING
     if re.search(r'"schema"\s*:', text) and re.search(r'"series"\s*:', text):
-        return Format.REPORT
+        return FileFormat.REPORT
     if re.search(r'"(resultType|errorType|metric)"\s*:', text):
-        return Format.PROMETHEUS
+        return FileFormat.PROMETHEUS
     if re.search(r'"(system[./]|_runtime"|_timestamp")', text):
-        return Format.WANDB_LIST if text.startswith("[") else Format.WANDB_LINES
+        return FileFormat.WANDB_LIST if text.startswith("[") else FileFormat.WANDB_LINES
     raise TraceError("it is JSON, but not a recording, a Prometheus range query or Weights & Biases system metrics")

@@ -5,12 +5,12 @@ from typing import TextIO
 
 from memslope.collectors.process.naming import process_name
 from memslope.importers.lines import read_lines
-from memslope.importers.trace import Run, Trace, check_size, unix_seconds
+from memslope.importers.trace import ImportedRun, Trace, check_size, unix_seconds
 from memslope.model.samples import Resource, Scope, Subject
 from memslope.units import MIB
 
 
-def read_mprof(file: TextIO) -> Run:
+def read_mprof(file: TextIO) -> ImportedRun:
     name, damaged = "process", 0
     traces: dict[str, Trace] = {}
     for number, line in enumerate(read_lines(file)):
@@ -35,4 +35,4 @@ def read_mprof(file: TextIO) -> Run:
             else:
                 trace.add(unix_seconds(time), size * MIB)
             check_size(len(traces), number)
-    return Run(list(traces.values()), [f"damaged or cut-off lines left out: {damaged}"] * bool(damaged))
+    return ImportedRun(list(traces.values()), [f"damaged or cut-off lines left out: {damaged}"] * bool(damaged))

@@ -4,7 +4,16 @@ import json
 import re
 from typing import Any, TextIO
 
-from memslope.importers.trace import Hints, Run, Trace, TraceError, check_size, quote_some, settle_unit, unix_seconds
+from memslope.importers.trace import (
+    ImportedRun,
+    ReadOptions,
+    Trace,
+    TraceError,
+    check_size,
+    quote_names,
+    settle_unit,
+    unix_seconds,
+)
 from memslope.model.samples import Resource, Scope, Subject
 from memslope.text import printable
 from memslope.units import MIB
@@ -24,7 +33,7 @@ _NO_LIMIT = 2**50
 Labels = dict[str, str]
 
 
-def read_prometheus(file: TextIO, hints: Hints) -> Run:
+def read_prometheus(file: TextIO, hints: ReadOptions) -> ImportedRun:
     try:
         answer = json.load(file)
     except (ValueError, RecursionError) as error:
@@ -45,7 +54,7 @@ def matrix_of(answer: Any) -> list[Any]:
     return answer
 
 
-def parse_series(matrix: list[Any], hints: Hints, end: float | None = None) -> Run:
+def parse_series(matrix: list[Any], hints: ReadOptions, end: float | None = None) -> ImportedRun:
     """`end` is that of the query, where known."""
     check_size(len(matrix), 0)
     try:
@@ -62,8 +71,8 @@ def parse_series(matrix: list[Any], hints: Hints, end: float | None = None) -> R
         _metric(labels) for labels, _ in series if _NOT_JUDGED.search(_metric(labels)) and _metric(labels) != _GPU_FREE
     ]
     if not judged:
-        raise TraceError(f"it has no memory in use, only {quote_some([_metric(labels) for labels, _ in series])}")
-    notes = [f"not judged: {quote_some(aside)}"] * bool(aside)
+        raise TraceError(f"it has no memory in use, only {quote_names([_metric(labels) for labels, _ in series])}")
+    notes = [f"not judged: {quote_names(aside)}"] * bool(aside)
     _name_apart(judged)
     unitless = settle_unit([trace for labels, trace in judged if not _unit(_metric(labels))], hints, notes)
     for labels, trace in series:
@@ -72,7 +81,7 @@ def parse_series(matrix: list[Any], hints: Hints, end: float | None = None) -> R
     for labels, trace in judged:
         trace.limit = _find_limit(labels, trace, limits)
         _drop_lookback(trace, end)
-    return Run([trace for _, trace in judged], notes)
+    return ImportedRun([trace for _, trace in judged], notes)
 
 
 def _metric(labels: Labels) -> str:
@@ -104,7 +113,7 @@ def _parse(entry: dict[str, Any]) -> tuple[Labels, Trace]:
     trace = Trace(Subject(scope, resource, name, pid, None, rank, labels.get("container") or None, gpu))
     for time, value in () if "histograms" in entry and "values" not in entry else entry["values"]:
         trace.add(unix_seconds(time), float(value))
-    trace.put_in_order()
+    trace.sort_by_time()
     return labels, trace
 
 

@@ -4,7 +4,7 @@ from http import HTTPStatus
 from typing import Any
 
 from memslope.importers.prometheus import matrix_of, parse_series
-from memslope.importers.trace import Hints, Run, TraceError
+from memslope.importers.trace import ImportedRun, ReadOptions, TraceError
 from memslope.text import KUBERNETES_NAME, printable
 from memslope.web.query_api import AnswerTooLargeError, QueryApi, QueryError
 
@@ -15,7 +15,7 @@ _LIMITS = "container_spec_memory_limit_bytes|kube_pod_container_resource_limits"
 _GPU = "DCGM_FI_DEV_FB_(USED|FREE)"
 
 
-class Prometheus:
+class PrometheusReader:
     def __init__(self, url: str, headers: dict[str, str]) -> None:
         try:
             self._api = QueryApi(url, lambda: headers, _TIMEOUT_SECONDS)
@@ -24,12 +24,12 @@ class Prometheus:
         self.url = self._api.url
         self._warnings: list[str] = []
 
-    def query(self, query: str, start: float, end: float, hints: Hints) -> Run:
+    def query(self, query: str, start: float, end: float, hints: ReadOptions) -> ImportedRun:
         step = hints.interval or max(_LEAST_STEP_SECONDS, round((end - start) / _MOST_STEPS))
         run = parse_series(self._ask("query_range", query=query, start=start, end=end, step=step), hints, end)
-        return Run(run.traces, run.notes + self._warnings)
+        return ImportedRun(run.traces, run.notes + self._warnings)
 
-    def pod(self, pod: str, start: float, end: float, hints: Hints) -> Run:
+    def pod(self, pod: str, start: float, end: float, hints: ReadOptions) -> ImportedRun:
         """memslope's own metrics where the pod has them, and else cAdvisor's and dcgm-exporter's."""
         names = pod.split("/")
         if len(names) > 2 or not all(map(KUBERNETES_NAME.fullmatch, names)):
@@ -59,7 +59,7 @@ class Prometheus:
                 f"it has no memory metrics of pod {pod} in that time. Check the name, or look further back with --since"
             )
         run = parse_series(found, hints, end=start)
-        return Run(run.traces, run.notes + notes + self._warnings)
+        return ImportedRun(run.traces, run.notes + notes + self._warnings)
 
     def _ask(self, endpoint: str, **parameters: str | float) -> list[Any]:
         try:

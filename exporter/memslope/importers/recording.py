@@ -41,7 +41,7 @@ _MOST_CENSUSES = 8
 Fields = dict[str, Any]
 
 
-class Header(NamedTuple):
+class RecordingHeader(NamedTuple):
     started: float
     """Unix time."""
     interval: float
@@ -49,7 +49,7 @@ class Header(NamedTuple):
     expect_growth: float = 0
 
 
-class Origin(NamedTuple):
+class ClockOrigin(NamedTuple):
     """When the first sample was taken, by a clock that nobody can set."""
 
     boot: str
@@ -57,7 +57,7 @@ class Origin(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, path: str, header: Header, origin: Origin | None = None) -> None:
+    def __init__(self, path: str, header: RecordingHeader, origin: ClockOrigin | None = None) -> None:
         """Raises OSError. The file must be new or empty."""
         self._descriptor: int | None = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         self._last: dict[str, Fields] = {}
@@ -205,9 +205,9 @@ class Recording:
     def __init__(self, file: TextIO) -> None:
         self._file = file
         self._number = 0
-        self.origin: Origin | None = None
+        self.origin: ClockOrigin | None = None
         self.header = self._read_header()
-        self.cut_short = False
+        self.truncated = False
 
     def samples(self) -> Iterator[Sample]:
         fields: dict[str, Fields] = {}
@@ -231,13 +231,13 @@ class Recording:
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
                 number = self._number
                 if isinstance(error, json.JSONDecodeError) and not self._next_line():
-                    self.cut_short = True
+                    self.truncated = True
                     return
                 raise TraceError(f"line {number} is damaged: {_cause(error)}") from None
             last_time = time
             yield Sample(time, list(readings.values()), issues, probes, probed)
 
-    def _read_header(self) -> Header:
+    def _read_header(self) -> RecordingHeader:
         text = self._next_line()
         if not text:
             raise TraceError("it is empty")
@@ -252,14 +252,16 @@ class Recording:
             version = printable(repr(header.get("version"))[:20])
             raise TraceError(f"its format version is {version}, and this memslope reads version {VERSION}")
         try:
-            found = Header(*(_number((Header._field_defaults | header)[name]) for name in Header._fields))
+            found = RecordingHeader(
+                *(_number((RecordingHeader._field_defaults | header)[name]) for name in RecordingHeader._fields)
+            )
         except (ValueError, LookupError) as error:
             raise TraceError(f"its header is damaged: {_cause(error)}") from None
         if found.sustain < 0.001:
             raise TraceError("its header is damaged: the sustain is zero")
         boot, uptime = header.get("boot"), header.get("uptime")
         if type(boot) is str and type(uptime) is float and abs(uptime) < _LARGEST:
-            self.origin = Origin(boot, uptime)
+            self.origin = ClockOrigin(boot, uptime)
         return found
 
     def _next_line(self) -> str:

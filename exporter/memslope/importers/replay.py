@@ -6,12 +6,12 @@ from memslope.analysis.analyzer import Analyzer
 from memslope.analysis.causes.diagnosis import diagnose
 from memslope.detector.detector import DEFAULT_SUSTAIN, Detector, Expectation
 from memslope.detector.tape import ReplayBuffer, fitted_sustain
-from memslope.importers.files import Format, Opened
+from memslope.importers.files import FileFormat, InputFile
 from memslope.importers.mprof import read_mprof
 from memslope.importers.prometheus import read_prometheus
 from memslope.importers.recording import Recording
 from memslope.importers.table.reader import read_table
-from memslope.importers.trace import Hints, Run, Trace, TraceError, quote_some
+from memslope.importers.trace import ImportedRun, ReadOptions, Trace, TraceError, quote_names
 from memslope.importers.wandb import read_wandb_binary, read_wandb_lines, read_wandb_list
 from memslope.model.findings import Finding, Findings, RunSummary
 from memslope.model.samples import BYTES_PER_PERCENT, Basis, Reading, Resource, Sample, Scope
@@ -27,43 +27,43 @@ class Terms(NamedTuple):
     expect_growth: int | None = None
 
 
-def replay_file(opened: Opened, terms: Terms, hints: Hints) -> Findings:
+def replay_file(opened: InputFile, terms: Terms, hints: ReadOptions) -> Findings:
     match opened.format:
-        case Format.RECORDING:
+        case FileFormat.RECORDING:
             return _replay_recording(Recording(opened.text()), terms)
-        case Format.REPORT:
+        case FileFormat.REPORT:
             raise TraceError("it is a report, which has no samples. `memslope compare` reads reports")
-        case Format.PROMETHEUS:
+        case FileFormat.PROMETHEUS:
             run = read_prometheus(opened.text(), hints)
-        case Format.WANDB_LINES:
+        case FileFormat.WANDB_LINES:
             run = read_wandb_lines(opened.text())
-        case Format.WANDB_LIST:
+        case FileFormat.WANDB_LIST:
             run = read_wandb_list(opened.text())
-        case Format.WANDB_BINARY:
+        case FileFormat.WANDB_BINARY:
             run = read_wandb_binary(opened.binary)
-        case Format.MPROF:
+        case FileFormat.MPROF:
             run = read_mprof(opened.text())
-        case Format.TABLE:
+        case FileFormat.TABLE:
             run = read_table(opened.text(), hints)
     return replay_run(run, terms)
 
 
-def replay_run(run: Run, terms: Terms) -> Findings:
+def replay_run(run: ImportedRun, terms: Terms) -> Findings:
     traces, notes = [trace for trace in run.traces if trace.values], list(run.notes)
     if not traces:
         raise TraceError("it has no samples")
-    if unfolded := [trace.subject.name for trace in traces if trace.unfold()]:
+    if unfolded := [trace.subject.name for trace in traces if trace.splice_restarts()]:
         notes.append(
-            f"the time of {quote_some(unfolded)} goes back, as after a restart or a change of the clock, and is taken "
+            f"the time of {quote_names(unfolded)} goes back, as after a restart or a change of the clock, and is taken "
             "to go on. If the rows from there are another series, name their column with --series-column"
         )
-    if conflicts := sum(trace.put_in_order() for trace in traces):
+    if conflicts := sum(trace.sort_by_time() for trace in traces):
         notes.append(
             f"{conflicts:,} rows have the time of another but not its value, and the largest is kept. "
             "If they are different series, name their column with --series-column"
         )
     if idle := [trace.subject.name for trace in traces if trace.drop_idle_end()]:
-        notes.append(f"{quote_some(idle)}: the samples after memory was freed are taken to be after the job's end")
+        notes.append(f"{quote_names(idle)}: the samples after memory was freed are taken to be after the job's end")
     start = min(trace.times[0] for trace in traces)
     length = max(trace.times[-1] for trace in traces) - start
     sustain = terms.sustain or DEFAULT_SUSTAIN
@@ -102,7 +102,7 @@ def _replay_recording(recording: Recording, terms: Terms) -> Findings:
     analyzer = Analyzer(terms.sustain or header.sustain, expected_growth=expected, will_finish=True)
     for sample in recording.samples():
         analyzer.feed(_with_limit(sample, terms.limit) if terms.limit else sample)
-    return analyzer.finish()._replace(notes=("its last line was cut off, and is left out",) * recording.cut_short)
+    return analyzer.finish()._replace(notes=("its last line was cut off, and is left out",) * recording.truncated)
 
 
 def _with_limit(sample: Sample, limit: int) -> Sample:

@@ -26,7 +26,7 @@ class TraceError(Exception):
     """The message names the cause and, where there is one, the option that settles it."""
 
 
-class Hints(NamedTuple):
+class ReadOptions(NamedTuple):
     """What the user has settled."""
 
     unit: int | None = None
@@ -55,7 +55,7 @@ class Trace:
         if factor != 1:
             self.values = array("d", (value * factor for value in self.values))
 
-    def unfold(self) -> bool:
+    def splice_restarts(self) -> bool:
         """Where time jumps back and runs on with other values, carry it forward. Sorting would shuffle two runs."""
         times, values = self.times, self.values
         backs = list(islice(compress(count(1), map(gt, times, islice(times, 1, None))), _MOST_RESTARTS + 1))
@@ -84,7 +84,7 @@ class Trace:
         del self.times[end:], values[end:]
         return True
 
-    def put_in_order(self) -> int:
+    def sort_by_time(self) -> int:
         """Sort by time, and keep the largest of several values at one time. Says how many differed."""
         times, values = self.times, self.values
         if all(map(lt, times, islice(times, 1, None))):
@@ -99,7 +99,7 @@ class Trace:
         return conflicts
 
 
-class Run(NamedTuple):
+class ImportedRun(NamedTuple):
     traces: list[Trace]
     notes: list[str]
 
@@ -121,7 +121,7 @@ def check_size(series: int, values: int) -> None:
         raise TraceError(f"it has more than {MAX_VALUES:,} values. Thin it out or split it")
 
 
-def settle_unit(traces: list[Trace], hints: Hints, notes: list[str]) -> int:
+def settle_unit(traces: list[Trace], hints: ReadOptions, notes: list[str]) -> int:
     """Bytes per unit for series that state none. They are taken as bytes only where nothing else is plausible."""
     if hints.unit == PERCENT:
         for trace in traces:
@@ -131,7 +131,7 @@ def settle_unit(traces: list[Trace], hints: Hints, notes: list[str]) -> int:
         return hints.unit
     if not any(any(trace.values) for trace in traces):
         return 1
-    names = quote_some([trace.subject.name for trace in traces])
+    names = quote_names([trace.subject.name for trace in traces])
     from_ps = any(_could_be_from_ps(trace) for trace in traces)
     if from_ps or not any(looks_like_bytes(trace.values) for trace in traces):
         raise TraceError(f"no unit is stated for {names}. Give it with --unit, such as B, KiB, MiB or %")
@@ -150,7 +150,7 @@ def looks_like_bytes(values: "array[float] | list[float]") -> bool:
     return largest >= _SURELY_BYTES or (largest > 1000 * _PAGE and all(value % _PAGE == 0 for value in values))
 
 
-def quote_some(names: list[str], most: int = 5) -> str:
+def quote_names(names: list[str], most: int = 5) -> str:
     distinct = list(dict.fromkeys(names))
     more = f" and {len(distinct) - most} more" if len(distinct) > most else ""
     return ", ".join(f'"{printable(name[:60])}"' for name in distinct[:most]) + more

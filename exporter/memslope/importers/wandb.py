@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any, BinaryIO, TextIO
 
 from memslope.importers.lines import read_lines
-from memslope.importers.trace import LARGEST_SIZE, Run, Trace, TraceError, check_size, unix_seconds
+from memslope.importers.trace import LARGEST_SIZE, ImportedRun, Trace, TraceError, check_size, unix_seconds
 from memslope.model.samples import Resource, Scope, Subject
 from memslope.units import MIB
 
@@ -25,7 +25,7 @@ _NOT_AN_EVENT = (ValueError, LookupError, TypeError, OverflowError, RecursionErr
 Event = tuple[float, dict[str, Any]]
 
 
-def read_wandb_lines(file: TextIO) -> Run:
+def read_wandb_lines(file: TextIO) -> ImportedRun:
     damaged: list[int] = []
 
     def events() -> Iterator[Event]:
@@ -37,13 +37,15 @@ def read_wandb_lines(file: TextIO) -> Run:
                 damaged.append(number)
 
     traces = _gather(events())
-    return Run(traces, [f"damaged or cut-off lines left out: {len(damaged)}, first line {n}" for n in damaged[:1]])
+    return ImportedRun(
+        traces, [f"damaged or cut-off lines left out: {len(damaged)}, first line {n}" for n in damaged[:1]]
+    )
 
 
-def read_wandb_list(file: TextIO) -> Run:
+def read_wandb_list(file: TextIO) -> ImportedRun:
     """The same events as one JSON list, as the API's history is saved."""
     try:
-        return Run(_gather(map(_event, json.load(file))), [])
+        return ImportedRun(_gather(map(_event, json.load(file))), [])
     except _NOT_AN_EVENT:
         raise TraceError("its JSON is damaged, or is not a list of events with a _timestamp") from None
 
@@ -52,7 +54,7 @@ def _event(fields: Any) -> Event:
     return unix_seconds(fields["_timestamp"]) if "_timestamp" in fields else float(fields["_runtime"]), dict(fields)
 
 
-def read_wandb_binary(file: BinaryIO) -> Run:
+def read_wandb_binary(file: BinaryIO) -> ImportedRun:
     try:
         record_type = import_module("wandb.proto.wandb_internal_pb2").Record
         undecodable = import_module("google.protobuf.message").DecodeError
@@ -71,7 +73,7 @@ def read_wandb_binary(file: BinaryIO) -> Run:
                 stamp = record.stats.timestamp
                 yield stamp.seconds + stamp.nanos / 1e9, {item.key: item.value_json for item in record.stats.item}
 
-    return Run(_gather(events()), notes)
+    return ImportedRun(_gather(events()), notes)
 
 
 def _records(file: BinaryIO, notes: list[str]) -> Iterator[bytes]:

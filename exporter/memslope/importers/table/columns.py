@@ -7,7 +7,7 @@ from typing import NamedTuple
 from memslope.importers.table.cells import UNIT, is_missing, roughly, split_quantity, unit_in_title
 from memslope.importers.table.dates import has_clock, is_date
 from memslope.importers.table.layout import Layout
-from memslope.importers.trace import Hints, TraceError, looks_like_bytes, quote_some
+from memslope.importers.trace import ReadOptions, TraceError, looks_like_bytes, quote_names
 from memslope.model.samples import Resource
 from memslope.text import printable
 
@@ -90,7 +90,7 @@ class Plan(NamedTuple):
         return Resource.GPU if self.nvidia_smi or by_gpu else _resource(column)
 
 
-def plan_columns(layout: Layout, hints: Hints, notes: list[str]) -> Plan:
+def plan_columns(layout: Layout, hints: ReadOptions, notes: list[str]) -> Plan:
     columns = [_describe(layout, position) for position in range(len(layout.preview[0]))]
     nvidia_smi = any(_NVIDIA_SMI.search(column.title) for column in columns)
     time = [_named(columns, hints.time_column)] if hints.time_column else _find_time(columns, layout, hints)
@@ -107,7 +107,7 @@ def plan_columns(layout: Layout, hints: Hints, notes: list[str]) -> Plan:
     paired = {column.position: limit for column in judged if (limit := _limit_of(column, limits))}
     left = [c.title for c in numeric if c.cells and c not in judged and c not in paired.values()]
     if left and not chosen and not nvidia_smi:
-        notes.append(f"not judged: {quote_some(left)}. --column picks others")
+        notes.append(f"not judged: {quote_names(left)}. --column picks others")
     return Plan(time, naming, judged, paired, nvidia_smi)
 
 
@@ -146,10 +146,10 @@ def _named(columns: list[Column], name: str) -> Column:
     ):
         if found := next(filter(matches, columns), None):
             return found
-    raise TraceError(f"it has no column {quote_some([name])}, only {quote_some([c.title for c in columns], 12)}")
+    raise TraceError(f"it has no column {quote_names([name])}, only {quote_names([c.title for c in columns], 12)}")
 
 
-def _find_time(columns: list[Column], layout: Layout, hints: Hints) -> list[Column]:
+def _find_time(columns: list[Column], layout: Layout, hints: ReadOptions) -> list[Column]:
     dated = [
         c for c in columns if c.cells and not c.is_numeric and sum(map(is_date, c.cells[:20])) > len(c.cells[:20]) / 2
     ]
@@ -211,8 +211,8 @@ def _is_limit(column: Column) -> bool:
     return bool(column.words & _LIMIT) and not column.words & _IN_USE and not column.is_percent and level
 
 
-def _find_memory(columns: list[Column], layout: Layout, hints: Hints, nvidia_smi: bool) -> list[Column]:
-    titles = quote_some([column.title for column in columns], 12)
+def _find_memory(columns: list[Column], layout: Layout, hints: ReadOptions, nvidia_smi: bool) -> list[Column]:
+    titles = quote_names([column.title for column in columns], 12)
     if nvidia_smi:
         found = [column for column in columns if re.search(r"memory\.used|used_(gpu_)?memory", column.title)]
     else:

@@ -11,7 +11,16 @@ from memslope.importers.table.cells import bytes_per, find_decimal_mark, is_miss
 from memslope.importers.table.columns import SECONDS_PER, Column, Plan, kind_of_row, plan_columns
 from memslope.importers.table.dates import DateColumn
 from memslope.importers.table.layout import Layout, find_layout
-from memslope.importers.trace import Hints, Run, Trace, TraceError, check_size, epoch_unit, quote_some, settle_unit
+from memslope.importers.trace import (
+    ImportedRun,
+    ReadOptions,
+    Trace,
+    TraceError,
+    check_size,
+    epoch_unit,
+    quote_names,
+    settle_unit,
+)
 from memslope.model.samples import Resource, Scope, Subject
 from memslope.text import printable
 from memslope.units import DAY
@@ -24,7 +33,7 @@ _ONE_POLL_SECONDS = 0.05
 Key = tuple[str, ...]
 
 
-def read_table(file: TextIO, hints: Hints) -> Run:
+def read_table(file: TextIO, hints: ReadOptions) -> ImportedRun:
     notes: list[str] = []
     layout = find_layout(file)
     plan = plan_columns(layout, hints, notes)
@@ -32,7 +41,7 @@ def read_table(file: TextIO, hints: Hints) -> Run:
     decimal = hints.decimal or find_decimal_mark((cell for c in numeric for cell in c.cells), layout.delimiter)
     table = _Table(plan, decimal or ("," if layout.delimiter == ";" else "."))
     table.read(layout, notes)
-    return Run(table.traces(_times(table, plan, hints, notes), hints, notes), notes)
+    return ImportedRun(table.traces(_times(table, plan, hints, notes), hints, notes), notes)
 
 
 class _Values:
@@ -97,7 +106,7 @@ class _Table:
                 cells = [cell.strip().partition(" [")[0] for cell in row]
                 if any(cells) and cells[:2] != header and not cells[0].startswith("#"):
                     bad += 1
-                    first_bad = first_bad or f"line {number}: {quote_some([layout.delimiter.join(row)])}"
+                    first_bad = first_bad or f"line {number}: {quote_names([layout.delimiter.join(row)])}"
             if not number % 4096:
                 check_size(len(self.keys) * len(self._plan.judged), len(self.owners) * len(self._plan.judged))
         check_size(len(self.keys) * len(self._plan.judged), 0)
@@ -116,7 +125,7 @@ class _Table:
         key = tuple([row[column.position].strip() for column in plan.naming])
         self.owners.append(self.keys.setdefault(key, len(self.keys)))
 
-    def traces(self, times: "array[float]", hints: Hints, notes: list[str]) -> list[Trace]:
+    def traces(self, times: "array[float]", hints: ReadOptions, notes: list[str]) -> list[Trace]:
         plan, keys, owners = self._plan, list(self.keys), self.owners
         naming = plan.naming
         if plan.nvidia_smi and plan.time and (count := _unnamed_gpus(times, plan)) > 1:
@@ -163,12 +172,12 @@ def _memory_in_use(traces: list[Trace], notes: list[str]) -> list[Trace]:
     for trace in traces:
         kinds[kind_of_row(trace.subject.name)].append(trace)
     if not kinds["used"]:
-        raise TraceError(f"it has no memory in use, only {quote_some([trace.subject.name for trace in traces])}")
+        raise TraceError(f"it has no memory in use, only {quote_names([trace.subject.name for trace in traces])}")
     limit = kinds["limit"].pop() if len(kinds["limit"]) == 1 and len(set(kinds["limit"][0].values)) == 1 else None
     for trace in kinds["used"]:
         trace.limit = round(limit.values[-1]) or None if limit else trace.limit
     if left := [trace.subject.name for trace in (*kinds["limit"], *kinds["aside"])]:
-        notes.append(f"not judged: {quote_some(left)}")
+        notes.append(f"not judged: {quote_names(left)}")
     return kinds["used"]
 
 
@@ -192,7 +201,7 @@ def _is_cut(row: list[str], previous: list[str]) -> bool:
     return len(re.sub(r"[.,]\d*(?=\D*$)", "", last)) < len(re.sub(r"[.,]\d*(?=\D*$)", "", before))
 
 
-def _times(table: _Table, plan: Plan, hints: Hints, notes: list[str]) -> "array[float]":
+def _times(table: _Table, plan: Plan, hints: ReadOptions, notes: list[str]) -> "array[float]":
     if table.dates and table.dates.two_parts:
         column = plan.time[0]
         if hints.time_unit == 1 or (not hints.time_unit and (table.dates.must_be_minutes() or "ss" in column.words)):
@@ -224,10 +233,10 @@ def _time_unit(column: Column, numbers: list[float], notes: list[str]) -> float:
     step = median([abs(later - earlier) for earlier, later in pairwise(numbers)] or [0])
     if _SPREADSHEET_DAYS[0] < min(numbers) and max(numbers) < _SPREADSHEET_DAYS[1] and 0 < step < 0.05:
         notes.append(
-            f"{quote_some([column.title])} is read as a spreadsheet's dates, in days. --time-unit changes that"
+            f"{quote_names([column.title])} is read as a spreadsheet's dates, in days. --time-unit changes that"
         )
         return DAY
-    notes.append(f"{quote_some([column.title])} has no unit, and is read as seconds. --time-unit changes that")
+    notes.append(f"{quote_names([column.title])} has no unit, and is read as seconds. --time-unit changes that")
     return 1.0
 
 
