@@ -35,7 +35,7 @@ def detect(rows, sustain, expected_growth, limit):
         line, steps, forecast = found.trend, found.steps, found.forecast(limit, time, value)
         yield {
             "verdict": str(found.verdict),
-            "within_expected_growth": found.held_back,
+            "within_expected_growth": found.within_expected_growth,
             "slope": line and line.slope,
             "slope_error": line and line.error,
             "onset": found.onset,

@@ -121,7 +121,7 @@ def test_a_declared_buffer_is_forecast_but_not_called(rate):
     history = replay(rows, expected=Expectation(growth=20 * GIB))
     filling = history[int(18 * GIB / rate / 5)]
     assert calls(history) == 0
-    assert (filling.held_back, filling.slope) == (True, pytest.approx(rate, rel=0.02))
+    assert (filling.within_expected_growth, filling.slope) == (True, pytest.approx(rate, rel=0.02))
     assert filling.peaks
 
 

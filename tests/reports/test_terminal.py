@@ -2,7 +2,7 @@ import pytest
 
 from memslope.analysis.analyzer import Analyzer
 from memslope.console import Console
-from memslope.detector.outline import DownsampledSeries
+from memslope.detector.downsampled_series import DownsampledSeries
 from memslope.model.issues import Severity, SourceIssue
 from memslope.reports.announcer import Announcer
 from memslope.reports.summary import print_summary, sparkline
@@ -108,10 +108,10 @@ def test_a_filling_gpu_of_unknown_owner_is_mentioned_but_not_blamed():
 
 
 def test_a_sparkline_sits_where_its_series_lived():
-    outline = DownsampledSeries()
+    downsampled = DownsampledSeries()
     for time in range(5000, 10000):
-        outline.add(time, GIB * (time == 7700))
-    assert sparkline(outline, 10000) == " " * 10 + "▁" * 5 + "█" + "▁" * 4
+        downsampled.add(time, GIB * (time == 7700))
+    assert sparkline(downsampled, 10000) == " " * 10 + "▁" * 5 + "█" + "▁" * 4
 
 
 @pytest.mark.parametrize(("reason", "severity"), [("hang", Severity.FAILING), ("upper-bound", Severity.LIMITED)])

@@ -7,7 +7,7 @@ from memslope.analysis.selection import DEFAULT_CAP, Selection
 from memslope.analysis.series import Series
 from memslope.detector.assessment import VERDICT_RANK
 from memslope.detector.detector import Expectation
-from memslope.detector.tape import fitted_sustain
+from memslope.detector.replay_buffer import fitted_sustain
 from memslope.model.findings import Finding, Findings
 from memslope.model.issues import Reason, Source
 from memslope.model.samples import Reading, Resource, Sample, Scope

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from memslope.detector.assessment import Assessment, Forecast, Verdict
 from memslope.detector.detector import Detector, Expectation
-from memslope.detector.tape import ReplayBuffer, fitted_sustain
+from memslope.detector.replay_buffer import ReplayBuffer, fitted_sustain
 from memslope.model.breakdown import BreakdownHistory
 from memslope.model.findings import ALLOCATED, RESERVED, AllocatorTrend, Finding, RunSummary
 from memslope.model.samples import FRAMEWORKS, Basis, ProbeResult, Reading
@@ -87,13 +87,13 @@ class Series:
         )
 
     def finish(self, run_length: float) -> Finding | None:
-        if not self.tape or not self.tape.outline:
+        if not self.tape or not self.tape.downsampled:
             return None
         time, value, ceiling, assessment = self.tape.finish(run_length)
         was_bound = self._bound and self._bound[0] >= time
         reading = self._bound[1] if self._bound and was_bound else self.reading._replace(bytes=round(value))
         forecast = _forecast(assessment, ceiling, time, value)
-        run_summary = RunSummary(self.tape.outline, time, ceiling, self.tape.spell)
+        run_summary = RunSummary(self.tape.downsampled, time, ceiling, self.tape.longest_leak)
         breakdown = self._breakdown and self._breakdown.between(assessment.onset or 0, time)
         finding = Finding(reading, assessment, self._limit, forecast, run_summary, breakdown, self.probe)
         return _with_counters(

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
-from memslope.detector.line import Line
-from memslope.detector.shape import Steps
+from memslope.detector.linear_fit import LinearFit
+from memslope.detector.shape import Staircase
 
 
 class Verdict(StrEnum):
@@ -35,17 +35,17 @@ class Forecast(NamedTuple):
 
 class Assessment(NamedTuple):
     verdict: Verdict = Verdict.UNKNOWN
-    trend: Line | None = None
+    trend: LinearFit | None = None
     """Its slope is in bytes per second."""
     onset: float | None = None
     """When the present growth began."""
     first_leaking: float | None = None
-    peaks: Line | None = None
+    peaks: LinearFit | None = None
     """The line through the recurring peaks, while the series grows."""
     fall: float = 0.0
     """How far it usually falls from a peak."""
-    steps: Steps | None = None
-    held_back: bool = False
+    steps: Staircase | None = None
+    within_expected_growth: bool = False
     """It would be leaking, but has not yet grown by more than was expected."""
     blocked_by: str | None = None
     """The test that kept the series from a worse verdict."""

@@ -6,7 +6,7 @@ from memslope.detector.assessment import Assessment, Verdict
 from memslope.detector.doubts import in_doubt
 from memslope.detector.episode import Episode
 from memslope.detector.history import History
-from memslope.detector.line import Line, fit
+from memslope.detector.linear_fit import LinearFit, fit
 from memslope.detector.rate import present_rate
 from memslope.detector.shape import find_fall, find_onset, find_peaks, find_steps
 from memslope.detector.survey import Survey
@@ -88,7 +88,7 @@ class Detector:
         if episode is None:
             episode = self._episode = Episode(growths[0], find_onset(growths[-1], rings), time)
         sustained = self._survey.sustained()
-        held_back = self._judge(episode, sustained, time)
+        within_expected_growth = self._judge(episode, sustained, time)
         rate = present_rate(growths, episode.guide, 2 * episode.longest_wait)
         steps = find_steps(rings, rate.line.slope, episode.onset) if sustained else None
         steps = steps if steps and steps.period > _LEAST_SAMPLES_PER_STEP * self._history.step else None
@@ -103,7 +103,7 @@ class Detector:
             peaks=find_peaks(rate, fall),
             fall=fall,
             steps=steps or (before.steps if time < episode.steps_until else None),
-            held_back=held_back,
+            within_expected_growth=within_expected_growth,
         )
 
     def _judge(self, episode: Episode, sustained: list[Growth], time: float) -> bool:
@@ -144,5 +144,5 @@ class Detector:
         if position is None:
             return Assessment()
         times, lows = self._history.rings[position].lows(2 * SEGMENTS)
-        line = Line(times[-1], lows[-1], 0.0) if min(lows) == max(lows) else fit(times, lows)
+        line = LinearFit(times[-1], lows[-1], 0.0) if min(lows) == max(lows) else fit(times, lows)
         return Assessment(Verdict.STABLE, line, None, self.assessment.first_leaking)

@@ -3,7 +3,7 @@
 from math import copysign
 from typing import NamedTuple
 
-from memslope.detector.line import Line, fit
+from memslope.detector.linear_fit import LinearFit, fit
 from memslope.detector.window import Growth, Window
 
 RUNAWAY = 3.0
@@ -13,7 +13,7 @@ _NOISY = 0.005
 
 
 class Rate(NamedTuple):
-    line: Line
+    line: LinearFit
     window: Window
     """The longest that agrees with it."""
 
@@ -42,7 +42,7 @@ def _agreeing(growths: list[Growth]) -> list[Growth]:
     return growths
 
 
-def _blend(growths: list[Growth]) -> Line:
+def _blend(growths: list[Growth]) -> LinearFit:
     """The longest window is the most precise, and the shortest the most recent. Each counts by its precision."""
     lines = [growth.line for growth in growths]
     time, value, longest_slope, noise, error = lines[-1]
@@ -53,14 +53,14 @@ def _blend(growths: list[Growth]) -> Line:
         if other.slope > 0 and abs(other.slope - longest_slope) <= error:
             lines.append(other)
     slope = sum([line.slope / line.error for line in lines]) / sum([1 / line.error for line in lines])
-    return Line(time, value, slope, noise, error + abs(slope - longest_slope))
+    return LinearFit(time, value, slope, noise, error + abs(slope - longest_slope))
 
 
-def _tangent(line: Line, chosen: Growth, longer: Growth) -> Line:
+def _tangent(line: LinearFit, chosen: Growth, longer: Growth) -> LinearFit:
     """A window's slope is that of its middle. If the curve bends the same way inside it and before it, follow that."""
     before = (1 - longer.line.slope / line.slope) * chosen.span / (longer.span - chosen.span)
     if before * chosen.bend <= 0:
         return line
     change = copysign(min(abs(before), abs(chosen.bend), _GREATEST_BEND), before) * line.slope
     value = line.value + change * chosen.span / 6
-    return Line(line.time, value, line.slope + change, line.noise, line.error + abs(change))
+    return LinearFit(line.time, value, line.slope + change, line.noise, line.error + abs(change))

@@ -3,10 +3,11 @@
 from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import pairwise
+from statistics import median
 from typing import NamedTuple
 
 from memslope.detector.history import Edge, Ring
-from memslope.detector.line import Line, median
+from memslope.detector.linear_fit import LinearFit
 from memslope.detector.rate import Rate
 from memslope.detector.window import SEGMENTS, Growth
 
@@ -14,7 +15,7 @@ _LEVEL_TREADS = 0.05
 """The mean movement between the jumps must be less than this share of one."""
 
 
-class Steps(NamedTuple):
+class Staircase(NamedTuple):
     size: float
     period: float
 
@@ -39,17 +40,17 @@ def find_onset(growth: Growth, rings: Iterable[Ring]) -> float:
     return onset
 
 
-def find_peaks(rate: Rate, fall: float) -> Line:
+def find_peaks(rate: Rate, fall: float) -> LinearFit:
     """The rate's line, moved to pass through the recurring peaks. One that came only once is left out."""
     line, (ring, count, by_peaks) = rate.line, rate.window
     above = _offsets(line, *ring.highs(count // 2))[-1 - count // SEGMENTS]
     if not by_peaks:
         # The window may be shorter than the time between two checkpoints.
         above = max(above, _offsets(line, *ring.lows(count // 2))[1] + fall)
-    return Line(line.time, line.value + above, line.slope, line.noise, line.error)
+    return LinearFit(line.time, line.value + above, line.slope, line.noise, line.error)
 
 
-def _offsets(line: Line, times: list[float], values: list[float]) -> list[float]:
+def _offsets(line: LinearFit, times: list[float], values: list[float]) -> list[float]:
     end, level, slope = line[:3]
     return sorted([value - level - slope * (time - end) for time, value in zip(times, values, strict=True)])
 
@@ -68,7 +69,7 @@ def find_fall(ring: Ring, slope: float) -> float:
     return median([fall for fall in falls if fall >= falls[-2] / 2]) if len(falls) > 1 else 0.0
 
 
-def find_steps(rings: Iterable[Ring], slope: float, onset: float) -> Steps | None:
+def find_steps(rings: Iterable[Ring], slope: float, onset: float) -> Staircase | None:
     """In the finest ring where a few like jumps between level treads make up the rise."""
     for ring in rings:
         # Spikes spoil the treads of the highs, and dips those of the lows.
@@ -76,7 +77,7 @@ def find_steps(rings: Iterable[Ring], slope: float, onset: float) -> Steps | Non
         if all(found is None for found in jumps):
             return None
         if found := next(filter(None, jumps), None):
-            return Steps(median(found), median(found) / slope)
+            return Staircase(median(found), median(found) / slope)
     return None
 
 

@@ -5,7 +5,7 @@ from math import sqrt
 from typing import NamedTuple
 
 from memslope.detector.history import Edge, Ring
-from memslope.detector.line import Line, fit
+from memslope.detector.linear_fit import LinearFit, fit
 from memslope.detector.swing import FLOOR, PEAK, recurs
 
 SEGMENTS = 6
@@ -44,7 +44,7 @@ class Window(NamedTuple):
 
 class Growth(NamedTuple):
     window: Window
-    line: Line
+    line: LinearFit
     span: float
     segment: float
     grew_at: float
@@ -147,7 +147,7 @@ def _describe(window: Window, edge: Edge, levels: list[float], setting: _Setting
     )
 
 
-def _line_above_noise(edge: Edge, rise: float, swing: float, setting: _Setting) -> Line | None:
+def _line_above_noise(edge: Edge, rise: float, swing: float, setting: _Setting) -> LinearFit | None:
     large = rise > _LARGE_SHARE * edge.values[0]
     if rise < swing * (_SWINGS_IF_LARGE_AND_LONG if large and setting.sustains > _LONG_SUSTAINS else _SWINGS_TO_BEAT):
         return None
@@ -157,7 +157,7 @@ def _line_above_noise(edge: Edge, rise: float, swing: float, setting: _Setting) 
 
 def _line_through_cycles(
     times: list[float], levels: list[float], rise: float, swing: float, setting: _Setting
-) -> Line | None:
+) -> LinearFit | None:
     """Where each segment holds a whole ramp or wave, its size does not matter if the six turning points are in line."""
     if setting.sustains < _LONG_SUSTAINS or not rise / _STRAIGHTNESS < _WHOLE_CYCLE * swing < setting.least_range:
         return None

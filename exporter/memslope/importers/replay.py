@@ -5,7 +5,7 @@ from typing import NamedTuple
 from memslope.analysis.analyzer import Analyzer
 from memslope.analysis.causes.diagnosis import diagnose
 from memslope.detector.detector import DEFAULT_SUSTAIN, Detector, Expectation
-from memslope.detector.tape import ReplayBuffer, fitted_sustain
+from memslope.detector.replay_buffer import ReplayBuffer, fitted_sustain
 from memslope.importers.files import FileFormat, InputFile
 from memslope.importers.mprof import read_mprof
 from memslope.importers.prometheus import read_prometheus
@@ -86,14 +86,14 @@ def _judge(key: str, trace: Trace, start: float, length: float, terms: Terms) ->
         tape.add(time, value, limit, trend.add(time, value))
     time, value, _, assessment = tape.last_moment()
     # A leak that ran into its limit and was then released has killed the job, whatever a restart did afterwards.
-    spell = tape.spell
-    if spell and spell.released and limit and spell.last.value > _AT_LIMIT * limit and not assessment.peaks:
-        (time, value, _, assessment), spell = spell.last, None
+    leak = tape.longest_leak
+    if leak and leak.released and limit and leak.last.value > _AT_LIMIT * limit and not assessment.peaks:
+        (time, value, _, assessment), leak = leak.last, None
     reading = Reading(
         key, trace.subject, round(value), limit=limit, basis=Basis.PERCENT if trace.percent else Basis.FILE
     )
     forecast = assessment.forecast(limit, time, value) if limit else None
-    return Finding(reading, assessment, limit, forecast, RunSummary(tape.outline, time, limit, spell))
+    return Finding(reading, assessment, limit, forecast, RunSummary(tape.downsampled, time, limit, leak))
 
 
 def _replay_recording(recording: Recording, terms: Terms) -> Findings:

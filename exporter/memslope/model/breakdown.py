@@ -1,9 +1,9 @@
 """A few readings from across a series' growth, which tell what else has changed with it."""
 
 from collections.abc import Callable
+from statistics import median
 from typing import NamedTuple
 
-from memslope.detector.line import median
 from memslope.model.samples import Details
 
 _MOST_POINTS = 48

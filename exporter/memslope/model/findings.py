@@ -5,8 +5,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from memslope.detector.assessment import VERDICT_RANK, Assessment, Forecast, Verdict, worst
-from memslope.detector.outline import DownsampledSeries
-from memslope.detector.tape import LeakInterval
+from memslope.detector.downsampled_series import DownsampledSeries
+from memslope.detector.replay_buffer import LeakInterval
 from memslope.model.breakdown import BreakdownHistory
 from memslope.model.issues import SourceIssue
 from memslope.model.samples import ProbeResult, Reading
@@ -18,12 +18,12 @@ _MIN_URGENT_SECONDS = 10.0
 class RunSummary(NamedTuple):
     """What is known of a series in a finished run."""
 
-    outline: DownsampledSeries
+    downsampled: DownsampledSeries
     judged_at: float
     """The last moment before its teardown."""
     ceiling: float | None
     """The size at which it would then have met its limit."""
-    spell: LeakInterval | None = None
+    longest_leak: LeakInterval | None = None
     """Its longest leak that ended before the run did."""
 
 
@@ -94,7 +94,7 @@ class Finding(NamedTuple):
         That is after the sustain, or sooner if the limit is so near that the job would die before any verdict.
         """
         assessment = self.assessment
-        if assessment.onset is None or assessment.held_back:
+        if assessment.onset is None or assessment.within_expected_growth:
             return False
         if assessment.verdict is Verdict.LEAKING:
             return True

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from memslope.detector.assessment import worst
-from memslope.detector.line import Line
+from memslope.detector.linear_fit import LinearFit
 from memslope.model.findings import AllocatorTrend, Diagnosis, Finding, Findings
 from memslope.model.samples import BYTES_PER_PERCENT, Basis
 from memslope.reports.phrases import evidence, former_leak, worst_first
@@ -87,21 +87,21 @@ def _describe_counter(counter: AllocatorTrend) -> dict[str, Any]:
 
 
 def _former_leak(finding: Finding) -> dict[str, Any] | None:
-    spell = former_leak(finding)
-    if spell is None or finding.reading.basis == Basis.PERCENT:
+    leak = former_leak(finding)
+    if leak is None or finding.reading.basis == Basis.PERCENT:
         return None
-    line = spell.last.assessment.trend
+    line = leak.last.assessment.trend
     return {
-        "onset_seconds": _rounded(spell.onset),
-        "last_seconds": _rounded(spell.last.time),
-        "bytes": round(spell.last.value),
+        "onset_seconds": _rounded(leak.onset),
+        "last_seconds": _rounded(leak.last.time),
+        "bytes": round(leak.last.value),
         "slope_bytes_per_second": line and _rounded(line.slope),
         "slope_interval_bytes_per_second": line and _interval(line),
-        "released": spell.released,
+        "released": leak.released,
     }
 
 
-def _interval(line: Line) -> list[float | None]:
+def _interval(line: LinearFit) -> list[float | None]:
     return [_rounded(line.slope - line.error), _rounded(line.slope + line.error)]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from memslope.detector.assessment import VERDICT_RANK, Verdict
-from memslope.detector.tape import LeakInterval
+from memslope.detector.replay_buffer import LeakInterval
 from memslope.model.findings import Diagnosis, Finding, Findings
 from memslope.model.issues import SourceIssue
 from memslope.model.samples import BYTES_PER_PERCENT, Basis, Reading, Resource, Role, Scope, Subject
@@ -33,9 +33,11 @@ def blind_spots(findings: Findings) -> list[SourceIssue]:
 def headline(findings: Findings) -> str:
     if findings.verdict is Verdict.STABLE and blind_spots(findings):
         return "stable as far as seen, but not all was seen"
-    if findings.verdict is Verdict.STABLE and any((spell := former_leak(f)) and spell.released for f in findings.shown):
+    if findings.verdict is Verdict.STABLE and any((leak := former_leak(f)) and leak.released for f in findings.shown):
         return "stable at the end, after growth that was released"
-    if findings.verdict is Verdict.GROWING and any(finding.assessment.held_back for finding in findings.shown):
+    if findings.verdict is Verdict.GROWING and any(
+        finding.assessment.within_expected_growth for finding in findings.shown
+    ):
         return "growing, but not by more than was expected"
     return _HEADLINES[findings.verdict]
 
@@ -44,22 +46,22 @@ def is_telling(finding: Finding) -> bool:
     """A worker's RSS is mostly its parent's, so its group speaks for it unless it leaks."""
     if finding.reading.member_of:
         return finding.assessment.verdict is Verdict.LEAKING
-    cells = finding.run_summary.outline.cells() if finding.run_summary else []
+    cells = finding.run_summary.downsampled.cells() if finding.run_summary else []
     return finding.reading.subject.resource is not Resource.SHM or any(cell.high >= MIB for cell in cells)
 
 
 def former_leak(finding: Finding) -> LeakInterval | None:
     over = finding.run_summary and finding.reading.own and finding.assessment.verdict is not Verdict.LEAKING
-    return finding.run_summary.spell if finding.run_summary and over else None
+    return finding.run_summary.longest_leak if finding.run_summary and over else None
 
 
 def history(finding: Finding) -> str | None:
     """Of a series that was called leaking, and no longer is."""
-    if spell := former_leak(finding):
-        then = finding._replace(assessment=spell.last.assessment)
-        ending = "fell back, as at a restart or the end of an epoch" if spell.released else "levelled off"
-        growth = f"{rate(then)} for {format_duration(spell.length)} to {amount(finding, spell.last.value)}"
-        return f"grew like a leak, at {growth}, and {ending} {format_duration(spell.last.time)} into the run"
+    if leak := former_leak(finding):
+        then = finding._replace(assessment=leak.last.assessment)
+        ending = "fell back, as at a restart or the end of an epoch" if leak.released else "levelled off"
+        growth = f"{rate(then)} for {format_duration(leak.length)} to {amount(finding, leak.last.value)}"
+        return f"grew like a leak, at {growth}, and {ending} {format_duration(leak.last.time)} into the run"
     when = finding.assessment.first_leaking
     if when is None or finding.assessment.verdict is Verdict.LEAKING:
         return None
@@ -143,7 +145,7 @@ def details(finding: Finding) -> list[str]:
         lines.append(f"steps of {amount(finding, steps.size)} about every {format_duration(steps.period)}")
     if finding.inside_pool:
         lines.append("live tensors grow inside a pool that is already reserved, where the driver cannot see them")
-    if finding.assessment.held_back:
+    if finding.assessment.within_expected_growth:
         lines.append("not called a leak, as it is within the growth that was expected")
     return lines
 

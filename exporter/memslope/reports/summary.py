@@ -5,8 +5,8 @@ from math import inf
 
 from memslope.console import Console, Line
 from memslope.detector.assessment import Verdict
-from memslope.detector.outline import DownsampledSeries
-from memslope.detector.tape import fitted_sustain
+from memslope.detector.downsampled_series import DownsampledSeries
+from memslope.detector.replay_buffer import fitted_sustain
 from memslope.model.findings import Finding, Findings
 from memslope.reports import phrases
 from memslope.units import MIB, format_duration
@@ -65,7 +65,7 @@ def _row(finding: Finding, length: float, blocks: str) -> tuple[str, ...]:
     return (
         phrases.who(finding.reading),
         f"gpu {subject.gpu}" if subject.gpu else subject.resource,
-        sparkline(finding.run_summary.outline, length, blocks) if finding.run_summary else "",
+        sparkline(finding.run_summary.downsampled, length, blocks) if finding.run_summary else "",
         phrases.size(finding),
         "" if assessment.onset is None else phrases.rate(finding),
         assessment.verdict,
@@ -108,10 +108,10 @@ def _causes(own: list[Finding]) -> list[Line]:
     return lines
 
 
-def sparkline(outline: DownsampledSeries, length: float, blocks: str = _BLOCKS) -> str:
+def sparkline(downsampled: DownsampledSeries, length: float, blocks: str = _BLOCKS) -> str:
     """The width stands for the whole run. A small wobble is not stretched to full height."""
     peaks: dict[int, float] = {}
-    for cell in outline.cells():
+    for cell in downsampled.cells():
         place = min(_SPARK_CELLS - 1, int(cell.time / length * _SPARK_CELLS))
         peaks[place] = max(peaks.get(place, 0.0), cell.high)
     low, high = min(peaks.values()), max(peaks.values())

@@ -4,9 +4,9 @@ import re
 from array import array
 from itertools import pairwise
 from math import isnan, nan
+from statistics import median
 from typing import TextIO
 
-from memslope.detector.line import median
 from memslope.importers.table.cells import bytes_per, find_decimal_mark, is_missing, split_quantity, to_number
 from memslope.importers.table.columns import SECONDS_PER, Column, Plan, kind_of_row, plan_columns
 from memslope.importers.table.dates import DateColumn

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import ceil, floor, log10
 from typing import NamedTuple
 
-from memslope.detector.outline import Cell
+from memslope.detector.downsampled_series import Cell
 from memslope.model.findings import Finding, RunSummary
 from memslope.model.samples import BYTES_PER_PERCENT, Basis
 from memslope.reports import phrases
@@ -66,7 +66,7 @@ def draw_chart(title: str, findings: list[Finding], length: float) -> Chart:
     drawn = [(finding, finding.run_summary) for finding in findings if finding.run_summary]
     lead, run_summary = drawn[0]
     length = length or 1.0
-    highest = max(cell.high for _, other in drawn for cell in other.outline.cells())
+    highest = max(cell.high for _, other in drawn for cell in other.downsampled.cells())
     peaks, left = lead.assessment.peaks, lead.seconds_to_limit
     arrives = peaks and left is not None and run_summary.judged_at + left <= (1 + _FORECAST_REACH) * length
     end = length
@@ -94,7 +94,7 @@ def draw_chart(title: str, findings: list[Finding], length: float) -> Chart:
             _label(finding),
             finding.assessment.verdict,
             number if number < _MOST_CURVES else None,
-            axes.points(_trace(other.outline.cells())),
+            axes.points(_trace(other.downsampled.cells())),
         )
         for number, (finding, other) in enumerate(drawn)
     ]

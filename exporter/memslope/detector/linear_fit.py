@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 from math import sqrt
+from statistics import median
 from typing import NamedTuple
 
 _MAD_TO_SIGMA = 1.4826
@@ -11,7 +12,7 @@ _MOST_CORRELATION = 0.7
 _LEAST_ERROR = 0.002
 
 
-class Line(NamedTuple):
+class LinearFit(NamedTuple):
     time: float
     value: float
     slope: float
@@ -24,14 +25,7 @@ class Line(NamedTuple):
         return self.value + self.slope * (time - self.time)
 
 
-def median(values: list[float]) -> float:
-    # The statistics module would cost the agent a megabyte of imports.
-    ordered = sorted(values)
-    middle = len(ordered) // 2
-    return (ordered[middle] + ordered[~middle]) / 2
-
-
-def fit(times: list[float], values: list[float]) -> Line:
+def fit(times: list[float], values: list[float]) -> LinearFit:
     """Theil-Sen, over pairs that lie far apart: near pairs see only the treads of a staircase."""
     count, end = len(times), times[-1]
     lags = {count // 2, 2 * count // 3, 5 * count // 6}
@@ -49,4 +43,4 @@ def fit(times: list[float], values: list[float]) -> Line:
     worth = count * (1 - correlation) / (1 + correlation)
     sigma = min(sqrt(power / count), 2 * _MAD_TO_SIGMA * noise)
     error = _SIGMAS_PER_SPAN * sigma / sqrt(worth) / (end - times[0])
-    return Line(end, level, slope, noise, max(error, _LEAST_ERROR * abs(slope)))
+    return LinearFit(end, level, slope, noise, max(error, _LEAST_ERROR * abs(slope)))
