@@ -1,11 +1,12 @@
-import os
+import logging
 
 import pytest
 
 from memslope.agent.last_findings import LastFindings
 from memslope.analysis.analyzer import Analyzer
-from memslope.console import Console
 from tests.support.findings import GIB, MIB, figures, play, process, total
+
+log = logging.getLogger(__name__)
 
 
 def inside(container, *readings):
@@ -20,15 +21,15 @@ def inside(container, *readings):
 
 
 @pytest.fixture
-def watch(tmp_path):
+def watch(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+
     def last_words(seconds, readings_at, close=True):
-        descriptor = os.open(tmp_path / "log", os.O_WRONLY | os.O_CREAT)
-        listener = LastFindings(Console(descriptor), 1, str(tmp_path / "message"))
+        listener = LastFindings(log, 1, str(tmp_path / "message"))
         play(Analyzer(20), seconds, readings_at, listener)
         if close:
             listener.close()
-        os.close(descriptor)
-        return (tmp_path / "message").read_text(), (tmp_path / "log").read_text()
+        return (tmp_path / "message").read_text(), caplog.text
 
     return last_words
 
@@ -51,7 +52,7 @@ def dying(second, kills=0, ends=108):
     ],
 )
 def test_the_leak_is_told_and_not_the_teardown(watch, seconds, fate, when):
-    message, log = watch(seconds, lambda second: dying(second, **fate))
+    message, logged = watch(seconds, lambda second: dying(second, **fate))
     assert message.splitlines()[:5] == [
         f"container trainer, {when}: leaking.",
         "  train.py (pid 7): host memory 2.0 GiB, +10.0 MiB/s since the start, limit of 2.0 GiB in 3.4 s.",
@@ -59,8 +60,8 @@ def test_the_leak_is_told_and_not_the_teardown(watch, seconds, fate, when):
         "container proxy, when last seen: stable, no leak found.",
         "  container proxy: host memory 50.0 MiB, of a limit of 1.0 GiB.",
     ]
-    assert log.count(": leaking.") == 1
-    assert message.splitlines()[1] in log
+    assert logged.count(": leaking.") == 1
+    assert message.splitlines()[1].strip() in logged
 
 
 def test_a_killed_agent_has_left_its_message(watch):
@@ -87,12 +88,11 @@ def test_the_worst_comes_first_and_fits(watch):
     assert message.endswith("\n")
 
 
-def test_a_file_that_cannot_be_written_is_named_once_and_tried_again(tmp_path):
+def test_a_file_that_cannot_be_written_is_named_once_and_tried_again(tmp_path, caplog):
     message = tmp_path / "missing/message"
-    with (tmp_path / "log").open("wb") as log:
-        listener = LastFindings(Console(log.fileno()), 1, str(message))
-        play(Analyzer(20), 60, dying, listener)
-        message.parent.mkdir()
-        listener.close()
-    assert (tmp_path / "log").read_text().count(f"cannot keep the last findings in {message}: No such file") == 1
+    listener = LastFindings(log, 1, str(message))
+    play(Analyzer(20), 60, dying, listener)
+    message.parent.mkdir()
+    listener.close()
+    assert caplog.text.count(f"cannot keep the last findings in {message}: No such file") == 1
     assert message.read_text().startswith("container trainer, when last seen: leaking.")

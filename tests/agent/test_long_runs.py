@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import logging
 import os
 import random
 import sys
@@ -13,7 +14,7 @@ from memslope.agent.monitor import Settings, Snapshot
 from memslope.agent.state import StateStore
 from memslope.collectors.gpu.state import Device, DeviceMemory, GpuState, failed
 from memslope.console import Console
-from memslope.reports.announcer import Announcer
+from memslope.reports.notices import Announcer
 from tests.support.fake_proc import GIB, MIB, OWN_PID
 
 HOUR, DAY = 3600, 86400
@@ -54,7 +55,9 @@ def test_memory_descriptors_and_series_stay_flat(proc, tmp_path, monkeypatch):
     clock, job, page = SimpleNamespace(read=lambda: now), Job(proc), MetricsPage()
     sampler, console = proc.sampler(interval=SETTINGS.interval, clock=clock), Console(os.open(os.devnull, os.O_WRONLY))
     analyzer, of_a_run = SETTINGS.new_analyzer(), SETTINGS.new_analyzer(will_finish=True)
-    listeners = [Announcer(console), LastFindings(console, SETTINGS.interval, str(tmp_path / "last"))]
+    # A logger outside the hierarchy, so that pytest's handlers are not weighed with it.
+    announcer, log = Announcer(), logging.Logger("unheard", logging.CRITICAL)
+    listeners = [LastFindings(log, SETTINGS.interval, str(tmp_path / "last"))]
     listeners.append(StateStore(str(tmp_path / "state"), SETTINGS, console.say))
     evenings = []
     for now in range(0, 30 * DAY, SETTINGS.interval):
@@ -62,12 +65,13 @@ def test_memory_descriptors_and_series_stay_flat(proc, tmp_path, monkeypatch):
         sample = sampler.take()
         findings = analyzer.add(sample)
         of_a_run.feed(sample)
+        announcer.notices(findings)
         for listener in listeners:
             listener(sample, findings)
         sampler.follow(findings, SETTINGS.sustain)
         series = page.render(Snapshot(findings, now, stalled=False)).count(b"\nmemslope_")
         if now % DAY == DAY - SETTINGS.interval:
-            held = weigh(sampler, analyzer, page, listeners, but=proc.nvml), weigh(of_a_run)
+            held = weigh(sampler, analyzer, page, announcer, listeners, but=proc.nvml), weigh(of_a_run)
             evenings.append((*held, len(os.listdir("/proc/self/fd")), series, findings.verdict))
     agent, run, descriptors, series, verdicts = zip(*evenings, strict=True)
     assert (set(verdicts), max(series), max(descriptors)) == ({"leaking"}, series[0], descriptors[0])

@@ -4,7 +4,7 @@ from memslope.analysis.analyzer import Analyzer
 from memslope.console import Console
 from memslope.detector.downsampled_series import DownsampledSeries
 from memslope.model.issues import Severity, SourceIssue
-from memslope.reports.announcer import Announcer
+from memslope.reports.notices import Announcer
 from memslope.reports.summary import print_summary, sparkline
 from tests.support.findings import GIB, MIB, device, group, play, process, total, worker
 
@@ -22,8 +22,10 @@ class Transcript(Console):
 
 
 def announce(seconds, readings, sustain=30, **settings):
-    console = Transcript()
-    history = play(Analyzer(sustain), seconds, readings, Announcer(console), **settings)
+    console, announcer = Transcript(), Announcer()
+    history = play(Analyzer(sustain), seconds, readings, **settings)
+    for findings in history:
+        console.write([(notice.text, notice.colour) for notice in announcer.notices(findings)])
     return console, history
 
 

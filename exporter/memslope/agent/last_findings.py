@@ -1,10 +1,10 @@
 """What each container's memory was doing at its end, for the log and for the pod's termination message."""
 
+import logging
 import os
 import threading
 from typing import NamedTuple
 
-from memslope.console import Console
 from memslope.detector.assessment import VERDICT_RANK, Verdict
 from memslope.model.findings import Finding, Findings
 from memslope.model.samples import Resource, Sample, Scope
@@ -52,8 +52,10 @@ class _Picture(NamedTuple):
 
 
 class LastFindings:
-    def __init__(self, console: Console, interval: float, message_file: str | None, speaker: str = "memslope") -> None:
-        self._console, self._file, self._speaker = console, message_file, speaker
+    def __init__(
+        self, log: "logging.Logger | logging.LoggerAdapter[logging.Logger]", interval: float, message_file: str | None
+    ) -> None:
+        self._log, self._file = log, message_file
         self._teardown = max(_TEARDOWN_SECONDS, _TEARDOWN_SAMPLES * interval)
         self._running: dict[str, _Picture] = {}
         self._kills: dict[str, int] = {}
@@ -76,7 +78,7 @@ class LastFindings:
                 self._running[key], self._kills[key] = self._more_telling(old, picture), count
             ends += [(picture, "before it ended") for picture in before.values()]
             for picture, when in ends:
-                self._say(picture.lines(when))
+                self._log_picture(picture, when)
             # Of many, a debugger's short visit must not push out the trainer's end.
             self._ends = sorted([*ends, *self._ends], key=lambda end: -end[0].severity)[:_MAX_ENDED]
             if ends or findings.time >= self._write_at:
@@ -87,7 +89,7 @@ class LastFindings:
         """The kubelet stops a sidecar as soon as the job has ended, often before the next sample."""
         with self._lock:
             for picture in self._running.values():
-                self._say(picture.lines("when last seen"))
+                self._log_picture(picture, "when last seen")
             self._write()
 
     def _more_telling(self, old: _Picture | None, new: _Picture) -> _Picture:
@@ -98,8 +100,9 @@ class LastFindings:
         calmed = old.findings.verdict is Verdict.LEAKING and new.severity < old.severity
         return old if shrank or calmed else new
 
-    def _say(self, lines: list[str]) -> None:
-        self._console.write([(line, None) for line in (f"{self._speaker}: {lines[0]}", *lines[1:])])
+    def _log_picture(self, picture: _Picture, when: str) -> None:
+        level = logging.WARNING if picture.findings.verdict is Verdict.LEAKING else logging.INFO
+        self._log.log(level, "%s", " ".join(line.strip() for line in picture.lines(when)))
 
     def _write(self) -> None:
         pictures = [*self._ends, *((picture, "when last seen") for picture in self._running.values())]
@@ -115,7 +118,9 @@ class LastFindings:
                 file.truncate()
         except OSError as error:
             if not self._unwritable:
-                self._say([f"cannot keep the last findings in {self._file}: {error.strerror}. It is tried again."])
+                self._log.warning(
+                    "cannot keep the last findings in %s: %s. It is tried again.", self._file, error.strerror
+                )
             self._unwritable = True
         else:
             self._unwritable = False

@@ -10,6 +10,7 @@ from memslope.detector.assessment import VERDICT_RANK, Verdict
 from memslope.model.findings import ALLOCATED, Diagnosis, Finding
 from memslope.model.issues import Source
 from memslope.model.samples import Attribution, Basis, Reading, Resource, Scope, Subject
+from memslope.reports.diagnosis import next_step, stable_evidence
 
 _KINDS = {kind: (("kind", kind),) for kind in ("anonymous", "shared", "file", "swap", "kernel")}
 
@@ -106,7 +107,6 @@ def _add_job(page: _Page, snapshot: Snapshot, *, stalled: bool) -> None:
 
 
 def _add_findings(page: _Page, findings: Sequence[Finding], labels: Labels, started: float) -> None:
-    attributed = {f.reading.subject.gpu for f in findings if f.reading.subject.scope is Scope.CONTAINER}
     for finding in findings:
         reading = finding.reading
         subject = reading.subject
@@ -115,8 +115,7 @@ def _add_findings(page: _Page, findings: Sequence[Finding], labels: Labels, star
         _put_details(put, reading)
         if finding.counters:
             _put_counters(page.of((Scope.PROCESS, subject, labels)), finding)
-        # Alerts read the container's series, so the job's own device stands in where there is none.
-        if subject.scope is Scope.DEVICE and reading.own and subject.gpu not in attributed:
+        if finding.stands_in_for_container:
             _put_trend(page.of((Scope.CONTAINER, subject, labels)), Scope.CONTAINER, finding, started)
 
 
@@ -148,9 +147,9 @@ def _put_diagnosis(put: Put, scope: Scope, diagnosis: Diagnosis) -> None:
     if scope is Scope.CONTAINER:
         words = {
             "cause": diagnosis.cause,
-            "evidence": diagnosis.gist,
+            "evidence": stable_evidence(diagnosis),
             "likely": ", ".join(lead.cause for lead in diagnosis.likely),
-            "next_step": diagnosis.next_step,
+            "next_step": next_step(diagnosis),
         }
         put("diagnosis_info", 1, tuple((name, text) for name, text in words.items() if text))
 

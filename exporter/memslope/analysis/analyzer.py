@@ -5,6 +5,7 @@ from memslope.analysis.causes.diagnosis import diagnose
 from memslope.analysis.coverage import Coverage
 from memslope.analysis.selection import DEFAULT_CAP, Selection
 from memslope.analysis.series import Series
+from memslope.analysis.suspects import SuspectTracker
 from memslope.detector.assessment import VERDICT_RANK
 from memslope.detector.detector import Expectation
 from memslope.detector.replay_buffer import fitted_sustain
@@ -27,6 +28,7 @@ class Analyzer:
         self._sustain, self._expected_growth, self._will_finish = sustain, expected_growth, will_finish
         self._selection = Selection(cap)
         self._coverage = Coverage()
+        self._suspects = SuspectTracker()
         self._series: dict[str, Series] = {}
         self._ended: list[Series] = []
         self._time, self._probed, self._get_probe = 0.0, False, USE_PROBE
@@ -45,6 +47,7 @@ class Analyzer:
             if series.began == time > 0 and series.reading.subject.matches(Scope.PROCESS, Resource.HOST):
                 newborn.append(findings[-1])
         shown, folded = self._selection.split(_relate(findings, time, self._sustain, self._get_probe), barred=newborn)
+        shown = self._suspects.assign(_mark_stand_ins(shown))
         return Findings(time, shown, folded, sample.issues, self._sustain, probed=sample.probed)
 
     def feed(self, sample: Sample) -> list[Series]:
@@ -83,6 +86,7 @@ class Analyzer:
         findings = [finding for series in telling if (finding := series.finish(length))]
         sustain = fitted_sustain(self._sustain, length)
         shown, folded = self._selection.split(_relate(findings, length, sustain, self._get_probe))
+        shown = SuspectTracker().assign(_mark_stand_ins(shown))
         return Findings(length, shown, folded, self._coverage.issues(), sustain, probed=self._probed)
 
     def _begin(self, reading: Reading, time: float) -> Series:
@@ -132,6 +136,16 @@ def _relate(findings: list[Finding], time: float, sustain: float, get_probe: str
     if all(finding.assessment.onset is None for finding in findings):
         return findings
     return diagnose(_share_forecasts(_lift_pools(findings)), time, sustain, get_probe)
+
+
+def _mark_stand_ins(findings: list[Finding]) -> list[Finding]:
+    """Alerts read the containers' series, so the job's own GPU stands in where no container has one for it."""
+    totals = {position: f.reading for position, f in enumerate(findings) if f.reading.subject.pid is None}
+    attributed = {total.subject.gpu for total in totals.values() if total.subject.scope is Scope.CONTAINER}
+    for position, total in totals.items():
+        if total.subject.scope is Scope.DEVICE and total.own and total.subject.gpu not in attributed:
+            findings[position] = findings[position]._replace(stands_in_for_container=True)
+    return findings
 
 
 def _lift_pools(findings: list[Finding]) -> list[Finding]:

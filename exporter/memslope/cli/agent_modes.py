@@ -1,5 +1,6 @@
 """The three places in which an agent runs, each put together from the same parts."""
 
+import logging
 import signal
 from collections.abc import Callable
 from functools import partial
@@ -132,7 +133,7 @@ def _watch_job(job: _Job, choices: Choices, settings: Settings, console: Backgro
         watcher.preparations.append(partial(journal.restore, analyzer, clock))
         watcher.listeners.append(journal)
     if choices.termination_log:
-        last_findings = LastFindings(console, settings.interval, choices.termination_log)
+        last_findings = LastFindings(logging.getLogger(__name__), settings.interval, choices.termination_log)
         watcher.listeners.append(last_findings)
         watch.closings.append(last_findings.close)
     return watch

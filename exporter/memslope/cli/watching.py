@@ -11,7 +11,9 @@ from memslope.cli.destinations import start_recording
 from memslope.collectors.kernel.procfs import Procfs
 from memslope.collectors.process.table import Target
 from memslope.console import BackgroundConsole, Console
-from memslope.reports.announcer import Announcer
+from memslope.model.findings import Findings
+from memslope.model.samples import Sample
+from memslope.reports.notices import Announcer
 
 _MAX_ERRORS_SAID = 16
 _FLUSH_SECONDS = 2.0
@@ -69,7 +71,12 @@ def open_port(
 def usual_listeners(
     record: str | None, settings: Settings, console: Console, *, patient: bool = False
 ) -> list[Listener]:
-    return [*([start_recording(record, settings, console, patient=patient)] if record else []), Announcer(console)]
+    announcer = Announcer()
+
+    def announce(_: Sample, findings: Findings) -> None:
+        console.write([(f"memslope: {notice.text}", notice.colour) for notice in announcer.notices(findings)])
+
+    return [*([start_recording(record, settings, console, patient=patient)] if record else []), announce]
 
 
 def own_pid() -> int:

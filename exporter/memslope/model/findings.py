@@ -9,7 +9,7 @@ from memslope.detector.downsampled_series import DownsampledSeries
 from memslope.detector.replay_buffer import LeakInterval
 from memslope.model.breakdown import BreakdownHistory
 from memslope.model.issues import SourceIssue
-from memslope.model.samples import ProbeResult, Reading
+from memslope.model.samples import ProbeResult, Reading, Subject
 
 ALLOCATED, RESERVED = "allocated", "reserved"
 _MIN_URGENT_SECONDS = 10.0
@@ -65,6 +65,13 @@ class AllocatorTrend(NamedTuple):
     forecast: Forecast | None
 
 
+class Suspect(NamedTuple):
+    """The process or group that is most to blame for a total's growth."""
+
+    subject: Subject
+    slope: float  # Its own, in bytes per second.
+
+
 class Finding(NamedTuple):
     reading: Reading
     assessment: Assessment
@@ -78,6 +85,19 @@ class Finding(NamedTuple):
     """The assessment is an allocator's, whose pool hides the growth from the driver."""
     diagnosis: Diagnosis | None = None
     """Of growth that has lasted."""
+    stands_in_for_container: bool = False  # The job's own GPU, where no container has a series for it.
+    suspect: Suspect | None = None  # Of a growing container, or of a device that stands in for one.
+
+    @property
+    def slope(self) -> float:
+        """Bytes per second, and 0 while that is unknown."""
+        return self.assessment.slope or 0
+
+    def is_within(self, total: "Finding") -> bool:
+        """Whether this is a process or a group whose memory counts towards that container or device."""
+        part, whole = self.reading.subject, total.reading.subject
+        same_memory = part.resource == whole.resource and part.gpu == whole.gpu
+        return part.pid is not None and same_memory and whole.container in (part.container, None)
 
     @property
     def still_rises(self) -> bool:

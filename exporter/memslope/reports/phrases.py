@@ -79,6 +79,12 @@ def who(reading: Reading) -> str:
         return "whole device"
     if subject.scope is Scope.CONTAINER:
         return f"container {subject.container}" if subject.container else "whole job"
+    return name_process(subject)
+
+
+def name_process(subject: Subject) -> str:
+    """Such as `train.py rank 3 (pid 7)`, or for a group `train.py workers (of pid 7)`."""
+    rank = "" if subject.rank is None else f" rank {subject.rank}"
     if subject.group:
         return f"{subject.name}{rank} {subject.group} (of pid {subject.pid})"
     return f"{subject.name}{rank}{' worker' if subject.role is Role.WORKER else ''} (pid {subject.pid})"

@@ -1,5 +1,6 @@
 """One pod as the node agent watches it: with a sampler, a judge and a cap of its own, as if it had a sidecar."""
 
+import logging
 import time
 
 from memslope.agent.last_findings import LastFindings
@@ -17,7 +18,7 @@ from memslope.console import Console
 from memslope.kube.names import SIDECAR
 from memslope.kube.node.coverage import NodePod, Share
 from memslope.model.samples import Sample
-from memslope.reports.announcer import Announcer
+from memslope.reports.notices import Announcer
 
 _REACH_GPUS = "Set the chart's node.runtimeClassName, or mount the driver's library into the agent."
 
@@ -51,9 +52,9 @@ class Tenant:
         self._sampler = settings.new_sampler(gpus, Target(), self._members, clock)
         self._judge = settings.new_analyzer()
         name = f"{pod.namespace}/{pod.name}"
-        speaker = f"memslope: {name}"
-        self._last_findings = LastFindings(console, settings.interval, None, speaker)
-        self._listeners: list[Listener] = [Announcer(console, speaker), self._last_findings]
+        self._console, self._name, self._announcer = console, name, Announcer()
+        self._last_findings = LastFindings(logging.getLogger(name), settings.interval, None)
+        self._listeners: list[Listener] = [self._last_findings]
         self._journal = StateStore(history, settings, lambda text: console.say(f"{name}: {text}")) if history else None
         if self._journal:
             self._journal.restore(self._judge, clock)
@@ -63,6 +64,8 @@ class Tenant:
         self._members.pod, self._members.residents = pod, residents
         sample = with_gaps_of(self._listeners, self._own_share(self._sampler.take(), pod))
         findings = self._judge.add(sample)
+        for notice in self._announcer.notices(findings):
+            self._console.say(f"{self._name}: {notice.text}", notice.colour)
         tell(self._listeners, sample, findings, on_error)
         self._sampler.follow(findings, self._judge.sustain_so_far())
         sources = ("nvml",) if self._gpu_only else ("procfs", "cgroup", "nvml")

@@ -24,8 +24,7 @@ from memslope.kube.node.pod_watch import SOURCE, PodWatch
 from memslope.kube.node.tenant import Tenant
 from memslope.model.findings import Findings
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
-from memslope.model.samples import Sample
-from memslope.reports.announcer import Announcer
+from memslope.reports.notices import Announcer
 from memslope.text import printable
 
 _HISTORY_PREFIX = "pod-"
@@ -53,7 +52,7 @@ class NodeWatcher:
         self._all = PodWatch(api, covered.node, None, wake) if covered.gpu_pods else None
         self._selected = PodWatch(api, covered.node, covered.selector, wake) if covered.selector else None
         self._watches = [watch for watch in (self._all, self._selected) if watch]
-        self._announcer = Announcer(console)
+        self._announcer = Announcer()
         self._tenants: dict[str, Tenant] = {}
         self._latest = Snapshot(Findings(), None, False, sources=("procfs", "nvml", SOURCE))
 
@@ -94,7 +93,8 @@ class NodeWatcher:
         findings = Findings(self._clock.read(), issues=issues)
         self._latest = self._latest._replace(findings=findings, taken=time.time(), pods=snapshots)
         self._loop.note_sample()
-        self._announcer(Sample(findings.time, []), findings)
+        for notice in self._announcer.notices(findings):
+            self._console.say(notice.text, notice.colour)
 
     def _read_gpus(self) -> GpuState:
         """An attached client blocks GPU resets, MIG changes and driver upgrades, which are done on an empty node."""
