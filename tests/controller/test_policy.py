@@ -6,12 +6,11 @@ import pytest
 
 from memslope.kube.controller.family import Family
 from memslope.kube.controller.ledger import Ledger, Stage
-from memslope.kube.controller.policy import Case, Rules, decide, wanted_action
+from memslope.kube.controller.policy import Case, decide, wanted_action
 from memslope.kube.controller.times import format_time
-from tests.support.cases import GROWTH, HOUR, NOW, family, job, leak, owner, pod, restart
+from tests.support.cases import GROWTH, HOUR, NOW, RULES, family, job, leak, owner, pod, restart
 
 kept = functools.partial(Ledger, version="1")
-RULES = Rules(True, 1800, 1800, 120, 1800, 3, 5, 10, 0.1)
 DUE = Case(NOW, pod(), "restart", leak(), NOW - 30, kept(), False, family("Job", job(), [pod()]))
 ACTION = "memslope.io/action"
 

@@ -5,6 +5,7 @@ from memslope.kube.controller.findings import Leak
 from memslope.kube.controller.growth import Growth, Memory, Suspect, to_annotations
 from memslope.kube.controller.ledger import Restart, Stage
 from memslope.kube.controller.objects import Ref, read_pod
+from memslope.kube.controller.policy import Rules
 from memslope.kube.controller.times import format_time
 from memslope.model.samples import Resource
 
@@ -12,6 +13,17 @@ NOW, HOUR, MIB = 1_800_000_000.0, 3600, 2**20
 HOST = Memory(Resource.HOST, "trainer")
 RANK_3 = Suspect("train.py", 41, 3)
 GROWTH = Growth(HOST, MIB, NOW - HOUR, 16 * 2**30, NOW + 600, RANK_3)
+RULES = Rules(
+    enabled=True,
+    min_leak_age=1800,
+    horizon=1800,
+    max_age=120,
+    cooldown=1800,
+    max_per_job=3,
+    max_per_hour=5,
+    breaker_jobs=10,
+    breaker_share=0.1,
+)
 VERSIONS = {"Job": "batch/v1", "JobSet": "jobset.x-k8s.io/v1alpha2", "PyTorchJob": "kubeflow.org/v1"}
 
 
