@@ -198,7 +198,7 @@ def test_pods_on_the_hosts_network_share_a_node(ml, prometheus, monitored):
                 (300 + number) * MIB,
             )
     ml.kubectl("delete", "job", "host-network-1", "--cascade=foreground")
-    eventually(lambda: "memslope: serving" in ml.sidecar_log("host-network-2"))
+    eventually(lambda: "serving http" in ml.sidecar_log("host-network-2"))
     last = 'memslope_last_sample_timestamp_seconds{workload="host-network-2"}'
     prometheus.one(f"{last} > {prometheus.value('vector(time())')}")
     assert status(ml.pod("host-network-2"), "memslope")["restartCount"] == 0

@@ -116,13 +116,3 @@ def test_the_port_is_served_again_after_descriptors_have_run_out(agent, connect)
     resource.prlimit(agent.pid, resource.RLIMIT_NOFILE, limits)
     assert [answer_to(client)[0] for client in clients] == [200, 200]
     agent.wait_for_metrics(lambda m: m.all("process_memory_bytes") and m.value("source_up", source="procfs"))
-
-
-def test_a_route_that_fails_is_said_once():
-    said, server = [], Server(Address("127.0.0.1", 0))
-    server.start(lambda _: 1 / 0, said.append)
-    for _ in range(2):
-        with socket.create_connection(server.server_address, timeout=30) as client:
-            client.sendall(GET + b"\r\n")
-            assert answer_to(client)[0] == 500
-    assert ["ZeroDivisionError" in line for line in said] == [True]

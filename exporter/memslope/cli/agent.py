@@ -58,6 +58,7 @@ def agent(**values: Any) -> int:
     settings = Settings(**{name: values.pop(name) for name in Settings._fields})
     choices = Choices(**values)
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    options.start_logging("info", "text")
     assemble = as_node_agent if choices.node else as_sidecar if choices.sidecar else as_plain_agent
     try:
         if bool(choices.pid) + choices.node + bool(choices.sidecar) > 1:

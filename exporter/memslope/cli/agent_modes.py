@@ -88,10 +88,10 @@ def as_sidecar(choices: Choices, settings: Settings, console: BackgroundConsole)
         )
     except OSError as error:
         raise click.UsageError(f"cannot read {error.filename}: {error.strerror}") from None
-    tls = find_tls(choices.tls_cert, choices.tls_key, console, may_come_later=True)
+    tls = find_tls(choices.tls_cert, choices.tls_key, may_come_later=True)
 
     def serve(snapshot: Callable[[], Snapshot]) -> None:
-        port = PodPort(pod.uid, AgentRoutes(snapshot), console.say, shared=choices.host_network)
+        port = PodPort(pod.uid, AgentRoutes(snapshot), shared=choices.host_network)
         port.open(Address(*choices.listen), tls)
 
     sampler = partial(

@@ -82,7 +82,7 @@ def controller(interval: float, watch_namespace: Sequence[str], name: str, dry_r
     lease = Lease(api, home, name, f"{socket.gethostname()}_{secrets.token_hex(4)}", console.say)
     pace = _Pace(lease)
     metrics = ControllerMetrics(lambda: lease.held, pace.is_alive)
-    server = bind(values["listen"], find_tls(values["tls_cert"], values["tls_key"], console))
+    server = bind(values["listen"], find_tls(values["tls_cert"], values["tls_key"]))
     server.start(metrics.route)
     mode = "in a dry run" if dry_run else "on" if rules.enabled else "off"
     console.say(f"serving {server.url}/metrics. Restarts are {mode}")

@@ -55,7 +55,7 @@ def injector(
     settings = sidecar_settings(values)
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     console = BackgroundConsole()
-    tls = find_tls(values["tls_cert"], values["tls_key"], console)
+    tls = find_tls(values["tls_cert"], values["tls_key"])
     admission, api = Admission(settings), None
     if own_pod:
         namespace, _, name = own_pod.partition("/")
@@ -73,10 +73,10 @@ def injector(
         census.start()
     server = bind(listen, tls, LIMITS)
     if status_listen:
-        status = bind(status_listen, find_tls(values["status_tls_cert"], values["status_tls_key"], console))
+        status = bind(status_listen, find_tls(values["status_tls_cert"], values["status_tls_key"]))
         status.start(routes.status)
         console.say(f"serving {status.url}/metrics")
-    server.start(routes.webhook, console.say)
+    server.start(routes.webhook)
     console.say(f"injecting {admission.settings.image} at {server.url}/inject")
     signal.sigwait(STOP_SIGNALS)
     if own_pod:

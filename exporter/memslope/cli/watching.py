@@ -59,10 +59,10 @@ def open_port(
     from memslope.agent.routes import AgentRoutes
     from memslope.cli.serving import bind, find_tls
 
-    server = bind(listen, find_tls(tls_cert, tls_key, console))
+    server = bind(listen, find_tls(tls_cert, tls_key))
 
     def serve(snapshot: Callable[[], Snapshot]) -> None:
-        server.start(AgentRoutes(snapshot), console.say)
+        server.start(AgentRoutes(snapshot))
         console.say(f"serving {server.url}/metrics")
 
     return serve

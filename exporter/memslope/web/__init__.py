@@ -1,1 +1,1 @@
-"""A small HTTP server that slow or hostile clients cannot use up."""
+"""HTTP: the server that every daemon uses, its /metrics route, and the client of Prometheus's query API."""

@@ -1,54 +1,51 @@
-"""The certificate that a server presents, which may be replaced while it runs."""
+"""A server's TLS certificate, which is loaded again when its files change."""
 
+import logging
 import os
 import ssl
 import threading
-from collections.abc import Callable
+
+log = logging.getLogger(__name__)
 
 
 def load_context(certificate: str, key: str) -> ssl.SSLContext:
-    """Raises OSError."""
+    """A server's context for these PEM files. Raises OSError, whose text names the files and the cause."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
-    # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
-    context.load_cert_chain(certificate, key, password="")
+    try:
+        # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        cause = "they are not a certificate and its key" if isinstance(error, ssl.SSLError) else error.strerror
+        raise OSError(f"cannot load {certificate} and {key}: {cause}") from None
     return context
 
 
-def describe_failure(certificate: str, key: str, error: OSError) -> str:
-    cause = "they are not a certificate and its key" if isinstance(error, ssl.SSLError) else error.strerror
-    return f"cannot load {certificate} and {key}: {cause}"
-
-
 class CertificateFiles:
-    """Looked at before each handshake. The last good pair stays in use while the files are missing or do not match."""
+    """A certificate and its key on disk. The last good pair stays in use while they are missing or do not match."""
 
-    def __init__(self, certificate: str, key: str, say: Callable[[str], None]) -> None:
-        self._paths, self._say = (certificate, key), say
+    def __init__(self, certificate: str, key: str) -> None:
+        self._certificate, self._key = certificate, key
         self._context: ssl.SSLContext | None = None
-        self._seen: object = None
+        self._versions: object = None
         self._lock = threading.Lock()
 
     def context(self) -> ssl.SSLContext | None:
+        """The context for the next handshake, or None if the files have never been usable."""
         with self._lock:
-            stamp = [_stamp(path) for path in self._paths]
-            if stamp != self._seen:
-                self._seen = stamp
-                self._reload()
+            versions = _file_version(self._certificate), _file_version(self._key)
+            if versions != self._versions:
+                self._versions, previous = versions, self._context
+                try:
+                    self._context = load_context(self._certificate, self._key)
+                    log.info("loaded %s certificate from %s", "a new" if previous else "the", self._certificate)
+                except OSError as error:
+                    meanwhile = "The last ones stay in use" if previous else "Nothing is served until they load"
+                    log.warning("%s. %s.", error, meanwhile)
             return self._context
 
-    def _reload(self) -> None:
-        try:
-            had, self._context = self._context, load_context(*self._paths)
-        except OSError as error:
-            meanwhile = "The last ones stay in use" if self._context else "Nothing is served until they can be"
-            self._say(f"{describe_failure(*self._paths, error)}. {meanwhile}.")
-        else:
-            if had:
-                self._say(f"loaded a new certificate from {self._paths[0]}")
 
-
-def _stamp(path: str) -> tuple[int, int, int] | None:
+def _file_version(path: str) -> tuple[int, int, int] | None:
     try:
         status = os.stat(path)
     except OSError:

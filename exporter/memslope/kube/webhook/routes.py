@@ -12,7 +12,7 @@ from memslope.kube.webhook.admission import Admission, Outcome, admit_unread
 from memslope.units import MIB
 from memslope.web.server import Limits, Request, Response
 
-LIMITS = Limits(connections=256, body_bytes=4 * MIB, patience=1.0)
+LIMITS = Limits(connections=256, body_bytes=4 * MIB, grace_seconds=1.0)
 """The API server takes no object over 3 MiB, and a gang's pods come all at once."""
 
 
@@ -28,7 +28,7 @@ class InjectorRoutes:
     def webhook(self, request: Request) -> Response:
         if request.method != "POST":
             return self.status(request) if request.path != "/metrics" else _NOT_FOUND
-        if request.cut:
+        if request.truncated:
             decision = admit_unread(request.body, "is too large to hold")
         else:
             # Only the API server knows a namespace's labels, so it tells them by the path that it calls.
