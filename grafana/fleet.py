@@ -1,14 +1,12 @@
-"""The fleet dashboard. It reads no series of processes, and works without the recording rules."""
+"""The fleet dashboard: leaking jobs and blind spots. It needs no per-process series and no recording rules."""
 
 from grafana_foundation_sdk.builders import dashboard, prometheus, stat, table
 
-from grafana import panels
-from grafana.blindness import blind_spots
-from grafana.panels import NEVER, About, colours, properties
+from grafana import blind_spots, panels
+from grafana.panels import IN_NAMESPACES, NEVER, About, colours, properties
 
 JOB = "namespace, workload, workload_kind"
 ROW = f"{JOB}, resource"
-HERE = 'namespace=~"$namespace"'
 JOB_LINK = {
     "title": "Open the job",
     "url": "/d/memslope-job?var-datasource=${datasource}"
@@ -17,13 +15,14 @@ JOB_LINK = {
 
 
 def series(name: str, *matchers: str) -> str:
-    return f"memslope_{name}{{{', '.join((HERE, *matchers))}}}"
+    """The selector of a memslope metric in the chosen namespaces."""
+    return f"memslope_{name}{{{', '.join((IN_NAMESPACES, *matchers))}}}"
 
 
-LEFT = series("container_time_to_limit_seconds")
+TIME_LEFT = series("container_time_to_limit_seconds")
 LEAKING = f"{series('container_leaking')} == 1"
-# The rules' condition, which a test holds it to. The chart replaces "< 600 unless" and "within 10m of" by its value.
-IMMINENT = f"{LEFT} < 600 unless {LEFT} > time() - {series('container_growth_onset_timestamp_seconds')}"
+# The alert rules' condition. The chart puts prometheusRule.imminentLimit into "< 600 unless" and "within 10m of".
+IMMINENT = f"{TIME_LEFT} < 600 unless {TIME_LEFT} > time() - {series('container_growth_onset_timestamp_seconds')}"
 AT_RISK = f"({LEAKING} or {IMMINENT})"
 WATCHED = series("container_memory_bytes", 'resource="host"')
 GPUS = f"""count by ({JOB}, pod, gpu) ({series("container_memory_bytes", 'resource="gpu"')})"""
@@ -31,22 +30,21 @@ GPUS_AT_RISK = f"count by ({JOB}) ({GPUS} and on ({JOB}) {AT_RISK})"
 ROWS = f"group by ({ROW}) {AT_RISK}"
 
 
-def count(about: About, expression: str, colour: str | None) -> stat.Panel:
-    """Zero only while something is watched."""
+def count_panel(about: About, expression: str, colour: str | None) -> stat.Panel:
+    """A count that takes `colour` above zero. It reads "no data", not 0, while no pod is watched."""
     scale = colours("green", {1: colour}) if colour else colours("text")
     query = prometheus.Dataquery().ref_id("A").expr(f"{expression} or 0 * count({WATCHED})").instant()
-    return panels.figure(about, 6, "none", scale).with_target(query)
+    return panels.stat_panel(about, 6, "none", scale).with_target(query)
 
 
-def jobs_at_risk() -> table.Panel:
+def leak_table() -> table.Panel:
     about = About(
         "Leaking jobs, soonest to die first",
-        "A row for each memory of a job that leaks, or is within 10m of its limit. Its rate is the "
-        "fastest container's, and its time left the soonest's. "
-        "All the job's GPUs are at risk, since one rank's death ends the others.",
+        "One row for each job and type of memory that is leaking, or is within 10m of its limit. Rate and time left "
+        "are the worst among the job's containers. All its GPUs are at risk, as one rank's failure stops the others.",
     )
-    figures = {
-        "Time left": f"min by ({ROW}) ({LEFT} and {AT_RISK}) or {NEVER:g} * {ROWS}",
+    values = {
+        "Time left": f"min by ({ROW}) ({TIME_LEFT} and {AT_RISK}) or {NEVER:g} * {ROWS}",
         "Rate": f"max by ({ROW}) ({series('container_slope_bytes_per_second')} and {AT_RISK})",
         "Verdict": f"max by ({ROW}) ({series('container_verdict')} and {AT_RISK})",
         "Pods": f"count by ({ROW}) (count by ({ROW}, pod) {AT_RISK})",
@@ -54,9 +52,14 @@ def jobs_at_risk() -> table.Panel:
     }
     labels = {"namespace": "Namespace", "workload": "Job", "workload_kind": "Kind", "resource": "Memory"}
     coloured = {"custom.cellOptions": {"type": "color-text"}}
-    left = {"unit": "dtdurations", "mappings": panels.NO_FORECAST, "thresholds": panels.URGENCY.build(), **coloured}
+    left = {
+        "unit": "dtdurations",
+        "mappings": panels.NO_FORECAST,
+        "thresholds": panels.TIME_LEFT_COLOURS.build(),
+        **coloured,
+    }
     return (
-        panels.listing(about, labels, figures, sort_by="Time left")
+        panels.table_panel(about, labels, values, sort_by="Time left")
         .no_value("No leak is reported")
         .override_by_name("Job", properties({"links": [JOB_LINK]}))
         .override_by_name("Time left", properties(left))
@@ -65,36 +68,37 @@ def jobs_at_risk() -> table.Panel:
     )
 
 
-def unseen() -> table.Panel:
+def blind_spot_table() -> table.Panel:
     about = About(
         "Where memslope is blind",
-        "A leak here could go unseen. The agent's log has each fix. A pod without GPUs needs no NVML.",
+        "Pods in which a leak could go undetected. For a problem with a data source, the agent's log has the fix.",
     )
     labels = {"namespace": "Namespace", "workload": "Job", "problem": "Problem"}
-    panel = panels.listing(about, labels, {"Pods": blind_spots()}, sort_by="Namespace")
+    panel = panels.table_panel(about, labels, {"Pods": blind_spots.query()}, sort_by="Namespace")
     return panel.override_by_name("Job", properties({"links": [JOB_LINK]}))
 
 
 def build() -> dashboard.Dashboard:
-    leaks = About("Jobs at risk", "Jobs that leak, or are within 10m of a limit.")
-    gpus = About("GPUs at risk", "The watched GPUs of those jobs.")
-    blind = About("Blind spots", "The rows of the table below, in which a leak could go unseen.")
-    watched = About("Pods watched", "Pods of which memslope has a present figure. With no data, nothing is watched.")
-    history = About("Leaking jobs over time", "By the memory that leaks.")
+    leaks = About("Jobs at risk", "Jobs that are leaking, or are within 10m of a memory limit.")
+    gpus = About("GPUs at risk", "The GPUs that the jobs at risk use.")
+    blind = About("Blind spots", "Problems that could hide a leak. The second table below lists them.")
+    watched = About("Pods watched", "Pods with a current memory measurement. No data means that none is watched.")
+    history = About("Leaking jobs over time", "The number of leaking jobs, by type of memory.")
     leaking_jobs = f"count by (resource) (count by ({ROW}) ({LEAKING})) or 0 * count by (resource) ({WATCHED})"
     return (
         panels.new_dashboard(
-            "memslope-fleet", About("memslope / Fleet", "Which training jobs leak, and what is unseen.")
+            "memslope-fleet",
+            About("memslope / Fleet", "Training jobs that leak memory, and where leaks could be missed."),
         )
         .time("now-6h", "now")
-        .with_variable(panels.variable("namespace", "Namespace", "memslope_source_up", several=True))
-        .with_panel(count(leaks, f"count(count by ({JOB}) {AT_RISK})", "red"))
-        .with_panel(count(gpus, f"sum({GPUS_AT_RISK})", "red"))
-        .with_panel(count(blind, f"count({blind_spots()})", "orange"))
-        .with_panel(count(watched, f"count(count by (namespace, pod) ({WATCHED}))", None))
-        .with_panel(jobs_at_risk())
-        .with_panel(unseen())
+        .with_variable(panels.variable("namespace", "Namespace", "memslope_source_up", multiple=True))
+        .with_panel(count_panel(leaks, f"count(count by ({JOB}) {AT_RISK})", "red"))
+        .with_panel(count_panel(gpus, f"sum({GPUS_AT_RISK})", "red"))
+        .with_panel(count_panel(blind, f"count({blind_spots.query()})", "orange"))
+        .with_panel(count_panel(watched, f"count(count by (namespace, pod) ({WATCHED}))", None))
+        .with_panel(leak_table())
+        .with_panel(blind_spot_table())
         .with_panel(
-            panels.chart(history, 24, "none", {"{{resource}}": leaking_jobs}).decimals(0).min(0).max_data_points(200)
+            panels.graph(history, 24, "none", {"{{resource}}": leaking_jobs}).decimals(0).min(0).max_data_points(200)
         )
     )

@@ -1,4 +1,4 @@
-"""Writes what is generated: the dashboards, here and in the chart, and the chart's rules as a plain file."""
+"""`make generate`: writes the dashboards, the chart's blind spot matchers, and the chart's rules as a plain file."""
 
 import json
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
-from grafana import fleet, job
+from grafana import blind_spots, fleet, job
 
 ROOT = Path(__file__).parents[1]
 _HEADING = (
@@ -16,6 +16,7 @@ _HEADING = (
 
 
 def dashboards() -> dict[Path, str]:
+    """Each dashboard's JSON, once for import by hand and once in the chart."""
     files = {}
     for builder in fleet.build(), job.build():
         board = json.loads(JSONEncoder().encode(builder.build()))
@@ -29,7 +30,16 @@ def dashboards() -> dict[Path, str]:
     return files
 
 
+def matchers() -> dict[Path, str]:
+    """The definition of a blind spot, as Helm templates for the alert rules."""
+    text = "{{/* Written by `make generate` from SourceIssue.is_blind_spot in exporter/memslope/model/issues.py. */}}\n"
+    for name, matcher in ("bySeverity", blind_spots.BY_SEVERITY), ("byReason", blind_spots.BY_REASON):
+        text += '{{- define "memslope.blindSpots.' + name + '" }}' + matcher + "{{ end }}\n"
+    return {ROOT / "helm/memslope/templates/rules/_blind_spot_matchers.tpl": text}
+
+
 def rules() -> dict[Path, str]:
+    """The chart's rules with default values, for a Prometheus without the operator."""
     command = ["helm", "template", "memslope", str(ROOT / "helm/memslope"), "--kube-version=1.29.0"]
     command += ["--set=prometheusRule.enabled=true", "--show-only=templates/rules/prometheusrule.yaml"]
     rendered = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
@@ -37,8 +47,7 @@ def rules() -> dict[Path, str]:
 
 
 if __name__ == "__main__":
-    for path, text in dashboards().items():
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(text)
-    for path, text in rules().items():
-        path.write_text(text)
+    # In this order: the rules are rendered from the matchers.
+    for generate in dashboards, matchers, rules:
+        for path, text in generate().items():
+            path.write_text(text)

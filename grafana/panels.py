@@ -1,6 +1,6 @@
-"""What the two dashboards share: the data source, variables, and the few kinds of panel."""
+"""What the two dashboards share: the data source, variables, colours, and a builder for each type of panel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, table, timeseries
@@ -9,8 +9,8 @@ from grafana_foundation_sdk.models import dashboard as models
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 DATASOURCE = styles.DataSourceRef("prometheus", "${datasource}")
-NEVER = 1e12
-"""Stands for the time left where there is no forecast, so that such a row sorts last."""
+IN_NAMESPACES = 'namespace=~"$namespace"'
+NEVER = 1e12  # The time left when there is no forecast, so that such a row sorts last.
 VERDICTS: list[models.ValueMapping] = [
     models.ValueMap(
         {
@@ -29,6 +29,8 @@ Panel = TypeVar("Panel", bound=Any)
 
 
 class About(NamedTuple):
+    """The title and help text of a panel or dashboard."""
+
     title: str
     description: str
 
@@ -46,50 +48,55 @@ def new_dashboard(uid: str, about: About) -> dashboard.Dashboard:
     )
 
 
-def variable(name: str, label: str, series: str, *, several: bool = False) -> dashboard.QueryVariable:
+def variable(name: str, label: str, series: str, *, multiple: bool = False) -> dashboard.QueryVariable:
+    """A drop-down list of the values of the label `name` on `series`."""
     query = f"label_values({series}, {name})"
     built = dashboard.QueryVariable(name).label(label).datasource(DATASOURCE).query(query).definition(query)
     built.refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED).sort(models.VariableSort.ALPHABETICAL_ASC)
-    if several:
+    if multiple:
         built.multi(True).include_all(True).all_value(".*").current(models.VariableOption(True, "All", "$__all"))
     return built
 
 
-def described(panel: Panel, about: About, width: int, height: int = 8) -> Panel:
+def with_basics(panel: Panel, about: About, width: int, height: int = 8) -> Panel:
+    """Set the title, help text, data source and size."""
     panel.title(about.title).description(about.description).datasource(DATASOURCE).span(width).height(height)
     return panel
 
 
 def with_queries(panel: Panel, queries: Mapping[str, str]) -> Panel:
-    """By their legends."""
+    """Add range queries, given as {legend: expression}."""
     for name, (legend, expression) in zip("ABCDEF", queries.items(), strict=False):
         panel.with_target(prometheus.Dataquery().ref_id(name).expr(expression).legend_format(legend).range())
     return panel
 
 
 def colours(base: str, steps: Mapping[float, str] | None = None) -> dashboard.ThresholdsConfig:
+    """Colour thresholds: `base`, and from each value of `steps` on, its colour."""
     above = [models.Threshold(value, colour) for value, colour in (steps or {}).items()]
     return (
         dashboard.ThresholdsConfig().mode(models.ThresholdsMode.ABSOLUTE).steps([models.Threshold(None, base), *above])
     )
 
 
-URGENCY = colours("red", {4 * 3600: "orange", 24 * 3600: "text"})
-"""The chart finds these steps by their values, and moves them with prometheusRule.nearLimit."""
-LAST = common.ReduceDataOptions().calcs(["lastNotNull"])
+TIME_LEFT_COLOURS = colours("red", {4 * 3600: "orange", 24 * 3600: "text"})
+"""The colours of the time left. The chart finds these steps by value, to apply prometheusRule.nearLimit."""
+LAST_VALUE = common.ReduceDataOptions().calcs(["lastNotNull"])
 
 
-def figure(about: About, width: int, unit: str, scale: dashboard.ThresholdsConfig) -> stat.Panel:
-    """Without data it says so, and never shows a reassuring zero."""
-    panel = described(stat.Panel(), about, width, 4).unit(unit).thresholds(scale).no_value("no data")
+def stat_panel(about: About, width: int, unit: str, scale: dashboard.ThresholdsConfig) -> stat.Panel:
+    """A single number. Without data it reads "no data", never zero."""
+    panel = with_basics(stat.Panel(), about, width, 4).unit(unit).thresholds(scale).no_value("no data")
     return (
-        panel.reduce_options(LAST).graph_mode(styles.BigValueGraphMode.NONE).color_mode(styles.BigValueColorMode.VALUE)
+        panel.reduce_options(LAST_VALUE)
+        .graph_mode(styles.BigValueGraphMode.NONE)
+        .color_mode(styles.BigValueColorMode.VALUE)
     )
 
 
-def chart(about: About, width: int, unit: str, queries: Mapping[str, str]) -> timeseries.Panel:
+def graph(about: About, width: int, unit: str, queries: Mapping[str, str]) -> timeseries.Panel:
     legend = common.VizLegendOptions().show_legend(True).placement(styles.LegendPlacement.BOTTOM)
-    panel = described(timeseries.Panel(), about, width).unit(unit).show_points(styles.VisibilityMode.NEVER)
+    panel = with_basics(timeseries.Panel(), about, width).unit(unit).show_points(styles.VisibilityMode.NEVER)
     return with_queries(panel.legend(legend.display_mode(styles.LegendDisplayMode.LIST)), queries)
 
 
@@ -97,17 +104,15 @@ def properties(values: Mapping[str, object]) -> list[models.DynamicConfigValue]:
     return [models.DynamicConfigValue(name, value) for name, value in values.items()]
 
 
-def listing(about: About, labels: Mapping[str, str], figures: Mapping[str, str], sort_by: str) -> table.Panel:
-    """A column for each of the `labels`, by its title, and one for each query of `figures`. The rows are joined."""
-    panel = described(table.Panel(), about, 24, 9).filterable(True)
+def table_panel(about: About, labels: Mapping[str, str], values: Mapping[str, str], sort_by: str) -> table.Panel:
+    """A table with the columns `labels` ({label: title}) and `values` ({title: expression}), joined on the labels."""
+    panel = with_basics(table.Panel(), about, 24, 9).filterable(True)
     titles = dict(labels)
-    for name, (title, expression) in zip("ABCDEF", figures.items(), strict=False):
+    for name, (title, expression) in zip("ABCDEF", values.items(), strict=False):
         panel.with_target(prometheus.Dataquery().ref_id(name).expr(expression).instant().format(PromQueryFormat.TABLE))
-        titles[f"Value #{name}" if len(figures) > 1 else "Value"] = title
+        titles[f"Value #{name}" if len(values) > 1 else "Value"] = title
     order = {name: position for position, name in enumerate(titles)}
-    steps: Sequence[tuple[str, object]] = [
-        *([("merge", {})] if len(figures) > 1 else []),
-        ("organize", {"excludeByName": {"Time": True}, "indexByName": order, "renameByName": titles}),
-        ("sortBy", {"sort": [{"field": sort_by}]}),
-    ]
-    return panel.transformations([models.DataTransformerConfig(name, options=options) for name, options in steps])
+    steps: dict[str, object] = {"merge": {}} if len(values) > 1 else {}
+    steps["organize"] = {"excludeByName": {"Time": True}, "indexByName": order, "renameByName": titles}
+    steps["sortBy"] = {"sort": [{"field": sort_by}]}
+    return panel.transformations([models.DataTransformerConfig(name, options=steps[name]) for name in steps])

@@ -58,14 +58,22 @@ groups:
             memslope_group_slope_bytes_per_second and memslope_group_growth_onset_timestamp_seconds
           )
           > on (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) group_left () 0.03 * container:memslope_worst:slope_bytes_per_second
-        record: process:memslope_suspect:slope_bytes_per_second
+          unless on (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) memslope_container_suspect_slope_bytes_per_second
+        record: process:memslope_fallback_candidate:slope_bytes_per_second
       - expr: |-
           topk by (cluster, namespace, workload, workload_kind) (1,
-            process:memslope_suspect:slope_bytes_per_second
+            process:memslope_fallback_candidate:slope_bytes_per_second
             and on (cluster, namespace, workload, workload_kind, pod, container, resource, gpu, pid, process, rank, group) (memslope_process_leaking{role!="worker"} == 1 or memslope_group_leaking == 1)
           )
           or on (cluster, namespace, workload, workload_kind)
-          topk by (cluster, namespace, workload, workload_kind) (1, process:memslope_suspect:slope_bytes_per_second)
+          topk by (cluster, namespace, workload, workload_kind) (1, process:memslope_fallback_candidate:slope_bytes_per_second)
+        record: process:memslope_fallback_suspect:slope_bytes_per_second
+      - expr: |-
+          max by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu, pid, process, rank, group) (memslope_container_suspect_slope_bytes_per_second{pid!=""})
+          and on (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) container:memslope_worst:seconds_to_limit
+          or process:memslope_fallback_suspect:slope_bytes_per_second
+        record: process:memslope_suspect:slope_bytes_per_second
+      - expr: topk by (cluster, namespace, workload, workload_kind) (1, process:memslope_suspect:slope_bytes_per_second)
         record: process:memslope_worst:slope_bytes_per_second
       - expr: |-
           time() + 0 * (
@@ -108,45 +116,36 @@ groups:
         annotations:
           dashboard_url: /d/memslope-job?var-namespace={{ $labels.namespace | urlquery }}&var-workload={{
             $labels.workload | urlquery }}
-          description: 'Memory has grown for longer than the sustain, and is not levelling
-            off. {{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
-            $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
-            range query (print "topk(1, " (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
-            $job) ")") }}The worst is {{ if .Labels.process }}{{ with .Labels.group }}the
-            {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) {{ end }}in
-            {{ with .Labels.container }}container {{ . }} of {{ end }}pod {{ .Labels.pod
-            }}.{{ end }}{{ range query (printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s}))
-            > 1" $job) }} {{ .Value }} pods leak.{{ end }}{{ range query (printf "topk(1,
-            memslope_container_diagnosis_info{%s} and on (pod, container, resource, gpu)
-            topk(1, %s))" $job (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
-            $job)) }}{{ if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence
-            }}.{{ else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next: {{ .Labels.next_step
-            }}{{ end }}'
+          description: |-
+            The job's memory keeps growing and is not levelling off, which usually means a leak.
+            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
+            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }} Most affected:
+            {{- if .Labels.process }} {{ with .Labels.group }}the {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) in{{ end }}
+            {{- with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
+            {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
+            {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
+            {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
+            {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
+            {{- end }}
+            {{- end }}
+            {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
           runbook_url: docs/runbook.md#memslopeleak
-          summary: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
-            $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
-            $labels.namespace }}/{{ $labels.workload }}{{ range query (print "topk(1, "
-            (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])" $job) ")")
-            }}{{ if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process }}
-            {{ .Labels.process }}{{ else }} pod {{ .Labels.pod }}{{ end }}{{ with .Labels.group
-            }} {{ . }}{{ end }}: {{ if eq .Labels.resource "shm" }}/dev/shm{{ else if eq
-            .Labels.resource "gpu" }}GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory{{
-            else }}host memory{{ end }}{{ end }}{{ $rate := (printf "last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])"
-            $job) }}{{ range query (print $rate " / 2^20 >= 1") }} +{{ printf "%.1f" .Value
-            }} MiB/s{{ else }}{{ range query (print $rate " * 3600 / 2^30 >= 1") }} +{{
-            printf "%.1f" .Value }} GiB/h{{ else }}{{ range query (print $rate " * 3600
-            / 2^20") }} +{{ printf "%.0f" .Value }} MiB/h{{ end }}{{ end }}{{ end }}{{ $onset
-            := (printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])"
-            $job) }}{{ range query (print $onset " > time() - 72000") }} since {{ slice
-            (humanizeTimestamp .Value) 11 16 }} UTC{{ else }}{{ range query $onset }} since
-            {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}{{ end }}{{ $left :=
-            (printf "last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])" $job)
-            }}{{ range query (print $left " < 120") }}, limit in {{ printf "%.0f" .Value
-            }} s{{ else }}{{ range query (print $left " / 60 < 90") }}, limit in {{ printf
-            "%.0f" .Value }} min{{ else }}{{ range query (print $left " / 3600 < 48") }},
-            limit in {{ printf "%.2g" .Value }} h{{ else }}{{ range query (print $left "
-            / 86400 < 1e5") }}, limit in {{ printf "%.0f" .Value }} days{{ end }}{{ end
-            }}{{ end }}{{ end }}'
+          summary: |-
+            {{ $labels.namespace }}/{{ $labels.workload }}
+            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
+            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- if .Labels.rank }} rank {{ .Labels.rank }}
+            {{- else if .Labels.process }} {{ .Labels.process }}
+            {{- else }} pod {{ .Labels.pod }}{{ end }}
+            {{- with .Labels.group }} {{ . }}{{ end }}:
+            {{- if eq .Labels.resource "shm" }} /dev/shm
+            {{- else if eq .Labels.resource "gpu" }} GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory
+            {{- else }} host memory{{ end }}
+            {{- end }}
+            {{- range printf "3600 * last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])" $job | query }} +{{ humanize1024 .Value }}B/h{{ end }}
+            {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
+            {{- range printf "round(last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])) < 1e10" $job | query }}, limit in
+            {{- " " }}{{ humanizeDuration .Value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
         expr: |-
           min by (cluster, namespace, workload, workload_kind) (container:memslope_leaking:seconds_to_limit)
           or
@@ -165,45 +164,36 @@ groups:
         annotations:
           dashboard_url: /d/memslope-job?var-namespace={{ $labels.namespace | urlquery }}&var-workload={{
             $labels.workload | urlquery }}
-          description: 'At this rate the job dies within hours. See that it has a recent
-            checkpoint. {{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
-            $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
-            range query (print "topk(1, " (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
-            $job) ")") }}The worst is {{ if .Labels.process }}{{ with .Labels.group }}the
-            {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) {{ end }}in
-            {{ with .Labels.container }}container {{ . }} of {{ end }}pod {{ .Labels.pod
-            }}.{{ end }}{{ range query (printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s}))
-            > 1" $job) }} {{ .Value }} pods leak.{{ end }}{{ range query (printf "topk(1,
-            memslope_container_diagnosis_info{%s} and on (pod, container, resource, gpu)
-            topk(1, %s))" $job (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
-            $job)) }}{{ if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence
-            }}.{{ else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next: {{ .Labels.next_step
-            }}{{ end }}'
+          description: |-
+            At this rate the job runs out of memory within hours. Check that it has a recent checkpoint.
+            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
+            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }} Most affected:
+            {{- if .Labels.process }} {{ with .Labels.group }}the {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) in{{ end }}
+            {{- with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
+            {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
+            {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
+            {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
+            {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
+            {{- end }}
+            {{- end }}
+            {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
           runbook_url: docs/runbook.md#memslopeleaknearlimit
-          summary: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
-            $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
-            $labels.namespace }}/{{ $labels.workload }}{{ range query (print "topk(1, "
-            (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])" $job) ")")
-            }}{{ if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process }}
-            {{ .Labels.process }}{{ else }} pod {{ .Labels.pod }}{{ end }}{{ with .Labels.group
-            }} {{ . }}{{ end }}: {{ if eq .Labels.resource "shm" }}/dev/shm{{ else if eq
-            .Labels.resource "gpu" }}GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory{{
-            else }}host memory{{ end }}{{ end }}{{ $rate := (printf "last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])"
-            $job) }}{{ range query (print $rate " / 2^20 >= 1") }} +{{ printf "%.1f" .Value
-            }} MiB/s{{ else }}{{ range query (print $rate " * 3600 / 2^30 >= 1") }} +{{
-            printf "%.1f" .Value }} GiB/h{{ else }}{{ range query (print $rate " * 3600
-            / 2^20") }} +{{ printf "%.0f" .Value }} MiB/h{{ end }}{{ end }}{{ end }}{{ $onset
-            := (printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])"
-            $job) }}{{ range query (print $onset " > time() - 72000") }} since {{ slice
-            (humanizeTimestamp .Value) 11 16 }} UTC{{ else }}{{ range query $onset }} since
-            {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}{{ end }}{{ $left :=
-            (printf "last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])" $job)
-            }}{{ range query (print $left " < 120") }}, limit in {{ printf "%.0f" .Value
-            }} s{{ else }}{{ range query (print $left " / 60 < 90") }}, limit in {{ printf
-            "%.0f" .Value }} min{{ else }}{{ range query (print $left " / 3600 < 48") }},
-            limit in {{ printf "%.2g" .Value }} h{{ else }}{{ range query (print $left "
-            / 86400 < 1e5") }}, limit in {{ printf "%.0f" .Value }} days{{ end }}{{ end
-            }}{{ end }}{{ end }}'
+          summary: |-
+            {{ $labels.namespace }}/{{ $labels.workload }}
+            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
+            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- if .Labels.rank }} rank {{ .Labels.rank }}
+            {{- else if .Labels.process }} {{ .Labels.process }}
+            {{- else }} pod {{ .Labels.pod }}{{ end }}
+            {{- with .Labels.group }} {{ . }}{{ end }}:
+            {{- if eq .Labels.resource "shm" }} /dev/shm
+            {{- else if eq .Labels.resource "gpu" }} GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory
+            {{- else }} host memory{{ end }}
+            {{- end }}
+            {{- range printf "3600 * last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])" $job | query }} +{{ humanize1024 .Value }}B/h{{ end }}
+            {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
+            {{- range printf "round(last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])) < 1e10" $job | query }}, limit in
+            {{- " " }}{{ humanizeDuration .Value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
         expr: |-
           min by (cluster, namespace, workload, workload_kind) (container:memslope_leaking:seconds_to_limit) < 14400
           or
@@ -222,45 +212,36 @@ groups:
         annotations:
           dashboard_url: /d/memslope-job?var-namespace={{ $labels.namespace | urlquery }}&var-workload={{
             $labels.workload | urlquery }}
-          description: 'At this rate the job dies within minutes. Have it write a checkpoint,
-            or raise its limit. {{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
-            $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
-            range query (print "topk(1, " (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
-            $job) ")") }}The worst is {{ if .Labels.process }}{{ with .Labels.group }}the
-            {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) {{ end }}in
-            {{ with .Labels.container }}container {{ . }} of {{ end }}pod {{ .Labels.pod
-            }}.{{ end }}{{ range query (printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s}))
-            > 1" $job) }} {{ .Value }} pods leak.{{ end }}{{ range query (printf "topk(1,
-            memslope_container_diagnosis_info{%s} and on (pod, container, resource, gpu)
-            topk(1, %s))" $job (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
-            $job)) }}{{ if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence
-            }}.{{ else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next: {{ .Labels.next_step
-            }}{{ end }}'
+          description: |-
+            At this rate the job runs out of memory within minutes. Have it write a checkpoint, or raise its memory limit.
+            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
+            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }} Most affected:
+            {{- if .Labels.process }} {{ with .Labels.group }}the {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) in{{ end }}
+            {{- with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
+            {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
+            {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
+            {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
+            {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
+            {{- end }}
+            {{- end }}
+            {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
           runbook_url: docs/runbook.md#memslopelimitimminent
-          summary: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
-            $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
-            $labels.namespace }}/{{ $labels.workload }}{{ range query (print "topk(1, "
-            (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])" $job) ")")
-            }}{{ if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process }}
-            {{ .Labels.process }}{{ else }} pod {{ .Labels.pod }}{{ end }}{{ with .Labels.group
-            }} {{ . }}{{ end }}: {{ if eq .Labels.resource "shm" }}/dev/shm{{ else if eq
-            .Labels.resource "gpu" }}GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory{{
-            else }}host memory{{ end }}{{ end }}{{ $rate := (printf "last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])"
-            $job) }}{{ range query (print $rate " / 2^20 >= 1") }} +{{ printf "%.1f" .Value
-            }} MiB/s{{ else }}{{ range query (print $rate " * 3600 / 2^30 >= 1") }} +{{
-            printf "%.1f" .Value }} GiB/h{{ else }}{{ range query (print $rate " * 3600
-            / 2^20") }} +{{ printf "%.0f" .Value }} MiB/h{{ end }}{{ end }}{{ end }}{{ $onset
-            := (printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])"
-            $job) }}{{ range query (print $onset " > time() - 72000") }} since {{ slice
-            (humanizeTimestamp .Value) 11 16 }} UTC{{ else }}{{ range query $onset }} since
-            {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}{{ end }}{{ $left :=
-            (printf "last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])" $job)
-            }}{{ range query (print $left " < 120") }}, limit in {{ printf "%.0f" .Value
-            }} s{{ else }}{{ range query (print $left " / 60 < 90") }}, limit in {{ printf
-            "%.0f" .Value }} min{{ else }}{{ range query (print $left " / 3600 < 48") }},
-            limit in {{ printf "%.2g" .Value }} h{{ else }}{{ range query (print $left "
-            / 86400 < 1e5") }}, limit in {{ printf "%.0f" .Value }} days{{ end }}{{ end
-            }}{{ end }}{{ end }}'
+          summary: |-
+            {{ $labels.namespace }}/{{ $labels.workload }}
+            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
+            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- if .Labels.rank }} rank {{ .Labels.rank }}
+            {{- else if .Labels.process }} {{ .Labels.process }}
+            {{- else }} pod {{ .Labels.pod }}{{ end }}
+            {{- with .Labels.group }} {{ . }}{{ end }}:
+            {{- if eq .Labels.resource "shm" }} /dev/shm
+            {{- else if eq .Labels.resource "gpu" }} GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory
+            {{- else }} host memory{{ end }}
+            {{- end }}
+            {{- range printf "3600 * last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])" $job | query }} +{{ humanize1024 .Value }}B/h{{ end }}
+            {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
+            {{- range printf "round(last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])) < 1e10" $job | query }}, limit in
+            {{- " " }}{{ humanizeDuration .Value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
         expr: |-
           min by (cluster, namespace, workload, workload_kind) (container:memslope_imminent:seconds_to_limit)
           or
@@ -279,45 +260,36 @@ groups:
         annotations:
           dashboard_url: /d/memslope-job?var-namespace={{ $labels.namespace | urlquery }}&var-workload={{
             $labels.workload | urlquery }}
-          description: 'The job has just started, and may be loading. If that does not end
-            within minutes, it dies. {{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
-            $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
-            range query (print "topk(1, " (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
-            $job) ")") }}The worst is {{ if .Labels.process }}{{ with .Labels.group }}the
-            {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) {{ end }}in
-            {{ with .Labels.container }}container {{ . }} of {{ end }}pod {{ .Labels.pod
-            }}.{{ end }}{{ range query (printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s}))
-            > 1" $job) }} {{ .Value }} pods leak.{{ end }}{{ range query (printf "topk(1,
-            memslope_container_diagnosis_info{%s} and on (pod, container, resource, gpu)
-            topk(1, %s))" $job (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
-            $job)) }}{{ if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence
-            }}.{{ else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next: {{ .Labels.next_step
-            }}{{ end }}'
+          description: |-
+            The job has just started and may still be loading. Unless the growth stops, it runs out of memory within minutes.
+            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
+            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }} Most affected:
+            {{- if .Labels.process }} {{ with .Labels.group }}the {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) in{{ end }}
+            {{- with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
+            {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
+            {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
+            {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
+            {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
+            {{- end }}
+            {{- end }}
+            {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
           runbook_url: docs/runbook.md#memslopestartsnearlimit
-          summary: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
-            $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
-            $labels.namespace }}/{{ $labels.workload }}{{ range query (print "topk(1, "
-            (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])" $job) ")")
-            }}{{ if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process }}
-            {{ .Labels.process }}{{ else }} pod {{ .Labels.pod }}{{ end }}{{ with .Labels.group
-            }} {{ . }}{{ end }}: {{ if eq .Labels.resource "shm" }}/dev/shm{{ else if eq
-            .Labels.resource "gpu" }}GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory{{
-            else }}host memory{{ end }}{{ end }}{{ $rate := (printf "last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])"
-            $job) }}{{ range query (print $rate " / 2^20 >= 1") }} +{{ printf "%.1f" .Value
-            }} MiB/s{{ else }}{{ range query (print $rate " * 3600 / 2^30 >= 1") }} +{{
-            printf "%.1f" .Value }} GiB/h{{ else }}{{ range query (print $rate " * 3600
-            / 2^20") }} +{{ printf "%.0f" .Value }} MiB/h{{ end }}{{ end }}{{ end }}{{ $onset
-            := (printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])"
-            $job) }}{{ range query (print $onset " > time() - 72000") }} since {{ slice
-            (humanizeTimestamp .Value) 11 16 }} UTC{{ else }}{{ range query $onset }} since
-            {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}{{ end }}{{ $left :=
-            (printf "last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])" $job)
-            }}{{ range query (print $left " < 120") }}, limit in {{ printf "%.0f" .Value
-            }} s{{ else }}{{ range query (print $left " / 60 < 90") }}, limit in {{ printf
-            "%.0f" .Value }} min{{ else }}{{ range query (print $left " / 3600 < 48") }},
-            limit in {{ printf "%.2g" .Value }} h{{ else }}{{ range query (print $left "
-            / 86400 < 1e5") }}, limit in {{ printf "%.0f" .Value }} days{{ end }}{{ end
-            }}{{ end }}{{ end }}'
+          summary: |-
+            {{ $labels.namespace }}/{{ $labels.workload }}
+            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
+            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- if .Labels.rank }} rank {{ .Labels.rank }}
+            {{- else if .Labels.process }} {{ .Labels.process }}
+            {{- else }} pod {{ .Labels.pod }}{{ end }}
+            {{- with .Labels.group }} {{ . }}{{ end }}:
+            {{- if eq .Labels.resource "shm" }} /dev/shm
+            {{- else if eq .Labels.resource "gpu" }} GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory
+            {{- else }} host memory{{ end }}
+            {{- end }}
+            {{- range printf "3600 * last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])" $job | query }} +{{ humanize1024 .Value }}B/h{{ end }}
+            {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
+            {{- range printf "round(last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])) < 1e10" $job | query }}, limit in
+            {{- " " }}{{ humanizeDuration .Value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
         expr: |-
           min by (cluster, namespace, workload, workload_kind) (container:memslope_starting:seconds_to_limit)
           or
@@ -336,34 +308,28 @@ groups:
         annotations:
           dashboard_url: /d/memslope-job?var-namespace={{ $labels.namespace | urlquery }}&var-workload={{
             $labels.workload | urlquery }}
-          description: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
-            $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
-            if query (printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))
-            and on (pod, container, resource) label_replace(max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]),
-            ''resource'', ''host'', '''', '''')" $job $job) }}Last finding:{{ range query
-            (print "topk(1, " (printf "last_over_time(workload:memslope_worst:timestamp{%s}[1h])"
-            $job) ")") }}{{ if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process
-            }} {{ .Labels.process }}{{ else }} pod {{ .Labels.pod }}{{ end }}{{ with .Labels.group
-            }} {{ . }}{{ end }}: {{ if eq .Labels.resource "shm" }}/dev/shm{{ else if eq
-            .Labels.resource "gpu" }}GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory{{
-            else }}host memory{{ end }}{{ end }}{{ $rate := (printf "last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])"
-            $job) }}{{ range query (print $rate " / 2^20 >= 1") }} +{{ printf "%.1f" .Value
-            }} MiB/s{{ else }}{{ range query (print $rate " * 3600 / 2^30 >= 1") }} +{{
-            printf "%.1f" .Value }} GiB/h{{ else }}{{ range query (print $rate " * 3600
-            / 2^20") }} +{{ printf "%.0f" .Value }} MiB/h{{ end }}{{ end }}{{ end }}{{ $onset
-            := (printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])"
-            $job) }}{{ range query (print $onset " > time() - 72000") }} since {{ slice
-            (humanizeTimestamp .Value) 11 16 }} UTC{{ else }}{{ range query $onset }} since
-            {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}{{ end }}. {{ end }}The
-            agent''s log, or the sidecar''s termination message in `kubectl describe pod`,
-            has what grew.'
+          description: |-
+            To see what grew, read the memslope agent's log, or the sidecar's termination message in `kubectl describe pod`.
+            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
+            {{- if printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h])) and on (pod, container, resource) label_replace(max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]), 'resource', 'host', '', '')" $job $job | query }} Last seen in
+            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- if .Labels.rank }} rank {{ .Labels.rank }}
+            {{- else if .Labels.process }} {{ .Labels.process }}
+            {{- else }} pod {{ .Labels.pod }}{{ end }}
+            {{- with .Labels.group }} {{ . }}{{ end }}:
+            {{- if eq .Labels.resource "shm" }} /dev/shm
+            {{- else if eq .Labels.resource "gpu" }} GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory
+            {{- else }} host memory{{ end }}
+            {{- end }}
+            {{- range printf "3600 * last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])" $job | query }} +{{ humanize1024 .Value }}B/h{{ end }}
+            {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
+            {{- "." }}{{ end }}
           runbook_url: docs/runbook.md#memslopeoomkilled
-          summary: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
-            $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
-            $labels.namespace }}/{{ $labels.workload }}: OOM-killed after growing{{ range
-            query (printf "topk(1, max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]))"
-            $job) }}, in container {{ .Labels.container }} of pod {{ .Labels.pod }}{{ end
-            }}'
+          summary: |-
+            {{ $labels.namespace }}/{{ $labels.workload }}
+            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
+            {{- "" }}: OOM-killed after its memory grew
+            {{- range printf "topk(1, max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]))" $job | query }}, in container {{ .Labels.container }} of pod {{ .Labels.pod }}{{ end }}
         expr: group by (cluster, namespace, workload, workload_kind) (max_over_time(container:memslope_oom_killed:timestamp[10m]))
         labels:
           severity: critical
@@ -380,14 +346,15 @@ groups:
       - alert: MemslopeAgentDown
         annotations:
           dashboard_url: /d/memslope-fleet
-          description: '{{ $where := printf "cluster=%q,namespace=%q" $labels.cluster $labels.namespace
-            }}{{ range query (printf "topk(1, pod:memslope_agent_down:info{%s,job=%q})"
-            $where $labels.job) }}One is in pod {{ .Labels.pod }}. {{ end }}Check its log,
-            and any NetworkPolicy between it and Prometheus.'
+          description: |-
+            Check the agent's log, and any NetworkPolicy between it and Prometheus.
+            {{- $namespace := printf "cluster=%q,namespace=%q" $labels.cluster $labels.namespace }}
+            {{- range printf "topk(1, pod:memslope_agent_down:info{%s,job=%q})" $namespace $labels.job | query }} Start with pod {{ .Labels.pod }}.{{ end }}
           runbook_url: docs/runbook.md#memslopeagentdown
-          summary: '{{ $labels.namespace }}: {{ $value }} {{ if eq $labels.job "memslope-node"
-            }}node agent{{ else }}sidecar{{ end }}{{ if gt $value 1.0 }}s{{ end }} cannot
-            be scraped, so leaks there go unseen'
+          summary: |-
+            {{ $labels.namespace }}: Prometheus cannot scrape {{ $value }} memslope
+            {{- if eq $labels.job "memslope-node" }} node agent{{ else }} sidecar{{ end }}
+            {{- if gt $value 1.0 }}s{{ end }}, so leaks can go undetected
         expr: count by (cluster, namespace, job) (pod:memslope_agent_down:info)
         labels:
           severity: warning
@@ -395,7 +362,7 @@ groups:
           group by (cluster, namespace, workload, workload_kind, pod, source, reason) (
             (
               memslope_source_gap{severity="failing"}
-              or memslope_source_gap{reason="left-to-node"}
+              or memslope_source_gap{reason=~"gpu-unjudged|lagging|left-to-node|starting|unreadable|upper-bound", severity="absent", reason!~"starting"}
               or on (cluster, namespace, pod, source) memslope_source_up{source=~"procfs|kubernetes"} == 0
             )
             unless on (cluster, namespace, pod, source) memslope_source_up{job="memslope-node"} == 1
@@ -405,18 +372,17 @@ groups:
       - alert: MemslopeSourceFailing
         annotations:
           dashboard_url: /d/memslope-fleet
-          description: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
-            $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
-            range query (printf "topk(1, last_over_time(pod:memslope_blind:info{%s}[2m]))"
-            $job) }}Pods affected: {{ $value }}, such as {{ .Labels.pod }}. {{ end }}The
-            agent''s log has the cause and the fix.'
+          description: |-
+            The memslope agent is running, but one of its data sources is not available. Its log has the cause and the fix.
+            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
+            {{- $blind := printf "topk(1, pod:memslope_blind:info{%s} or on () last_over_time(pod:memslope_blind:info{%s}[1h]))" $job $job | query }}
+            {{- range $blind }} Pods affected: {{ $value }}, such as {{ .Labels.pod }}.{{ end }}
           runbook_url: docs/runbook.md#memslopesourcefailing
-          summary: '{{ $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q"
-            $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}{{
-            range query (printf "topk(1, last_over_time(pod:memslope_blind:info{%s}[2m]))"
-            $job) }}{{ .Labels.namespace }}/{{ or .Labels.workload .Labels.pod }}: {{ .Labels.source
-            }} cannot be read ({{ or .Labels.reason "no answer" }}), so leaks can go unseen{{
-            end }}'
+          summary: |-
+            {{ $labels.namespace }}/{{ $labels.workload }}
+            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
+            {{- $blind := printf "topk(1, pod:memslope_blind:info{%s} or on () last_over_time(pod:memslope_blind:info{%s}[1h]))" $job $job | query }}
+            {{- range $blind }}{{ if not $labels.workload }}{{ .Labels.pod }}{{ end }}: memslope cannot read {{ .Labels.source }} ({{ or .Labels.reason "no answer" }}), so leaks can go undetected{{ end }}
         expr: |-
           count by (cluster, namespace, workload, workload_kind) (
             count by (cluster, namespace, workload, workload_kind, pod) (
@@ -434,12 +400,13 @@ groups:
       - alert: MemslopeSidecarMissing
         annotations:
           dashboard_url: /d/memslope-fleet
-          description: They started before the label was set or while the injector was down,
-            or the injector's log says why not.
+          description: The pods started before the memslope.io/inject label was set, or
+            while the injector was down. If neither is the case, the injector's log says
+            why it skipped them.
           runbook_url: docs/runbook.md#memslopesidecarmissing
-          summary: '{{ $labels.namespace }}/{{ $labels.workload }}: {{ $value }} opted-in
-            pod{{ if gt $value 1.0 }}s run{{ else }} runs{{ end }} without the sidecar,
-            so leaks there go unseen'
+          summary: |-
+            {{ $labels.namespace }}/{{ $labels.workload }}: {{ $value }} opted-in
+            {{- if gt $value 1.0 }} pods run{{ else }} pod runs{{ end }} without the memslope sidecar, so leaks can go undetected
         expr: |-
           (
             workload:memslope_injector_missed_pods:max - count by (cluster, namespace, workload, workload_kind) (memslope_source_up{job="memslope-node", source="procfs"})
@@ -452,11 +419,11 @@ groups:
       - alert: MemslopeSidecarsNotScraped
         annotations:
           dashboard_url: /d/memslope-fleet
-          description: Check that it has the job memslope-sidecar, and may list and watch
-            that namespace's pods.
+          description: Check that Prometheus has the scrape job memslope-sidecar, and permission
+            to list and watch pods in that namespace.
           runbook_url: docs/runbook.md#memslopesidecarsnotscraped
-          summary: '{{ $labels.namespace }}: Prometheus knows none of the sidecars that
-            run there, so leaks there go unseen'
+          summary: '{{ $labels.namespace }}: Prometheus has discovered none of the memslope
+            sidecars there, so leaks can go undetected'
         expr: |-
           max by (cluster, namespace) (label_replace(memslope_injector_sidecar_pods, "namespace", "$1", "pod_namespace", "(.*)"))
           unless on (cluster, namespace) up{job="memslope-sidecar"}
@@ -466,13 +433,13 @@ groups:
       - alert: MemslopeSidecarBlocksPod
         annotations:
           dashboard_url: /d/memslope-fleet
-          description: '{{ $where := printf "cluster=%q,namespace=%q" $labels.cluster $labels.namespace
-            }}{{ range query (printf "topk(1, kube_pod_init_container_status_waiting_reason{%s,container=''memslope'',reason!=''PodInitializing''}
-            == 1)" $where) }}Pod {{ .Labels.pod }} has {{ .Labels.reason }}. {{ end }}Mend
-            that, or take the label off and make the pods again.'
+          description: |-
+            Fix the sidecar's error, or remove the memslope.io/inject label and recreate the pods.
+            {{- $namespace := printf "cluster=%q,namespace=%q" $labels.cluster $labels.namespace }}
+            {{- range printf "topk(1, kube_pod_init_container_status_waiting_reason{%s,container='memslope',reason!='PodInitializing'} == 1)" $namespace | query }} In pod {{ .Labels.pod }}, the error is {{ .Labels.reason }}.{{ end }}
           runbook_url: docs/runbook.md#memslopesidecarblockspod
           summary: '{{ $labels.namespace }}: {{ $value }} pod{{ if gt $value 1.0 }}s{{ end
-            }} cannot start, because the memslope sidecar cannot'
+            }} cannot start, because the memslope sidecar fails to start'
         expr: |-
           count by (cluster, namespace) (
             count by (cluster, namespace, pod) (
@@ -486,9 +453,10 @@ groups:
       - alert: MemslopeInjectorDown
         annotations:
           dashboard_url: /d/memslope-fleet
-          description: Check the injector's pods, and that Prometheus has the job memslope-injector.
+          description: Check the injector's pods, and that Prometheus has the scrape job
+            memslope-injector.
           runbook_url: docs/runbook.md#memslopeinjectordown
-          summary: The memslope injector is down or not scraped, so new jobs may start without
+          summary: The memslope injector is down or not scraped, so new pods may start without
             the sidecar
         expr: absent(memslope_injector_ready == 1)
         for: 5m
@@ -499,12 +467,13 @@ groups:
       - alert: MemslopeJobCompletedOnEviction
         annotations:
           dashboard_url: /d/memslope-fleet
-          description: '`kubectl -n {{ $labels.namespace }} get events --field-selector
-            reason=CompletedOnEviction` names it. Nothing is restarted in that namespace
-            until a person clears this.'
+          description: The pod exited with status 0 on SIGTERM. `kubectl -n {{ $labels.namespace
+            }} get events --field-selector reason=CompletedOnEviction` names the job. memslope
+            restarts no pods in that namespace until you resume restarts, as the runbook
+            describes.
           runbook_url: docs/runbook.md#memslopejobcompletedoneviction
-          summary: '{{ $labels.namespace }}: a job took memslope''s eviction for its completion,
-            so its training is probably unfinished'
+          summary: '{{ $labels.namespace }}: a job was marked complete when memslope evicted
+            its pod, but its training is probably unfinished'
         expr: |-
           max by (cluster, namespace) (
             label_replace(max_over_time(memslope_controller_halted[2m]), "namespace", "$1", "pod_namespace", "(.*)")
@@ -514,10 +483,11 @@ groups:
       - alert: MemslopeRestartBreakerOpen
         annotations:
           dashboard_url: /d/memslope-fleet
-          description: Look for what they share, such as an image or a driver. `kubectl
-            memslope -A` lists them.
+          description: Look for a common cause, such as a new image or driver. `kubectl
+            memslope -A` lists the jobs.
           runbook_url: docs/runbook.md#memsloperestartbreakeropen
-          summary: So many jobs are near their limit at once that memslope restarts none
+          summary: memslope has paused automatic restarts, because too many jobs are near
+            their memory limit at once
         expr: max by (cluster) (max_over_time(memslope_controller_breaker_open[2m])) ==
           1
         for: 1m
@@ -526,11 +496,11 @@ groups:
       - alert: MemslopeControllerFailing
         annotations:
           dashboard_url: /d/memslope-fleet
-          description: Its log and `kubectl memslope` give the cause. Check too that Prometheus
-            has the job memslope-controller.
+          description: The controller's log and `kubectl memslope -A` show the cause. If
+            they show none, check that Prometheus has the scrape job memslope-controller.
           runbook_url: docs/runbook.md#memslopecontrollerfailing
           summary: The memslope controller is down, failing or not scraped, so leaking pods
-            may go unmarked and unrestarted
+            may not be labelled or restarted
         expr: max by (cluster) (memslope_controller_up or 0 * memslope_controller_leader)
           == 0
         for: 5m

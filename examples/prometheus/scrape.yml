@@ -2,7 +2,7 @@
 # With metrics.tls.enabled, give each job a tls_config with ca_file and server_name.
 scrape_configs:
   - job_name: memslope-sidecar
-    # `namespace` and `pod` come from discovery, so that no pod can speak for another.
+    # `namespace` and `pod` come from discovery, so that no pod can export series for another.
     honor_labels: false
     kubernetes_sd_configs:
       - role: pod
@@ -13,7 +13,7 @@ scrape_configs:
         source_labels: [__meta_kubernetes_pod_container_name, __meta_kubernetes_pod_phase]
         regex: memslope;(Running|Unknown)
       - {source_labels: [__meta_kubernetes_pod_annotation_memslope_io_action], regex: (ignore), target_label: action}
-      # Pods on the host's network declare no port. The sidecars of a node share one, and tell their pods by UID.
+      # Pods on the host network declare no port. A node's sidecars share one, so each scrape names its pod's UID.
       - source_labels: [__meta_kubernetes_pod_ip, __meta_kubernetes_pod_annotation_memslope_io_port]
         regex: ([0-9.]+);([0-9]+)
         replacement: $1:$2
@@ -30,14 +30,14 @@ scrape_configs:
       - &namespace {source_labels: [__meta_kubernetes_namespace], target_label: namespace}
       - &pod {source_labels: [__meta_kubernetes_pod_name], target_label: pod}
     metric_relabel_configs: &only-memslope
-      - {action: keep, source_labels: [__name__], regex: memslope_.+}
+      - {action: keep, source_labels: [__name__], regex: memslope_.+|process_.+}
 
   - job_name: memslope-node
-    # The node agent names the pods that it watches. Whoever can make a pod in a namespace below could do the same.
+    # The node agent labels series with the pods that it watches. So could anyone who can create a pod in a namespace below.
     honor_labels: true
     kubernetes_sd_configs:
       - role: pod
-        # Keep only the one that memslope is installed in.
+        # Keep only the namespace that memslope is installed in.
         namespaces: &memslope-namespace {names: [memslope, default]}
         selectors: [{role: pod, label: "app.kubernetes.io/name=memslope,app.kubernetes.io/component=node"}]
     relabel_configs:

@@ -7,6 +7,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 fullnameOverride: ""
+logLevel: info
+logFormat: text
 
 agent:
   interval: 5s

@@ -23,7 +23,7 @@ class Hook(h.BaseHTTPRequestHandler):
 h.HTTPServer(("127.0.0.1", 8080), Hook).serve_forever()
 """
 SURVIVOR = "import subprocess, time; subprocess.run(['python', '/job/trainer.py', '6', '60']); time.sleep(8); exit(1)"
-MEND = """
+FIX_LEAK = """
 import os, signal
 for pid in filter(str.isdigit, os.listdir("/proc")):
     if open(f"/proc/{pid}/cmdline").read().endswith("881\\0"):
@@ -107,11 +107,12 @@ def chats(received, pattern):
 def test_ranks_that_leak_together_are_one_page_that_names_the_worst(ml, received):
     [alert] = eventually(lambda: pages(received, "ranks"))[0]["alerts"]
     assert (alert["labels"]["alertname"], alert["labels"]["namespace"]) == ("MemslopeLeakNearLimit", ml.name)
-    summary = rf"{ml.name}/ranks rank 1: host memory \+(1\.0 MiB/s|3\.\d GiB/h) since \d\d:\d\d UTC, limit in 1\d min"
+    growth = r"host memory \+3(\.\d+)?GiB/h since \d{4}-\d\d-\d\d \d\d:\d\d UTC"
+    summary = rf"{ml.name}/ranks rank 1: {growth}, limit in 1\dm \d+s"
     [message] = eventually(lambda: chats(received, f"^{summary}$"))
     link = f"https://grafana.example/d/memslope-job?var-namespace={ml.name}&var-workload=ranks"
     assert message["title_link"] == link
-    assert re.search(r"The worst is trainer.py \(pid \d+\) in container trainer of pod ranks-1-", message["text"])
+    assert re.search(r"Most affected: trainer.py \(pid \d+\) in container trainer of pod ranks-1-", message["text"])
     assert message["text"].strip().endswith(f"<{link}|Dashboard> Runbook: docs/runbook.md#memslopeleaknearlimit")
 
 
@@ -121,11 +122,13 @@ def test_a_leak_that_is_far_from_its_limit_wakes_nobody(ml, received):
 
 
 def test_an_oom_kill_after_growth(ml, received):
-    eventually(lambda: chats(received, "/killed: OOM-killed after growing, in container trainer of pod killed-"))
+    eventually(
+        lambda: chats(received, "/killed: OOM-killed after its memory grew, in container trainer of pod killed-")
+    )
 
 
 def test_a_pod_from_before_the_label_is_missed(ml, received):
-    eventually(lambda: chats(received, "/early: 1 opted-in pod runs without the sidecar"))
+    eventually(lambda: chats(received, "/early: 1 opted-in pod runs without the memslope sidecar"))
 
 
 @pytest.fixture(scope="module")
@@ -218,7 +221,7 @@ def test_the_job(ask):
     assert host["limit trainer"] == GIB
     assert 30 * MIB < totals[0] < totals[1] < GIB / 2
     assert of_pods(host, "forecast {} trainer") == near(*totals)
-    assert (panels.pop("Verdict"), panels.pop("Not seen")) == ({"verdict": 3}, {"gaps": 0})
+    assert (panels.pop("Verdict"), panels.pop("Blind spots")) == ({"verdict": 3}, {"gaps": 0})
     assert [panels.pop("Time left")["time left"], panels.pop("Fastest growth")["rate"]] == near(
         (GIB - totals[1]) / MIB, MIB
     )
@@ -239,7 +242,7 @@ def test_the_job_with_a_gpu(ask):
     assert shown(ask, "job", "GPU memory by rank", workload="on-gpu") == {"rank 3": 2 * GIB}
 
 
-def test_variables_and_marks(ml, ask):
+def test_variables_and_annotations(ml, ask):
     def options(board, **variables):
         found = {}
         for variable in dashboards.load(board)["templating"]["list"][1:]:
@@ -260,8 +263,8 @@ def test_variables_and_marks(ml, ask):
 
 def test_it_resolves_and_healthy_jobs_were_never_heard_of(ml, received, alerting):
     for pod in ml.get("pods", "-lcase=ranks")["items"]:
-        ml.kubectl("exec", pod["metadata"]["name"], "-c", "trainer", "--", "python", "-c", MEND)
-    eventually(lambda: chats(received, "^Mended, or the job has ended: .*/ranks "))
+        ml.kubectl("exec", pod["metadata"]["name"], "-c", "trainer", "--", "python", "-c", FIX_LEAK)
+    eventually(lambda: chats(received, "^Fixed, or the job has ended: .*/ranks "))
     eventually(lambda: [page["status"] for page in pages(received, "ranks")] == ["firing", "resolved"])
     assert len(chats(received, f"^{ml.name}/ranks")) == 1
     assert alerting.value(f'max(memslope_injector_sidecar_pods{{pod_namespace="{ml.name}"}})') >= 6

@@ -12,7 +12,7 @@ from memslope.cli.injector import injector
 from memslope.cli.sidecar_options import sidecar_settings
 from memslope.kube.injection.settings import Resources
 from tests.support import needs
-from tests.support.chart import CHART, load_all, named, render, template
+from tests.support.chart import CHART, load_all, named, render, scrape_configs, template
 from tests.support.live import ROOT
 from tests.support.pods import variables
 
@@ -68,6 +68,38 @@ def test_values_reach_the_controller():
     assert (
         taken.items() >= (expected | {"prometheus_tenant": "research", "prometheus_label": ('cluster="east"',)}).items()
     )
+
+
+def log_settings(objects):
+    """The level and format of the injector, the controller and the node agent."""
+    daemons = ("Deployment", "injector"), ("Deployment", "controller"), ("DaemonSet", "node")
+    containers = [main_container(objects, kind, f"memslope-{name}") for kind, name in daemons]
+    # A released image would refuse the flags.
+    assert not any(argument.startswith("--log") for container in containers for argument in container["args"])
+    return [(found["MEMSLOPE_LOG_LEVEL"], found["MEMSLOPE_LOG_FORMAT"]) for found in map(variables, containers)]
+
+
+def test_log_settings_reach_every_daemon():
+    assert log_settings(render(f"--set={CONTROLLER},node.enabled=true")) == [("info", "text")] * 3
+    assert log_settings(render(EVERYTHING)) == [("debug", "json")] * 3
+    expected = {"MEMSLOPE_LOG_LEVEL": "debug", "MEMSLOPE_LOG_FORMAT": "json"}
+    assert injected_with(EVERYTHING).variables.items() >= expected.items()
+    assert "MEMSLOPE_LOG_LEVEL" not in injected_with(logFormat="json").variables
+
+
+def test_agent_env_overrides_the_log_settings():
+    own = "--set=agent.env.MEMSLOPE_LOG_LEVEL=error"
+    assert injected_with(EVERYTHING, own).variables["MEMSLOPE_LOG_LEVEL"] == "error"
+    assert log_settings(render(EVERYTHING, own)) == [("debug", "json"), ("debug", "json"), ("error", "json")]
+
+
+def test_values_that_are_reused_from_before_the_log_settings(tmp_path):
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    defaults = load_all((CHART / "values.yaml").read_text())[0]
+    del defaults["logLevel"], defaults["logFormat"]
+    (chart / "values.yaml").write_text(json.dumps(defaults))
+    option = f"--set={CONTROLLER},node.enabled=true,prometheusRule.enabled=true"
+    assert render(option, chart=chart) == render(option)
 
 
 def test_values_that_are_reused_from_before_the_controller(tmp_path):
@@ -138,7 +170,7 @@ def test_gpus_are_left_to_a_node_agent_that_has_them_all(access, node, routes):
     assert (settings.share_claims, settings.use_toolkit) == routes
 
 
-def test_pod_monitors_need_the_operator_or_a_wish():
+def test_pod_monitors_need_the_operator_or_an_explicit_value():
     operator = "--api-versions=monitoring.coreos.com/v1/PodMonitor"
     assert "PodMonitor" not in kinds(render()) | kinds(render(operator, "--set=podMonitor.enabled=false"))
     assert "PodMonitor" in kinds(render(operator))
@@ -148,6 +180,16 @@ def test_pod_monitors_need_the_operator_or_a_wish():
     assert [(m["metadata"]["name"], m["spec"]["namespaceSelector"]) for m in honouring] == [
         ("memslope-node", {"matchNames": ["memslope"]})
     ]
+
+
+def test_scrapes_keep_only_memslopes_metrics_and_its_process_metrics():
+    monitors = [entry for entry in render(EVERYTHING) if entry["kind"] == "PodMonitor"]
+    jobs = [job for monitor in monitors for job in scrape_configs(monitor)]
+    jobs += load_all((ROOT / "examples/prometheus/scrape.yml").read_text())[0]["scrape_configs"]
+    kept = ["memslope_internal_errors_total", "memslope_collector_duration_seconds", "process_resident_memory_bytes"]
+    for job in jobs:
+        [rule] = job["metric_relabel_configs"]
+        assert [name for name in (*kept, "up", "kube_pod_status_phase") if re.fullmatch(rule["regex"], name)] == kept
 
 
 def test_secrets_and_writes_are_granted_only_by_name():
@@ -189,11 +231,13 @@ def test_no_network_policy_selects_a_job():
         ("--set=agent.intervall=5s", "intervall"),
         ("--set=agent.resources.limits.memory=1GB", "memory"),
         ("--set=node.enabled=true,node.gpuPods=false", "would watch no pod"),
-        ("--set=prometheusRule.enabled=true,prometheusRule.disabled={Leak}", "The alerts are MemslopeLeak, "),
+        ("--set=prometheusRule.enabled=true,prometheusRule.disabled={Leak}", "The alerts are MemslopeAgentDown, "),
         ("--set=prometheusRule.nearLimit=4", "nearLimit"),
         ("--set=controller.enabled=true", "controller.prometheusUrl is needed"),
         ("--set=controller.restart.horizon=soon", "horizon"),
         (f"--set={CONTROLLER},controller.prometheus.tokenSecret=a,controller.prometheus.basicAuthSecret=b", "only one"),
+        ("--set=logLevel=loud", "logLevel"),
+        ("--set=logFormat=xml", "logFormat"),
         ("--kube-version=1.28.0", "1.29"),
     ],
 )

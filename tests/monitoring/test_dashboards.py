@@ -7,9 +7,10 @@ import pytest
 
 from grafana import generate
 from memslope.agent.metrics import HELP
+from memslope.model.issues import Reason, Severity, SourceIssue
 from tests.support import dashboards, needs
 from tests.support.chart import named, render
-from tests.support.promtool import GIB, HOUR, MIB, agent, check, expect, growth, of_pod, series
+from tests.support.promtool import GIB, HOUR, MIB, agent, check, expect, growth, issue, of_pod, series
 
 VARIABLES = {"namespace": "ml", "workload": "ft", "pod": ".*"}
 
@@ -25,7 +26,8 @@ def answers(tmp_path):
 
 def test_the_committed_files_are_current():
     needs.program("helm")
-    stale = [path for path, text in (generate.dashboards() | generate.rules()).items() if path.read_text() != text]
+    files = generate.dashboards() | generate.matchers() | generate.rules()
+    stale = [path for path, text in files.items() if path.read_text() != text]
     assert stale == [], "run `make generate`"
 
 
@@ -81,14 +83,10 @@ def test_blind_spots(answers):
     down += series("memslope_source_up", 1, end=10, source="procfs", **of_pod("gone-0", "gone"))
     never = series("up", 0, job="memslope-sidecar", namespace="ml", pod="unknown-0")
     missed = series("memslope_injector_missed_pods", 8, pod_namespace="ml", workload="ft")
-    hung = [
-        one
-        for pod in ("ft-0", "ft-1")
-        for one in series("memslope_source_gap", 1, source="nvml", reason="hang", severity="failing", **of_pod(pod))
-    ]
+    hung = issue("hang", "failing") + issue("hang", "failing", pod="ft-1")
     answers(
         agent() + agent("fine-0", "fine") + down + never + hung + missed,
-        expect(query("job", "Not seen"), 20, ({}, 2)),
+        expect(query("job", "Blind spots"), 20, ({}, 2)),
         expect(
             query("fleet", "Where memslope is blind"),
             20,
@@ -100,24 +98,44 @@ def test_blind_spots(answers):
     )
 
 
-@pytest.mark.parametrize("mended", [False, True])
-def test_the_forecast_runs_on_to_the_limit_while_it_holds(answers, mended):
+def test_the_dashboards_and_the_agent_agree_on_every_blind_spot(answers):
+    issues = [SourceIssue("nvml", reason, severity, "") for reason in Reason for severity in Severity]
+    inputs = [one for each in issues for one in issue(each.reason, each.severity, workload=each.severity)]
+    rows = [
+        ({"namespace": "ml", "workload": each.severity, "problem": f"nvml: {each.reason}"}, 1)
+        for each in issues
+        if each.is_blind_spot
+    ]
+    answers(inputs, expect(query("fleet", "Where memslope is blind"), 1, *rows))
+
+
+def test_a_node_agent_that_is_idle_or_reads_a_sidecars_gpus_is_no_blind_spot(answers):
+    inputs = issue("starting", "absent", job="memslope-node", pod="idle", workload="", workload_kind="")
+    inputs += issue("left-to-node", "absent")
+    inputs += series("memslope_source_up", 1, source="nvml", **of_pod(job="memslope-node"))
+    inputs += issue("starting", "absent", job="memslope-node", pod="slow-0", workload="slow")
+    waiting = {"namespace": "ml", "workload": "slow", "problem": "nvml: starting"}
+    answers(inputs, expect(query("fleet", "Where memslope is blind"), 1, (waiting, 1)))
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_the_forecast_runs_on_to_the_limit_while_it_holds(answers, fixed):
     """The last sample is at minute 19, with 10 minutes left."""
     labels = of_pod(container="trainer", resource="host")
     inputs = series("memslope_container_limit_bytes", GIB, end=20, **labels)
     inputs += series("memslope_last_sample_timestamp_seconds", lambda minute: 60 * minute, end=20, **of_pod())
-    inputs += growth(slope=MIB, left=lambda minute: 60 * (29 - minute), end=19 if mended else 20)
-    if mended:
+    inputs += growth(slope=MIB, left=lambda minute: 60 * (29 - minute), end=19 if fixed else 20)
+    if fixed:
         inputs = [one for one in inputs if "verdict" not in one["series"]] + series(
             "memslope_container_verdict", lambda minute: 3 if minute < 19 else 1, end=20, **labels
         )
     line, where = query("job", "Host memory", 2), {"pod": "ft-0", "container": "trainer"}
-    future = {} if mended else {25: GIB - 240 * MIB, 29: GIB}
+    future = {} if fixed else {25: GIB - 240 * MIB, 29: GIB}
     answers(inputs, expect(query("job", "Host memory", 1), 29, ({"container": "trainer"}, GIB)))
     answers(inputs, *(expect(line, m, *([(where, future[m])] if m in future else [])) for m in (25, 29, 30)))
 
 
-def test_a_late_pod_of_the_gang_is_no_restart(answers):
+def test_a_late_pod_of_the_job_is_no_restart(answers):
     def started(pod, value, **span):
         return series("memslope_container_start_time_seconds", value, **span, **of_pod(pod, container="trainer"))
 

@@ -6,15 +6,22 @@ import re
 
 import pytest
 
+from memslope.model.issues import Reason
 from tests.support.chart import named, render
 from tests.support.live import ROOT
-from tests.support.promtool import GIB, HOUR, MIB, agent, check, expect, growth, of_pod, series
+from tests.support.promtool import GIB, HOUR, MIB, agent, check, expect, growth, issue, of_pod, series, suspect
 
 INJECTOR = series("memslope_injector_ready", 1, job="memslope-injector", namespace="memslope", pod="injector")
 TRAINER = {"namespace": "ml", "pod": "ft-0", "container": "trainer"}
 JOB = {"namespace": "ml", "workload": "ft", "workload_kind": "Job"}
 FIRING = 'ALERTS{alertstate="firing"}'
 NODE = ("--set=node.enabled=true",)
+SINCE = "since 1970-01-01 00:05 UTC"
+NEAR_LIMIT = "At this rate the job runs out of memory within hours. Check that it has a recent checkpoint."
+OOM_SUMMARY = "ml/ft: OOM-killed after its memory grew, in container trainer of pod ft-0"
+OOM_ADVICE = (
+    "To see what grew, read the memslope agent's log, or the sidecar's termination message in `kubectl describe pod`."
+)
 
 
 @functools.cache
@@ -100,8 +107,8 @@ def test_a_neighbours_gpu_leak_is_silent(fires):
 
 
 def test_it_resolves(fires):
-    mended = growth(leaking=lambda minute: int(minute < 20), left=lambda minute: HOUR if minute < 20 else None)
-    fires(mended, {19: ["Leak", "LeakNearLimit"], 23: []})
+    fixed = growth(leaking=lambda minute: int(minute < 20), left=lambda minute: HOUR if minute < 20 else None)
+    fires(fixed, {19: ["Leak", "LeakNearLimit"], 23: []})
 
 
 def test_thresholds_are_values(fires):
@@ -126,9 +133,13 @@ def test_one_alert_lasts_while_the_worst_changes_and_scrapes_fail(tmp_path):
     check(tmp_path, rules(), inputs, [expect(f"sum by (pod) ({unbroken})", 85, ({}, 81))])
 
 
-def test_64_ranks_are_one_alert_that_names_the_worst(says):
+@pytest.mark.parametrize("old_sidecars", [(), range(8), [0], range(1, 8)], ids=["new", "old", "worst-old", "worst-new"])
+def test_64_ranks_are_one_alert_that_names_the_worst(says, old_sidecars):
     inputs = []
     for pod in range(8):
+        if pod not in old_sidecars:
+            first = 8 * pod + 3
+            inputs += suspect(pod=f"ft-{pod}", pid=100 + first, process="train.py", rank=first, group="workers")
         inputs += growth(pod=f"ft-{pod}", slope=9 * GIB / HOUR, left=(3 if pod == 0 else 3.5) * HOUR)
         for rank in range(8 * pod, 8 * pod + 8):
             who = {"pod": f"ft-{pod}", "pid": 100 + rank, "process": "train.py", "rank": rank}
@@ -138,10 +149,45 @@ def test_64_ranks_are_one_alert_that_names_the_worst(says):
     says(
         inputs,
         "LeakNearLimit",
-        "ml/ft rank 3 workers: host memory +1.2 GiB/h since 00:05 UTC, limit in 3 h",
-        "At this rate the job dies within hours. See that it has a recent checkpoint. "
-        "The worst is the workers of train.py (pid 103) in container trainer of pod ft-0. 8 pods leak.",
+        f"ml/ft rank 3 workers: host memory +1.2GiB/h {SINCE}, limit in 3h 0m",
+        f"{NEAR_LIMIT} Most affected: the workers of train.py (pid 103) in container trainer of pod ft-0. "
+        "8 pods are leaking.",
     )
+
+
+def test_the_agents_suspect_wins_and_only_old_sidecars_get_the_fallback(tmp_path):
+    inputs = []
+    for workload in "named", "unnamed", "old":
+        where = {"workload": workload, "pod": workload}
+        inputs += growth(slope=100, **where) + growth("process", slope=90, pid=7, process="fastest", **where)
+    inputs += suspect(10, workload="named", pod="named", pid=8, process="chosen", role="main")
+    inputs += suspect(100, workload="unnamed", pod="unnamed")
+    # This memory grows too, but is not the job's worst.
+    inputs += suspect(500, workload="unnamed", pod="unnamed", resource="shm", pid=9, process="elsewhere")
+    named = ({"workload": "named", "process": "chosen"}, 10), ({"workload": "old", "process": "fastest"}, 90)
+    rates = (({"workload": name}, rate) for name, rate in (("named", 10), ("unnamed", 100), ("old", 90)))
+    checks = [
+        expect(f"sum by (workload, process) (process:memslope_{name}:slope_bytes_per_second)", 10, *named)
+        for name in ("suspect", "worst")
+    ]
+    checks.append(expect("sum by (workload) (workload:memslope_worst:slope_bytes_per_second)", 10, *rates))
+    check(tmp_path, rules(), inputs, checks)
+
+
+@pytest.mark.parametrize(
+    ("minute", "who", "where"),
+    [
+        (9, "rank 0: host memory +1GiB/h", "train.py (pid 7) in container"),
+        (10, "rank 1: host memory +2GiB/h", "train.py (pid 8) in container"),
+        (20, "pod ft-0: host memory +1.2GiB/h", "container"),
+    ],
+)
+def test_a_change_of_suspect_changes_the_text_of_the_same_alert(says, minute, who, where):
+    inputs = growth() + suspect(GIB / HOUR, end=10, pid=7, process="train.py", role="rank", rank=0)
+    inputs += suspect(2 * GIB / HOUR, start=10, end=20, pid=8, process="train.py", role="rank", rank=1)
+    inputs += suspect(start=20)
+    description = f"{NEAR_LIMIT} Most affected: {where} trainer of pod ft-0."
+    says(inputs, "LeakNearLimit", f"ml/ft {who} {SINCE}, limit in 3h 0m", description, minute)
 
 
 @pytest.mark.parametrize(
@@ -163,13 +209,12 @@ def test_the_text_says_why_the_worst_leaks(says, labels, words):
         + told("ft-1", cause="other")
         + told("ft-0", next_step="Look.", **labels)
     )
-    summary = "ml/ft pod ft-0: host memory +1.2 GiB/h since 00:05 UTC, limit in 3 h"
-    advice = "At this rate the job dies within hours. See that it has a recent checkpoint."
+    summary = f"ml/ft pod ft-0: host memory +1.2GiB/h {SINCE}, limit in 3h 0m"
     says(
         inputs,
         "LeakNearLimit",
         summary,
-        f"{advice} The worst is in container trainer of pod ft-0. 2 pods leak. {words} Next: Look.",
+        f"{NEAR_LIMIT} Most affected: container trainer of pod ft-0. {words} Next step: Look. 2 pods are leaking.",
     )
 
 
@@ -178,31 +223,32 @@ def test_the_text_says_why_the_worst_leaks(says, labels, words):
     [
         (
             {"resource": "shm", "slope": 300 * MIB / HOUR, "left": 9e5},
-            "/dev/shm +300 MiB/h since 00:05 UTC, limit in 10 days",
+            f"/dev/shm +300MiB/h {SINCE}, limit in 10d 10h",
         ),
         (
             {"resource": "gpu", "gpu": "2", "slope": 2.5 * MIB, "left": 4000},
-            "GPU 2 memory +2.5 MiB/s since 00:05 UTC, limit in 67 min",
+            f"GPU 2 memory +8.789GiB/h {SINCE}, limit in 1h 6m",
         ),
-        ({"left": None, "onset": -90000}, "host memory +1.2 GiB/h since 1969-12-30 23:00 UTC"),
+        ({"left": None, "onset": -90000}, "host memory +1.2GiB/h since 1969-12-30 23:00 UTC"),
     ],
 )
 def test_text_without_a_process(says, figures, summary):
-    description = "Memory has grown for longer than the sustain, and is not levelling off. "
-    description += "The worst is in container trainer of pod ft-0."
+    description = "The job's memory keeps growing and is not levelling off, which usually means a leak. "
+    description += "Most affected: container trainer of pod ft-0."
     trickle = growth("process", **figures | {"slope": MIB / HOUR}, pid=9, process="tensorboard", role="other")
     says(growth(**figures) + trickle, "Leak", f"ml/ft pod ft-0: {summary}", description, severity="warning")
 
 
-def test_text_of_fast_growth_keeps_a_jobs_words_as_words(says):
-    figures = {"leaking": 0, "left": 45, "slope": 600 * MIB}
-    inputs = growth(**figures) + growth("process", **figures, pid=7, process='{{ a"b }}', role="main")
+def test_a_process_name_is_never_expanded_as_a_template(says):
+    figures = {"leaking": 0, "left": 45.2, "slope": 600 * MIB}
+    inputs = growth(**figures) + suspect(600 * MIB, pid=7, process='{{ a"b }}', role="main")
     says(
         inputs,
         "LimitImminent",
-        'ml/ft {{ a"b }}: host memory +600.0 MiB/s since 00:05 UTC, limit in 45 s',
-        "At this rate the job dies within minutes. Have it write a checkpoint, or raise its limit. "
-        'The worst is {{ a"b }} (pid 7) in container trainer of pod ft-0.',
+        'ml/ft {{ a"b }}: host memory +2.06TiB/h since 1970-01-01 00:05 UTC, limit in 45s',
+        "At this rate the job runs out of memory within minutes. "
+        "Have it write a checkpoint, or raise its memory limit. "
+        'Most affected: {{ a"b }} (pid 7) in container trainer of pod ft-0.',
     )
 
 
@@ -230,21 +276,15 @@ def test_oom_kills(fires, kill):
     fires(KILLS[kill] + growth(left=10 * HOUR, start=50), {40: [], 60: ["Leak"]} if kill != "ended" else {40: []})
 
 
-def test_text_of_an_oom_kill(says):
-    says(
-        KILLS["ended"] + growth(end=20) + growth("process", end=20, pid=7, process="train.py", role="rank", rank=3),
-        "OOMKilled",
-        "ml/ft: OOM-killed after growing, in container trainer of pod ft-0",
-        "Last finding: rank 3: host memory +1.2 GiB/h since 00:05 UTC. "
-        "The agent's log, or the sidecar's termination message in `kubectl describe pod`, has what grew.",
-    )
+@pytest.mark.parametrize("named", [suspect, functools.partial(growth, "process")], ids=["new", "old"])
+def test_text_of_an_oom_kill(says, named):
+    inputs = KILLS["ended"] + growth(end=20) + named(end=20, pid=7, process="train.py", role="rank", rank=3)
+    says(inputs, "OOMKilled", OOM_SUMMARY, f"{OOM_ADVICE} Last seen in rank 3: host memory +1.2GiB/h {SINCE}.")
 
 
 def test_an_oom_kill_is_not_explained_by_another_pods_leak(says):
     killed = KILLS["ended"] + growth(leaking=0, left=900, end=20)
-    summary = "ml/ft: OOM-killed after growing, in container trainer of pod ft-0"
-    advice = "The agent's log, or the sidecar's termination message in `kubectl describe pod`, has what grew."
-    says(killed + growth(pod="ft-5", resource="gpu"), "OOMKilled", summary, advice)
+    says(killed + growth(pod="ft-5", resource="gpu"), "OOMKilled", OOM_SUMMARY, OOM_ADVICE)
 
 
 def test_one_ignored_pod_silences_its_job(fires):
@@ -261,8 +301,8 @@ def test_agents_that_are_down(fires, says):
     inputs = target("a", lambda minute: int(minute < 10)) + target("b", start=10)
     fires(inputs, {13: [], 16: ["AgentDown"]})
     fires(target("crashing", lambda minute: int(minute % 8 == 0)), dict.fromkeys(range(6, 25), ("AgentDown",)))
-    summary = "ml: 1 node agent cannot be scraped, so leaks there go unseen"
-    description = "One is in pod a. Check its log, and any NetworkPolicy between it and Prometheus."
+    summary = "ml: Prometheus cannot scrape 1 memslope node agent, so leaks can go undetected"
+    description = "Check the agent's log, and any NetworkPolicy between it and Prometheus. Start with pod a."
     labels = {"namespace": "ml", "job": "memslope-node"}
     says(target("a", job="memslope-node"), "AgentDown", summary, description, labels=labels, severity="warning")
 
@@ -271,10 +311,6 @@ def test_pods_that_start_and_finish_are_not_down(fires):
     finished = target("done") + series("kube_pod_status_phase", 1, namespace="ml", pod="done", phase="Succeeded")
     passing = [one for start in range(0, 60, 2) for one in target(f"pod-{start}", start=start, end=start + 3)]
     fires(finished + passing + target("other", job="node-exporter"), [])
-
-
-def issue(reason, severity, **labels):
-    return series("memslope_source_gap", 1, source="nvml", reason=reason, severity=severity, **of_pod(**labels))
 
 
 FROM_NODE = series("memslope_source_up", 1, source="nvml", **of_pod(job="memslope-node")) + target(
@@ -297,6 +333,26 @@ def test_sources(fires, inputs, names):
     fires(inputs, {4: [], 6: names})
 
 
+@pytest.mark.parametrize("access", ["auto", "none"])
+def test_only_failures_and_gpus_without_an_agent_raise_the_source_alert(tmp_path, access):
+    absent = "no-driver", "no-devices", "off", "left-to-node", "starting", "waiting", "not-found"
+    cases = [(reason, severity) for reason in Reason for severity in ("note", "limited", "failing")]
+    cases += [(reason, "absent") for reason in absent]
+    inputs = [one for reason, severity in cases for one in issue(reason, severity, pod=severity)]
+    alerting = [({"pod": "failing", "reason": reason}, 1) for reason in Reason]
+    if access == "auto":
+        alerting.append(({"pod": "absent", "reason": "left-to-node"}, 1))
+    recorded = expect("group by (pod, reason) (pod:memslope_blind:info)", 1, *alerting)
+    check(tmp_path, rules(f"--set=agent.gpuAccess={access}"), inputs, [recorded])
+
+
+def test_a_daemons_own_metrics_raise_no_alert(fires):
+    own = series("process_resident_memory_bytes", lambda minute: minute * GIB, **of_pod())
+    own += series("memslope_internal_errors_total", lambda minute: minute, **of_pod())
+    own += series("memslope_collector_duration_seconds", 30, collector="nvml", **of_pod())
+    fires(agent() + own, [])
+
+
 def test_a_failing_source_outlasts_a_missed_scrape(fires):
     labels = of_pod(source="nvml", reason="hang", severity="failing")
     inputs = series("memslope_source_gap", lambda minute: None if minute == 10 else 1, **labels)
@@ -314,17 +370,23 @@ def test_gpus_that_are_unwatched_by_choice(fires):
 
 
 def test_text_of_a_failing_source(says):
-    summary = "ml/ft: nvml cannot be read (hang), so leaks can go unseen"
-    description = "Pods affected: 1, such as ft-0. The agent's log has the cause and the fix."
-    says(issue("hang", "failing"), "SourceFailing", summary, description, severity="warning")
+    cause = "memslope cannot read nvml (hang), so leaks can go undetected"
+    description = "The memslope agent is running, but one of its data sources is not available. "
+    description += "Its log has the cause and the fix. Pods affected: 1, such as ft-0."
+    earlier = issue("crash", "failing", end=10)
+    says(earlier + issue("hang", "failing"), "SourceFailing", f"ml/ft: {cause}", description, severity="warning")
+    says(issue("hang", "failing", end=30), "SourceFailing", f"ml/ft: {cause}", description, severity="warning")
+    of_node_agent = issue("hang", "failing", workload="", workload_kind="")
+    says(of_node_agent, "SourceFailing", f"ml/ft-0: {cause}", description, 30, {"namespace": "ml"}, "warning")
 
 
 def test_pods_without_their_sidecar(fires, says):
     labels = {"namespace": "memslope", "pod_namespace": "ml", "workload": "ft", "workload_kind": "Job"}
     missed = [one for pod in "ab" for one in series("memslope_injector_missed_pods", 8, pod=pod, **labels)]
-    summary = "ml/ft: 8 opted-in pods run without the sidecar, so leaks there go unseen"
+    summary = "ml/ft: 8 opted-in pods run without the memslope sidecar, so leaks can go undetected"
     description = (
-        "They started before the label was set or while the injector was down, or the injector's log says why not."
+        "The pods started before the memslope.io/inject label was set, or while the injector was down. "
+        "If neither is the case, the injector's log says why it skipped them."
     )
     says(missed, "SidecarMissing", summary, description, severity="warning")
     covered = [
@@ -343,8 +405,9 @@ def test_a_sidecar_that_blocks_its_pod(fires, says):
         )
 
     fires(waiting("PodInitializing"), [])
-    summary = "ml: 1 pod cannot start, because the memslope sidecar cannot"
-    description = "Pod ft-0 has ImagePullBackOff. Mend that, or take the label off and make the pods again."
+    summary = "ml: 1 pod cannot start, because the memslope sidecar fails to start"
+    description = "Fix the sidecar's error, or remove the memslope.io/inject label and recreate the pods. "
+    description += "In pod ft-0, the error is ImagePullBackOff."
     says(waiting("ImagePullBackOff"), "SidecarBlocksPod", summary, description, labels={"namespace": "ml"})
 
 
@@ -372,7 +435,7 @@ def test_the_controller(fires):
     fires(working + halted, {9: [], 10: ["JobCompletedOnEviction"], 15: ["JobCompletedOnEviction"], 33: []})
 
 
-def test_alerts_read_no_series_of_processes_and_have_a_runbook_entry():
+def test_alerts_read_no_per_process_series_and_have_a_runbook_entry():
     alerts = [rule for group in rules(*NODE)["groups"] for rule in group["rules"] if "alert" in rule]
     assert not re.search("memslope_(process|group)_", json.dumps(alerts))
     for page, pattern in ("runbook.md", r"^## (Memslope\w+)"), ("alerts.md", r"^\| \[(Memslope\w+)"):

@@ -19,8 +19,8 @@ def load_all(text):
     return [document for document in yaml.load_all(text) if document]
 
 
-def template(*options, values=None, namespace="memslope"):
-    command = [needs.program("helm"), "template", "memslope", CHART, "-n", namespace, "--kube-version=1.29.0", "-f-"]
+def template(*options, values=None, namespace="memslope", chart=CHART):
+    command = [needs.program("helm"), "template", "memslope", chart, "-n", namespace, "--kube-version=1.29.0", "-f-"]
     return subprocess.run([*command, *options], input=json.dumps(values or {}), capture_output=True, text=True)
 
 

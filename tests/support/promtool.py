@@ -1,4 +1,4 @@
-"""Made-up series, one sample a minute, and what promtool says that the rules make of them."""
+"""Builds input series, with one sample a minute, and runs `promtool test rules` on them."""
 
 import json
 import subprocess
@@ -23,19 +23,19 @@ def series(name, value, start=0, end=MINUTES, **labels):
     return [{"series": f"{name}{{{selector}}}", "values": " ".join(samples)}]
 
 
-def of_pod(pod="ft-0", workload="ft", **further):
+def of_pod(pod="ft-0", workload="ft", **extra):
     return {
         "job": "memslope-sidecar",
         "namespace": "ml",
         "pod": pod,
         "workload": workload,
         "workload_kind": "Job",
-    } | further
+    } | extra
 
 
-def agent(pod="ft-0", workload="ft", **further):
+def agent(pod="ft-0", workload="ft", **extra):
     """A sidecar that works, in a pod without GPUs."""
-    labels = of_pod(pod, workload, **further)
+    labels = of_pod(pod, workload, **extra)
     target = {name: value for name, value in labels.items() if not name.startswith("workload")}
     return [
         *series("up", 1, **target),
@@ -45,7 +45,12 @@ def agent(pod="ft-0", workload="ft", **further):
     ]
 
 
+def issue(reason, severity, **labels):
+    return series("memslope_source_gap", 1, source="nvml", reason=reason, severity=severity, **of_pod(**labels))
+
+
 def growth(scope="container", leaking=1, slope=1.2 * GIB / HOUR, left=3 * HOUR, onset=300, **labels):
+    """The series that an agent exports for one growing memory."""
     labels = of_pod(container="trainer", resource="host") | labels
     figures = {
         "leaking": leaking,
@@ -59,13 +64,19 @@ def growth(scope="container", leaking=1, slope=1.2 * GIB / HOUR, left=3 * HOUR, 
     return [one for name, value in figures.items() for one in series(f"memslope_{scope}_{name}", value, **labels)]
 
 
+def suspect(slope=1.2 * GIB / HOUR, **labels):
+    """The agent's choice of the process most to blame. Sidecars of release 0.1.0 do not export it."""
+    labels = of_pod(container="trainer", resource="host") | labels
+    return series("memslope_container_suspect_slope_bytes_per_second", slope, **labels)
+
+
 def expect(expression, minute, *samples):
     """Each sample is its labels and its value."""
-    spelt = [
+    expected = [
         {"labels": "{" + ",".join(f"{name}={json.dumps(text)}" for name, text in labels.items()) + "}", "value": value}
         for labels, value in samples
     ]
-    return {"expr": expression, "eval_time": f"{minute}m", "exp_samples": spelt}
+    return {"expr": expression, "eval_time": f"{minute}m", "exp_samples": expected}
 
 
 def check(directory, rules, inputs, expressions=(), alerts=()):

@@ -60,8 +60,10 @@ class Reason(StrEnum):
     WAITING = "waiting"
 
 
-BLIND_REASONS = frozenset({Reason.STARTING, Reason.UPPER_BOUND, Reason.LAGGING, Reason.UNREADABLE, Reason.GPU_UNJUDGED})
-"""The reasons for which a leak could go unseen although no source is failing."""
+BLIND_REASONS = frozenset(
+    {Reason.GPU_UNJUDGED, Reason.LAGGING, Reason.LEFT_TO_NODE, Reason.STARTING, Reason.UNREADABLE, Reason.UPPER_BOUND}
+)
+"""Why a leak could go unseen although no source fails. `make generate` copies these to the alerts and dashboards."""
 
 
 class SourceIssue(NamedTuple):

@@ -1,4 +1,6 @@
 imagePullSecrets: [{name: registry}]
+logLevel: debug
+logFormat: json
 agent:
   interval: 0.5
   runtimeClassName: nvidia

@@ -1,4 +1,4 @@
-# GKE gives only a GPU's own container the driver, so the node agent mounts it from the host.
+# GKE mounts the driver only into containers that request a GPU, so the node agent mounts it from the host.
 node:
   enabled: true
   affinity:

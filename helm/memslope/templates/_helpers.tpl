@@ -12,12 +12,12 @@
 {{ .Values.image.repository }}{{ if .Values.image.digest }}@{{ .Values.image.digest }}{{ else }}:{{ $tag }}{{ end }}
 {{- end -}}
 
-{{/* A values file gives numbers as floats, and a large one would be printed with an exponent. */}}
+{{/* A value as a string. Helm reads numbers as floats, and would print a large one with an exponent. */}}
 {{- define "memslope.text" -}}
 {{- if kindIs "string" . }}{{ . }}{{ else }}{{ toJson . }}{{ end -}}
 {{- end -}}
 
-{{/* These two take (list $ COMPONENT). */}}
+{{/* A component's selector labels, and all its labels. Both take (list $ COMPONENT). */}}
 {{- define "memslope.selector" -}}
 app.kubernetes.io/name: memslope
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
@@ -40,7 +40,7 @@ labels:
   {{- include "memslope.labels" . | nindent 2 }}
 {{- end -}}
 
-{{/* What the pods of all components have in common. Takes (list $ COMPONENT). */}}
+{{/* The pod metadata and pod settings that all components share. Both take (list $ COMPONENT). */}}
 {{- define "memslope.podMetadata" -}}
 {{- $ := first . -}}
 labels:
@@ -71,7 +71,7 @@ imagePullSecrets:
 {{- end }}
 {{- end -}}
 
-{{/* Takes (list $ COMPONENT). */}}
+{{/* Spreads a component's replicas over nodes. Takes (list $ COMPONENT). */}}
 {{- define "memslope.spread" -}}
 topologySpreadConstraints:
   - maxSkew: 1
@@ -82,7 +82,7 @@ topologySpreadConstraints:
         {{- include "memslope.selector" . | nindent 8 }}
 {{- end -}}
 
-{{/* Ends a pod's last container. Takes Secrets' names by volume, and mounts each at /memslope/VOLUME. */}}
+{{/* Mounts Secrets at /memslope/VOLUME. Include it at the end of a pod's last container. Takes (dict VOLUME SECRET ...). */}}
 {{- define "memslope.secretVolumes" -}}
 {{- with . }}    volumeMounts:
       {{- range $volume, $_ := . }}
@@ -99,13 +99,29 @@ volumes:
 {{- end }}
 {{- end -}}
 
-{{/* With the node agent on every GPU pod, sidecars need no way to the GPUs. */}}
+{{/* The log settings as environment variables: an older image ignores them, but would refuse unknown flags. */}}
+{{- define "memslope.logVariables" -}}
+{{- /* `helm upgrade --reuse-values` from release 0.1.0 leaves both values unset. */ -}}
+MEMSLOPE_LOG_LEVEL: {{ .Values.logLevel | default "info" }}
+MEMSLOPE_LOG_FORMAT: {{ .Values.logFormat | default "text" }}
+{{- end -}}
+
+{{/* The same, as entries of a container's `env`. */}}
+{{- define "memslope.logEnv" -}}
+{{- $entries := list -}}
+{{- range $name, $value := include "memslope.logVariables" . | fromYaml }}
+{{- $entries = append $entries (dict "name" $name "value" $value) }}
+{{- end }}
+{{- toYaml $entries -}}
+{{- end -}}
+
+{{/* The injector's --gpu-route. Sidecars need no GPU access while the node agent watches every GPU pod. */}}
 {{- define "memslope.gpuRoute" -}}
 {{- $byNode := and .Values.node.enabled .Values.node.gpuPods -}}
 {{- get (dict "auto" (ternary "none" "auto" $byNode) "always" "auto" "claim" "claim" "none" "none") .Values.agent.gpuAccess -}}
 {{- end -}}
 
-{{/* Whether to make an object of the Prometheus operator's. Takes (list $ KIND). */}}
+{{/* Whether to create a PodMonitor or PrometheusRule. Takes (list $ KIND). */}}
 {{- define "memslope.wants" -}}
 {{- $wanted := toString (get (first .).Values (untitle (last .))).enabled -}}
 {{- $offered := (first .).Capabilities.APIVersions.Has (print "monitoring.coreos.com/v1/" (last .)) -}}

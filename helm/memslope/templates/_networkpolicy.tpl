@@ -1,4 +1,4 @@
-{{/* Lets Prometheus in, and the API server where there is a webhook. Takes (list $ COMPONENT). */}}
+{{/* Allows ingress from Prometheus, and from the API server to the injector's webhook. Takes (list $ COMPONENT). */}}
 {{- define "memslope.networkPolicy" -}}
 {{- $policy := (first .).Values.networkPolicy -}}
 {{- $sources := dict "metrics" $policy.metricsFrom -}}

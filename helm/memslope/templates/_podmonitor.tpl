@@ -1,4 +1,4 @@
-{{/* Takes (list $ COMPONENT). */}}
+{{/* A PodMonitor's kind and metadata. Takes (list $ COMPONENT). */}}
 {{- define "memslope.podMonitor.head" -}}
 {{- $ := first . -}}
 {{- $metadata := include "memslope.metadata" . | fromYaml -}}
@@ -29,14 +29,15 @@ tlsConfig:
       key: ca.crt
 {{- end }}
 metricRelabelings:
+  # Only memslope's metrics and a daemon's own process metrics, so that a job's pod cannot forge other series.
   - action: keep
     sourceLabels: [__name__]
-    regex: memslope_.+
+    regex: memslope_.+|process_.+
 relabelings:
   - action: replace
     targetLabel: job
     replacement: memslope-{{ last . }}
-  # The operator's own label would push aside that of the watched container.
+  # The operator's `container` label would override the one that names the watched container.
   - action: labeldrop
     regex: container|endpoint
   - action: replace
@@ -48,7 +49,7 @@ relabelings:
     sourceLabels: [__meta_kubernetes_pod_annotation_memslope_io_action]
     regex: (ignore)
     targetLabel: action
-  # A sidecar waits for the pod's own init containers, and is not down meanwhile.
+  # A sidecar starts after the pod's own init containers, and must not count as down until then.
   - action: drop
     sourceLabels: [__meta_kubernetes_pod_phase]
     regex: Pending
@@ -66,7 +67,7 @@ spec:
       {{- include "memslope.selector" . | nindent 6 }}
   podMetricsEndpoints:
     - port: metrics
-      # Only the node agent may speak for other pods.
+      # Only the node agent may export series with the labels of other pods.
       honorLabels: {{ eq (last .) "node" }}
       {{- include "memslope.podMonitor.endpoint" . | nindent 6 }}
 {{- end -}}

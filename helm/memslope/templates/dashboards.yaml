@@ -14,7 +14,7 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 data:
-  {{- /* The files have the default thresholds, so that they can be imported as they are. Colours' steps must ascend. */}}
+  {{- /* The files hold the default thresholds, so that they can be imported by hand. Grafana needs colour steps in ascending order. */}}
   {{- $rule := .Values.prometheusRule }}
   {{- $near := include "memslope.seconds" $rule.nearLimit }}
   {{- (.Files.Glob "dashboards/*.json").AsConfig

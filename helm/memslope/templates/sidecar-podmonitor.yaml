@@ -13,7 +13,7 @@ spec:
         - action: replace
           sourceLabels: [__meta_kubernetes_pod_uid]
           targetLabel: __param_pod
-    # Pods on the host's network declare no port. The sidecars of a node share one, and tell their pods by UID.
+    # Pods on the host network declare no port. A node's sidecars share one, so each scrape names its pod's UID.
     - honorLabels: false
       {{- include "memslope.podMonitor.endpoint" (list . "sidecar") | nindent 6 }}
         - action: keep

@@ -17,7 +17,7 @@ rules:
     resources: [events]
     verbs: [create]
   {{- if or $restart.enabled $restart.dryRun }}
-  # To see whether a job would survive.
+  # To check that a job would survive the eviction of a pod.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list]

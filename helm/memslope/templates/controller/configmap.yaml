@@ -1,5 +1,5 @@
 {{- if (.Values.controller).enabled }}
-# The controller keeps its evictions here. The chart states no data, so an upgrade leaves them.
+# The controller records its evictions here. The chart sets no data, so an upgrade keeps them.
 apiVersion: v1
 kind: ConfigMap
 metadata:

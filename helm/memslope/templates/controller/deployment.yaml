@@ -72,18 +72,19 @@ spec:
             - --tls-cert=/memslope/tls/tls.crt
             - --tls-key=/memslope/tls/tls.key
             {{- end }}
-          {{- with $prometheus.basicAuthSecret }}
           env:
+            {{- include "memslope.logEnv" . | nindent 12 }}
+            {{- with $prometheus.basicAuthSecret }}
             - name: MEMSLOPE_PROMETHEUS_USERNAME
               valueFrom:
                 secretKeyRef:
                   name: {{ . }}
                   key: username
-          {{- end }}
+            {{- end }}
           ports:
             - name: metrics
               containerPort: {{ .Values.agent.port }}
-          # Neither depends on Prometheus, whose absence a restart would not mend.
+          # Neither probe depends on Prometheus: restarting the controller would not fix a Prometheus outage.
           {{- range $probe, $period := dict "readinessProbe" 3 "livenessProbe" 20 }}
           {{ $probe }}:
             httpGet:

@@ -1,5 +1,5 @@
 {{- if (.Values.controller).enabled }}
-# Made here so that it goes with the release.
+# The chart creates the Lease, so that `helm uninstall` deletes it.
 apiVersion: coordination.k8s.io/v1
 kind: Lease
 metadata:

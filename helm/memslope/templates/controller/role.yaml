@@ -12,7 +12,7 @@ rules:
     resources: [leases]
     resourceNames: [{{ include "memslope.controller" . }}]
     verbs: [get, patch]
-  # People delete a Lease to force an election.
+  # To recreate the Lease after someone deletes it to force an election.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]

@@ -9,7 +9,7 @@
 {{- concat $all ($injector.namespaceSelector.matchExpressions | default list) | toYaml -}}
 {{- end -}}
 
-{{/* The same, as kubectl would take it. */}}
+{{/* The same, as a label selector string. */}}
 {{- define "memslope.servedNamespaces.text" -}}
 {{- $terms := list -}}
 {{- range include "memslope.servedNamespaces" . | fromYamlArray }}

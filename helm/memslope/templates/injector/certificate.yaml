@@ -15,7 +15,7 @@ spec:
   issuerRef:
     name: {{ $name }}
   # A self-signed certificate is its own authority. At a renewal, the API server trusts the new one a minute before
-  # the injector has it, and pods of that minute go without the sidecar.
+  # the injector has it, and pods created in that minute get no sidecar.
   duration: 87600h
   {{- end }}
 {{- end }}

@@ -6,7 +6,7 @@ metadata:
   labels:
     {{- include "memslope.labels" (list . "injector") | nindent 4 }}
 rules:
-  # To size the sidecar so that its pod is not refused.
+  # To keep the sidecar's resources within the namespace's LimitRange.
   - apiGroups: [""]
     resources: [limitranges]
     verbs: [list]
@@ -23,7 +23,7 @@ rules:
     verbs: [get, patch]
   {{- end }}
   {{- with .Values.imagePullSecrets }}
-  # To see whether a pod could pull the sidecar.
+  # To check that a namespace has the pull secret for the sidecar's image.
   - apiGroups: [""]
     resources: [secrets]
     resourceNames:

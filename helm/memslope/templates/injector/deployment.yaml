@@ -12,10 +12,10 @@ spec:
   selector:
     matchLabels:
       {{- include "memslope.selector" (list . "injector") | nindent 6 }}
-  # The Service reaches a pod a moment after it is ready. Whoever waits for the rollout should wait for that too.
+  # The Service routes to a pod only a moment after it is ready, and the rollout should not finish before that.
   minReadySeconds: 3
-  # Settings are arguments, and the old pods stay until new ones are ready. So an image that cannot be pulled, or a
-  # setting that is refused, never reaches a job.
+  # Old pods stay until the new ones are ready, and the sidecar's settings are the injector's arguments. So an image that
+  # cannot be pulled, or an invalid setting, never reaches a job.
   strategy:
     rollingUpdate:
       maxUnavailable: 0
@@ -64,6 +64,12 @@ spec:
             {{- with $agent.runtimeClassName }}
             - --runtime-class={{ . }}
             {{- end }}
+            {{- /* Default log settings stay out of users' pods, and agent.env overrides the others. */}}
+            {{- range $variable, $value := include "memslope.logVariables" . | fromYaml }}
+            {{- if not (or (has $value (list "info" "text")) (hasKey ($agent.env | default dict) $variable)) }}
+            - --env={{ $variable }}={{ $value }}
+            {{- end }}
+            {{- end }}
             {{- range $variable, $value := $agent.env }}
             - {{ printf "--env=%s=%s" $variable (include "memslope.text" $value) | quote }}
             {{- end }}
@@ -77,6 +83,7 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.name
+            {{- include "memslope.logEnv" . | nindent 12 }}
           ports:
             - name: webhook
               containerPort: {{ $injector.port }}

@@ -4,7 +4,7 @@ kind: Role
 metadata:
   {{- include "memslope.metadata" (list . "injector") | nindent 2 }}
 rules:
-  # Its own, to inject the image that it runs.
+  # To read its own pod, so that it injects the image that it runs.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get]

@@ -1,5 +1,5 @@
 {{- if and .Values.injector.enabled (not .Values.injector.certManager.enabled) }}
-# The injector fills it, so that every rendering of the chart is the same.
+# The injector writes its certificate here at run time, so that every rendering of the chart is the same.
 apiVersion: v1
 kind: Secret
 metadata:

@@ -18,7 +18,7 @@ webhooks:
     sideEffects: None
     failurePolicy: Ignore
     timeoutSeconds: {{ $injector.timeoutSeconds }}
-    # To undo the harm of a later webhook that does not know native sidecars.
+    # To repair the sidecar after a later webhook that does not support native sidecars has changed it.
     reinvocationPolicy: IfNeeded
     clientConfig:
       service:

@@ -6,7 +6,7 @@ metadata:
   labels:
     {{- include "memslope.labels" (list . "node") | nindent 4 }}
 rules:
-  # Each agent asks only for its own node's, but RBAC cannot say so.
+  # Each agent lists only the pods of its own node, but RBAC cannot express that.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]

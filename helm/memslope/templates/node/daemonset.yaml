@@ -44,7 +44,7 @@ spec:
                 fieldRef:
                   fieldPath: spec.nodeName
             {{- $defaults := dict "NVIDIA_VISIBLE_DEVICES" "all" "NVIDIA_DRIVER_CAPABILITIES" "utility" "MEMSLOPE_INTERVAL" .Values.agent.interval "MEMSLOPE_SUSTAIN" .Values.agent.sustain }}
-            {{- range $name, $value := mergeOverwrite $defaults .Values.agent.env $node.env }}
+            {{- range $name, $value := mergeOverwrite $defaults (include "memslope.logVariables" . | fromYaml) .Values.agent.env $node.env }}
             - name: {{ $name | quote }}
               value: {{ include "memslope.text" $value | quote }}
             {{- end }}

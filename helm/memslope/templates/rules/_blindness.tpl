@@ -1,8 +1,8 @@
+{{/* The rules about memslope's blind spots: pods in which it could miss a leak. */}}
 {{- define "memslope.rules.blindness" -}}
 {{- $rule := .Values.prometheusRule }}
 {{- $job := include "memslope.by.job" . }}
-{{- $where := `<% $where := printf "cluster=%q,namespace=%q" $labels.cluster $labels.namespace %>` }}
-{{- /* Each target must have been mostly down for a while, or a namespace in which pods keep starting would never be quiet. */}}
+{{- /* A target must have failed most scrapes for blindFor. Otherwise a namespace in which pods keep starting would always alert. */}}
 - record: pod:memslope_agent_down:info
   expr: |-
     group by (cluster, namespace, job, pod) (
@@ -15,21 +15,19 @@
   expr: count by (cluster, namespace, job) (pod:memslope_agent_down:info)
   labels:
     severity: warning
-  annotations:
-    summary: |-
-      <% $labels.namespace %>: <% $value %> <% if eq $labels.job "memslope-node" %>node agent<% else %>sidecar<% end %><% if gt $value 1.0 %>s<% end %> cannot be scraped, so leaks there go unseen
-    description: |-
-      {{ $where }}<% range query (printf "topk(1, pod:memslope_agent_down:info{%s,job=%q})" $where $labels.job) %>One is in pod <% .Labels.pod %>. <% end %>Check its log, and any NetworkPolicy between it and Prometheus.
 
-{{- /* What a sidecar cannot read is no loss where the node agent reads it. */}}
+{{- /*
+The blind spots in which a source gives no figures at all, unless the node agent reads that source instead. Two are expected
+and raise no alert: a source that is still starting, and GPUs that the chart's values leave without an agent.
+*/}}
+{{- $watchesGpus := or .Values.node.enabled (has .Values.agent.gpuAccess (list "auto" "always")) }}
+{{- $expected := ternary "starting" "starting|left-to-node" $watchesGpus }}
 - record: pod:memslope_blind:info
   expr: |-
     group by ({{ $job }}, pod, source, reason) (
       (
-        memslope_source_gap{severity="failing"}
-        {{- if or .Values.node.enabled (has .Values.agent.gpuAccess (list "auto" "always")) }}
-        or memslope_source_gap{reason="left-to-node"}
-        {{- end }}
+        memslope_source_gap{ {{- include "memslope.blindSpots.bySeverity" . -}} }
+        or memslope_source_gap{ {{- include "memslope.blindSpots.byReason" . }}, severity="absent", reason!~"{{ $expected }}"}
         or on (cluster, namespace, pod, source) memslope_source_up{source=~"procfs|kubernetes"} == 0
       )
       unless on (cluster, namespace, pod, source) memslope_source_up{job="memslope-node"} == 1
@@ -47,13 +45,6 @@
   for: {{ $rule.blindFor }}
   labels:
     severity: warning
-  annotations:
-    summary: |-
-      {{ include "memslope.text.job" . }}<% range query (printf "topk(1, last_over_time(pod:memslope_blind:info{%s}[{{ $rule.keepFiringFor }}]))" $job) %>
-      {{- "" }}<% .Labels.namespace %>/<% or .Labels.workload .Labels.pod %>: <% .Labels.source %> cannot be read (<% or .Labels.reason "no answer" %>), so leaks can go unseen<% end %>
-    description: |-
-      {{ include "memslope.text.job" . }}<% range query (printf "topk(1, last_over_time(pod:memslope_blind:info{%s}[{{ $rule.keepFiringFor }}]))" $job) %>
-      {{- "" }}Pods affected: <% $value %>, such as <% .Labels.pod %>. <% end %>The agent's log has the cause and the fix.
 
 - record: workload:memslope_injector_missed_pods:max
   expr: max by ({{ $job }}) (label_replace(memslope_injector_missed_pods, "namespace", "$1", "pod_namespace", "(.*)"))
@@ -67,10 +58,6 @@
   for: {{ $rule.blindFor }}
   labels:
     severity: warning
-  annotations:
-    summary: |-
-      <% $labels.namespace %>/<% $labels.workload %>: <% $value %> opted-in pod<% if gt $value 1.0 %>s run<% else %> runs<% end %> without the sidecar, so leaks there go unseen
-    description: They started before the label was set or while the injector was down, or the injector's log says why not.
 
 - alert: MemslopeSidecarsNotScraped
   expr: |-
@@ -79,10 +66,6 @@
   for: {{ $rule.blindFor }}
   labels:
     severity: warning
-  annotations:
-    summary: |-
-      <% $labels.namespace %>: Prometheus knows none of the sidecars that run there, so leaks there go unseen
-    description: Check that it has the job memslope-sidecar, and may list and watch that namespace's pods.
 
 - alert: MemslopeSidecarBlocksPod
   expr: |-
@@ -95,23 +78,14 @@
   for: {{ $rule.blindFor }}
   labels:
     severity: critical
-  annotations:
-    summary: |-
-      <% $labels.namespace %>: <% $value %> pod<% if gt $value 1.0 %>s<% end %> cannot start, because the memslope sidecar cannot
-    description: |-
-      {{ $where }}<% range query (printf "topk(1, kube_pod_init_container_status_waiting_reason{%s,container='memslope',reason!='PodInitializing'} == 1)" $where) %>
-      {{- "" }}Pod <% .Labels.pod %> has <% .Labels.reason %>. <% end %>Mend that, or take the label off and make the pods again.
 {{- if .Values.injector.enabled }}
 
-{{- /* It also fires where Prometheus scrapes nothing of memslope's. */}}
+{{- /* This also fires when Prometheus scrapes no part of memslope. */}}
 - alert: MemslopeInjectorDown
   expr: absent(memslope_injector_ready == 1)
   for: {{ $rule.blindFor }}
   labels:
     severity: warning
-  annotations:
-    summary: The memslope injector is down or not scraped, so new jobs may start without the sidecar
-    description: Check the injector's pods, and that Prometheus has the job memslope-injector.
 {{- end }}
 {{- if .Values.node.enabled }}
 
@@ -122,8 +96,5 @@
   for: {{ $rule.blindFor }}
   labels:
     severity: warning
-  annotations:
-    summary: No memslope node agent runs or is scraped, so the pods that it should cover go unseen
-    description: Check the DaemonSet's events, and that Prometheus has the job memslope-node.
 {{- end }}
 {{- end -}}

@@ -1,6 +1,7 @@
+{{/* The alerts about the controller and its restarts. */}}
 {{- define "memslope.rules.controller" -}}
 {{- $rule := .Values.prometheusRule }}
-{{- /* Only the leader exports these, so they look back over a change of leader. */}}
+{{- /* Only the leader exports the first two metrics, so their alerts look back to bridge a change of leader. */}}
 - alert: MemslopeJobCompletedOnEviction
   expr: |-
     max by (cluster, namespace) (
@@ -8,20 +9,12 @@
     )
   labels:
     severity: critical
-  annotations:
-    summary: |-
-      <% $labels.namespace %>: a job took memslope's eviction for its completion, so its training is probably unfinished
-    description: |-
-      `kubectl -n <% $labels.namespace %> get events --field-selector reason=CompletedOnEviction` names it. Nothing is restarted in that namespace until a person clears this.
 
 - alert: MemslopeRestartBreakerOpen
   expr: max by (cluster) (max_over_time(memslope_controller_breaker_open[{{ $rule.keepFiringFor }}])) == 1
   for: {{ $rule.for }}
   labels:
     severity: warning
-  annotations:
-    summary: So many jobs are near their limit at once that memslope restarts none
-    description: Look for what they share, such as an image or a driver. `kubectl memslope -A` lists them.
 
 - alert: MemslopeControllerFailing
   expr: |-
@@ -32,7 +25,4 @@
   for: {{ $rule.blindFor }}
   labels:
     severity: warning
-  annotations:
-    summary: The memslope controller is down, failing or not scraped, so leaking pods may go unmarked and unrestarted
-    description: Its log and `kubectl memslope` give the cause. Check too that Prometheus has the job memslope-controller.
 {{- end -}}

@@ -1,3 +1,4 @@
+{{/* The rules about growing memory. Each job gets one alert of a name, however many of its pods are affected. */}}
 {{- define "memslope.rules.leaks" -}}
 {{- $rule := .Values.prometheusRule }}
 {{- $job := include "memslope.by.job" . }}
@@ -7,7 +8,7 @@
 - record: workload:memslope_ignored:info
   expr: group by ({{ $job }}) (memslope_source_up{action="ignore"})
 
-{{- /* Leaks without a forecast rank after all that have one, and among themselves by their rate. */}}
+{{- /* A leak without a forecast gets 1e12 minus its rate, so that it sorts after all forecasts, fastest first. */}}
 - record: container:memslope_leaking:seconds_to_limit
   expr: |-
     (
@@ -17,7 +18,10 @@
     )
     unless on ({{ $job }}) workload:memslope_ignored:info
 
-{{- /* Growth that is not yet a leak is trusted for only as long again as it has lasted. */}}
+{{- /*
+Memory that reaches its limit within imminentLimit. Growth that is not yet a leak counts only once it has lasted as long as
+the time left. While an alert fires, both thresholds are 1.5 times as wide, so that it does not flap.
+*/}}
 - record: container:memslope_closing:seconds_to_limit
   expr: |-
     (
@@ -41,7 +45,7 @@
     )
     unless on ({{ $job }}) workload:memslope_ignored:info
 
-{{- /* A job that loads its model cannot be told from one that leaks from the start, and must not page each time. */}}
+{{- /* Loading a model looks just like a fast leak, so growth during start-up is split off and only warns. */}}
 - record: container:memslope_starting:seconds_to_limit
   expr: |-
     container:memslope_closing:seconds_to_limit unless container:memslope_leaking:seconds_to_limit
@@ -49,6 +53,7 @@
 - record: container:memslope_imminent:seconds_to_limit
   expr: container:memslope_closing:seconds_to_limit unless container:memslope_starting:seconds_to_limit
 
+{{- /* Each job's worst memory: the one that reaches its limit first. */}}
 - record: container:memslope_worst:seconds_to_limit
   expr: |-
     bottomk by ({{ $job }}) (1,
@@ -58,28 +63,18 @@
   expr: |-
     max by ({{ $memory }}) (memslope_container_slope_bytes_per_second) and container:memslope_worst:seconds_to_limit
 
-{{- /*
-Only these two rules read series of processes, and each metric only once, as that is most of their time.
-A group speaks for its workers, and a trickle is not named.
-*/}}
-{{- $process := printf "%s, pid, process, rank, group" $memory }}
+{{- /* The agent names the process or group most to blame for each growing memory. A series without `pid` names none. */}}
+{{- include "memslope.rules.suspectFallback" . }}
 - record: process:memslope_suspect:slope_bytes_per_second
   expr: |-
-    max by ({{ $process }}) (
-      memslope_process_slope_bytes_per_second{role!="worker"} and memslope_process_growth_onset_timestamp_seconds{role!="worker"}
-      or
-      memslope_group_slope_bytes_per_second and memslope_group_growth_onset_timestamp_seconds
-    )
-    > on ({{ $memory }}) group_left () 0.03 * container:memslope_worst:slope_bytes_per_second
+    max by ({{ include "memslope.by.process" . }}) (memslope_container_suspect_slope_bytes_per_second{pid!=""})
+    and on ({{ $memory }}) container:memslope_worst:seconds_to_limit
+    or process:memslope_fallback_suspect:slope_bytes_per_second
+{{- /* Two scrapes of one pod can disagree for a moment. */}}
 - record: process:memslope_worst:slope_bytes_per_second
-  expr: |-
-    topk by ({{ $job }}) (1,
-      process:memslope_suspect:slope_bytes_per_second
-      and on ({{ $process }}) (memslope_process_leaking{role!="worker"} == 1 or memslope_group_leaking == 1)
-    )
-    or on ({{ $job }})
-    topk by ({{ $job }}) (1, process:memslope_suspect:slope_bytes_per_second)
+  expr: topk by ({{ $job }}) (1, process:memslope_suspect:slope_bytes_per_second)
 
+{{- /* The facts in an alert's text. The labels of the newest timestamp name the worst process, or else the worst memory. */}}
 - record: workload:memslope_worst:timestamp
   expr: |-
     time() + 0 * (
@@ -98,7 +93,7 @@ A group speaks for its workers, and a trickle is not named.
       memslope_container_growth_onset_timestamp_seconds and on ({{ $memory }}) container:memslope_worst:seconds_to_limit
     )
 
-{{- /* A leak can begin and kill between two evaluations, so this looks back. */}}
+{{- /* Containers whose growth could explain an OOM kill. It looks back, as a leak can start and kill between two evaluations. */}}
 - record: container:memslope_grown:info
   expr: |-
     group by ({{ $job }}, pod, container) (
@@ -121,14 +116,14 @@ A group speaks for its workers, and a trickle is not named.
     )
 
 {{- $alerts := list
-  (dict "name" "MemslopeLeak" "severity" "warning" "series" "leaking" "advice" "Memory has grown for longer than the sustain, and is not levelling off.")
-  (dict "name" "MemslopeLeakNearLimit" "severity" "critical" "series" "leaking" "under" $near "advice" "At this rate the job dies within hours. See that it has a recent checkpoint.")
-  (dict "name" "MemslopeLimitImminent" "severity" "critical" "series" "imminent" "advice" "At this rate the job dies within minutes. Have it write a checkpoint, or raise its limit.")
-  (dict "name" "MemslopeStartsNearLimit" "severity" "warning" "series" "starting" "advice" "The job has just started, and may be loading. If that does not end within minutes, it dies.")
+  (dict "name" "MemslopeLeak" "severity" "warning" "series" "leaking")
+  (dict "name" "MemslopeLeakNearLimit" "severity" "critical" "series" "leaking" "under" $near)
+  (dict "name" "MemslopeLimitImminent" "severity" "critical" "series" "imminent")
+  (dict "name" "MemslopeStartsNearLimit" "severity" "warning" "series" "starting")
 }}
 {{- range $alerts }}
 {{- $series := printf "container:memslope_%s:seconds_to_limit" .series }}
-{{- /* One that fires goes on through a failed scrape, a hovering forecast, and the loss of its agent. */}}
+{{- /* The second half keeps a firing alert from resolving on a failed scrape, a forecast near the threshold, or a sidecar that is down. */}}
 - alert: {{ .name }}
   expr: |-
     min by ({{ $job }}) ({{ $series }}){{ with .under }} < {{ . }}{{ end }}
@@ -144,24 +139,10 @@ A group speaks for its workers, and a trickle is not named.
   for: {{ $rule.for }}
   labels:
     severity: {{ .severity }}
-  annotations:
-    summary: |-
-      {{ include "memslope.text.summary" $ }}
-    description: |-
-      {{ .advice }} {{ include "memslope.text.where" $ }}{{ include "memslope.text.why" $ }}
 {{- end }}
 
 - alert: MemslopeOOMKilled
   expr: group by ({{ $job }}) (max_over_time(container:memslope_oom_killed:timestamp[10m]))
   labels:
     severity: critical
-  annotations:
-    summary: |-
-      {{ include "memslope.text.job" . }}<% $labels.namespace %>/<% $labels.workload %>: OOM-killed after growing
-      {{- "" }}<% range query (printf "topk(1, max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]))" $job) %>
-      {{- "" }}, in container <% .Labels.container %> of pod <% .Labels.pod %><% end %>
-    description: |-
-      {{ include "memslope.text.job" . }}
-      {{- "" }}<% if query (printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h])) and on (pod, container, resource) label_replace(max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]), 'resource', 'host', '', '')" $job $job) %>
-      {{- "" }}Last finding:{{ include "memslope.text.growth" . }}. <% end %>The agent's log, or the sidecar's termination message in `kubectl describe pod`, has what grew.
 {{- end -}}

@@ -10,18 +10,18 @@ metadata:
     {{- merge (dict) ($rule.labels | default .Values.podMonitor.labels) $own | toYaml | nindent 4 }}
 spec:
   groups:
-    {{- $known := list }}
+    {{- $texts := (.Files.Get "alert-text.yaml" | fromYaml).alerts | required "alert-text.yaml does not parse" }}
     {{- range $group := list "leaks" "blindness" "controller" }}
     - name: memslope-{{ $group }}
       {{- with $rule.interval }}
       interval: {{ . }}
       {{- end }}
       rules:
-        {{- /* In these templates, Prometheus's own template brackets are written with percent signs. */}}
-        {{- $text := include (print "memslope.rules." $group) $ | replace "<%" "{{" | replace "%>" "}}" }}
-        {{- range (print "rules:\n" $text | fromYaml).rules | required (print "the rules do not parse: " $text) }}
+        {{- $rules := include (print "memslope.rules." $group) $ }}
+        {{- range (print "rules:\n" $rules | fromYaml).rules | required (print "the rules do not parse: " $rules) }}
         {{- if .alert }}
-        {{- $known = append $known .alert }}
+        {{- $text := get $texts .alert | required (print "alert-text.yaml lacks " .alert) }}
+        {{- $_ := set . "annotations" (dict "summary" (join "\n" $text.summary) "description" (join "\n" $text.description)) }}
         {{- $_ := set . "labels" (merge (dict) $rule.alertLabels .labels) }}
         {{- $_ := set .annotations "runbook_url" (printf "%s#%s" $rule.runbookUrl (lower .alert)) }}
         {{- $board := ternary "job?var-namespace={{ $labels.namespace | urlquery }}&var-workload={{ $labels.workload | urlquery }}" "fleet" (eq $group "leaks") }}
@@ -33,8 +33,8 @@ spec:
         {{- end }}
     {{- end }}
 {{- range $rule.disabled }}
-{{- if not (has . (concat $known (list "MemslopeInjectorDown" "MemslopeNodeAgentAbsent"))) }}
-{{- fail (printf "prometheusRule.disabled has %s. The alerts are %s" . (join ", " $known)) }}
+{{- if not (hasKey $texts .) }}
+{{- fail (printf "prometheusRule.disabled has the unknown alert %s. The alerts are %s" . (keys $texts | sortAlpha | join ", ")) }}
 {{- end }}
 {{- end }}
 {{- end }}

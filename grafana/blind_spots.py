@@ -1,0 +1,57 @@
+"""The PromQL for blind spots: places where a leak could go undetected. Both dashboards run the same query."""
+
+from grafana.panels import IN_NAMESPACES
+from memslope.model.issues import BLIND_REASONS, Severity
+
+# `SourceIssue.is_blind_spot` as two matchers for `memslope_source_gap`, to be joined with `or`.
+BY_SEVERITY = f'severity="{Severity.FAILING}"'
+BY_REASON = f'reason=~"{"|".join(sorted(BLIND_REASONS))}"'
+
+
+def query() -> str:
+    """The number of pods with each `problem`, by namespace and workload."""
+    not_sampling = f'memslope_source_up{{{IN_NAMESPACES}, source=~"procfs|kubernetes"}} == 0'
+    pods = " or ".join(
+        [
+            _as_problem("agent is down", _agents_down()),
+            _as_problem("not sampling", not_sampling),
+            f'label_join({_source_issues()}, "problem", ": ", "source", "reason")',
+        ]
+    )
+    missed = _injector_count("missed_pods")
+    on_node_agent = 'count by (namespace, workload) (memslope_source_up{job="memslope-node", source="procfs"})'
+    undiscovered = f'{_injector_count("sidecar_pods")} unless on (namespace) up{{job="memslope-sidecar"}}'
+    return " or ".join(
+        [
+            f"count by (namespace, workload, problem) (group by (namespace, workload, problem, pod) ({pods}))",
+            _as_problem("no sidecar", f"({missed} - {on_node_agent} or {missed}) > 0"),
+            _as_problem("not scraped", undiscovered),
+        ]
+    )
+
+
+def _agents_down() -> str:
+    """Targets that cannot be scraped. `up` has no workload label, so that comes from a target's earlier series."""
+    earlier = f'last_over_time(memslope_source_up{{{IN_NAMESPACES}, source="procfs"}}[1h])'
+    workloads = f"topk by (namespace, pod) (1, group by (namespace, pod, workload) ({earlier}))"
+    down = f'group by (namespace, pod) (up{{{IN_NAMESPACES}, job=~"memslope-.+"}} == 0)'
+    return f"{down} * on (namespace, pod) group_left (workload) {workloads} or on (namespace, pod) {down}"
+
+
+def _source_issues() -> str:
+    """The agents' blind spots, less those of a sidecar whose source the node agent reads instead."""
+    issues = " or ".join(f"memslope_source_gap{{{IN_NAMESPACES}, {matcher}}}" for matcher in (BY_SEVERITY, BY_REASON))
+    # A node agent with no pod to watch leaves the GPU driver unloaded, and reports that as `starting` for itself.
+    idle = 'memslope_source_gap{job="memslope-node", workload="", reason="starting"}'
+    read_on_node = 'label_replace(memslope_source_up{job="memslope-node"} == 1, "job", "memslope-sidecar", "", "")'
+    return f"({issues}) unless {idle} unless on (namespace, pod, source, job) {read_on_node}"
+
+
+def _injector_count(name: str) -> str:
+    """One of the injector's counts of pods, by the namespace and workload of those pods."""
+    series = f'memslope_injector_{name}{{pod_namespace=~"$namespace"}}'
+    return f'max by (namespace, workload) (label_replace({series}, "namespace", "$1", "pod_namespace", "(.*)"))'
+
+
+def _as_problem(text: str, expression: str) -> str:
+    return f'label_replace({expression}, "problem", "{text}", "", "")'

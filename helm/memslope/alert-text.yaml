@@ -1,0 +1,172 @@
+# The summary and description of each alert, as Prometheus templates. Helm does not render this file:
+# templates/rules/prometheusrule.yaml copies each text into its alert, and joins a list into one text.
+# `{{-` at the start of a line removes the line break before it.
+#
+# Facts that change while an alert fires, such as the worst process, cannot be labels: each change would start a new
+# alert. So the text queries recording rules for them. It looks back an hour, because an alert can outlast its series.
+
+fragments:
+  - &job_name "{{ $labels.namespace }}/{{ $labels.workload }}"
+
+  # These two set a label selector for the queries that follow them.
+  - &select_job |-
+    {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
+  - &select_namespace |-
+    {{- $namespace := printf "cluster=%q,namespace=%q" $labels.cluster $labels.namespace }}
+
+  # " rank 3 workers: host memory +1.2GiB/h since 2026-03-01 14:05 UTC"
+  - &growth |-
+    {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+    {{- if .Labels.rank }} rank {{ .Labels.rank }}
+    {{- else if .Labels.process }} {{ .Labels.process }}
+    {{- else }} pod {{ .Labels.pod }}{{ end }}
+    {{- with .Labels.group }} {{ . }}{{ end }}:
+    {{- if eq .Labels.resource "shm" }} /dev/shm
+    {{- else if eq .Labels.resource "gpu" }} GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory
+    {{- else }} host memory{{ end }}
+    {{- end }}
+    {{- range printf "3600 * last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])" $job | query }} +{{ humanize1024 .Value }}B/h{{ end }}
+    {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
+
+  # ", limit in 3h 20m", in the two largest units. A leak without a forecast is recorded as about 1e12 seconds.
+  - &time_left |-
+    {{- range printf "round(last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])) < 1e10" $job | query }}, limit in
+    {{- " " }}{{ humanizeDuration .Value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
+
+  # " Most affected: train.py (pid 41) in container trainer of pod ft-0. Cause: ... Next step: ... 8 pods are leaking."
+  - &details |-
+    {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }} Most affected:
+    {{- if .Labels.process }} {{ with .Labels.group }}the {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) in{{ end }}
+    {{- with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
+    {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
+    {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
+    {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
+    {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
+    {{- end }}
+    {{- end }}
+    {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
+
+  - &growth_summary [*job_name, *select_job, *growth, *time_left]
+
+  # Sets $blind to one of the job's failing sources: a current one, or else a recent one.
+  - &find_failing_source |-
+    {{- $blind := printf "topk(1, pod:memslope_blind:info{%s} or on () last_over_time(pod:memslope_blind:info{%s}[1h]))" $job $job | query }}
+
+alerts:
+  MemslopeLeak:
+    summary: *growth_summary
+    description:
+      - The job's memory keeps growing and is not levelling off, which usually means a leak.
+      - *select_job
+      - *details
+
+  MemslopeLeakNearLimit:
+    summary: *growth_summary
+    description:
+      - At this rate the job runs out of memory within hours. Check that it has a recent checkpoint.
+      - *select_job
+      - *details
+
+  MemslopeLimitImminent:
+    summary: *growth_summary
+    description:
+      - At this rate the job runs out of memory within minutes. Have it write a checkpoint, or raise its memory limit.
+      - *select_job
+      - *details
+
+  MemslopeStartsNearLimit:
+    summary: *growth_summary
+    description:
+      - The job has just started and may still be loading. Unless the growth stops, it runs out of memory within minutes.
+      - *select_job
+      - *details
+
+  MemslopeOOMKilled:
+    summary:
+      - *job_name
+      - *select_job
+      - |-
+        {{- "" }}: OOM-killed after its memory grew
+        {{- range printf "topk(1, max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]))" $job | query }}, in container {{ .Labels.container }} of pod {{ .Labels.pod }}{{ end }}
+    description:
+      - To see what grew, read the memslope agent's log, or the sidecar's termination message in `kubectl describe pod`.
+      - *select_job
+      # The job's worst growth explains the kill only if it was in the host memory of the container that was killed.
+      - |-
+        {{- if printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h])) and on (pod, container, resource) label_replace(max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]), 'resource', 'host', '', '')" $job $job | query }} Last seen in
+      - *growth
+      - '{{- "." }}{{ end }}'
+
+  MemslopeAgentDown:
+    summary: |-
+      {{ $labels.namespace }}: Prometheus cannot scrape {{ $value }} memslope
+      {{- if eq $labels.job "memslope-node" }} node agent{{ else }} sidecar{{ end }}
+      {{- if gt $value 1.0 }}s{{ end }}, so leaks can go undetected
+    description:
+      - Check the agent's log, and any NetworkPolicy between it and Prometheus.
+      - *select_namespace
+      - |-
+        {{- range printf "topk(1, pod:memslope_agent_down:info{%s,job=%q})" $namespace $labels.job | query }} Start with pod {{ .Labels.pod }}.{{ end }}
+
+  MemslopeSourceFailing:
+    summary:
+      - *job_name
+      - *select_job
+      - *find_failing_source
+      - |-
+        {{- range $blind }}{{ if not $labels.workload }}{{ .Labels.pod }}{{ end }}: memslope cannot read {{ .Labels.source }} ({{ or .Labels.reason "no answer" }}), so leaks can go undetected{{ end }}
+    description:
+      - The memslope agent is running, but one of its data sources is not available. Its log has the cause and the fix.
+      - *select_job
+      - *find_failing_source
+      - |-
+        {{- range $blind }} Pods affected: {{ $value }}, such as {{ .Labels.pod }}.{{ end }}
+
+  MemslopeSidecarMissing:
+    summary: |-
+      {{ $labels.namespace }}/{{ $labels.workload }}: {{ $value }} opted-in
+      {{- if gt $value 1.0 }} pods run{{ else }} pod runs{{ end }} without the memslope sidecar, so leaks can go undetected
+    description: >-
+      The pods started before the memslope.io/inject label was set, or while the injector was down.
+      If neither is the case, the injector's log says why it skipped them.
+
+  MemslopeSidecarsNotScraped:
+    summary: |-
+      {{ $labels.namespace }}: Prometheus has discovered none of the memslope sidecars there, so leaks can go undetected
+    description: >-
+      Check that Prometheus has the scrape job memslope-sidecar, and permission to list and watch pods in that namespace.
+
+  MemslopeSidecarBlocksPod:
+    summary: |-
+      {{ $labels.namespace }}: {{ $value }} pod{{ if gt $value 1.0 }}s{{ end }} cannot start, because the memslope sidecar fails to start
+    description:
+      - Fix the sidecar's error, or remove the memslope.io/inject label and recreate the pods.
+      - *select_namespace
+      - |-
+        {{- range printf "topk(1, kube_pod_init_container_status_waiting_reason{%s,container='memslope',reason!='PodInitializing'} == 1)" $namespace | query }} In pod {{ .Labels.pod }}, the error is {{ .Labels.reason }}.{{ end }}
+
+  MemslopeInjectorDown:
+    summary: The memslope injector is down or not scraped, so new pods may start without the sidecar
+    description: Check the injector's pods, and that Prometheus has the scrape job memslope-injector.
+
+  MemslopeNodeAgentAbsent:
+    summary: No memslope node agent is running or scraped, so leaks in the pods that it should watch can go undetected
+    description: Check the DaemonSet's events, and that Prometheus has the scrape job memslope-node.
+
+  MemslopeJobCompletedOnEviction:
+    summary: |-
+      {{ $labels.namespace }}: a job was marked complete when memslope evicted its pod, but its training is probably unfinished
+    description: >-
+      The pod exited with status 0 on SIGTERM.
+      `kubectl -n {{ $labels.namespace }} get events --field-selector reason=CompletedOnEviction` names the job.
+      memslope restarts no pods in that namespace until you resume restarts, as the runbook describes.
+
+  MemslopeRestartBreakerOpen:
+    summary: memslope has paused automatic restarts, because too many jobs are near their memory limit at once
+    description: Look for a common cause, such as a new image or driver. `kubectl memslope -A` lists the jobs.
+
+  MemslopeControllerFailing:
+    summary: The memslope controller is down, failing or not scraped, so leaking pods may not be labelled or restarted
+    description: >-
+      The controller's log and `kubectl memslope -A` show the cause.
+      If they show none, check that Prometheus has the scrape job memslope-controller.
