@@ -1,1 +1,1 @@
-"""History, verdict and forecast of one series. Pure: no I/O and no clock."""
+"""Verdict, rate and forecast of one series, as docs/detection.md explains them. Pure: no I/O and no clock."""

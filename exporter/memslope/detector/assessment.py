@@ -1,15 +1,14 @@
-"""What a trend says about a series."""
+"""The detector's results: the verdict on a series, the test that held it back, and the forecast."""
 
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
 from memslope.detector.linear_fit import LinearFit
-from memslope.detector.shape import Staircase
 
 
 class Verdict(StrEnum):
-    """From best to worst."""
+    """Whether a series leaks, from best to worst."""
 
     UNKNOWN = "unknown"
     STABLE = "stable"
@@ -24,49 +23,77 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=VERDICT_RANK.__getitem__, default=Verdict.UNKNOWN)
 
 
+class BlockedBy(StrEnum):
+    """The test that kept a series from the next worse verdict. docs/detection.md explains each."""
+
+    # Stable, and not growing:
+    TOO_SMALL = "too-small"
+    NOT_SPREAD_OUT = "not-spread-out"
+    EDGES_DISAGREE = "edges-disagree"
+    WITHIN_DRAWDOWN = "within-drawdown"
+    WITHIN_NOISE = "within-noise"
+    STOPPED = "stopped"
+    # Growing, and not leaking:
+    TOO_BRIEF = "too-brief"
+    AFTER_FALL = "after-fall"
+    TOO_SMALL_FOR_LEAK = "too-small-for-leak"
+    UNEVEN = "uneven"
+    SLOW_FINISH = "slow-finish"
+    LEVELLING_OFF = "levelling-off"
+    START_UP = "start-up"
+    BENDS_DOWN = "bends-down"
+    JUST_FELL = "just-fell"
+    ALIASING = "aliasing"
+    RECENT_ONSET = "recent-onset"
+    EXPECTED_GROWTH = "expected-growth"
+
+
+class Staircase(NamedTuple):
+    """Growth in steps of `size` bytes, one every `period` seconds."""
+
+    size: float
+    period: float
+
+
 class Forecast(NamedTuple):
     """Seconds until a limit is reached, if growth goes on as it is."""
 
     likely: float
     soonest: float
-    latest: float | None
-    """None if the slope could be zero."""
+    latest: float | None  # None if the slope could be zero
 
 
 class Assessment(NamedTuple):
+    """All that the detector says about a series after one sample."""
+
     verdict: Verdict = Verdict.UNKNOWN
-    trend: LinearFit | None = None
-    """Its slope is in bytes per second."""
-    onset: float | None = None
-    """When the present growth began."""
-    first_leaking: float | None = None
-    peaks: LinearFit | None = None
-    """The line through the recurring peaks, while the series grows."""
-    fall: float = 0.0
-    """How far it usually falls from a peak."""
+    trend: LinearFit | None = None  # Its slope is in bytes per second
+    onset: float | None = None  # When the present growth began
+    first_leaking: float | None = None  # When the verdict was first `leaking`
+    peaks: LinearFit | None = None  # The line through the recurring peaks, while the series grows
+    fall: float = 0.0  # Bytes by which it usually falls from a peak
     steps: Staircase | None = None
-    within_expected_growth: bool = False
-    """It would be leaking, but has not yet grown by more than was expected."""
-    blocked_by: str | None = None
-    """The test that kept the series from a worse verdict."""
+    within_expected_growth: bool = False  # It would be leaking, but has not yet grown by more than was expected
+    blocked_by: BlockedBy | None = None  # None while `unknown` or `leaking`
+    scatter: float = 0.0  # Bytes by which noise may put a peak off its line
 
     @property
     def slope(self) -> float | None:
         return self.trend.slope if self.trend else None
 
     def forecast(self, ceiling: float, time: float, value: float) -> Forecast | None:
-        """A job dies in a spike, not on its trend line, so this is when the peaks get there."""
+        """When the peaks will reach `ceiling`, given the latest sample. A job dies in a spike, not on its trend."""
         peaks = self.peaks
         if peaks is None:
             return None
         step = self.steps.size if self.steps else 0.0
         # A series that has drifted off its line goes on from where it is.
-        room = max(0.0, ceiling - min(max(value, peaks.at(time)), value + self.fall + step))
-        doubt = 2 * peaks.noise + step / 2
+        headroom = max(0.0, ceiling - min(max(value, peaks.at(time)), value + self.fall + step))
+        margin = self.scatter + step / 2
         slowest = peaks.slope - peaks.error
         # The peaks' line can pass the limit between two spikes, so those widen only the far end.
         return Forecast(
-            room / peaks.slope,
-            max(0.0, room - doubt) / (peaks.slope + peaks.error),
-            (room + doubt + self.fall / 2) / slowest if slowest > 0 else None,
+            likely=headroom / peaks.slope,
+            soonest=max(0.0, headroom - margin) / (peaks.slope + peaks.error),
+            latest=(headroom + margin + self.fall / 2) / slowest if slowest > 0 else None,
         )

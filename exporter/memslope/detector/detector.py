@@ -1,148 +1,159 @@
-"""The streaming detector: samples of one series in, an assessment out. docs/detection.md explains the method."""
+"""The streaming detector: the samples of one series in, an assessment out."""
 
 from typing import NamedTuple
 
-from memslope.detector.assessment import Assessment, Verdict
-from memslope.detector.doubts import in_doubt
+from memslope.detector.assessment import Assessment, BlockedBy, Verdict
 from memslope.detector.episode import Episode
-from memslope.detector.history import History
-from memslope.detector.linear_fit import LinearFit, fit
+from memslope.detector.guards import failed_guard
+from memslope.detector.history import BASE, History
+from memslope.detector.linear_fit import LinearFit, theil_sen
 from memslope.detector.rate import present_rate
 from memslope.detector.shape import find_fall, find_onset, find_peaks, find_steps
-from memslope.detector.survey import Survey
-from memslope.detector.window import SEGMENTS, Growth
+from memslope.detector.thresholds import DEFAULT_THRESHOLDS, Thresholds
+from memslope.detector.window import SEGMENTS, WindowGrowth
+from memslope.detector.window_set import WindowSet
 
 DEFAULT_SUSTAIN = 600.0
-_EXPECTED_MARGIN = 1.02
-_REST_EVERY = 3
-_STEPS_REMEMBERED = 8
-_LEAST_SAMPLES_PER_STEP = 2.5
-"""Shorter steps are more likely the rhythm of the measurement."""
 
 
 class Expectation(NamedTuple):
     """Growth that is not called leaking. It still gets its slope and forecast."""
 
-    growth: float = 0.0
-    """Bytes above the level at which sustained growth first began."""
-    level: float = 0.0
+    growth: float = 0.0  # Bytes above the level at which sustained growth first began
+    level: float = 0.0  # Bytes in all
 
 
 NOTHING_EXPECTED = Expectation()
 
 
 class Detector:
-    __slots__ = ("_episode", "_expected", "_history", "_last_leak", "_survey", "_sustain", "assessment")
+    """Judges one series in fixed memory. Growth is a leak once it has lasted `sustain` seconds."""
 
-    def __init__(self, sustain: float, expected: Expectation = NOTHING_EXPECTED) -> None:
-        self.assessment = Assessment()
-        self._sustain, self._expected = sustain, expected
-        self._history = History(sustain)
-        self._survey = Survey(self._history, sustain)
+    __slots__ = ("_episode", "_expected", "_history", "_last_leak", "_windows", "assessment")
+
+    def __init__(
+        self, sustain: float, expected: Expectation = NOTHING_EXPECTED, thresholds: Thresholds = DEFAULT_THRESHOLDS
+    ) -> None:
+        self.assessment, self._expected = Assessment(), expected
+        self._history = History(sustain, thresholds)
+        self._windows = WindowSet(self._history)
         self._episode: Episode | None = None
         self._last_leak: Episode | None = None
 
     def add(self, time: float, value: float) -> Assessment:
         """Take the next sample. One that is not later than the last is ignored."""
         history, episode = self._history, self._episode
-        step = time - history.last
-        if step <= 0:
+        interval = time - history.last
+        if interval <= 0.0:
             return self.assessment
-        if episode and step > 3 * history.step:
-            episode.skip(step - history.step)
-        closed = history.add(time, value)
-        changed = False
+        if episode and interval > history.thresholds.gap_intervals * history.interval:
+            episode.grew_at += interval - history.interval  # Time without samples is no pause.
+        closed, changed = history.add(time, value), False
         for position in closed:
-            changed |= self._survey.examine(position, episode)
-        if episode:
-            changed |= self._follow(episode, closed, time)
-        if changed:
+            if self._windows.examine(position, episode):
+                changed = True
+        if (episode and self._follow(episode, closed, time)) or changed:
             self.assessment = self._assess(time)
-        elif not episode and (not self.assessment.trend or (len(closed) > 1 and self._rest_is_due(closed))):
-            self.assessment = self._at_rest()
+        elif not episode and (len(closed) > 1 or not self.assessment.trend):
+            self.assessment = self._assess_stable(closed if self.assessment.trend else None)
         return self.assessment
 
     def _follow(self, episode: Episode, closed: list[int], time: float) -> bool:
-        """Say whether the episode has ended."""
-        ring = episode.guide.window.ring
+        """Bring the episode up to date, and say whether it has ended."""
+        ring = episode.followed.ring
         if self._history.rings.index(ring) not in closed and not episode.is_over(time - ring.width):
             return False
         if episode.advances(time):
-            if candidates := self._survey.sustained() if episode.leaking else self._survey.growths():
+            if candidates := self._windows.sustained() if episode.leaking else self._windows.growths():
                 episode.follow(candidates[0], time)
             return False
         if not episode.is_over(time):
             return False
-        self._survey.note_stop(time, episode.lasted)
+        self._windows.note_stop(time, lasted=episode.grew_at - episode.onset)
         self._episode, self._last_leak = None, episode if episode.leaking else self._last_leak
         return True
 
     def _assess(self, time: float) -> Assessment:
-        growths, before, episode = self._survey.growths(), self.assessment, self._episode
-        rings = self._history.rings
+        """The assessment after a change in the windows that show growth."""
+        history, before, episode = self._history, self.assessment, self._episode
+        growths, sustained, th = self._windows.growths(), self._windows.sustained(), history.thresholds
         if not growths:
             if episode and episode.leaking:
                 return before
             self._episode = None
-            return self._at_rest()
+            return self._assess_stable()
         if episode is None:
-            episode = self._episode = Episode(growths[0], find_onset(growths[-1], rings), time)
-        sustained = self._survey.sustained()
-        within_expected_growth = self._judge(episode, sustained, time)
-        rate = present_rate(growths, episode.guide, 2 * episode.longest_wait)
-        steps = find_steps(rings, rate.line.slope, episode.onset) if sustained else None
-        steps = steps if steps and steps.period > _LEAST_SAMPLES_PER_STEP * self._history.step else None
-        if steps:
-            episode.steps_until = time + _STEPS_REMEMBERED * steps.period
-        fall = find_fall(self._history.whole_run(), rate.line.slope)
+            shortest, onset = growths[0], find_onset(growths[-1], history.rings, th)
+            episode = self._episode = Episode(
+                th, shortest, onset, detected_at=time, grew_at=time, high=shortest.level()
+            )
+        blocked_by = self._judge(episode, growths, sustained, time)
+        line, longest = present_rate(growths, episode, th)
+        steps = find_steps(history.rings, line.slope, episode.onset, th) if sustained else None
+        if steps and steps.period > th.min_step_intervals * history.interval:
+            episode.steps_until = time + th.steps_memory_periods * steps.period
+        else:
+            steps = before.steps if time < episode.steps_until else None
+        fall = find_fall(history.whole_run(), line.slope, th)
         return Assessment(
             verdict=Verdict.LEAKING if episode.leaking else Verdict.GROWING,
-            trend=rate.line,
+            trend=line,
             onset=episode.onset,
             first_leaking=time if episode.leaking and before.first_leaking is None else before.first_leaking,
-            peaks=find_peaks(rate, fall),
+            peaks=find_peaks(line, longest, fall),
             fall=fall,
-            steps=steps or (before.steps if time < episode.steps_until else None),
-            within_expected_growth=within_expected_growth,
+            steps=steps,
+            within_expected_growth=blocked_by is BlockedBy.EXPECTED_GROWTH,
+            blocked_by=blocked_by,
+            scatter=th.forecast_noises * line.noise,
         )
 
-    def _judge(self, episode: Episode, sustained: list[Growth], time: float) -> bool:
-        """Call the leak, or take it back. True if only what was expected holds the call back."""
-        history, survey = self._history, self._survey
-        if survey.levelling and survey.levelling.explains((sustained or [episode.guide])[0].line.slope, time):
+    def _judge(
+        self, episode: Episode, growths: list[WindowGrowth], sustained: list[WindowGrowth], time: float
+    ) -> BlockedBy | None:
+        """Call the episode a leak, or take that back. If it is no leak, return the test that it fails."""
+        history, windows, th = self._history, self._windows, self._history.thresholds
+        if windows.slowdown and windows.slowdown.explains((sustained or [episode.followed])[0].line.slope, time, th):
             episode.leaking = False
-            return False
-        if episode.leaking or not sustained or in_doubt(history, self._sustain, survey.growths(), sustained):
-            return False
+            return BlockedBy.LEVELLING_OFF
+        if episode.leaking:
+            return None
+        if not sustained:
+            return next((growth.unsteady for growth in growths if windows.is_long(growth)), BlockedBy.TOO_BRIEF)
+        if failed := failed_guard(history, growths, sustained):
+            return failed
         # A window that reaches back before the onset has a bent line, which would put the onset too early.
-        straightest = min((g for g in survey.growths() if g.steady), key=lambda g: g.line.noise / g.line.slope / g.span)
-        onset = find_onset(straightest, history.rings)
+        straightest = min((g for g in growths if not g.unsteady), key=lambda g: g.line.noise / g.line.slope / g.span)
+        onset = find_onset(straightest, history.rings, th)
         # Growth that speeds up leaves its line, but was seen from when it began.
-        onset = onset if onset <= episode.began else min(episode.onset, episode.began)
-        if time - onset < self._sustain:
-            return False
+        onset = onset if onset <= episode.detected_at else min(episode.onset, episode.detected_at)
+        if time - onset < history.sustain:
+            return BlockedBy.RECENT_ONSET
         episode.onset = onset
         if self._expected.growth:
-            level = straightest.line.at(onset) + _EXPECTED_MARGIN * self._expected.growth
+            level = straightest.line.at(onset) + th.expected_growth_margin * self._expected.growth
             self._expected = Expectation(level=max(level, self._expected.level))
-        episode.leaking = sustained[0].window.level() > self._expected.level
-        if episode.leaking:
-            episode.follow(sustained[0], time)
-            if self._last_leak:
-                episode.resume(self._last_leak, time)
-            self._last_leak = survey.levelling = None
-        return not episode.leaking
+        if sustained[0].level() <= self._expected.level:
+            return BlockedBy.EXPECTED_GROWTH
+        episode.leaking = True
+        episode.follow(sustained[0], time)
+        if self._last_leak:
+            episode.resume(self._last_leak, time)
+        self._last_leak = windows.slowdown = None
+        return None
 
-    def _rest_is_due(self, closed: list[int]) -> bool:
-        """A slope at rest says little, so it is renewed only once in a few buckets."""
-        position = self._history.resting_position() or 0
-        return position in closed and self._history.rings[position].count % _REST_EVERY == 0
+    def _assess_stable(self, closed: list[int] | None = None) -> Assessment:
+        """The assessment of a series that is not growing, with the slope of up to its last sustain.
 
-    def _at_rest(self) -> Assessment:
-        """The slope of a series that is not growing is that of up to one sustain of it."""
-        position = self._history.resting_position()
-        if position is None:
-            return Assessment()
-        times, lows = self._history.rings[position].lows(2 * SEGMENTS)
-        line = LinearFit(times[-1], lows[-1], 0.0) if min(lows) == max(lows) else fit(times, lows)
-        return Assessment(Verdict.STABLE, line, None, self.assessment.first_leaking)
+        That slope says little, so after rings have `closed` buckets it is renewed only now and then.
+        """
+        rings, th, position = self._history.rings, self._history.thresholds, BASE
+        while position and rings[position].size < SEGMENTS:
+            position -= 1
+        ring = rings[position]
+        if ring.size < SEGMENTS or (closed and (position not in closed or ring.count % th.stable_stride)):
+            return self.assessment
+        times, lows = ring.edge(2 * SEGMENTS, peaks=False)
+        line = LinearFit(times[-1], lows[-1], 0.0) if min(lows) == max(lows) else theil_sen(times, lows, th)
+        first_leaking, blocked_by = self.assessment.first_leaking, self._windows.why_not_growing()
+        return Assessment(Verdict.STABLE, line, first_leaking=first_leaking, blocked_by=blocked_by)

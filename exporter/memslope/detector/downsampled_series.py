@@ -1,26 +1,28 @@
-"""A whole series in a fixed number of cells, to be drawn."""
+"""A whole series in a fixed number of cells, for charts."""
 
 from array import array
 from typing import NamedTuple
 
-_CELLS = 512
+_MAX_CELLS = 512
 
 
 class Cell(NamedTuple):
+    """The lowest, highest and last value of some consecutive samples, and the time of the last."""
+
     time: float
-    """That of its last sample."""
     low: float
     high: float
     last: float
 
 
 class DownsampledSeries:
-    __slots__ = ("_cells", "_count", "_size", "start")
+    """Cells of equally many samples each. When there are too many, neighbours are merged in pairs."""
+
+    __slots__ = ("_cells", "_count", "_size")
 
     def __init__(self) -> None:
-        self._cells = array("d")
-        self._count, self._size = 0, 1
-        self.start = 0.0
+        self._cells = array("d")  # Four numbers to a cell, in the order of Cell's fields
+        self._count, self._size = 0, 1  # Samples in all, and to a cell
 
     def __bool__(self) -> bool:
         return bool(self._count)
@@ -34,9 +36,7 @@ class DownsampledSeries:
             elif value > cells[-2]:
                 cells[-2] = value
         else:
-            if not self._count:
-                self.start = time
-            elif self._count == _CELLS * self._size:
+            if self._count == _MAX_CELLS * self._size:
                 self._halve()
             self._cells.extend((time, value, value, value))
         self._count += 1

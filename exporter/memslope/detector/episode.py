@@ -1,82 +1,63 @@
-"""One spell of growth, and whether it has stopped."""
+"""One episode of growth, from its onset until it has stopped."""
 
-from memslope.detector.window import Growth
+from dataclasses import dataclass
+from math import inf
 
-_PAUSES_TO_WAIT = 2.5
-_NOISES_TO_CLIMB = 10.0
-_SLOWEST_PACE = 0.15
-"""Growth at less than this share of its former rate counts as none."""
-_PAUSE_MEMORY = 12
-_RESUMING_LIVES = 2
+from memslope.detector.thresholds import Thresholds
+from memslope.detector.window import WindowGrowth
 
 
+@dataclass(slots=True)
 class Episode:
-    """Growth is over when it has paused for clearly longer than it used to: seconds on a ramp, steps on a stair."""
+    """Growth that is going on. It is over when it has paused for clearly longer than it used to."""
 
-    __slots__ = (
-        "_forget_at",
-        "_grew_at",
-        "_older_pause",
-        "_pause",
-        "_top",
-        "began",
-        "guide",
-        "leaking",
-        "onset",
-        "steps_until",
-    )
+    th: Thresholds
+    followed: WindowGrowth  # The shortest window that shows the growth, and so the first to show its end
+    onset: float
+    detected_at: float
+    grew_at: float  # When it last made a new high
+    high: float  # The level of that high
+    leaking: bool = False
+    steps_until: float = -inf  # Until when the steps that were last seen are reported
+    _pause: float = 0.0  # The longest recent pause, in seconds
+    _older_pause: float = 0.0  # The longest of the period before
+    _period_end: float = -inf
 
-    def __init__(self, guide: Growth, onset: float, time: float) -> None:
-        self.onset, self.leaking = onset, False
-        self._pause = self._older_pause = 0.0
-        self.began = self._grew_at = self._forget_at = self.steps_until = time
-        self.follow(guide, time)
+    def follow(self, growth: WindowGrowth, time: float) -> None:
+        self.followed, self.grew_at, self.high = growth, time, growth.level()
 
-    def follow(self, guide: Growth, time: float) -> None:
-        """The guide is the shortest window that shows the growth, and so the first to show its end."""
-        self.guide, self._grew_at = guide, time
-        self._top = guide.window.level()
+    def pause_timeout(self) -> float:
+        """Seconds without a new high that are clearly longer than its pauses so far."""
+        return self.th.timeout_pauses * max(self._pause, self._older_pause)
 
-    @property
-    def longest_wait(self) -> float:
-        """What its pauses so far give it."""
-        return _PAUSES_TO_WAIT * max(self._pause, self._older_pause)
+    def timeout(self) -> float:
+        """Seconds without a new high after which the growth counts as ended."""
+        th, line = self.th, self.followed.line
+        longest_wait = max(self._pause, self._older_pause, self.followed.segment)
+        return max(th.timeout_pauses * longest_wait, th.timeout_noises * line.noise / line.slope)
 
-    @property
-    def patience(self) -> float:
-        line = self.guide.line
-        return max(self.longest_wait, _PAUSES_TO_WAIT * self.guide.segment, _NOISES_TO_CLIMB * line.noise / line.slope)
+    def is_over(self, time: float) -> bool:
+        return time - self.grew_at > self.timeout()
 
     def advances(self, time: float) -> bool:
-        """Call when the guide's ring gains a bucket. True if the level is a new high, or is back on the line."""
-        guide = self.guide
-        level, least = guide.window.level(), _SLOWEST_PACE * guide.line.slope * self.patience
-        # A spike can keep the guide's line from being refitted for a long time, so it is followed loosely.
-        on_line = guide.line.at(time - _PAUSES_TO_WAIT * guide.segment - (time - guide.line.time) / 4)
-        after_spike = on_line < level < self._top - least
-        if level <= self._top + least and not after_spike:
+        """Note whether the level is a new high, or is back on the line. Call when the followed ring gains a bucket."""
+        th, line, timeout = self.th, self.followed.line, self.timeout()
+        level, min_gain = self.followed.level(), th.min_pace_share * line.slope * timeout
+        # A spike can keep the line from being refitted for a long time, so it is followed loosely.
+        on_line = line.at(time - th.timeout_pauses * self.followed.segment - (time - line.time) * th.stale_fit_share)
+        after_spike = on_line < level < self.high - min_gain
+        if level <= self.high + min_gain and not after_spike:
             return False
-        if time > self._forget_at:
-            self._forget_at = time + _PAUSE_MEMORY * self.patience
+        if time > self._period_end:
+            self._period_end = time + th.pause_memory_timeouts * timeout
             self._older_pause, self._pause = self._pause, 0.0
-        self._pause = max(self._pause, time - self._grew_at)
-        self._grew_at, self._top = time, level
+        self._pause = max(self._pause, time - self.grew_at)
+        self.grew_at, self.high = time, level
         return True
 
     def resume(self, earlier: "Episode", time: float) -> None:
-        """A leak that comes back after a pause has shown that it pauses, and is not cleared by the next one."""
-        pause = max(self.onset, self.began - self.guide.span) - earlier._grew_at + self.guide.segment
-        if pause < _RESUMING_LIVES * earlier.lasted:
+        """Take over the pauses of a leak that has come back, so that the next such pause does not clear it."""
+        pause = max(self.onset, self.detected_at - self.followed.span) - earlier.grew_at + self.followed.segment
+        if pause < self.th.resume_lifetimes * (earlier.grew_at - earlier.onset):
             self._older_pause = max(pause, earlier._pause, earlier._older_pause)
-            self._forget_at = time + _PAUSE_MEMORY * self.patience
-
-    @property
-    def lasted(self) -> float:
-        return self._grew_at - self.onset
-
-    def skip(self, seconds: float) -> None:
-        """Time without samples is no pause."""
-        self._grew_at += seconds
-
-    def is_over(self, time: float) -> bool:
-        return time - self._grew_at > self.patience
+            self._period_end = time + self.th.pause_memory_timeouts * self.timeout()

@@ -1,4 +1,4 @@
-"""What must be kept of a series, in fixed memory, to judge and draw it once its run has finished."""
+"""What is kept of a series, in fixed memory, to judge and draw it once its run has finished."""
 
 from array import array
 from collections import deque
@@ -8,14 +8,15 @@ from typing import NamedTuple
 from memslope.detector.assessment import Assessment, Verdict
 from memslope.detector.detector import Detector, Expectation
 from memslope.detector.downsampled_series import DownsampledSeries
+from memslope.detector.thresholds import DEFAULT_THRESHOLDS, Thresholds
 
-_SHORT_RUN_SUSTAINS = 3
-_MAX_SAMPLES = 2048
-"""Holds a short run whole at the default settings. Beyond it, every second sample is dropped."""
-_TAIL_SAMPLES = 96
+_MAX_SAMPLES = 2048  # Holds a short run whole at the default settings. Beyond it, every second sample is dropped.
+_TAIL_SAMPLES = 96  # The latest samples, in which the teardown is looked for
 
 
 class AssessedSample(NamedTuple):
+    """A sample, the size at which the series would have filled its limit then, and the detector's result."""
+
     time: float
     value: float
     ceiling: float | None
@@ -23,12 +24,11 @@ class AssessedSample(NamedTuple):
 
 
 class LeakInterval(NamedTuple):
-    """A time for which a series was called leaking."""
+    """A time for which a series was called leaking, from its onset to its highest sample."""
 
     onset: float
     last: AssessedSample
-    released: bool = False
-    """Half of what it gained was then given back, as by a restart."""
+    released: bool = False  # Much of what it gained was then given back, as by a restart.
 
     @property
     def length(self) -> float:
@@ -36,56 +36,63 @@ class LeakInterval(NamedTuple):
 
 
 class ReplayBuffer:
-    def __init__(self, sustain: float, expected: Expectation) -> None:
-        self._sustain, self._expected = sustain, expected
+    """A run's latest samples, its chart and its longest leak; and all its samples, for as long as it is short."""
+
+    def __init__(self, sustain: float, expected: Expectation, thresholds: Thresholds = DEFAULT_THRESHOLDS) -> None:
+        self._sustain, self._expected, self._th = sustain, expected, thresholds
         self._times, self._values = array("d"), array("d")
-        self._stride, self._count = 1, 0
+        self._stride, self._count, self._start = 1, 0, 0.0
+        # These are the fields of AssessedSample, as plain tuples are much cheaper to make.
         self._tail: deque[tuple[float, float, float | None, Assessment]] = deque(maxlen=_TAIL_SAMPLES)
+        self._peak: AssessedSample | None = None  # The highest sample of the present leak
         self.downsampled = DownsampledSeries()
-        self._peak: tuple[float, float, float | None, Assessment] | None = None
-        self.longest_leak: LeakInterval | None = None
-        """The longest that has ended."""
+        self.longest_leak: LeakInterval | None = None  # Of those that have ended
 
     def add(self, time: float, value: float, ceiling: float | None, live: Assessment) -> None:
-        """`time` counts from the run's first sample, and `live` is the trend's word on this sample."""
+        """Take a sample, `time` seconds after the run's first, with the live detector's assessment of it."""
+        if not self._tail:
+            self._start = time
         self._tail.append((time, value, ceiling, live))
         self.downsampled.add(time, value)
         if live.verdict is Verdict.LEAKING:
-            if self._peak is None or value >= self._peak[1]:
-                self._peak = self._tail[-1]
+            if self._peak is None or value >= self._peak.value:
+                self._peak = AssessedSample(time, value, ceiling, live)
         elif self._peak:
-            self._end_spell(AssessedSample(*self._peak), value)
-        if time < _SHORT_RUN_SUSTAINS * self._sustain:
+            self._end_leak(self._peak, value)
+        if time < self._th.min_run_sustains * self._sustain:
             self._keep_for_replay(time, value)
         elif self._times:
             del self._times[:], self._values[:]
 
     def last_moment(self, sustain: float | None = None) -> AssessedSample:
-        """The last before the teardown."""
-        tail = [AssessedSample(*moment) for moment in self._tail]
-        return _before_teardown(
-            tail, longest=min(sustain or self._sustain, (tail[-1].time - self.downsampled.start) / 8)
-        )
+        """The last sample before the teardown, which is a final fall and what follows it below the former level."""
+        th, tail = self._th, [AssessedSample(*fields) for fields in self._tail]
+        end, count = tail[-1].time, th.teardown_level_samples
+        earliest = end - min(sustain or self._sustain, (end - self._start) * th.max_teardown_share)
+        kept = max(count, sum(sample.time <= earliest for sample in tail))
+        low = th.teardown_level_share * median(sample.value for sample in tail[kept - count : kept])
+        while len(tail) > kept and tail[-1].value < max(low, th.teardown_fall_share * tail[-2].value):
+            tail.pop()
+        return tail[-1]
 
     def finish(self, run_length: float) -> AssessedSample:
-        """The last moment before the teardown, judged with a sustain that fits the run's length."""
-        sustain = fitted_sustain(self._sustain, run_length)
+        """The last sample before the teardown, judged with a sustain that fits the run's length."""
+        sustain = fitted_sustain(self._sustain, run_length, self._th)
         last = self.last_moment(sustain)
         if sustain == self._sustain or not sustain:
             return last
-        trend = Detector(sustain, self._expected)
+        detector = Detector(sustain, self._expected, self._th)
         for time, value in zip(self._times, self._values, strict=True):
             if time < last.time:
-                trend.add(time, value)
-        return last._replace(assessment=trend.add(last.time, last.value))
+                detector.add(time, value)
+        return last._replace(assessment=detector.add(last.time, last.value))
 
-    def _end_spell(self, peak: AssessedSample, value: float) -> None:
-        self._peak = None
-        onset = peak.assessment.onset or 0.0
+    def _end_leak(self, peak: AssessedSample, value: float) -> None:
+        self._peak, onset = None, peak.assessment.onset or 0.0
         gained = (peak.assessment.slope or 0) * (peak.time - onset)
-        longest_leak = LeakInterval(onset, peak, released=value < peak.value - gained / 2)
-        if self.longest_leak is None or longest_leak.length > self.longest_leak.length:
-            self.longest_leak = longest_leak
+        leak = LeakInterval(onset, peak, released=value < peak.value - gained * self._th.released_share)
+        if self.longest_leak is None or leak.length > self.longest_leak.length:
+            self.longest_leak = leak
 
     def _keep_for_replay(self, time: float, value: float) -> None:
         if self._count % self._stride == 0:
@@ -97,17 +104,6 @@ class ReplayBuffer:
         self._count += 1
 
 
-def fitted_sustain(sustain: float, run_length: float) -> float:
-    """A leak that kills in 30 seconds must get its verdict too."""
-    return min(sustain, run_length / _SHORT_RUN_SUSTAINS)
-
-
-def _before_teardown(tail: list[AssessedSample], longest: float) -> AssessedSample:
-    """Teardown is a final fall, and what follows it below the level that the series had kept."""
-    kept = sum(moment.time <= tail[-1].time - longest for moment in tail)
-    kept = min(max(kept, 5), len(tail))
-    level = median([moment.value for moment in tail[max(0, kept - 5) : kept]])
-    last = len(tail) - 1
-    while last >= kept and (tail[last].value < 0.9 * level or tail[last].value < 0.98 * tail[last - 1].value):
-        last -= 1
-    return tail[last]
+def fitted_sustain(sustain: float, run_length: float, th: Thresholds = DEFAULT_THRESHOLDS) -> float:
+    """The sustain for a finished run: shorter if the run was, as a leak that kills in 30 s must get its verdict too."""
+    return min(sustain, run_length / th.min_run_sustains)

@@ -1,175 +1,194 @@
-"""Whether one stretch of history shows real growth, and of what shape."""
+"""The tests of one window of history: whether it shows growth, and whether that is steady enough for a leak."""
 
 from itertools import pairwise
 from math import sqrt
+from operator import sub
 from typing import NamedTuple
 
-from memslope.detector.history import Edge, Ring
-from memslope.detector.linear_fit import LinearFit, fit
-from memslope.detector.swing import FLOOR, PEAK, recurs
+from memslope.detector.assessment import BlockedBy
+from memslope.detector.drawdown import FLOOR, PEAK, floor_fall_recurs
+from memslope.detector.history import History, Ring
+from memslope.detector.linear_fit import LinearFit, theil_sen
+from memslope.detector.thresholds import Thresholds
 
-SEGMENTS = 6
-"""A window is cut into this many segments. One step lifts one of them, so a few steps never make a leak."""
-
-MIN_RISE_BYTES = 3 * 2**20
-MIN_RISE_SHARE = 0.005
-"""Of the series' level, in one sustain. It grows with the root of the window, as harmless creep does."""
-
-_CLEAN, _CLEAN_GROWTH, _CLEAN_LEAK = 20.0, 0.15, 0.5
-"""A series that never falls by a twentieth of its rise needs only these parts of that, to grow and to leak."""
-
-# Wandering often makes a small or brief rise that stands out from its ups and downs, and seldom a large, long one.
-_LARGE_SHARE, _LONG_SUSTAINS = 0.08, 3.5
-_SWINGS_TO_BEAT, _SWINGS_IF_LARGE_AND_LONG = 5.0, 2.0
-_NOISES_TO_BEAT, _NOISES_IF_LARGE = 24.0, 12.0
-_FORGIVING_SUSTAINS = 30
-"""Over a window this long, half a swing may hide a segment's gain."""
-_BRIEF_SUSTAINS = 0.7
-_WHOLE_CYCLE = 0.7
-_STRAIGHTNESS = 30.0
-_WEAKEST_GAIN = 0.25
-_SLOWEST_FINISH = 0.8
+SEGMENTS = 6  # The parts of a window. One step lifts only one of them, so a few steps never make a leak.
+# Most windows fail these two tests, and looking up a member of an enum is slow before Python 3.12.
+_TOO_SMALL, _WITHIN_DRAWDOWN = BlockedBy.TOO_SMALL, BlockedBy.WITHIN_DRAWDOWN
 
 
-class Window(NamedTuple):
+class WindowGrowth(NamedTuple):
+    """The growth that the latest `buckets` of a ring show, in their peaks or in their floors."""
+
     ring: Ring
     buckets: int
     by_peaks: bool
+    line: LinearFit
+    span: float  # Seconds that the window covers
+    segment: float  # Seconds that one segment covers
+    grew_at: float  # The series certainly grew at or after this time.
+    unsteady: BlockedBy | None  # Why it cannot be a leak, or None if it can
+    rate_ratio: float  # The largest ratio of a segment's rate to the one before; 1 if a drawdown could explain it
+    bend: float  # The share by which the rate at the end is above that in the middle
 
     def level(self) -> float:
-        """That of the latest segment."""
-        size = self.buckets // SEGMENTS
-        return max(self.ring.highs(size).values) if self.by_peaks else min(self.ring.lows(size).values)
+        """The present level of the window's last segment."""
+        return self.ring.level(self.buckets // SEGMENTS, peaks=self.by_peaks)
 
 
-class Growth(NamedTuple):
-    window: Window
-    line: LinearFit
-    span: float
-    segment: float
-    grew_at: float
-    """The series certainly grew at or after this time."""
-    steady: bool
-    """Every segment gained, and the last ones nearly as much as the first."""
-    fade: float
-    """No segment's rate was above this share of the one before. 1 if swings could explain that."""
-    bend: float
-    """By what share the rate at the end is above that in the middle."""
+def find_growth(history: History, ring: Ring, count: int, min_slope: float, leaking: bool) -> WindowGrowth | BlockedBy:
+    """The growth in a ring's latest `count` buckets, or the test that they fail.
 
-
-def find_growth(ring: Ring, count: int, sustain: float, least_slope: float, leaking: bool) -> Growth | None:
-    """Judge the latest `count` buckets by their floors, then by their peaks."""
-    size = count // SEGMENTS
+    Cheap forms of the tests come first, and turn most windows away before any list is made.
+    """
+    th, size = history.thresholds, count // SEGMENTS
     level, reach, span = ring.reach(count, size)
-    sustains = span / sustain
-    # Most windows are turned away here, before any list is made.
-    if reach < MIN_RISE_BYTES / 4 or reach < least_slope * span:
-        return None
-    swing = min(ring.swings[FLOOR], ring.swings[PEAK])
-    if sustains < _LONG_SUSTAINS and reach < 2 * swing and (sustains < _BRIEF_SUSTAINS or recurs(ring.swings, FLOOR)):
-        return None
-    if sustains < _BRIEF_SUSTAINS and not ring.climbs(count, size):
-        return None
-    clean = sustains > _BRIEF_SUSTAINS and reach > _CLEAN * swing
-    rise_by_share = MIN_RISE_SHARE * level * sqrt(max(1.0, sustains))
-    material = max(MIN_RISE_BYTES, rise_by_share * (_CLEAN_GROWTH if clean else 1))
-    # It takes less to go on seeing a leak than to call one.
-    material /= 2 if leaking else 1
-    if reach < material / 2 or ring.net_rise(count, size) < material / 3:
-        return None
-
-    lows, highs = ring.lows(count), ring.highs(count)
-    floors, peaks = list(map(min, *_split(lows.values, size))), list(map(max, *_split(highs.values, size)))
-    floor_gains, peak_gains = _gains(floors), _gains(peaks)
-    floor_gain, peak_gain = sorted(floor_gains)[2], sorted(peak_gains)[2]
-    least_range = min([peak - floor for peak, floor in zip(peaks, floors, strict=True)])
-    setting = _Setting(material, 0.0 if leaking else rise_by_share * _CLEAN_LEAK, sustains, least_range)
-    found = None
-    # A floor that rises under level peaks is an allocator keeping what it will need again.
-    if peak_gain > 0.5 * floor_gain:
-        found = _describe(Window(ring, count, False), lows, floors, setting)
-    floor_holds = floor_gain > -0.25 * peak_gain and min(floor_gains) > -3 * peak_gain
-    if not (found and found.steady) and floor_holds and lows != highs:
-        by_peaks = _describe(Window(ring, count, True), highs, peaks, setting)
-        if by_peaks and (by_peaks.steady or not found):
-            return by_peaks
-    return found
-
-
-class _Setting(NamedTuple):
-    material: float
-    least_leak: float
-    sustains: float
-    least_range: float
-    """From floor to peak, in the segment where that is least."""
-
-
-def _describe(window: Window, edge: Edge, levels: list[float], setting: _Setting) -> Growth | None:
-    gains = _gains(levels)
-    least, second_least, typical = sorted(gains)[:3]
-    rise, weakest = typical * SEGMENTS, _WEAKEST_GAIN * typical
-    swing = window.ring.swings[PEAK if window.by_peaks else FLOOR]
-    slack = swing / 2 if setting.sustains > _FORGIVING_SUSTAINS else 0.0
-    goes_on = gains[-1] + slack >= max(weakest, setting.material / SEGMENTS / 2)
-    if rise < setting.material or not goes_on or second_least + slack < weakest:
-        return None
-    size = window.buckets // SEGMENTS
-    times = [edge.times[edge.values.index(level, size * position)] for position, level in enumerate(levels)]
-    line = _line_through_cycles(times, levels, rise, swing, setting) or _line_above_noise(edge, rise, swing, setting)
-    steady = line is not None and rise >= setting.least_leak
-    # After a single fall, a clean rise may be a second ramp and so is no leak yet. But it may well reach the limit.
-    if (
-        line is None
-        and not window.by_peaks
-        and setting.sustains > _BRIEF_SUSTAINS
-        and not recurs(window.ring.swings, FLOOR)
-    ):
-        line = fit(*edge) if least > weakest else None
-        line = line if line and rise > 2 * _NOISES_TO_BEAT * line.noise else None
-    if line is None or line.slope <= 0:
-        return None
-
-    # Samples need not fall evenly into segments, so a slowing is judged by rates.
-    starts = edge.times[size - 1 :: size] if window.by_peaks else edge.times[::size]
-    rates = [gain / (end - start) for gain, (start, end) in zip(gains, pairwise(starts), strict=True)]
-    early, late = (rates[0] + rates[1]) / 2, (rates[-2] + rates[-1]) / 2
-    span = edge.times[-1] - edge.times[0]
-    segment = span / (window.buckets - 1) * size
-    return Growth(
-        window=window,
-        line=line,
-        span=span,
-        segment=segment,
-        grew_at=edge.times[-size - 1] if window.by_peaks else edge.times[-2 * size],
-        steady=steady and least + slack >= weakest and late + slack / segment >= _SLOWEST_FINISH * early,
-        fade=max([later / earlier for earlier, later in pairwise(rates)]) if least > swing else 1.0,
-        bend=(late - early) / (1.2 * line.slope),
+    if reach < th.screen_bytes_share * th.min_rise_bytes or reach < min_slope * span:
+        return _TOO_SMALL
+    sustains, drawdown = span / history.sustain, min(ring.drawdowns[FLOOR], ring.drawdowns[PEAK])
+    brief, shallow = sustains < th.brief_sustains, reach < th.screen_drawdowns * drawdown
+    if shallow and sustains < th.long_sustains and (brief or floor_fall_recurs(ring.drawdowns)):
+        return _WITHIN_DRAWDOWN
+    if brief and not ring.climbs(count, size):
+        return BlockedBy.NOT_SPREAD_OUT
+    # Harmless creep grows with the square root of time, so the minimum does too.
+    creep = th.min_rise_share * level * sqrt(max(1.0, sustains))
+    clean = sustains > th.brief_sustains and reach > th.clean_drawdowns * drawdown
+    min_rise = max(th.min_rise_bytes, creep * th.clean_rise_share if clean else creep)
+    min_rise, min_leak = (min_rise * th.leaking_rise_share, 0.0) if leaking else (min_rise, creep * th.leak_rise_share)
+    if reach < th.screen_reach_share * min_rise or ring.net_rise(count, size) < min_rise / th.screen_net_divisor:
+        return _TOO_SMALL
+    criteria = _Criteria(th, sustains, min_rise, min_leak)
+    return _test_edges(
+        _EdgeTest(ring, count, criteria, by_peaks=False), _EdgeTest(ring, count, criteria, by_peaks=True)
     )
 
 
-def _line_above_noise(edge: Edge, rise: float, swing: float, setting: _Setting) -> LinearFit | None:
-    large = rise > _LARGE_SHARE * edge.values[0]
-    if rise < swing * (_SWINGS_IF_LARGE_AND_LONG if large and setting.sustains > _LONG_SUSTAINS else _SWINGS_TO_BEAT):
-        return None
-    line = fit(*edge)
-    return line if rise >= line.noise * (_NOISES_IF_LARGE if large else _NOISES_TO_BEAT) else None
+class _Criteria(NamedTuple):
+    th: Thresholds
+    sustains: float  # The window's length
+    min_rise: float  # Bytes that it must rise to be growing
+    min_leak: float  # Bytes that it must rise to be leaking
 
 
-def _line_through_cycles(
-    times: list[float], levels: list[float], rise: float, swing: float, setting: _Setting
-) -> LinearFit | None:
-    """Where each segment holds a whole ramp or wave, its size does not matter if the six turning points are in line."""
-    if setting.sustains < _LONG_SUSTAINS or not rise / _STRAIGHTNESS < _WHOLE_CYCLE * swing < setting.least_range:
-        return None
-    line = fit(times, levels)
-    miss = max(abs(level - line.at(time)) for time, level in zip(times, levels, strict=True))
-    return line if rise > _STRAIGHTNESS * miss else None
+def _test_edges(floors: "_EdgeTest", peaks: "_EdgeTest") -> WindowGrowth | BlockedBy:
+    """The floors decide, unless the peaks show growth, or steady growth, where the floors do not."""
+    by_floors = floors.run(peaks)
+    if floors.edge == peaks.edge or (isinstance(by_floors, WindowGrowth) and not by_floors.unsteady):
+        return by_floors
+    by_peaks = peaks.run(floors)
+    if isinstance(by_peaks, WindowGrowth):
+        return by_floors if by_peaks.unsteady and isinstance(by_floors, WindowGrowth) else by_peaks
+    return by_floors if isinstance(by_floors, WindowGrowth) or floors.rise >= peaks.rise else by_peaks
 
 
-def _split(values: list[float], size: int) -> list[list[float]]:
-    """The first bucket of each segment, the second of each, and so on."""
-    return [values[offset::size] for offset in range(size)] if size > 1 else [values, values]
+class _EdgeTest:
+    """The tests of one edge of a window: the floors of its segments, or their peaks."""
 
+    def __init__(self, ring: Ring, count: int, criteria: _Criteria, *, by_peaks: bool) -> None:
+        self.ring, self.count, self.size, self.by_peaks = ring, count, count // SEGMENTS, by_peaks
+        th, self.sustains, self.min_rise, self.min_leak = criteria
+        self.th, self.edge = th, ring.edge(count, peaks=by_peaks)
+        self.levels = values = self.edge.values
+        if self.size > 1:
+            self.levels = list(map(max if by_peaks else min, *[values[i :: self.size] for i in range(self.size)]))
+        self.gains: list[float] = list(map(sub, self.levels[1:], self.levels))
+        self.lowest_gain, self.second_lowest_gain, self.median_gain, _, _ = sorted(self.gains)
+        self.rise, self.min_gain = self.median_gain * SEGMENTS, th.min_gain_share * self.median_gain
+        self.drawdown = ring.drawdowns[PEAK if by_peaks else FLOOR]
+        self.slack = th.slack_drawdowns * self.drawdown if self.sustains > th.very_long_sustains else 0.0
 
-def _gains(levels: list[float]) -> list[float]:
-    return [later - earlier for earlier, later in pairwise(levels)]
+    def run(self, other: "_EdgeTest") -> WindowGrowth | BlockedBy:
+        """The growth in this edge, or the first test that it fails. `other` is the window's other edge."""
+        if not self._is_spread_out():
+            return BlockedBy.NOT_SPREAD_OUT
+        if self.rise < self.min_rise:
+            return _TOO_SMALL
+        if not self._agrees_with(other):
+            return BlockedBy.EDGES_DISAGREE
+        beats_drawdown = self._beats_drawdown()
+        line = self._fit_through_cycles(other) or (self._fit_above_noise() if beats_drawdown else None)
+        after_fall = line is None
+        line = line or self._fit_after_single_fall()
+        if line is None or line.slope <= 0:
+            return BlockedBy.WITHIN_NOISE if beats_drawdown else _WITHIN_DRAWDOWN
+        return self._describe(line, after_fall)
+
+    def _is_spread_out(self) -> bool:
+        """The last segment gained, and all but one of the others. A few steps fail this."""
+        min_last_gain = max(self.min_gain, self.min_rise / SEGMENTS * self.th.min_last_gain_share)
+        return self.gains[-1] + self.slack >= min_last_gain and self.second_lowest_gain + self.slack >= self.min_gain
+
+    def _agrees_with(self, other: "_EdgeTest") -> bool:
+        """Rising peaks need floors that hold. Rising floors need rising peaks: else an allocator is keeping a cache."""
+        th, gain = self.th, self.median_gain
+        if self.by_peaks:
+            return (
+                other.median_gain > -th.max_median_floor_loss * gain and other.lowest_gain > -th.max_floor_loss * gain
+            )
+        return other.median_gain > th.min_peak_gain_share * gain
+
+    def _is_large(self) -> bool:
+        return self.rise > self.th.large_rise_share * self.edge.values[0]
+
+    def _beats_drawdown(self) -> bool:
+        """The rise is several times the largest recent fall. A sawtooth or a wave fails this."""
+        large_and_long = self.sustains > self.th.long_sustains and self._is_large()
+        return self.rise >= self.drawdown * (
+            self.th.min_drawdowns_if_large if large_and_long else self.th.min_drawdowns
+        )
+
+    def _fit_above_noise(self) -> LinearFit | None:
+        """The line through the edge, if the rise is many times the scatter about it."""
+        line = theil_sen(*self.edge, self.th)
+        min_noises = self.th.min_noises_if_large if self._is_large() else self.th.min_noises
+        return line if self.rise >= line.noise * min_noises else None
+
+    def _fit_through_cycles(self, other: "_EdgeTest") -> LinearFit | None:
+        """The line through the six turning points, if each segment holds a whole cycle and they are in line."""
+        th, cycle = self.th, self.th.whole_cycle_drawdowns * self.drawdown
+        if self.sustains < th.long_sustains or cycle <= self.rise / th.cycle_straightness:
+            return None
+        if cycle >= min(map(abs, map(sub, self.levels, other.levels))):
+            return None
+        times = [self.edge.times[self.edge.values.index(level, self.size * i)] for i, level in enumerate(self.levels)]
+        line = theil_sen(times, self.levels, th)
+        residual = max(abs(level - line.at(time)) for time, level in zip(times, self.levels, strict=True))
+        return line if self.rise > th.cycle_straightness * residual else None
+
+    def _fit_after_single_fall(self) -> LinearFit | None:
+        """The line through a clean rise after one fall. It may be a second ramp, but may also reach the limit."""
+        clean_floors = not self.by_peaks and self.lowest_gain > self.min_gain
+        if not clean_floors or self.sustains <= self.th.brief_sustains or floor_fall_recurs(self.ring.drawdowns):
+            return None
+        line = theil_sen(*self.edge, self.th)
+        return line if self.rise > self.th.min_noises_after_fall * line.noise else None
+
+    def _describe(self, line: LinearFit, after_fall: bool) -> WindowGrowth:
+        """Measure the growth, and test whether it is steady: large enough, in every segment, and not slowing."""
+        times, size = self.edge.times, self.size
+        # Samples need not fall evenly into segments, so a slowing is judged by rates.
+        starts = times[size - 1 :: size] if self.by_peaks else times[::size]
+        rates = [gain / (end - start) for gain, (start, end) in zip(self.gains, pairwise(starts), strict=True)]
+        early, late = (rates[0] + rates[1]) / 2, (rates[-2] + rates[-1]) / 2
+        span = times[-1] - times[0]
+        segment, unsteady = span / (self.count - 1) * size, None
+        if after_fall:
+            unsteady = BlockedBy.AFTER_FALL
+        elif self.rise < self.min_leak:
+            unsteady = BlockedBy.TOO_SMALL_FOR_LEAK
+        elif self.lowest_gain + self.slack < self.min_gain:
+            unsteady = BlockedBy.UNEVEN
+        elif late + self.slack / segment < self.th.min_finish_share * early:
+            unsteady = BlockedBy.SLOW_FINISH
+        return WindowGrowth(
+            ring=self.ring,
+            buckets=self.count,
+            by_peaks=self.by_peaks,
+            line=line,
+            span=span,
+            segment=segment,
+            grew_at=times[-size - 1] if self.by_peaks else times[-2 * size],
+            unsteady=unsteady,
+            rate_ratio=max([b / a for a, b in pairwise(rates)]) if self.lowest_gain > self.drawdown else 1.0,
+            bend=(late - early) / (self.th.bend_scale * line.slope),
+        )

@@ -1,0 +1,104 @@
+"""The windows of one series that show growth now, kept up to date as its rings gain buckets."""
+
+from math import inf
+
+from memslope.detector.assessment import BlockedBy
+from memslope.detector.episode import Episode
+from memslope.detector.guards import Slowdown
+from memslope.detector.history import BASE, History
+from memslope.detector.window import SEGMENTS, WindowGrowth, find_growth
+
+_FINE_WINDOWS, _LONG_WINDOWS = (SEGMENTS, 2 * SEGMENTS), (2 * SEGMENTS, 3 * SEGMENTS)  # Their lengths in buckets
+_MAX_WINDOWS = 5  # Kept at one time, which bounds the memory
+
+
+class WindowSet:
+    """The growing windows, and what they have shown of growth that slowed or stopped."""
+
+    __slots__ = ("_found", "_history", "_stopped_after", "_stopped_at", "slowdown")
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._found: dict[tuple[int, int], WindowGrowth] = {}  # By the ring's position and the length in buckets
+        self._stopped_at, self._stopped_after = -inf, 0.0  # When growth last stopped, and after how many seconds
+        self.slowdown: Slowdown | None = None
+
+    def growths(self) -> list[WindowGrowth]:
+        """All of them, from short to long."""
+        return [self._found[key] for key in sorted(self._found)]
+
+    def is_long(self, growth: WindowGrowth) -> bool:
+        """Whether a window covers about a sustain or more."""
+        return growth.ring.width >= self._history.rings[BASE].width or growth.span >= self._history.sustain
+
+    def sustained(self) -> list[WindowGrowth]:
+        """Those that are steady and long enough for a leak, from short to long."""
+        return [growth for growth in self.growths() if not growth.unsteady and self.is_long(growth)]
+
+    def examine(self, position: int, episode: Episode | None) -> bool:
+        """Test the windows of a ring that has gained a bucket, and say whether any shows or showed growth."""
+        history, found = self._history, self._found
+        ring, th, min_slope, changed = history.rings[position], history.thresholds, 0.0, False
+        leak_age = history.last - episode.onset if episode and episode.leaking else 0.0
+        # A leak that has lasted changes slowly, and its episode watches for its end, so short windows can wait.
+        if position >= BASE and leak_age > th.old_leak_buckets * ring.width and ring.count % th.old_leak_stride:
+            return False
+        # Beneath the growth that is being followed, a short window matters only if it shows a runaway.
+        if episode and position < BASE and ring.width < episode.followed.ring.width:
+            min_slope = th.runaway_ratio * episode.followed.line.slope
+        for count in _LONG_WINDOWS if position >= BASE else _FINE_WINDOWS:
+            if ring.size < count:
+                break
+            growth = find_growth(history, ring, count, min_slope, leak_age > 0.0)
+            if isinstance(growth, BlockedBy):
+                if found and found.pop((position, count), None) is not None:
+                    changed = True
+                continue
+            if growth.rate_ratio < th.slowdown_ratio and position >= BASE:
+                self._note_slowdown(growth, leak_age)
+            if self._has_stopped(growth):
+                changed |= found.pop((position, count), None) is not None
+                continue
+            found[position, count], changed = growth, True
+            # The next ring's shorter window does as well as this one's longer, for half the work.
+            if not growth.unsteady and leak_age and position >= BASE and ring.count >= 2 * count:
+                found.pop((position, count + SEGMENTS), None)
+                break
+        while changed and len(found) > _MAX_WINDOWS:
+            del found[self._least_needed()]
+        return changed
+
+    def why_not_growing(self) -> BlockedBy:
+        """The test that is failed by the window which has risen most, as that is the rise a reader will ask about."""
+        rings = self._history.rings
+        count = 2 * SEGMENTS if rings[0].size >= 2 * SEGMENTS else SEGMENTS
+        ring = max([ring for ring in rings if ring.size >= count], key=lambda ring: ring.reach(count, 1)[1])
+        result = find_growth(self._history, ring, count, min_slope=0.0, leaking=False)
+        return result if isinstance(result, BlockedBy) else BlockedBy.STOPPED
+
+    def note_stop(self, time: float, lasted: float) -> None:
+        """Drop the windows of growth that has ended. A brief burst must not erase the memory of a long growth."""
+        if self._stopped_at + self._stopped_after < time or lasted > self._stopped_after:
+            self._stopped_at, self._stopped_after = time, lasted
+        self._found = {key: growth for key, growth in self._found.items() if not self._has_stopped(growth)}
+
+    def _has_stopped(self, growth: WindowGrowth) -> bool:
+        """Whether a window shows only growth that has ended. The end of a burst shorter than a segment says nothing."""
+        return growth.grew_at <= self._stopped_at and growth.segment < self._stopped_after
+
+    def _least_needed(self) -> tuple[int, int]:
+        """The window to drop. The shortest is always needed, and of the rest the steady long ones most."""
+        keys = sorted(self._found)[1:]
+        fine = [(position, count) for position, count in keys if position < BASE]
+        return fine[0] if len(fine) > 1 else max(keys, key=lambda key: (bool(self._found[key].unsteady), key))
+
+    def _note_slowdown(self, growth: WindowGrowth, leak_age: float) -> None:
+        """Remember a slowing window. To take a leak back, it must slow clearly and over most of the leak's life."""
+        th, time, span = self._history.thresholds, self._history.last, growth.span
+        clear = growth.rate_ratio < th.take_back_ratio
+        if leak_age and not (clear and th.take_back_min_share <= span / leak_age <= th.take_back_max_share):
+            return
+        until = time + th.slowdown_hold_spans * span
+        if self.slowdown is None or until > self.slowdown.until:
+            shortest = next(iter(self.sustained() or self.growths()), growth)
+            self.slowdown = Slowdown(time, until, span, slope=growth.line.slope, latest_slope=shortest.line.slope)
