@@ -11,10 +11,10 @@ LABELLED = {"name": "p", "labels": {"memslope.io/inject": "true"}}
 
 
 class Injector:
-    def __init__(self, launch, directory):
+    def __init__(self, launch, directory, *options):
         self.trusted = write_certificate(directory)
-        listen = "--listen=127.0.0.1:0", "--status-listen=127.0.0.1:0"
-        self.process = launch(*MEMSLOPE, "injector", *listen, "--tls-cert=tls.crt", "--tls-key=tls.key", "--image=i:1")
+        options += "--listen=127.0.0.1:0", "--status-listen=127.0.0.1:0", "--tls-cert=tls.crt", "--tls-key=tls.key"
+        self.process = launch(*MEMSLOPE, "injector", *options, "--image=i:1")
         self.port = int(self.process.wait_for_output(r"at https://127.0.0.1:(\d+)")[1])
 
     def post(self, body, path="/inject/pod", headers=None):

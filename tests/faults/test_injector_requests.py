@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from memslope.kube.webhook.routes import LIMITS
+from memslope.kube.webhook.injector import LIMITS
 from memslope.web.server import Address, Response, Server
 from tests.faults.harness import status
 from tests.faults.injector import LABELLED, Injector

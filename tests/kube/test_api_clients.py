@@ -12,7 +12,7 @@ from memslope.kube.api import Api, ApiError
 from memslope.kube.controller.cluster import Cluster
 from memslope.kube.node import pod_watch
 from memslope.kube.node.coverage import Share, describe
-from memslope.kube.webhook.cluster import Namespaces
+from memslope.kube.webhook.namespaces import NamespaceChecker
 from memslope.web.query_api import QueryApi, QueryError
 from tests.support import cases
 from tests.support.live import GIB, wait_for
@@ -83,7 +83,7 @@ def test_it_follows_changes_and_outlasts_failures(server, monkeypatch):
 def test_pull_secrets(server, statuses, obstacle):
     for status in 200, *statuses:
         server.answers.put((status, {"items": []}))
-    found = Namespaces(server.api, "memslope", ["registry"]).conditions("ml").obstacle
+    found = NamespaceChecker(server.api, "memslope", ["registry"]).constraints("ml").skip_reason
     assert obstacle in found if obstacle else found is None
 
 

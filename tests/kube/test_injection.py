@@ -76,7 +76,7 @@ def test_any_label_but_true_opts_out(value):
 def test_a_pod_that_it_could_break_is_left_out(original, cause):
     injection = inject(original, SETTINGS)
     assert injection.patch == ()
-    assert cause in injection.obstacle
+    assert cause in injection.skip_reason
 
 
 def test_the_pods_own_label_overrides_its_unshared_namespace():
@@ -220,7 +220,9 @@ BURSTABLE = WHOLE | {"requests": {"cpu": 0.5}}
 
 def within(resources, **entry):
     injection = inject(pod(container(resources=resources)), SETTINGS, [{"type": "Container"} | entry])
-    return injection.obstacle or next(a.value[0] for a in injection.patch if a.path[1] == "initContainers")["resources"]
+    return (
+        injection.skip_reason or next(a.value[0] for a in injection.patch if a.path[1] == "initContainers")["resources"]
+    )
 
 
 def test_limit_ranges_are_met():
@@ -244,7 +246,7 @@ def test_a_limit_ranges_default_does_not_overfill_a_pod_with_resources_of_its_ow
     def given(**entry):
         own = {"limits": {"memory": "8Gi"}}
         injection = inject(pod(container(resources=own), resources=own), SETTINGS, [{"type": "Container"} | entry])
-        return injection.obstacle or next(a.value[0] for a in injection.patch if a.path[1] == "initContainers")
+        return injection.skip_reason or next(a.value[0] for a in injection.patch if a.path[1] == "initContainers")
 
     asked = given(default={"memory": "1Gi"})["resources"]
     assert asked == {"requests": {"memory": "0Mi"}, "limits": {"memory": SETTINGS.resources.memory_limit}}

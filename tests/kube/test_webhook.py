@@ -1,16 +1,21 @@
-"""The real injector, over TLS."""
+"""The injector: the real daemon over TLS, and its parts that use the API server."""
 
 import base64
 import json
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import jsonpatch
 import pytest
 
-from memslope.kube.webhook.certificate import Pair, make_pair
+from memslope.kube.api import ApiError
+from memslope.kube.webhook.admission import review
+from memslope.kube.webhook.certificate import CertificatePair, ManagedCertificate, make_pair
+from memslope.kube.webhook.missed_pods import MissedPodsCollector
+from memslope.logs import internal_errors
 from tests.faults.injector import LABELLED, Injector
-from tests.support.live import memslope
-from tests.support.pods import pod, sidecar, write_certificate
+from tests.support.live import memslope, wait_for
+from tests.support.pods import SETTINGS, pod, sidecar, write_certificate
 
 
 @pytest.fixture
@@ -61,9 +66,97 @@ def test_it_does_not_start_without_a_certificate(options, cause):
 def test_which_certificates_are_replaced():
     now = datetime.now(UTC)
     pair = make_pair("a.svc", now, replaced=b"earlier")
-    assert pair.trusted == pair.certificate + b"earlier"
-    assert Pair.of({"data": pair.data()}).serves("a.svc", now + timedelta(days=3000))
-    assert not pair.serves("a.svc", now + timedelta(days=3400))
-    assert not pair.serves("b.svc", now)
-    assert not pair._replace(key=make_pair("a.svc", now).key).serves("a.svc", now)
-    assert not Pair.of({}).serves("a.svc", now)
+    assert pair.ca_bundle == pair.certificate + b"earlier"
+    assert CertificatePair.from_secret({"data": pair.data()}).is_valid_for("a.svc", now + timedelta(days=3000))
+    assert not pair.is_valid_for("a.svc", now + timedelta(days=3400))
+    assert not pair.is_valid_for("b.svc", now)
+    assert not pair._replace(key=make_pair("a.svc", now).key).is_valid_for("a.svc", now)
+    assert not CertificatePair.from_secret({}).is_valid_for("a.svc", now)
+
+
+def test_the_log_as_json_lines_and_the_sidecars_own_log_level(launch, tmp_path):
+    injector = Injector(launch, tmp_path, "--log-format=json", "--log-level=debug", "--env=MEMSLOPE_LOG_LEVEL=error")
+    labelled = pod(metadata=LABELLED)
+    patch = json.loads(base64.b64decode(injector.review(labelled)["patch"]))
+    variables = sidecar(jsonpatch.apply_patch(labelled, patch))["env"]
+    assert [entry for entry in variables if "LOG" in entry["name"]] == [
+        {"name": "MEMSLOPE_LOG_LEVEL", "value": "error"}
+    ]
+    injector.review(pod(metadata=LABELLED, os={"name": "windows"}))
+    metrics = injector.process.metrics()
+    assert (metrics.value("internal_errors_total"), metrics.value("injector_ready")) == (0, 1)
+    injector.process.terminate()
+    assert injector.process.wait(30) == 0
+    levels = {record["message"]: record["level"] for record in map(json.loads, injector.process.output().splitlines())}
+    assert (levels["ml/p: injected"], levels["ml/p: no sidecar, as it runs on Windows"]) == ("info", "warning")
+    assert {level for message, level in levels.items() if "POST /inject/pod" in message} == {"debug"}
+
+
+def test_an_internal_error_is_counted_and_the_pod_admitted(caplog):
+    def broken_check(value):
+        raise RuntimeError("a bug")
+
+    subject = pod(metadata=LABELLED | {"annotations": {"memslope.io/interval": "1s"}})
+    request = {"uid": "1", "operation": "CREATE", "kind": {"kind": "Pod"}, "namespace": "ml", "object": subject}
+    settings, before = SETTINGS._replace(tunable={"interval": broken_check}), internal_errors.count
+    admission = review(json.dumps({"request": request}).encode(), settings, None, namespace_opted_in=False)
+    response = json.loads(admission.response)["response"]
+    assert (admission.outcome, response["uid"], response["allowed"], "patch" in response) == ("error", "1", True, False)
+    assert internal_errors.count == before + 1
+    assert "in broken_check" in caplog.text
+
+
+class StandInApi:
+    """Holds the Secret and the webhook configuration. Each of the `refusals` fails one patch with that status."""
+
+    def __init__(self, *refusals):
+        self.refusals, metadata = list(refusals), {"metadata": {"resourceVersion": "1"}}
+        self.secret, self.webhooks = dict(metadata), metadata | {"webhooks": [{"name": "pod", "clientConfig": {}}]}
+
+    def get(self, path):
+        return self.secret if "/secrets/" in path else self.webhooks
+
+    def merge(self, path, patch):
+        if self.refusals:
+            raise ApiError("refused", self.refusals.pop(0))
+        self.get(path).update(patch)
+
+
+def test_a_managed_certificate_is_served_once_it_is_stored_and_trusted():
+    api = StandInApi(403, 409)
+    certificate = ManagedCertificate(api, "memslope", "injector")
+    with pytest.raises(ApiError):
+        certificate.reconcile()
+    certificate.reconcile()
+    assert certificate.context() is None
+    certificate.start()
+    wait_for(certificate.context)
+    assert CertificatePair.from_secret(api.secret).is_valid_for("injector.memslope.svc", datetime.now(UTC))
+    assert api.webhooks["webhooks"][0]["clientConfig"]["caBundle"] == api.secret["data"]["ca.crt"]
+
+
+def test_missed_pods_are_counted_and_absent_while_the_api_server_is_down():
+    def list_namespaces(path, query):
+        if is_down:
+            raise ApiError("connection refused")
+        return [{"name": "ml"}, {"name": "kube-system"}]
+
+    def running_pods(namespace, selector):
+        namespaces = ["ml", "ml"] if selector == "memslope.io/sidecar" else ["ml", "kube-system", "unselected"]
+        return [{"name": "p", "namespace": name} for name in namespaces]
+
+    def samples():
+        return {(s.name, *s.labels.values()): s.value for family in collector.collect() for s in family.samples}
+
+    collector = MissedPodsCollector(SimpleNamespace(list_metadata=list_namespaces, running_pods=running_pods), "a=b")
+    is_down = False
+    collector.refresh()
+    assert samples() == {
+        ("memslope_source_up", "kubernetes"): 1,
+        ("memslope_injector_missed_pods", "ml", "p", "Pod"): 1,
+        ("memslope_injector_sidecar_pods", "ml"): 2,
+    }
+    is_down = True
+    with pytest.raises(ApiError):
+        collector.refresh()
+    assert samples() == {("memslope_source_up", "kubernetes"): 0}

@@ -1,4 +1,4 @@
-"""The options that `inject` and `injector` share. They are checked here, as a pod with a bad one would be refused."""
+"""The sidecar's options, for `inject` and `injector`. They are checked here: a bad one would get pods refused."""
 
 import re
 from collections.abc import Callable
@@ -8,16 +8,18 @@ import click
 
 from memslope import __version__
 from memslope.cli.options import TUNABLE, Command, option, together
-from memslope.kube.injection.settings import LEAST_MEMORY, Resources, SidecarSettings
+from memslope.kube.injection.settings import MIN_MEMORY, Resources, SidecarSettings
 from memslope.kube.names import PORT, variable_of
 from memslope.kube.pods import quantity
 from memslope.text import KUBERNETES_NAME
 
 DEFAULT_IMAGE = f"memslope:{__version__}"
-_SIZES = Resources()
+_DEFAULTS = Resources()
 
 
 def _matching(pattern: str, what: str) -> Callable[[str], str]:
+    """An option type for text that matches a pattern."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII | re.DOTALL):
             raise ValueError(f"{text!r} is not {what}")
@@ -26,7 +28,9 @@ def _matching(pattern: str, what: str) -> Callable[[str], str]:
     return check
 
 
-def _as_typed(check: Callable[[str], object]) -> Callable[[str], str]:
+def _validated(check: Callable[[str], object]) -> Callable[[str], str]:
+    """An option type that checks a value and keeps it as text, for the pod's spec."""
+
     def keep(text: str) -> str:
         check(text)
         return text.strip()
@@ -37,23 +41,23 @@ def _as_typed(check: Callable[[str], object]) -> Callable[[str], str]:
 object_name = _matching(KUBERNETES_NAME.pattern, "the name of a Kubernetes object")
 _image = _matching(r"[a-zA-Z0-9\[][\w.:/@\[\]-]*\w", "an image, such as registry.example/memslope:1.0")
 _variable = _matching(r"[A-Za-z_]\w*=.*", "NAME=VALUE")
-_quantity = _as_typed(quantity)
+_quantity = _validated(quantity)
 
 
 def sidecar_options() -> Callable[[Command], Command]:
-    def size(flag: str, default: str, text: str) -> Callable[[Command], Command]:
+    def quantity_option(flag: str, default: str, text: str) -> Callable[[Command], Command]:
         return option(flag, type=_quantity, default=default, metavar="QUANTITY", help=text)
 
-    def agents(name: str, metavar: str) -> Callable[[Command], Command]:
-        return option(f"--{name}", type=_as_typed(TUNABLE[name]), metavar=metavar, help=f"The agent's --{name}.")
+    def agent_option(name: str, metavar: str) -> Callable[[Command], Command]:
+        return option(f"--{name}", type=_validated(TUNABLE[name]), metavar=metavar, help=f"The agent's --{name}.")
 
     policies = click.Choice(["IfNotPresent", "Always", "Never"])
     return together(
         option("--image", type=_image, default=DEFAULT_IMAGE, metavar="IMAGE", help="The sidecar's image."),
         option("--pull-policy", type=policies, default="IfNotPresent"),
         option("--pull-secret", type=object_name, multiple=True, metavar="NAME", help="A Secret to pull it with."),
-        agents("interval", "DURATION"),
-        agents("sustain", "DURATION"),
+        agent_option("interval", "DURATION"),
+        agent_option("sustain", "DURATION"),
         option("--env", type=_variable, multiple=True, metavar="NAME=VALUE", help="A variable for the agent."),
         option("--sidecar-port", type=click.IntRange(1024, 65000), default=PORT, metavar="PORT"),
         option("--non-root", is_flag=True, help="Never start as root, at the cost of ranks and totals of root jobs."),
@@ -65,16 +69,17 @@ def sidecar_options() -> Callable[[Command], Command]:
         ),
         option("--runtime-class", type=object_name, metavar="NAME", help="For GPU pods that name no RuntimeClass."),
         option("--tls-secret", type=object_name, metavar="NAME", help="Serve /metrics with this Secret's certificate."),
-        size("--cpu-request", _SIZES.cpu_request, "For Burstable pods."),
-        size("--memory-request", _SIZES.memory_request, "For Burstable pods."),
-        size("--cpu-limit", _SIZES.cpu_limit, "For pods whose containers all have one."),
-        size("--memory-limit", _SIZES.memory_limit, "For all but BestEffort pods."),
+        quantity_option("--cpu-request", _DEFAULTS.cpu_request, "For Burstable pods."),
+        quantity_option("--memory-request", _DEFAULTS.memory_request, "For Burstable pods."),
+        quantity_option("--cpu-limit", _DEFAULTS.cpu_limit, "For pods whose containers all have one."),
+        quantity_option("--memory-limit", _DEFAULTS.memory_limit, "For all but BestEffort pods."),
     )
 
 
 def sidecar_settings(values: dict[str, Any]) -> SidecarSettings:
-    resources = Resources(*(values[name] for name in Resources._fields))
-    if quantity(resources.memory_limit) < LEAST_MEMORY:
+    """The settings for the values of `sidecar_options`, checked against each other."""
+    resources = Resources(**{name: values[name] for name in Resources._fields})
+    if quantity(resources.memory_limit) < MIN_MEMORY:
         raise click.UsageError("--memory-limit is under 64Mi. An agent that is OOM-killed can fail its job")
     for kind in "cpu", "memory":
         if not 0 < quantity(values[f"{kind}_request"]) <= quantity(values[f"{kind}_limit"]):

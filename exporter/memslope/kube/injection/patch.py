@@ -1,4 +1,4 @@
-"""From a pod, or a template of one, to the JSON patch that gives it the sidecar."""
+"""Decides whether a pod or a pod template can have the sidecar, and builds the JSON patch that adds it."""
 
 import itertools
 import re
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from memslope.kube import names
 from memslope.kube.injection import probe
-from memslope.kube.injection.resources import NoRoomError, sidecar_resources
+from memslope.kube.injection.resources import LimitRangeError, sidecar_resources
 from memslope.kube.injection.security import is_forbidden_root, security_context
 from memslope.kube.injection.settings import SidecarSettings
 from memslope.kube.injection.sidecar import build_sidecar
@@ -17,16 +17,17 @@ from memslope.units import MIB
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _APPARMOR = "container.apparmor.security.beta.kubernetes.io/"
-_HELPER = re.compile(r"(^|-)(proxy|sidecar|exporter)$|^vault-agent$")
-_TELLING_BYTES = 512 * MIB
+_HELPER_NAME = re.compile(r"(^|-)(proxy|sidecar|exporter)$|^vault-agent$")
+_MIN_TRAINER_BYTES = 512 * MIB
 
-Path = tuple[str | int, ...]
+JsonPath = tuple[str | int, ...]
 APPEND = "-"
 
 
 class Addition(NamedTuple):
-    path: Path
-    """Its last step is a key, or APPEND."""
+    """One `add` operation of a JSON patch."""
+
+    path: JsonPath  # Its last step is a key, or APPEND.
     value: Any
 
     def operation(self) -> dict[str, Any]:
@@ -35,25 +36,23 @@ class Addition(NamedTuple):
 
 
 class Injection(NamedTuple):
+    """The changes to one pod, and what its owner should be told."""
+
     patch: tuple[Addition, ...] = ()
     warnings: tuple[str, ...] = ()
-    obstacle: str | None = None
-    """Why a pod that did not opt out goes without the sidecar."""
+    skip_reason: str | None = None  # Why a pod that did not opt out goes without the sidecar.
 
 
 class MalformedPodError(ValueError):
-    pass
+    """The object is not a valid pod."""
 
 
-def inject(pod: Json, settings: SidecarSettings, ranges: Sequence[Json] = ()) -> Injection:
-    """The caller has decided that the pod opted in. `ranges` are the entries of its namespace's LimitRanges.
-
-    Raises MalformedPodError.
-    """
+def inject(pod: Json, settings: SidecarSettings, limit_ranges: Sequence[Json] = ()) -> Injection:
+    """The injection for a pod that opted in, given its namespace's LimitRange entries. Raises MalformedPodError."""
     try:
-        return _inject(pod, settings, ranges)
-    except NoRoomError as error:
-        return Injection(obstacle=str(error))
+        return _inject(pod, settings, limit_ranges)
+    except LimitRangeError as error:
+        return Injection(skip_reason=str(error))
     except (AttributeError, LookupError, TypeError, ArithmeticError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else "a field has the wrong type"
         raise MalformedPodError(f"it is not a valid pod: {cause}") from None
@@ -61,78 +60,74 @@ def inject(pod: Json, settings: SidecarSettings, ranges: Sequence[Json] = ()) ->
         raise MalformedPodError(str(error)) from None
 
 
-def _inject(pod: Json, settings: SidecarSettings, ranges: Sequence[Json]) -> Injection:
+def _inject(pod: Json, settings: SidecarSettings, limit_ranges: Sequence[Json]) -> Injection:
     spec, labels, annotations = pod["spec"], dig(pod, "metadata", "labels"), dig(pod, "metadata", "annotations")
     if labels.get(names.INJECT_LABEL, "true") not in ("true", True):
         return Injection()
     if find_sidecar(spec):
         return Injection(_repair(pod))
     port = _free_port(spec, settings.port)
-    if obstacle := _obstacle(pod, settings, port):
-        return Injection(obstacle=obstacle)
-    watched, warnings = _watched_container(spec, annotations)
-    tuning, complaints = _tuning(annotations, settings)
-    sizes = sidecar_resources(spec, settings.resources, ranges)
-    wants_probe = probe.is_wanted(annotations)
-    sidecar = build_sidecar(
-        pod, watched, port, sizes, tuning | {names.EXPECT_PROBE_VARIABLE: "1"} if wants_probe else tuning, settings
-    )
+    if skip_reason := _skip_reason(pod, settings, port):
+        return Injection(skip_reason=skip_reason)
+    watched, container_warnings = _choose_container(spec, annotations)
+    variables, annotation_warnings = _annotation_variables(annotations, settings)
+    if wants_probe := annotations.get(names.PROBE_ANNOTATION) in ("true", True):
+        variables[names.EXPECT_PROBE_VARIABLE] = "1"
+    resources = sidecar_resources(spec, settings.resources, limit_ranges)
+    sidecar = build_sidecar(pod, watched, port, resources, variables, settings)
     if taken := {v["name"] for v in spec.get("volumes") or ()} & {v["name"] for v in sidecar.volumes}:
-        return Injection(obstacle=f"it already has a volume named {min(taken)}")
+        return Injection(skip_reason=f"it already has a volume named {min(taken)}")
 
-    marks = {names.PORT_ANNOTATION: str(port)} if spec.get("hostNetwork") else {}
-    marks |= {names.SCHEME_ANNOTATION: "https"} if settings.tls_secret else {}
+    new_annotations = {names.PORT_ANNOTATION: str(port)} if spec.get("hostNetwork") else {}
+    new_annotations |= {names.SCHEME_ANNOTATION: "https"} if settings.tls_secret else {}
     if profile := annotations.get(_APPARMOR + watched["name"]):
-        marks[_APPARMOR + names.SIDECAR] = profile
-    present = {secret.get("name") for secret in spec.get("imagePullSecrets") or ()}
-    probed, containers, volumes = Injection(), [sidecar.container], sidecar.volumes
-    if wants_probe and (probed := _add_probe(spec, watched)).patch:
+        new_annotations[_APPARMOR + names.SIDECAR] = profile
+    secrets = {secret.get("name") for secret in spec.get("imagePullSecrets") or ()}
+    probe_injection, containers, volumes = Injection(), [sidecar.container], sidecar.volumes
+    if wants_probe and (probe_injection := _add_probe(spec, watched)).patch:
         containers, volumes = [probe.installer(sidecar.container), *containers], [*volumes, probe.VOLUME]
     patch = [
-        *probed.patch,
-        *_describe(pod, {"labels": {names.SIDECAR_LABEL: "true"}, "annotations": marks}),
+        *probe_injection.patch,
+        *_add_metadata(pod, {"labels": {names.SIDECAR_LABEL: "true"}, "annotations": new_annotations}),
         # Last, so that the pod's own init containers run as they did.
         *_append(spec, "initContainers", containers),
         *_append(spec, "volumes", volumes),
-        *_append(spec, "imagePullSecrets", [{"name": name} for name in settings.pull_secrets if name not in present]),
+        *_append(spec, "imagePullSecrets", [{"name": name} for name in settings.pull_secrets if name not in secrets]),
     ]
     if not spec.get("hostPID") and not spec.get("shareProcessNamespace"):
         patch.append(Addition(("spec", "shareProcessNamespace"), True))
     if sidecar.gpu_access is names.GpuAccess.TOOLKIT and settings.runtime_class and not spec.get("runtimeClassName"):
         patch.append(Addition(("spec", "runtimeClassName"), settings.runtime_class))
-    return Injection(tuple(patch), (*warnings, *complaints, *probed.warnings))
+    return Injection(tuple(patch), (*container_warnings, *annotation_warnings, *probe_injection.warnings))
 
 
 def _add_probe(spec: Json, watched: Json) -> Injection:
-    path = probe.python_path(watched)
-    if probe.NAME in {entry["name"] for entry in (*all_containers(spec), *(spec.get("volumes") or ()))}:
-        path = f"no probe, as the name {probe.NAME} is taken"
-    elif watched not in spec["containers"]:
-        path = f"no probe, as {watched['name']} is an init container"
-    if isinstance(path, str):
-        return Injection(warnings=(path,))
-    place = "spec", "containers", spec["containers"].index(watched)
-    mount = _append(watched, "volumeMounts", [probe.MOUNT], place)
-    return Injection((Addition((*place, "env", path.position, "value"), path.value), *mount))
+    """The changes to the watched container that load the probe."""
+    if reason := probe.skip_reason(spec, watched):
+        return Injection(warnings=(f"no probe, as {reason}",))
+    parent = "spec", "containers", spec["containers"].index(watched)
+    position, python_path = probe.python_path(watched)
+    mount = _append(watched, "volumeMounts", [probe.MOUNT], parent)
+    return Injection((Addition((*parent, "env", position, "value"), python_path), *mount))
 
 
 def _repair(pod: Json) -> tuple[Addition, ...]:
-    """A later webhook may leave the sidecar in a state that keeps the job from starting."""
+    """Undo what a later webhook did to an injected sidecar, where that would keep the job from starting."""
     spec, patch = pod["spec"], []
-    ours = names.SIDECAR_LABEL in dig(pod, "metadata", "labels")
+    was_injected = names.SIDECAR_LABEL in dig(pod, "metadata", "labels")
     for position, container in enumerate(spec.get("initContainers") or ()):
-        if ours and container["name"] == names.SIDECAR:
-            # One that predates native sidecars drops this, and the job would wait for the agent's end.
+        if was_injected and container["name"] == names.SIDECAR:
+            # A webhook that predates native sidecars drops this, and the job would wait for the agent's end.
             if not container.get("restartPolicy"):
                 patch.append(Addition(("spec", "initContainers", position, "restartPolicy"), "Always"))
             if is_forbidden_root(spec, container):
-                watched, _ = _watched_container(spec, dig(pod, "metadata", "annotations"))
+                watched, _ = _choose_container(spec, dig(pod, "metadata", "annotations"))
                 context = security_context(spec, watched, non_root=True)
                 patch.append(Addition(("spec", "initContainers", position, "securityContext"), context))
     return tuple(patch)
 
 
-def _obstacle(pod: Json, settings: SidecarSettings, port: int) -> str | None:
+def _skip_reason(pod: Json, settings: SidecarSettings, port: int) -> str | None:
     spec = pod["spec"]
     if "windows" in (dig(spec, "os").get("name"), dig(spec, "nodeSelector").get("kubernetes.io/os")):
         return "it runs on Windows"
@@ -150,13 +145,13 @@ def _obstacle(pod: Json, settings: SidecarSettings, port: int) -> str | None:
 
 
 def _free_port(spec: Json, wanted: int) -> int:
-    """The sidecar starts first, and would take a port from the job."""
+    """The first port from `wanted` on that no container declares. The sidecar starts first, and would take it."""
     taken = {port.get("containerPort") for container in all_containers(spec) for port in container.get("ports") or ()}
     return next(port for port in itertools.count(wanted) if port not in taken)
 
 
-def _watched_container(spec: Json, annotations: Json) -> tuple[Json, list[str]]:
-    """The one whose identity the sidecar takes. It watches the others too, as far as that identity can."""
+def _choose_container(spec: Json, annotations: Json) -> tuple[Json, list[str]]:
+    """The container whose user the sidecar takes, and warnings. It watches the others as far as that user can."""
     named, default = annotations.get(names.CONTAINER_ANNOTATION), annotations.get(_DEFAULT_CONTAINER)
     if chosen := next((container for container in lasting_containers(spec) if container["name"] == named), None):
         return chosen, []
@@ -164,30 +159,30 @@ def _watched_container(spec: Json, annotations: Json) -> tuple[Json, list[str]]:
     def likelihood(container: Json) -> tuple[object, ...]:
         name, size = container["name"], max(limit(container, "memory"), request(container, "memory"))
         # A trainer may well state no memory where a small helper beside it does.
-        telling = sized or size >= _TELLING_BYTES
-        return may_use_gpus(container), name == default, not _HELPER.search(name), size if telling else 0
+        size_counts = all_sized or size >= _MIN_TRAINER_BYTES
+        return may_use_gpus(container), name == default, not _HELPER_NAME.search(name), size if size_counts else 0
 
-    sized = all(request(container, "memory") for container in spec["containers"])
+    all_sized = all(request(container, "memory") for container in spec["containers"])
     chosen = max(spec["containers"], key=likelihood)
     ignored = f"{names.CONTAINER_ANNOTATION} names no container of this pod, so {chosen['name']} is watched"
     return chosen, [ignored] if named else []
 
 
-def _tuning(annotations: Json, settings: SidecarSettings) -> tuple[dict[str, str], list[str]]:
-    """A bad value is left out, since the agent could not start with it."""
-    variables, complaints = {}, []
+def _annotation_variables(annotations: Json, settings: SidecarSettings) -> tuple[dict[str, str], list[str]]:
+    """The agent's options from the pod's annotations, and warnings. A bad value would keep it from starting."""
+    variables, warnings = {}, []
     for option, check in settings.tunable.items():
         if (value := annotations.get(names.PREFIX + option)) is not None:
             try:
                 check(str(value))
             except ValueError as error:
-                complaints.append(f"{names.PREFIX}{option} is ignored: {error}")
+                warnings.append(f"{names.PREFIX}{option} is ignored: {error}")
             else:
                 variables[variable_of(option)] = str(value).replace("$", "$$")
-    return variables, complaints
+    return variables, warnings
 
 
-def _describe(pod: Json, additions: Mapping[str, dict[str, str]]) -> list[Addition]:
+def _add_metadata(pod: Json, additions: Mapping[str, dict[str, str]]) -> list[Addition]:
     additions = {kind: entries for kind, entries in additions.items() if entries}
     if pod.get("metadata") is None:
         return [Addition(("metadata",), additions)]
@@ -200,7 +195,8 @@ def _describe(pod: Json, additions: Mapping[str, dict[str, str]]) -> list[Additi
     return patch
 
 
-def _append(spec: Json, key: str, entries: list[Any], place: Path = ("spec",)) -> list[Addition]:
-    if spec.get(key) is None:
-        return [Addition((*place, key), entries)] if entries else []
-    return [Addition((*place, key, APPEND), entry) for entry in entries]
+def _append(owner: Json, key: str, entries: list[Any], parent: JsonPath = ("spec",)) -> list[Addition]:
+    """Append to the list `owner[key]`, or create it. `parent` is the path of `owner`."""
+    if owner.get(key) is None:
+        return [Addition((*parent, key), entries)] if entries else []
+    return [Addition((*parent, key, APPEND), entry) for entry in entries]

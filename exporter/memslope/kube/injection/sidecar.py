@@ -1,4 +1,4 @@
-"""The sidecar container and its volumes, for one pod."""
+"""Builds the spec of the sidecar container and of its volumes, for one pod."""
 
 import posixpath
 from collections.abc import Mapping
@@ -10,28 +10,30 @@ from memslope.kube.names import GPU_ACCESS_VARIABLE, NO_TOKEN_VOLUME, SIDECAR, S
 from memslope.kube.pods import Json, claims, dig, lasting_containers, requests_gpus
 from memslope.kube.workloads import controller_of
 
-_POD, _STATE, _TLS = "/memslope/pod", posixpath.dirname(SIDECAR_STATE), "/memslope/tls"
-_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount"
+_POD_DIR, _STATE_DIR, _TLS_DIR = "/memslope/pod", posixpath.dirname(SIDECAR_STATE), "/memslope/tls"
+_TOKEN_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
 _TOOLKIT = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "utility"}
 
 
-class Sidecar(NamedTuple):
+class SidecarSpec(NamedTuple):
+    """What is added to a pod's spec."""
+
     container: dict[str, Any]
     volumes: list[dict[str, Any]]
     gpu_access: GpuAccess
 
 
 def build_sidecar(
-    pod: Json, watched: Json, port: int, sizes: Json, tuning: Mapping[str, str], settings: SidecarSettings
-) -> Sidecar:
-    """It has no probe, since the job would wait for a startup probe and a failed liveness probe is a restart."""
+    pod: Json, watched: Json, port: int, resources: Json, pod_variables: Mapping[str, str], settings: SidecarSettings
+) -> SidecarSpec:
+    """A native sidecar, without health probes: a startup probe would delay the job, and a liveness probe restart it."""
     spec = pod["spec"]
     access, shared_claims = _gpu_access(spec, settings)
     variables = {
         **(_TOOLKIT if access is GpuAccess.TOOLKIT else {}),
         **settings.variables,
-        **tuning,
-        **_names(pod, watched),
+        **pod_variables,
+        **_identity_variables(pod, watched),
         GPU_ACCESS_VARIABLE: access.value,
     }
     mounts = _mounts(spec, settings.tls_secret)
@@ -46,7 +48,7 @@ def build_sidecar(
         "env": [{"name": name, "value": value} for name, value in variables.items()],
         "securityContext": security_context(spec, watched, non_root=settings.non_root),
         "volumeMounts": [
-            {"name": volume["name"], "mountPath": path, **({} if path == _STATE else {"readOnly": True})}
+            {"name": volume["name"], "mountPath": path, **({} if path == _STATE_DIR else {"readOnly": True})}
             for path, volume in mounts.items()
         ],
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -54,12 +56,13 @@ def build_sidecar(
     # On the host's network, a declared port is a host port, and would keep a second such pod off the node.
     if not spec.get("hostNetwork"):
         container["ports"] = [{"name": SIDECAR, "containerPort": port}]
-    if resources := dict(sizes) | ({"claims": shared_claims} if shared_claims else {}):
-        container["resources"] = resources
-    return Sidecar(container, list(mounts.values()), access)
+    if resources or shared_claims:
+        container["resources"] = {**resources, "claims": shared_claims} if shared_claims else dict(resources)
+    return SidecarSpec(container, list(mounts.values()), access)
 
 
 def _gpu_access(spec: Json, settings: SidecarSettings) -> tuple[GpuAccess, list[Json]]:
+    """How the sidecar reaches the pod's GPUs, and the DRA claims that it shares for that."""
     containers = lasting_containers(spec)
     named = [dict(claim) for container in containers for claim in claims(container)] if settings.share_claims else []
     # The API server refuses a claim that is named twice, or both whole and by one of its requests.
@@ -73,8 +76,8 @@ def _gpu_access(spec: Json, settings: SidecarSettings) -> tuple[GpuAccess, list[
     return GpuAccess.NODE if any(map(claims, containers)) else GpuAccess.NONE, []
 
 
-def _names(pod: Json, watched: Json) -> dict[str, str]:
-    """As arguments, they would make the job's own `pgrep -f train` find the agent."""
+def _identity_variables(pod: Json, watched: Json) -> dict[str, str]:
+    """The container's and owner's names. As arguments, they would make the job's `pgrep -f train` find the agent."""
     controller = controller_of(dig(pod, "metadata"))
     owner = {"MEMSLOPE_OWNER": f"{controller.kind}/{controller.name}"} if controller else {}
     # The kubelet would replace $(NAME) with a variable.
@@ -82,15 +85,16 @@ def _names(pod: Json, watched: Json) -> dict[str, str]:
 
 
 def _arguments(spec: Json, port: int, *, tls: bool) -> list[str]:
-    arguments = ["agent", f"--sidecar={_POD}", f"--listen=:{port}"]
+    arguments = ["agent", f"--sidecar={_POD_DIR}", f"--listen=:{port}"]
     arguments += [f"--state={SIDECAR_STATE}", "--termination-log=/dev/termination-log"]
     arguments += ["--host-pid"] if spec.get("hostPID") else []
     arguments += ["--host-network"] if spec.get("hostNetwork") else []
-    return arguments + ([f"--tls-cert={_TLS}/tls.crt", f"--tls-key={_TLS}/tls.key"] if tls else [])
+    return arguments + ([f"--tls-cert={_TLS_DIR}/tls.crt", f"--tls-key={_TLS_DIR}/tls.key"] if tls else [])
 
 
 def _mounts(spec: Json, tls_secret: str | None) -> dict[str, dict[str, Any]]:
-    facts = [{"path": name, "fieldRef": {"fieldPath": f"metadata.{name}"}} for name in ("name", "uid", "labels")]
+    """The sidecar's volumes, by mount path."""
+    metadata = [{"path": name, "fieldRef": {"fieldPath": f"metadata.{name}"}} for name in ("name", "uid", "labels")]
     # In a volume, unlike in a variable, a limit follows a resize.
     limits = [
         {"path": f"limits/{c['name']}", "resourceFieldRef": {"containerName": c["name"], "resource": "limits.memory"}}
@@ -98,11 +102,11 @@ def _mounts(spec: Json, tls_secret: str | None) -> dict[str, dict[str, Any]]:
     ]
     # A pod is evicted when it overfills an emptyDir on disk, and one there keeps the autoscaler from moving it.
     mounts: dict[str, dict[str, Any]] = {
-        _POD: {"name": "memslope-pod", "downwardAPI": {"items": facts + limits}},
-        _STATE: {"name": "memslope-state", "emptyDir": {"medium": "Memory", "sizeLimit": "8Mi"}},
+        _POD_DIR: {"name": "memslope-pod", "downwardAPI": {"items": metadata + limits}},
+        _STATE_DIR: {"name": "memslope-state", "emptyDir": {"medium": "Memory", "sizeLimit": "8Mi"}},
         # The service account's token is mounted only into containers that have nothing at its path.
-        _TOKEN: {"name": NO_TOKEN_VOLUME, "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}},
+        _TOKEN_DIR: {"name": NO_TOKEN_VOLUME, "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}},
     }
     if tls_secret:
-        mounts[_TLS] = {"name": "memslope-tls", "secret": {"secretName": tls_secret, "optional": True}}
+        mounts[_TLS_DIR] = {"name": "memslope-tls", "secret": {"secretName": tls_secret, "optional": True}}
     return mounts

@@ -1,1 +1,1 @@
-"""The sidecar, written into manifests for clusters that want no webhook."""
+"""`memslope inject`: writes the sidecar into manifest files, for clusters that want no webhook."""

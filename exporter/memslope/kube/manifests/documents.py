@@ -1,11 +1,12 @@
-"""A YAML or JSON file as documents that can be changed and written back. What is not changed stays as it was."""
+"""Reads a YAML or JSON file as documents that can be patched and written back, keeping the rest as it was."""
 
 import io
 import json
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
+from functools import reduce
+from typing import IO, Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
@@ -13,27 +14,42 @@ from ruamel.yaml.constructor import RoundTripConstructor
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
+from memslope.encoding import find_encoding
+from memslope.kube.injection.patch import APPEND, JsonPath
+from memslope.units import MIB, format_size
+
+_MAX_FILE_BYTES = 8 * MIB
 _SEPARATOR = re.compile(r"^---(?:[ \t]+(?:#.*)?)?(?:\n|\Z)", re.MULTILINE)
 _LIST_START = re.compile(r"^( *(?:- )?)\w+: *(?:#.*)?\n(?: *(?:#.*)?\n)*( *)- ", re.MULTILINE)
-_PLAIN = re.compile(r"[A-Za-z/-][\w./=:@-]*[\w]", re.ASCII)
+_NEEDS_NO_QUOTES = re.compile(r"[A-Za-z/-][\w./=:@-]*[\w]", re.ASCII)
 _TRUE, _FALSE = ("y", "yes", "on", "true"), ("n", "no", "off", "false")
-_SWITCHES = ("hostPID", "hostNetwork", "shareProcessNamespace", "runAsNonRoot", "controller")
+_BOOLEAN_FIELDS = ("hostPID", "hostNetwork", "shareProcessNamespace", "runAsNonRoot", "controller")
 
 
 class ManifestError(Exception):
-    pass
+    """The file cannot be injected. The message is for the user."""
 
 
 class Document:
-    """JSON."""
+    """One object of a file: its original text and its parsed value. This base class is for JSON."""
 
     def __init__(self, text: str, value: Any) -> None:
         self.text, self.value = text, value
 
-    def detach(self, parent: Any, key: Any) -> Any:
+    def add(self, path: JsonPath, value: Any) -> None:
+        """Do the `add` operation of a JSON patch."""
+        *steps, last = path
+        parent = reduce(self._unshare, steps, self.value)
+        if last == APPEND:
+            parent.append(self._styled(value))
+        else:
+            parent[last] = self._styled(value)
+
+    def _unshare(self, parent: Any, key: Any) -> Any:
+        """`parent[key]`, in a form that can be changed without changing another part of the document."""
         return parent[key]
 
-    def adopt(self, value: Any) -> Any:
+    def _styled(self, value: Any) -> Any:
         """A new value, in the form in which it is to be written."""
         return value
 
@@ -42,13 +58,15 @@ class Document:
 
 
 class _Constructor(RoundTripConstructor):
-    """To Kubernetes a timestamp is a string, and must keep its spelling."""
+    """Reads a timestamp as a string, as Kubernetes does, so that it keeps its spelling."""
 
 
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: DoubleQuotedScalarString(node.value))
 
 
 class _YamlDocument(Document):
+    """A YAML document, which keeps its comments, quotes and indentation."""
+
     def __init__(self, text: str, first_line: int) -> None:
         self._copies: dict[int, Any] = {}
         self._yaml = yaml = YAML()
@@ -64,8 +82,8 @@ class _YamlDocument(Document):
             hint = ". Render Helm templates first" if "{{" in text else ""
             raise ManifestError(f"{where} is not valid YAML: {str(problem or error)[:160]}{hint}") from None
 
-    def detach(self, parent: Any, key: Any) -> Any:
-        """An anchor may share a pod's labels with a selector, which must stay as it is."""
+    def _unshare(self, parent: Any, key: Any) -> Any:
+        # An anchor may share a pod's labels with a selector, which must stay as it is.
         child = parent[key]
         merged = isinstance(parent, CommentedMap) and key not in dict(parent.non_merged_items())
         anchored = getattr(getattr(child, "anchor", None), "value", None)
@@ -75,13 +93,15 @@ class _YamlDocument(Document):
             parent[key] = self._copies[id(child)] = child
         return child
 
-    def adopt(self, value: Any) -> Any:
+    def _styled(self, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {str(key): self.adopt(entry) for key, entry in value.items()}
+            return {str(key): self._styled(entry) for key, entry in value.items()}
         if isinstance(value, list):
-            return [self.adopt(entry) for entry in value]
+            return [self._styled(entry) for entry in value]
         # Kubernetes reads YAML 1.1, in which `on` and `1_0` are no strings.
-        if isinstance(value, str) and (not _PLAIN.fullmatch(value) or value.lower() in (*_TRUE, *_FALSE, "null")):
+        if isinstance(value, str) and (
+            not _NEEDS_NO_QUOTES.fullmatch(value) or value.lower() in (*_TRUE, *_FALSE, "null")
+        ):
             return DoubleQuotedScalarString(value)
         return value
 
@@ -91,18 +111,31 @@ class _YamlDocument(Document):
         return text.getvalue()
 
 
+def read_manifests(file: IO[bytes]) -> str:
+    """The text of a file, with Unix line ends. Raises OSError and ManifestError."""
+    data = file.read(_MAX_FILE_BYTES + 1)
+    if len(data) > _MAX_FILE_BYTES:
+        raise ManifestError(f"it is larger than {format_size(_MAX_FILE_BYTES)}. Split it")
+    try:
+        text = data.decode(find_encoding(data))
+    except UnicodeDecodeError:
+        raise ManifestError("it is not text") from None
+    # Files that were joined with `cat` keep their byte order marks.
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").rstrip("\0\x1a")
+
+
 def split(text: str) -> Iterator[Document | str]:
     """The documents, and the separators between them. Raises ManifestError."""
     start = 0
     for separator in (*_SEPARATOR.finditer(text), None):
         part = text[start : separator.start() if separator else len(text)]
-        yield from _read(part, text.count("\n", 0, start) + 1)
+        yield from _parse(part, text.count("\n", 0, start) + 1)
         if separator:
             yield separator[0]
             start = separator.end()
 
 
-def _read(text: str, first_line: int) -> Iterator[Document | str]:
+def _parse(text: str, first_line: int) -> Iterator[Document | str]:
     if not text.strip() or text.lstrip().startswith("%"):
         yield text
     elif documents := _json_stream(text):
@@ -112,7 +145,7 @@ def _read(text: str, first_line: int) -> Iterator[Document | str]:
 
 
 def _json_stream(text: str) -> list[Document]:
-    """kubectl and jq write several objects one after another."""
+    """The JSON values in a text, or none if it is not JSON. kubectl and jq write several in a row."""
     documents, decoder, start = [], json.JSONDecoder(), 0
     try:
         while match := re.compile(r"\S").search(text, start):
@@ -125,11 +158,11 @@ def _json_stream(text: str) -> list[Document]:
 
 
 def as_kubernetes_reads(node: Any, key: object = None) -> Any:
-    """A plain copy, with YAML 1.1's `yes` and `no` where they decide something."""
+    """A plain copy of a node. In the fields that injection tests, `yes` and `no` are booleans, as in YAML 1.1."""
     if isinstance(node, Mapping):
         return {name: as_kubernetes_reads(value, name) for name, value in node.items()}
     if isinstance(node, list):
         return [as_kubernetes_reads(entry) for entry in node]
-    if key in _SWITCHES and str(node).lower() in (*_TRUE, *_FALSE, "0", "1"):
+    if key in _BOOLEAN_FIELDS and str(node).lower() in (*_TRUE, *_FALSE, "0", "1"):
         return str(node).lower() in (*_TRUE, "1")
     return str(node) if isinstance(node, str) else node

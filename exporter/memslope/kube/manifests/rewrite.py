@@ -1,69 +1,73 @@
-"""A file of manifests in, and the same file with sidecars out."""
+"""Adds the sidecar to every pod and pod template in the text of a manifest file."""
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import getitem
 from typing import NamedTuple
 
 from memslope.kube.injection.patch import inject
 from memslope.kube.injection.settings import SidecarSettings
 from memslope.kube.manifests.documents import Document, ManifestError, as_kubernetes_reads, split
-from memslope.kube.manifests.templates import apply, find_templates, follow
+from memslope.kube.manifests.templates import find_templates
 from memslope.kube.pods import dig, find_sidecar
 
-_WITHOUT_TEMPLATE = {
+_ADVICE_BY_KIND = {
     "TrainJob": "Inject its TrainingRuntime, or use the webhook",
-    "Workflow": "Use the webhook, with the label in its podMetadata",
-    "WorkflowTemplate": "Use the webhook, with the label in its podMetadata",
-    "CronWorkflow": "Use the webhook, with the label in its podMetadata",
+    **dict.fromkeys(
+        ["Workflow", "WorkflowTemplate", "CronWorkflow"], "Use the webhook, with the label in its podMetadata"
+    ),
 }
-_SUPPRESSED = "with imagePullSecrets of its own, it no longer gets its service account's. List those too"
+_PULL_SECRETS_WARNING = "with imagePullSecrets of its own, it no longer gets its service account's. List those too"
 
 
 class Rewritten(NamedTuple):
+    """A file or one of its documents, after injection."""
+
     text: str
-    templates: int
+    template_count: int
     warnings: list[str]
 
 
 def rewrite(text: str, settings: SidecarSettings) -> Rewritten:
-    """Raises ManifestError."""
-    pieces, templates, objects = [], 0, 0
+    """Inject every document of a file. Raises ManifestError."""
+    pieces, template_count, object_count = [], 0, 0
     warnings: list[str] = []
     for part in split(text):
         if isinstance(part, str) or part.value is None:
             pieces.append(part if isinstance(part, str) else part.text)
             continue
-        objects += 1
+        object_count += 1
         if not isinstance(part.value, Mapping) or not isinstance(part.value.get("kind"), str):
-            raise ManifestError(f"document {objects} is not a Kubernetes object, as it has no kind")
-        metadata, kind = part.value.get("metadata"), part.value["kind"]
+            raise ManifestError(f"document {object_count} is not a Kubernetes object, as it has no kind")
+        metadata = part.value.get("metadata")
         name = metadata.get("name") or metadata.get("generateName") if isinstance(metadata, Mapping) else None
-        title = f"{kind} {name or objects}"[:200]
+        title = f"{part.value['kind']} {name or object_count}"[:200]
         try:
-            found, changed, remarks = _rewrite_document(part, settings)
+            rewritten = _rewrite_document(part, settings)
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
             raise ManifestError(f"{title}: {error}") from None
-        if not found and kind in _WITHOUT_TEMPLATE:
-            remarks.append(f"no sidecar, as it has no pod template. {_WITHOUT_TEMPLATE[kind]}")
-        templates += found
-        warnings += [f"{title}: {remark}" for remark in dict.fromkeys(remarks)]
-        pieces.append(part.render() if changed else part.text)
-    if not objects:
+        template_count += rewritten.template_count
+        warnings += [f"{title}: {warning}" for warning in dict.fromkeys(rewritten.warnings)]
+        pieces.append(rewritten.text)
+    if not object_count:
         raise ManifestError("it has no manifest")
-    return Rewritten("".join(pieces), templates, warnings)
+    return Rewritten("".join(pieces), template_count, warnings)
 
 
-def _rewrite_document(document: Document, settings: SidecarSettings) -> tuple[int, bool, list[str]]:
+def _rewrite_document(document: Document, settings: SidecarSettings) -> Rewritten:
     paths, changed = list(find_templates(document.value)), False
-    remarks: list[str] = []
+    warnings: list[str] = []
+    if not paths and (advice := _ADVICE_BY_KIND.get(document.value["kind"])):
+        warnings.append(f"no sidecar, as it has no pod template. {advice}")
     for path in paths:
-        pod = as_kubernetes_reads(follow(document.value, path))
+        pod = as_kubernetes_reads(reduce(getitem, path, document.value))
         injection = inject(pod, settings)
-        remarks += [f"no sidecar, as {injection.obstacle}"] if injection.obstacle else injection.warnings
+        warnings += [f"no sidecar, as {injection.skip_reason}"] if injection.skip_reason else injection.warnings
         if (image := (find_sidecar(pod["spec"]) or {}).get("image")) and image != settings.image:
-            remarks.append(f"it keeps its sidecar of {image}. To change that, inject the original again")
+            warnings.append(f"it keeps its sidecar of {image}. To change that, inject the original again")
         if injection.patch and settings.pull_secrets and not dig(pod, "spec").get("imagePullSecrets"):
-            remarks.append(_SUPPRESSED)
+            warnings.append(_PULL_SECRETS_WARNING)
         for addition in injection.patch:
-            apply(document.value, path, addition._replace(value=document.adopt(addition.value)), document.detach)
+            document.add((*path, *addition.path), addition.value)
             changed = True
-    return len(paths), changed, remarks
+    return Rewritten(document.render() if changed else document.text, len(paths), warnings)

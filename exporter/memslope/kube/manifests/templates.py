@@ -1,22 +1,22 @@
-"""Finds the pods and pod templates in an object of any kind, and patches them."""
+"""Finds the pods and pod templates in an object of any kind."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from memslope.kube.injection.patch import APPEND, Addition, Path
+from memslope.kube.injection.patch import JsonPath
 from memslope.kube.names import INJECT_LABEL
 
 _TEMPLATE_KEY = re.compile(r"template|.*Template(Spec)?")
-_MAX_NODES = 200_000
+_MAX_NODES, _MAX_DEPTH = 200_000, 64
 
 
-def find_templates(document: Any) -> Iterator[Path]:
-    """A template is known by its shape and not by its owner's kind, so that any operator's are found.
+def find_templates(document: Any) -> Iterator[JsonPath]:
+    """The paths of the templates. They are known by their shape, so that those of any operator are found.
 
     Raises ValueError where aliases make the document endless.
     """
-    stack: list[tuple[Path, Any]] = [((), document)]
+    stack: list[tuple[JsonPath, Any]] = [((), document)]
     for _ in range(_MAX_NODES):
         if not stack:
             return
@@ -30,33 +30,16 @@ def find_templates(document: Any) -> Iterator[Path]:
             stack += reversed([((*path, key), value) for key, value in node.items() if path or key != "status"])
         elif isinstance(node, list):
             stack += reversed([((*path, position), entry) for position, entry in enumerate(node)])
-        if len(path) > 64 or len(stack) > _MAX_NODES:
+        if len(path) > _MAX_DEPTH or len(stack) > _MAX_NODES:
             break
     raise ValueError("it is too deep or too large, perhaps through aliases")
 
 
 def _opts_out(node: Mapping[str, Any]) -> bool:
-    """An object's own label speaks for its templates."""
+    """Whether an object is labelled inject=false, which covers all of its templates."""
     labels = node["metadata"].get("labels") if isinstance(node.get("metadata"), Mapping) else None
     return "kind" in node and isinstance(labels, Mapping) and labels.get(INJECT_LABEL) in ("false", False)
 
 
 def _has_containers(spec: Any) -> bool:
     return isinstance(spec, Mapping) and isinstance(spec.get("containers"), list)
-
-
-def follow(document: Any, path: Path) -> Any:
-    for step in path:
-        document = document[step]
-    return document
-
-
-def apply(document: Any, at: Path, addition: Addition, detach: Callable[[Any, Any], Any]) -> None:
-    """`detach` gives a parent's child in a form that nothing else shares."""
-    *steps, last = (*at, *addition.path)
-    for step in steps:
-        document = detach(document, step)
-    if last == APPEND:
-        document.append(addition.value)
-    else:
-        document[last] = addition.value

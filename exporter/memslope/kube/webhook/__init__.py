@@ -1,1 +1,1 @@
-"""The admission webhook that injects the sidecar."""
+"""The injector: an admission webhook that adds the sidecar to new pods."""

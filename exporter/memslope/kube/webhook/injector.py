@@ -1,0 +1,86 @@
+"""The injector daemon: its wiring, its metrics, and the routes /inject/pod, /inject/namespace, /healthz, /metrics."""
+
+import logging
+import signal
+from http import HTTPStatus
+
+from prometheus_client import Counter, Gauge
+
+from memslope.kube.api import Api, core_path
+from memslope.kube.injection.settings import SidecarSettings
+from memslope.kube.webhook.admission import AdmissionOutcome, admit_after_error, review
+from memslope.kube.webhook.certificate import ManagedCertificate
+from memslope.kube.webhook.missed_pods import MissedPodsCollector
+from memslope.kube.webhook.namespaces import NamespaceChecker
+from memslope.units import MIB
+from memslope.web.metrics import metrics_response, new_registry
+from memslope.web.server import Limits, Request, Response, Server, Tls
+
+# The API server accepts no object over 3 MiB, and the pods of a large job come all at once.
+LIMITS = Limits(connections=256, body_bytes=4 * MIB, grace_seconds=1.0)
+_DRAIN_SECONDS = 5.0
+_NOT_FOUND = Response(HTTPStatus.NOT_FOUND, b"not found\n")
+
+log = logging.getLogger(__name__)
+
+
+class Injector:
+    """The webhook. It needs no API server unless `join_cluster` is called."""
+
+    def __init__(self, settings: SidecarSettings, tls: Tls | None) -> None:
+        self.tls, self._settings = tls, settings
+        self._namespaces: NamespaceChecker | None = None
+        self._registry = registry = new_registry()
+        self._admissions = Counter("memslope_injector_admissions", "Pods seen.", ["outcome"], registry=registry)
+        for outcome in AdmissionOutcome:
+            self._admissions.labels(outcome)
+        ready = Gauge("memslope_injector_ready", "1 if it has its certificate.", registry=registry)
+        ready.set_function(lambda: bool(self.tls and self.tls()))
+
+    def join_cluster(self, own_pod: str, certificate_name: str | None, namespace_selector: str | None) -> None:
+        """Start the parts that use the API server. `own_pod` is NAMESPACE/NAME. Raises ApiError."""
+        api, (namespace, _, name) = Api.in_cluster(), own_pod.partition("/")
+        containers = api.get(core_path("pods", namespace, name))["spec"]["containers"]
+        # A mirror's webhook or `kubectl set image` may have replaced the image, and the running one can be pulled.
+        image = next((c for c in containers if c["name"] == "injector"), containers[0])["image"]
+        if image != self._settings.image:
+            log.info("this pod runs %s, which is injected in place of %s", image, self._settings.image)
+            self._settings = self._settings._replace(image=image)
+        self._namespaces = NamespaceChecker(api, namespace, self._settings.pull_secrets)
+        if certificate_name and not self.tls:
+            certificate = ManagedCertificate(api, namespace, certificate_name)
+            certificate.start()
+            self.tls = certificate.context
+        if namespace_selector:
+            missed_pods = MissedPodsCollector(api, namespace_selector)
+            self._registry.register(missed_pods)
+            missed_pods.start()
+
+    def run(self, webhook: Server, status: Server | None, stop_signals: set[signal.Signals]) -> None:
+        """Serve until one of the signals comes, which the caller has blocked."""
+        if status:
+            status.start(self._route_status)
+            log.info("serving %s/metrics", status.url)
+        webhook.start(self._route_webhook)
+        log.info("injecting %s at %s/inject", self._settings.image, webhook.url)
+        signal.sigwait(stop_signals)
+        if self._namespaces:
+            # In a cluster the Service sends requests for a moment more, and an unanswered pod gets no sidecar.
+            signal.sigtimedwait(stop_signals, _DRAIN_SECONDS)
+
+    def _route_webhook(self, request: Request) -> Response:
+        if request.method != "POST":
+            return _NOT_FOUND if request.path == "/metrics" else self._route_status(request)
+        if request.truncated:
+            admission = admit_after_error(request.body, "is too large to hold")
+        else:
+            # Only the API server knows a namespace's labels, so it tells them by the path that it calls.
+            opted_in = request.path == "/inject/namespace"
+            admission = review(request.body, self._settings, self._namespaces, namespace_opted_in=opted_in)
+        self._admissions.labels(admission.outcome).inc()
+        return Response(HTTPStatus.OK, admission.response, "application/json")
+
+    def _route_status(self, request: Request) -> Response:
+        if request.path == "/metrics":
+            return metrics_response(self._registry, request)
+        return Response(HTTPStatus.OK, b"ok\n") if request.path == "/healthz" else _NOT_FOUND
