@@ -55,8 +55,7 @@ def test_memory_descriptors_and_series_stay_flat(proc, tmp_path, monkeypatch):
     clock, job, page = SimpleNamespace(read=lambda: now), Job(proc), MetricsPage()
     sampler, console = proc.sampler(interval=SETTINGS.interval, clock=clock), Console(os.open(os.devnull, os.O_WRONLY))
     analyzer, of_a_run = SETTINGS.new_analyzer(), SETTINGS.new_analyzer(will_finish=True)
-    # A logger outside the hierarchy, so that pytest's handlers are not weighed with it.
-    announcer, log = Announcer(), logging.Logger("unheard", logging.CRITICAL)
+    announcer, log = Announcer(), logging.getLogger(__name__)
     listeners = [LastFindings(log, SETTINGS.interval, str(tmp_path / "last"))]
     listeners.append(StateStore(str(tmp_path / "state"), SETTINGS, console.say))
     evenings = []
@@ -85,7 +84,7 @@ def weigh(*roots, but=None):
     seen, waiting, size = {id(but)}, list(roots), 0
     while waiting:
         thing = waiting.pop()
-        if id(thing) not in seen and not isinstance(thing, (type, ModuleType, FunctionType)):
+        if id(thing) not in seen and not isinstance(thing, (type, ModuleType, FunctionType, logging.Logger)):
             seen.add(id(thing))
             size += sys.getsizeof(thing)
             waiting += gc.get_referents(thing)

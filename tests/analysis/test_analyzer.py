@@ -73,7 +73,7 @@ def test_workers_that_grow_no_more_than_the_last_epochs_are_no_leak():
     assert "leaking" not in {findings.verdict for findings in history[60:]}
 
 
-def test_respawning_workers_do_not_make_the_judge_grow():
+def test_respawning_workers_do_not_make_the_analyzer_grow():
     analyzer = Analyzer(30, will_finish=True)
     play(analyzer, 3000, lambda t: [total(GIB), group(MIB), worker(100 + t // 3, GIB), process(5000 + t // 3, MIB)])
     assert len(analyzer._series) == 4
@@ -106,7 +106,7 @@ def test_repeats_from_a_source_that_hangs_do_not_clear_a_leak():
     assert (last.verdict, analyzer.finish().verdict) == ("leaking", "leaking")
 
 
-def test_the_doubtful_part_of_a_bound_is_shown_but_not_judged():
+def test_the_doubtful_part_of_a_bound_is_shown_but_not_assessed():
     def readings(t):
         return [total(GIB + t * GIB)._replace(basis="upper-bound", doubtful=t * GIB) if t < 99 else total(0)]
 

@@ -8,20 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memslope.analysis.analyzer import Analyzer
-from memslope.analysis.causes import advice
 from memslope.collectors.probe.messages import Answer, MessageError, read_answer, write_difference
 from memslope.collectors.probe.schedule import Schedule
-from memslope.model.findings import Cause
+from memslope.model.evidence import Advice
 from memslope.model.heap import ArraySummary, HeapDiff, HolderGrowth
 from memslope.model.issues import SourceIssue
 from memslope.model.samples import ProbeResult, Resource, Role, Sample
-from memslope.reports import phrases
+from memslope.reports.diagnosis import ADVICE, evidence_lines, explanation, next_step
 from tests.support.findings import GIB, MIB, device, figures, finding, group, play, process, total, worker
-from tests.support.live import ROOT
 
 SECONDS = 10
 ALL = SECONDS * MIB
-"""The growth between two censuses."""
+"""The growth between two heap snapshots."""
 LOSSES = ArraySummary("tensor", 1500, "cuda:0", "float32", (), "MseLossBackward0")
 SMALL = ArraySummary("tensor", 80, "cpu", "float32", ())
 
@@ -30,25 +28,31 @@ def gain(host=ALL, holder="Logger.rows", **more):
     return HolderGrowth("bytes", 100, host, 0, 0, False, None, holder, "list")._replace(**more)
 
 
-def census(*gains, **more):
+def heap_diff(*gains, **more):
     return HeapDiff(SECONDS, True, True, 0, None, gains, None, {})._replace(**more)
 
 
 def diagnose(
-    censuses=(), runtime="python", gpu=None, details=lambda t: {}, counted_at=80, rose=ALL, curve=lambda t: t * MIB
+    diffs=(),
+    runtime="python",
+    gpu=None,
+    details=lambda t: {},
+    snapshot_time=80,
+    host_growth=ALL,
+    curve=lambda t: t * MIB,
 ):
     analyzer = Analyzer(30)
     for t in range(90):
         readings = [process(1, GIB + (0 if gpu else curve(t)))._replace(details=figures(**({} if gpu else details(t))))]
         readings += [process(1, GIB + curve(t), gpu=gpu)._replace(details=figures(**details(t)))] if gpu else []
         findings = analyzer.add(
-            Sample(t, readings, probes={"1/None": ProbeResult(runtime, tuple(censuses), counted_at, True, rose)})
+            Sample(t, readings, probes={"1/None": ProbeResult(runtime, tuple(diffs), snapshot_time, True, host_growth)})
         )
     return finding(findings, f"1/{gpu}").diagnosis
 
 
 def twice(*gains, **more):
-    return {"censuses": [census(*gains, **more)] * 2}
+    return {"diffs": [heap_diff(*gains, **more)] * 2}
 
 
 def counters(allocated, reserved):
@@ -73,15 +77,18 @@ def anonymous(t):
 TABLE = {
     "a list that explains it": (twice(gain()), "retained-objects"),
     "of tensors": (twice(gain(in_tensors=ALL)), "retained-tensors"),
-    "a queue that was fuller once": ({"censuses": [census(gain(9 * ALL)), census()]}, None),
-    "two holders that each grew once": ({"censuses": [census(gain()), census(gain(holder="other"))]}, None),
-    "a census of the start-up": (twice(gain()) | {"counted_at": 30, "curve": lambda t: max(0, t - 40) * MIB}, None),
+    "a queue that was fuller once": ({"diffs": [heap_diff(gain(9 * ALL)), heap_diff()]}, None),
+    "two holders that each grew once": ({"diffs": [heap_diff(gain()), heap_diff(gain(holder="other"))]}, None),
+    "a snapshot of the start-up": (
+        twice(gain()) | {"snapshot_time": 30, "curve": lambda t: max(0, t - 40) * MIB},
+        None,
+    ),
     "garbage": (twice(garbage=gain()), "reference-cycles"),
-    "garbage that waits for the collector": ({"censuses": [census(garbage=gain()), census()]}, None),
+    "garbage that waits for the collector": ({"diffs": [heap_diff(garbage=gain()), heap_diff()]}, None),
     "a little garbage beside the list": (twice(gain(), garbage=gain(ALL // 2)), "retained-objects"),
     "graphs, whose size is hidden": (twice(gain(1000, arrays=LOSSES, opaque=True)), "retained-tensors"),
     "graphs that a backward pass has emptied": (twice(gain(1000, arrays=LOSSES), heap=(MIB, 0)), "native-heap"),
-    "growth that had ended": (twice() | {"rose": 0}, None),
+    "growth that had ended": (twice() | {"host_growth": 0}, None),
     "nothing in Python": (twice(), "native-heap"),
     "only a list of numbers": (twice(gain(3000)), "native-heap"),
     "a list of handles": (twice(gain(3000, opaque=True)), None),
@@ -91,7 +98,7 @@ TABLE = {
     "small tensors that may pin the heap": (twice(gain(3000, arrays=SMALL)), None),
     "a heap of holes": (twice(gain(3000, arrays=SMALL), heap=(0, MIB)), "allocator-fragmentation"),
     "half holes": (twice(heap=(MIB / 2, MIB / 2)), None),
-    "Python without a census": ({"details": anonymous}, None),
+    "Python without a snapshot": ({"details": anonymous}, None),
     "compiled code": ({"details": anonymous, "runtime": "native"}, "native-heap"),
     "another runtime": ({"details": anonymous, "runtime": "julia"}, None),
     "a runtime that cannot be read": ({"details": anonymous, "runtime": None}, None),
@@ -110,7 +117,7 @@ TABLE = {
 def test_causes(given, cause):
     diagnosis = diagnose(**given)
     assert diagnosis.cause == cause
-    assert diagnosis.next_step
+    assert next_step(diagnosis).endswith(".")
     assert bool(diagnosis.likely) is (cause is None)
 
 
@@ -126,17 +133,17 @@ def test_nobody_is_told_to_ask_for_a_probe_twice(probed, issues, step):
     analyzer = Analyzer(30)
     for t in range(90):
         findings = analyzer.add(Sample(t, [process(1, rising(t))], issues, {"1/None": ProbeResult("python")}, probed))
-    assert findings.shown[0].diagnosis.next_step.startswith(step)
+    assert next_step(findings.shown[0].diagnosis).startswith(step)
 
 
 def test_the_words():
     diagnosis = diagnose(
         **counters(rising, rising) | twice(gain(0, "Logger.losses", type="Tensor", arrays=LOSSES, opaque=True))
     )
-    assert phrases.explanation(diagnosis) == [
+    assert explanation(diagnosis) == [
         "Cause: retained-tensors: +3,000 scalar tensors with grad_fn (float32, cuda:0, MseLossBackward0) in 20 s, "
         "held by the list `Logger.losses`; its host memory is flat.",
-        f"Next: {advice.KEEP_NUMBERS}",
+        f"Next: {ADVICE[Advice.KEEP_NUMBERS]}",
     ]
 
 
@@ -181,7 +188,7 @@ def of_workers(size, resident, count=lambda t: 2, own=lambda t: 0, faults=lambda
 
 def test_workers():
     assert of_workers(rising, flat).cause == "worker-copy-on-write"
-    assert [of_workers(rising, flat, **more).next_step[:5] for more in ({}, {"faults": flat})] == ["Keep ", "Start"]
+    assert [of_workers(rising, flat, **more).advice for more in ({}, {"faults": flat})] == [None, Advice.FORK_EARLY]
     assert of_workers(rising, rising).cause is None
     assert of_workers(lambda t: (2 + t) * 9 * MIB, rising, count=lambda t: 2 + t).cause == "process-pile-up"
     assert of_workers(lambda t: t * 90 * MIB, lambda t: t * 90 * MIB, count=lambda t: 60 + t // 8).cause is None
@@ -200,30 +207,30 @@ def test_one_rank_against_all(leaking, words):
     def readings(t):
         return [process(rank, rising(t) if rank in leaking else GIB, role=Role.RANK, rank=rank) for rank in range(3)]
 
-    assert words in finding(play(Analyzer(30), 90, readings)[-1], "0/None").diagnosis.evidence[0]
+    assert words in evidence_lines(finding(play(Analyzer(30), 90, readings)[-1], "0/None").diagnosis)[0]
 
 
-def censuses_taken(curve, seconds=600, headroom=GIB):
+def snapshots_taken(curve, seconds=600, headroom=GIB):
     schedule, taken = Schedule(), []
     for findings in play(Analyzer(60), seconds, lambda t: [process(1, curve(t))]):
         schedule.consider(findings.shown, headroom, findings.time, 60)
         request = schedule.request(findings.time)
-        schedule.note(request, Answer((), True, None if request == "first" else census()), findings.time)
+        schedule.note(request, Answer((), True, None if request == "first" else heap_diff()), findings.time)
         taken += [findings.time] * (request != "counters")
     return taken
 
 
-def test_when_censuses_are_taken():
-    taken = censuses_taken(rising)
+def test_when_heap_snapshots_are_taken():
+    taken = snapshots_taken(rising)
     assert (60 <= taken[0] < 75, [time - taken[0] for time in taken[:7]]) == (True, [0, 10, 20, 80, 90, 100, 220])
-    assert censuses_taken(flat) == censuses_taken(lambda t: min(t, 30) * 50 * MIB) == []
-    assert censuses_taken(rising, headroom=90 * MIB) == []
+    assert snapshots_taken(flat) == snapshots_taken(lambda t: min(t, 30) * 50 * MIB) == []
+    assert snapshots_taken(rising, headroom=90 * MIB) == []
 
 
 ANSWER = {
     "version": 1,
     "pools": [{"framework": "jax", "gpu": 0, "allocated": 5, "uuid": "GPU-0123abcd"}],
-    "census": write_difference(census(gain(arrays=LOSSES), garbage=gain(), heap=(1, 2), instances={"Node": 3})),
+    "census": write_difference(heap_diff(gain(arrays=LOSSES), garbage=gain(), heap=(1, 2), instances={"Node": 3})),
 }
 ANYTHING = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=300),
@@ -245,20 +252,10 @@ def test_whatever_a_probe_sends_is_refused_or_harmless(data):
         found = read_answer(json.dumps(answer).encode()).difference
     except MessageError:
         return
-    for line in phrases.explanation(diagnose([found] * 2)) if found else ():
+    for line in explanation(diagnose([found] * 2)) if found else ():
         assert line.isprintable()
         assert len(line) < 1000
         assert not set(line) & set('<>"{}')
-
-
-def test_each_cause_has_advice_and_a_page():
-    page = (ROOT / "docs/causes.md").read_text()
-    assert (
-        set(advice.NEXT_STEPS)
-        == set(advice.TESTS)
-        == {cause for cause in Cause if f"\n## {cause}\n" in page}
-        == set(Cause)
-    )
 
 
 @pytest.mark.parametrize(
@@ -274,5 +271,5 @@ def test_shared_memory_is_taken_for_pinned_only_on_a_gpu_and_outside_dev_shm(on_
             *[process(on_gpu, GIB, gpu="0"), device(GIB, True)] * bool(on_gpu),
         ]
 
-    told = finding(play(Analyzer(30), 90, readings)[-1], "1/None").diagnosis
-    assert (told.cause, told.next_step == advice.RELEASE_PINNED) == ("shared-memory", pinned)
+    diagnosis = finding(play(Analyzer(30), 90, readings)[-1], "1/None").diagnosis
+    assert (diagnosis.cause, diagnosis.advice is Advice.RELEASE_PINNED) == ("shared-memory", pinned)

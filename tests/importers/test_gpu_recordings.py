@@ -5,8 +5,8 @@ import gzip
 import pytest
 
 from memslope.analysis.analyzer import Analyzer
-from memslope.analysis.causes import advice
 from memslope.importers.recording import Recording
+from memslope.model.evidence import Advice
 from memslope.model.samples import Resource, Scope
 from memslope.reports import phrases
 from tests.support.gpu_runs import FATAL, RECORDINGS, RUNS, check_recording, replay
@@ -57,4 +57,4 @@ def test_pinned_memory_without_the_probe():
     for sample in samples("pinned"):
         analyzer.add(sample._replace(probes={}))
     told = the_total(analyzer.finish(), Resource.HOST).diagnosis
-    assert (told.cause, told.next_step) == ("shared-memory", advice.RELEASE_PINNED)
+    assert (told.cause, told.advice) == ("shared-memory", Advice.RELEASE_PINNED)

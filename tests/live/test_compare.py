@@ -64,7 +64,7 @@ def test_a_leak_that_moved_is_no_fix(tmp_path):
 def test_too_few_samples_prove_nothing(run, tmp_path):
     (tmp_path / "after").write_text("seconds,bytes\n0,1000\n1,1000\n")
     done = memslope("compare", run("before", 600e6), tmp_path / "after")
-    assert (done.returncode, done.stderr) == (2, "memslope: cannot compare: AFTER has too few samples to judge\n")
+    assert (done.returncode, done.stderr) == (2, "memslope: cannot compare: AFTER has too few samples for a verdict\n")
 
 
 def test_analyze_reads_a_pipe_and_honours_expected_growth(run):

@@ -1,9 +1,12 @@
+import logging
+
 import pytest
 
 from memslope.analysis.analyzer import Analyzer
 from memslope.console import Console
 from memslope.detector.downsampled_series import DownsampledSeries
 from memslope.model.issues import Severity, SourceIssue
+from memslope.reports.html.page import render_page
 from memslope.reports.notices import Announcer
 from memslope.reports.summary import print_summary, sparkline
 from tests.support.findings import GIB, MIB, device, group, play, process, total, worker
@@ -120,8 +123,8 @@ def test_a_sparkline_sits_where_its_series_lived():
 def test_a_run_that_was_partly_unseen_gets_no_all_clear(reason, severity):
     issue = SourceIssue("nvml", reason, severity, "Blind.", "Do this.")
     lines = summarise(lambda t: [total(GIB)], issues_at=lambda t: (issue,) * (20 <= t < 50))
-    assert lines[0].endswith("but not all was seen.")
-    assert lines[-1].startswith("  Blind.")
+    assert lines[0].endswith("but some measurements are missing or inexact.")
+    assert lines[-1] == ("  Blind. This lasted 30 s. Do this." if severity is Severity.FAILING else "  Blind. Do this.")
 
 
 @pytest.mark.parametrize(("sustain", "told"), [(600, True), (10, False)])
@@ -131,3 +134,21 @@ def test_a_verdict_from_a_shortened_sustain_says_so(capfd, sustain, told):
     print_summary(Console(), analyzer.finish(), "it ended")
     said = capfd.readouterr().err
     assert ("Verdict: leaking" in said, "20 s of growth counts as a leak" in said) == (True, told)
+
+
+def test_notices_have_the_level_that_a_daemon_logs_them_at():
+    announcer = Announcer()
+    history = play(Analyzer(30), 200, lambda t: [total(GIB + min(t, 100) * 10 * MIB)])
+    levels = {notice.text.split(":")[0]: notice.level for findings in history for notice in announcer.notices(findings)}
+    assert [levels[kind] for kind in ("leaking", "limit near", "Next")] == [logging.WARNING] * 3
+    assert [levels[kind] for kind in ("no longer leaking", "stable")] == [logging.INFO] * 2
+
+
+@pytest.mark.parametrize(("unexplained", "blamed"), [(0, "train.py (pid 1)"), (99, "whole job")])
+def test_the_summary_and_the_page_blame_whom_analysis_does(unexplained, blamed):
+    def readings(t):
+        return [total(GIB + (1 + unexplained) * t * MIB), process(1, GIB + t * MIB)]
+
+    assert summarise(readings)[3].startswith(f"  {blamed}: host memory")
+    play(analyzer := Analyzer(600, will_finish=True), 90, readings)
+    assert f"<h1>{blamed} leaks host memory" in render_page([(None, analyzer.finish())])

@@ -1,142 +1,128 @@
-"""What each container's memory was doing at its end, for the log and for the pod's termination message."""
+"""Logs what each container's memory was doing at its end, and keeps that in the pod's termination message."""
 
 import logging
 import os
 import threading
 from typing import NamedTuple
 
+from memslope.analysis.series import Log
 from memslope.detector.assessment import VERDICT_RANK, Verdict
 from memslope.model.findings import Finding, Findings
 from memslope.model.samples import Resource, Sample, Scope
-from memslope.reports import phrases
+from memslope.reports import ordering, phrases
+from memslope.reports.diagnosis import explanation
 
-_TEARDOWN_SECONDS = 30.0
-_TEARDOWN_SAMPLES = 3
-_TEARDOWN_SHARE = 0.9
-_MAX_PARTS = 3
-_MAX_ENDED = 3
+_TEARDOWN_SECONDS, _TEARDOWN_SAMPLES = 30.0, 3  # A teardown may take the longer of these.
+_TEARDOWN_SHARE = 0.9  # A container that shrinks below this share of its size may be ending.
+_MAX_PARTS, _MAX_ENDED = 3, 3
 _WRITE_SECONDS = 10.0
-_MESSAGE_BYTES = 4096
-"""The kubelet keeps no more, and cuts a longer message from its start."""
+_MAX_MESSAGE_BYTES = 4096  # The kubelet keeps no more, and cuts a longer message from its start.
 
 
-class _Picture(NamedTuple):
-    """One container at one moment."""
+class _ContainerFindings(NamedTuple):
+    """The findings for one container at one moment."""
 
-    time: float
     total: Finding
     findings: Findings
+    when: str = "when last seen"
 
     @property
-    def severity(self) -> int:
+    def rank(self) -> int:
         return VERDICT_RANK[self.findings.verdict]
 
-    def lines(self, when: str) -> list[str]:
+    def lines(self) -> list[str]:
+        """A headline, and below it the growing parts, the total, the cause and the blind spots."""
         total, findings = self.total, self.findings
-        rising = [f for f in phrases.worst_first(findings.shown) if f.assessment.onset is not None and f is not total]
-        keys = {finding.reading.key for finding in rising}
-        parts = [finding for finding in rising if finding.reading.member_of not in keys][:_MAX_PARTS]
+        growing = [f for f in ordering.suspects_first(findings.shown) if f.grows and f is not total]
+        lines = [f"{phrases.growth(part)}." for part in ordering.without_members(growing)[:_MAX_PARTS]]
         limit = f", of a limit of {phrases.amount(total, total.limit)}" if total.limit and not total.forecast else ""
-        return [
-            f"{phrases.who(total.reading)}, {when}: {phrases.headline(findings)}.",
-            *(f"  {phrases.growth(finding)}." for finding in parts),
-            f"  {phrases.growth(total)}{limit}.",
-            *(
-                f"  {line}"
-                for _, told in phrases.diagnosed(findings.shown)[:1]
-                if told.cause
-                for line in phrases.explanation(told)
-            ),
-            *(f"  {issue.message}" for issue in phrases.blind_spots(findings)),
-        ]
+        lines.append(f"{phrases.growth(total)}{limit}.")
+        lines += next((explanation(found) for _, found in ordering.diagnosed(findings.shown) if found.cause), [])
+        lines += [issue.message for issue in findings.issues if issue.is_blind_spot]
+        return [f"{phrases.owner(total)}, {self.when}: {phrases.headline(findings)}.", *lines]
 
 
 class LastFindings:
-    def __init__(
-        self, log: "logging.Logger | logging.LoggerAdapter[logging.Logger]", interval: float, message_file: str | None
-    ) -> None:
+    """A listener to each sample's findings. It logs one record when a container ends or has an OOM kill."""
+
+    def __init__(self, log: Log, interval: float, message_file: str | None) -> None:
         self._log, self._file = log, message_file
-        self._teardown = max(_TEARDOWN_SECONDS, _TEARDOWN_SAMPLES * interval)
-        self._running: dict[str, _Picture] = {}
-        self._kills: dict[str, int] = {}
-        self._ends: list[tuple[_Picture, str]] = []
-        self._write_at = 0.0
-        self._unwritable = False
+        self._teardown_seconds = max(_TEARDOWN_SECONDS, _TEARDOWN_SAMPLES * interval)
+        self._running: dict[str, _ContainerFindings] = {}
+        self._oom_kills: dict[str, int] = {}
+        self._ended: list[_ContainerFindings] = []
+        self._next_write, self._unwritable = 0.0, False
         self._lock = threading.Lock()
 
     def __call__(self, _: Sample, findings: Findings) -> None:
         with self._lock:
             before, self._running = self._running, {}
-            kills, self._kills = self._kills, {}
-            ends = []
-            for total in _totals(findings):
-                key, picture = total.reading.key, _picture(total, findings)
-                old, count = before.pop(key, None), total.reading.details.oom_kills or kills.get(key, 0)
-                if old and count > kills[key]:
-                    ends.append((old, "before the kernel OOM-killed one of its processes"))
+            kills_before, self._oom_kills = self._oom_kills, {}
+            ended = []
+            for new in _by_container(findings):
+                key = new.total.reading.key
+                old, kills = before.pop(key, None), new.total.reading.details.oom_kills or kills_before.get(key, 0)
+                if old and kills > kills_before[key]:
+                    ended.append(old._replace(when="before the kernel OOM-killed one of its processes"))
                     old = None
-                self._running[key], self._kills[key] = self._more_telling(old, picture), count
-            ends += [(picture, "before it ended") for picture in before.values()]
-            for picture, when in ends:
-                self._log_picture(picture, when)
-            # Of many, a debugger's short visit must not push out the trainer's end.
-            self._ends = sorted([*ends, *self._ends], key=lambda end: -end[0].severity)[:_MAX_ENDED]
-            if ends or findings.time >= self._write_at:
-                self._write_at = findings.time + _WRITE_SECONDS
+                self._running[key] = old if old and self._may_be_teardown(old, new) else new
+                self._oom_kills[key] = kills
+            ended += [container._replace(when="before it ended") for container in before.values()]
+            self._log_each(ended)
+            # The worst are kept, so that a debugger's short visit cannot push out the trainer's end.
+            self._ended = sorted([*ended, *self._ended], key=lambda container: -container.rank)[:_MAX_ENDED]
+            if ended or findings.time >= self._next_write:
+                self._next_write = findings.time + _WRITE_SECONDS
                 self._write()
 
     def close(self) -> None:
-        """The kubelet stops a sidecar as soon as the job has ended, often before the next sample."""
+        """Report the running containers too. The kubelet often stops a sidecar before it samples the job's end."""
         with self._lock:
-            for picture in self._running.values():
-                self._log_picture(picture, "when last seen")
+            self._log_each(list(self._running.values()))
             self._write()
 
-    def _more_telling(self, old: _Picture | None, new: _Picture) -> _Picture:
+    def _may_be_teardown(self, old: _ContainerFindings, new: _ContainerFindings) -> bool:
         """A dying job frees its memory and stops growing. What it was doing just before is what explains its death."""
-        if old is None or new.time - old.time > self._teardown:
-            return new
         shrank = new.total.reading.bytes < _TEARDOWN_SHARE * old.total.reading.bytes
-        calmed = old.findings.verdict is Verdict.LEAKING and new.severity < old.severity
-        return old if shrank or calmed else new
+        stopped_leaking = old.findings.verdict is Verdict.LEAKING and new.rank < old.rank
+        return new.findings.time - old.findings.time <= self._teardown_seconds and (shrank or stopped_leaking)
 
-    def _log_picture(self, picture: _Picture, when: str) -> None:
-        level = logging.WARNING if picture.findings.verdict is Verdict.LEAKING else logging.INFO
-        self._log.log(level, "%s", " ".join(line.strip() for line in picture.lines(when)))
+    def _log_each(self, containers: list[_ContainerFindings]) -> None:
+        for container in containers:
+            level = logging.WARNING if container.findings.verdict is Verdict.LEAKING else logging.INFO
+            self._log.log(level, " ".join(container.lines()))
 
     def _write(self) -> None:
-        pictures = [*self._ends, *((picture, "when last seen") for picture in self._running.values())]
-        if not self._file or not pictures:
+        containers = sorted([*self._ended, *self._running.values()], key=lambda c: (-c.rank, -c.findings.time))
+        if not self._file or not containers:
             return
-        pictures.sort(key=lambda entry: (-entry[0].severity, -entry[0].time))
-        text = "".join(f"{line}\n" for picture, when in pictures for line in picture.lines(when)).encode()
+        text = "".join("\n  ".join(container.lines()) + "\n" for container in containers).encode()
         # The kubelet mounts this very file, so it cannot be replaced by a rename.
         # It is cut only after the write: a full disk would not give back the room of one that was emptied first.
         try:
             with open(os.open(self._file, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-                file.write(text[: text.rfind(b"\n", 0, _MESSAGE_BYTES) + 1])
+                file.write(text[: text.rfind(b"\n", 0, _MAX_MESSAGE_BYTES) + 1])
                 file.truncate()
         except OSError as error:
             if not self._unwritable:
                 self._log.warning(
-                    "cannot keep the last findings in %s: %s. It is tried again.", self._file, error.strerror
+                    f"cannot keep the last findings in {self._file}: {error.strerror}. It is tried again."
                 )
             self._unwritable = True
         else:
             self._unwritable = False
 
 
-def _totals(findings: Findings) -> list[Finding]:
-    """One for each container: of its host memory, or of a GPU where host memory is another agent's to watch."""
-    totals: dict[str | None, Finding] = {}
+def _by_container(findings: Findings) -> list[_ContainerFindings]:
+    """Each container's total is of its host memory, or of a GPU where another agent watches the host memory."""
+    totals = [finding for finding in findings.shown if finding.reading.subject.scope is Scope.CONTAINER]
+    containers: dict[str | None, _ContainerFindings] = {}
     for resource in Resource.HOST, Resource.GPU:
-        for finding in findings.shown:
-            if finding.reading.subject.matches(Scope.CONTAINER, resource):
-                totals.setdefault(finding.reading.subject.container, finding)
-    return list(totals.values())
-
-
-def _picture(total: Finding, findings: Findings) -> _Picture:
-    container = total.reading.subject.container
-    own = [f for f in findings.shown if f.reading.own and f.reading.subject.container in (container, None)]
-    return _Picture(findings.time, total, Findings(findings.time, own, issues=findings.issues))
+        for total in totals:
+            if (
+                total.reading.subject.resource == resource
+                and (name := total.reading.subject.container) not in containers
+            ):
+                own = [f for f in findings.shown if f.reading.own and f.reading.subject.container in (name, None)]
+                containers[name] = _ContainerFindings(total, Findings(findings.time, own, issues=findings.issues))
+    return list(containers.values())

@@ -1,57 +1,66 @@
-"""Samples in, findings out: one trend per series, for as long as the series lasts."""
+"""The entry to analysis: keeps one Series for each series of a job, and turns each sample into findings."""
 
-from memslope.analysis.causes.advice import USE_PROBE
+import logging
+from collections.abc import Collection
+
+from memslope.analysis import overrides
 from memslope.analysis.causes.diagnosis import diagnose
-from memslope.analysis.coverage import Coverage
+from memslope.analysis.coverage import IssueHistory
 from memslope.analysis.selection import DEFAULT_CAP, Selection
-from memslope.analysis.series import Series
+from memslope.analysis.series import Log, Series, log_verdict
 from memslope.analysis.suspects import SuspectTracker
 from memslope.detector.assessment import VERDICT_RANK
 from memslope.detector.detector import Expectation
 from memslope.detector.replay_buffer import fitted_sustain
+from memslope.model.evidence import Advice
 from memslope.model.findings import Finding, Findings
-from memslope.model.issues import Reason, Source
+from memslope.model.issues import Reason, Source, SourceIssue
 from memslope.model.samples import Reading, Resource, Sample, Scope
 
-_LEAST_GRACE_SECONDS = 60.0
-_MAX_ENDED = 64
-_EPOCH_MARGIN = 1.1
-_END_OF_RUN = 0.9
-_LEAST_FITTED_SECONDS = 8.0
+_MIN_GRACE_SECONDS = 60.0  # How long a series outlives its source.
+_MAX_ENDED = 64  # Series that have ended, and are kept for `finish`.
+_EPOCH_MARGIN = 1.1  # A new worker may reach this many times the peak of its predecessors.
+_END_OF_RUN = 0.9  # From this share of its length on, a run is ending.
+_MIN_FITTED_SECONDS = 8.0
+
+log = logging.getLogger(__name__)
 
 
 class Analyzer:
+    """Analyses one job. With `will_finish`, it keeps what `finish` needs. It logs changed verdicts at debug level."""
+
     def __init__(
-        self, sustain: float, cap: int = DEFAULT_CAP, expected_growth: int = 0, *, will_finish: bool = False
+        self,
+        sustain: float,
+        cap: int = DEFAULT_CAP,
+        expected_growth: int = 0,
+        *,
+        will_finish: bool = False,
+        log: Log = log,
     ) -> None:
-        """With `will_finish`, enough is kept for `finish`."""
-        self._sustain, self._expected_growth, self._will_finish = sustain, expected_growth, will_finish
-        self._selection = Selection(cap)
-        self._coverage = Coverage()
-        self._suspects = SuspectTracker()
+        self._sustain, self._expected_growth, self._will_finish, self._log = sustain, expected_growth, will_finish, log
+        self._selection, self._suspects, self._issues = Selection(cap), SuspectTracker(), IssueHistory()
         self._series: dict[str, Series] = {}
         self._ended: list[Series] = []
-        self._time, self._probed, self._get_probe = 0.0, False, USE_PROBE
+        self._time, self._probed = 0.0, False
+        self._probe_advice: Advice | SourceIssue | None = Advice.USE_PROBE  # For Python processes that have no probe.
 
     def sustain_so_far(self) -> float:
-        """A run that may end at any moment is then judged with a sustain that fits its length."""
-        fitted = max(_LEAST_FITTED_SECONDS, fitted_sustain(self._sustain, self._time))
+        """The sustain that `finish` would use if the run ended now."""
+        fitted = max(_MIN_FITTED_SECONDS, fitted_sustain(self._sustain, self._time))
         return min(self._sustain, fitted) if self._will_finish else self._sustain
 
     def add(self, sample: Sample) -> Findings:
-        time = sample.time
-        findings, newborn = [], []
-        for series in self.feed(sample):
-            findings.append(series.finding())
-            # Most short-lived processes are seen once. They are worth no series in Prometheus.
-            if series.began == time > 0 and series.reading.subject.matches(Scope.PROCESS, Resource.HOST):
-                newborn.append(findings[-1])
-        shown, folded = self._selection.split(_relate(findings, time, self._sustain, self._get_probe), barred=newborn)
-        shown = self._suspects.assign(_mark_stand_ins(shown))
-        return Findings(time, shown, folded, sample.issues, self._sustain, probed=sample.probed)
+        """Take the next sample, and return the findings so far."""
+        time, fed = sample.time, self.feed(sample)
+        findings = self._conclude([series.finding() for series in fed], self._sustain)
+        # Most short-lived processes are seen once, and are not worth a series in Prometheus.
+        new = (series.reading.subject for series in fed if series.first_seen == time > 0)
+        shown, folded = self._selection.split(findings, [s for s in new if s.matches(Scope.PROCESS, Resource.HOST)])
+        return Findings(time, self._suspects.assign(shown), folded, sample.issues, self._sustain, probed=sample.probed)
 
     def feed(self, sample: Sample) -> list[Series]:
-        """Take a sample without drawing conclusions, which a replay needs only at its end."""
+        """Take the next sample without drawing conclusions, which a replay needs only at its end."""
         time = self._time = sample.time
         present = {reading.key: reading for reading in sample.readings}
         if not self._series.keys() <= present.keys():
@@ -65,113 +74,77 @@ class Analyzer:
             fed.append(series)
         for key, probe in sample.probes.items():
             if series := self._series.get(key):
-                # An agent that was restarted has lost its censuses, and its history has not.
-                series.probe = (
-                    probe
-                    if probe.heap_diffs
-                    else series.probe._replace(runtime=probe.runtime, has_probe=probe.has_probe)
-                )
+                # After a restart of the agent, only the restored history has the heap diffs.
+                if not probe.heap_diffs:
+                    probe = series.probe._replace(runtime=probe.runtime, has_probe=probe.has_probe)
+                series.probe = probe
         if sample.probed:
-            self._probed = True
-            self._get_probe = next(
-                (issue.message for issue in sample.issues if issue.key == (Source.PROBE, Reason.NOT_FOUND)), ""
-            )
-        self._coverage.add(sample)
+            # The probe was asked for already, so all that is left to say is why it was not found.
+            missing = (issue for issue in sample.issues if issue.key == (Source.PROBE, Reason.NOT_FOUND))
+            self._probed, self._probe_advice = True, next(missing, None)
+        self._issues.add(sample)
         return fed
 
     def finish(self) -> Findings:
-        """Judge the run as a whole: without its teardown, and with a sustain that fits its length."""
-        length = self._time
-        telling = [series for series in (*self._series.values(), *self._ended) if self._tells_of_the_end(series)]
-        findings = [finding for series in telling if (finding := series.finish(length))]
-        sustain = fitted_sustain(self._sustain, length)
-        shown, folded = self._selection.split(_relate(findings, length, sustain, self._get_probe))
-        shown = SuspectTracker().assign(_mark_stand_ins(shown))
-        return Findings(length, shown, folded, self._coverage.issues(), sustain, probed=self._probed)
+        """The findings for the run as a whole: without its teardown, and with a sustain that fits its length."""
+        sustain = fitted_sustain(self._sustain, self._time)
+        reported = filter(self._belongs_in_report, (*self._series.values(), *self._ended))
+        findings = self._conclude([finding for series in reported if (finding := series.finish(self._time))], sustain)
+        for finding in findings:
+            log_verdict(self._log, finding.reading, finding.assessment)
+        shown, folded = self._selection.split(findings)
+        # A new tracker has no incumbents, so a live run and its recording name the same suspect.
+        result = Findings(self._time, SuspectTracker().assign(shown), folded, sustain=sustain, probed=self._probed)
+        return result._replace(issues=self._issues.significant(), failure_seconds=self._issues.failure_seconds())
+
+    def _conclude(self, findings: list[Finding], sustain: float) -> list[Finding]:
+        """Add what follows from seeing the series together."""
+        overrides.mark_stand_ins(findings)
+        if any(finding.assessment.onset is not None for finding in findings):
+            overrides.lift_pool_leaks(findings)
+            overrides.share_forecasts(findings)
+            diagnose(findings, self._time, sustain, self._probe_advice)
+        return findings
 
     def _begin(self, reading: Reading, time: float) -> Series:
         if earlier := self._series.get(reading.key):
             self._retire(earlier)
         expected = Expectation(growth=self._expected_growth)
         if group := self._series.get(reading.member_of or ""):
-            group.joined = time
+            group.last_joined = time
             # Workers that grow through an epoch and are then replaced do no harm until they outgrow the last ones.
-            expected = expected._replace(level=_EPOCH_MARGIN * group.ended_peak)
-        series = self._series[reading.key] = Series(reading, time, self._sustain, expected, taped=self._will_finish)
+            expected = expected._replace(level=_EPOCH_MARGIN * group.former_members_peak)
+        series = Series(reading, time, self._sustain, expected, self._log, will_finish=self._will_finish)
+        self._series[reading.key] = series
         return series
 
-    def _retire_absent(self, present: dict[str, Reading], time: float) -> None:
+    def _retire_absent(self, present: Collection[str], time: float) -> None:
         for series in [series for key, series in self._series.items() if key not in present]:
             subject = series.reading.subject
             # A process is gone for good. Any other series may only have lost its source for a while.
             gone = subject.pid is not None and subject.resource is Resource.HOST
-            if gone or time - series.seen > max(self._sustain, _LEAST_GRACE_SECONDS):
+            if gone or time - series.last_seen > max(self._sustain, _MIN_GRACE_SECONDS):
                 self._retire(series)
 
     def _retire(self, series: Series) -> None:
         del self._series[series.reading.key]
         if group := self._series.get(series.reading.member_of or ""):
-            group.ended_peak = max(group.ended_peak, series.peak)
-        if series.tape and series.seen > series.began:
+            group.former_members_peak = max(group.former_members_peak, series.peak)
+        if self._will_finish and series.last_seen > series.first_seen:
             self._ended.append(series)
             if len(self._ended) > _MAX_ENDED:
-                self._ended.remove(min(self._ended, key=self._interest))
+                self._ended.remove(min(self._ended, key=self._importance))
 
-    def _interest(self, series: Series) -> tuple[bool, int, float]:
-        severity = VERDICT_RANK[series.trend.assessment.verdict]
-        return self._tells_of_the_end(series), severity, series.peak * (series.seen - series.began)
+    def _importance(self, series: Series) -> tuple[bool, int, float]:
+        rank = VERDICT_RANK[series.detector.assessment.verdict]
+        return self._belongs_in_report(series), rank, series.peak * (series.last_seen - series.first_seen)
 
-    def _tells_of_the_end(self, series: Series) -> bool:
+    def _belongs_in_report(self, series: Series) -> bool:
         reading = series.reading
         if not reading.own:
-            return self._series.get(reading.key) is series and series.began <= _END_OF_RUN * self._time
-        if reading.member_of is None or series.seen >= _END_OF_RUN * self._time:
+            return self._series.get(reading.key) is series and series.first_seen <= _END_OF_RUN * self._time
+        if reading.member_of is None or series.last_seen >= _END_OF_RUN * self._time:
             return True
-        # A worker that was replaced is its group's business. One that was not may be why the job ended.
+        # A worker that was replaced is covered by its group. One that was not may be why the job ended.
         groups = (group for group in (*self._series.values(), *self._ended) if group.reading.key == reading.member_of)
-        return all(group.joined <= series.seen for group in groups)
-
-
-def _relate(findings: list[Finding], time: float, sustain: float, get_probe: str) -> list[Finding]:
-    if all(finding.assessment.onset is None for finding in findings):
-        return findings
-    return diagnose(_share_forecasts(_lift_pools(findings)), time, sustain, get_probe)
-
-
-def _mark_stand_ins(findings: list[Finding]) -> list[Finding]:
-    """Alerts read the containers' series, so the job's own GPU stands in where no container has one for it."""
-    totals = {position: f.reading for position, f in enumerate(findings) if f.reading.subject.pid is None}
-    attributed = {total.subject.gpu for total in totals.values() if total.subject.scope is Scope.CONTAINER}
-    for position, total in totals.items():
-        if total.subject.scope is Scope.DEVICE and total.own and total.subject.gpu not in attributed:
-            findings[position] = findings[position]._replace(stands_in_for_container=True)
-    return findings
-
-
-def _lift_pools(findings: list[Finding]) -> list[Finding]:
-    """Alerts read the totals. One that looks flat takes on the growth inside a pool that it holds."""
-    for hidden in [finding for finding in findings if finding.inside_pool]:
-        subject = hidden.reading.subject
-        for position, total in enumerate(findings):
-            whose = total.reading.subject
-            holds = whose.pid is None and whose.container in (subject.container, None) and total.reading.own
-            if (
-                holds
-                and (whose.resource, whose.gpu) == (subject.resource, subject.gpu)
-                and hidden.is_graver_than(total)
-            ):
-                findings[position] = total._replace(
-                    assessment=hidden.assessment, forecast=hidden.forecast, limit=hidden.limit, inside_pool=True
-                )
-    return findings
-
-
-def _share_forecasts(findings: list[Finding]) -> list[Finding]:
-    """Eight ranks that leak together meet their common limit eight times as soon as one would."""
-    forecasts = {finding.reading.key: finding.forecast for finding in findings if finding.forecast}
-    for position, finding in enumerate(findings if forecasts else ()):
-        own, common = finding.forecast, forecasts.get(finding.reading.part_of or "")
-        # What others take of the device does not come out of a pool that is reserved.
-        if own and common and common.likely < own.likely and not finding.inside_pool:
-            findings[position] = finding._replace(forecast=common)
-    return findings
+        return all(group.last_joined <= series.last_seen for group in groups)

@@ -1,34 +1,36 @@
-"""Which gaps matter to a run as a whole. Its last sample is of the teardown, and says little."""
+"""Picks the source issues that matter to a finished run. Those of its last sample show only the teardown."""
+
+from collections import defaultdict
 
 from memslope.model.issues import Reason, Severity, SourceIssue
 from memslope.model.samples import Sample
-from memslope.units import format_duration
 
-_TELLING_SHARE = 0.1
+_MIN_SHARE = 0.1  # Of the run's length.
 
 
-class Coverage:
+class IssueHistory:
+    """Each issue that a run has had, and for how long."""
+
     def __init__(self) -> None:
-        self._seconds: dict[tuple[str, Reason], float] = {}
+        self._seconds: dict[tuple[str, Reason], float] = defaultdict(float)
         self._latest: dict[tuple[str, Reason], SourceIssue] = {}
         self._last = Sample(0.0, [])
 
     def add(self, sample: Sample) -> None:
         for issue in sample.issues:
-            key = issue.key
-            self._seconds[key] = self._seconds.get(key, 0.0) + sample.time - self._last.time
-            self._latest[key] = issue
+            self._seconds[issue.key] += sample.time - self._last.time
+            self._latest[issue.key] = issue
         self._last = sample
 
-    def issues(self) -> tuple[SourceIssue, ...]:
-        """Every failure, with how long it lasted, and each other gap that covered a tenth of the run."""
-        found = []
-        for key, issue in self._latest.items():
-            seconds = self._seconds[key]
-            if issue.severity is Severity.FAILING:
-                found.append(issue._replace(message=f"{issue.message} This lasted {format_duration(seconds)}."))
-            elif seconds >= _TELLING_SHARE * self._last.time and (
-                issue.reason != Reason.STARTING or issue in self._last.issues
-            ):
-                found.append(issue)
-        return tuple(found)
+    def significant(self) -> tuple[SourceIssue, ...]:
+        """Every failure, and each other issue that covered a tenth of the run, except a start that was completed."""
+        return tuple(
+            issue for issue in self._latest.values() if issue.severity is Severity.FAILING or self._lasted(issue)
+        )
+
+    def failure_seconds(self) -> dict[tuple[str, Reason], float]:
+        return {key: self._seconds[key] for key, issue in self._latest.items() if issue.severity is Severity.FAILING}
+
+    def _lasted(self, issue: SourceIssue) -> bool:
+        has_started = issue.reason == Reason.STARTING and issue not in self._last.issues
+        return self._seconds[issue.key] >= _MIN_SHARE * self._last.time and not has_started

@@ -1,6 +1,5 @@
 """Decides which process or group is most to blame for each growing total. Every view shows this one decision."""
 
-from memslope.detector.assessment import Verdict
 from memslope.model.findings import Finding, Suspect
 from memslope.model.samples import Role, Scope
 
@@ -20,7 +19,10 @@ class SuspectTracker:
         growing = {position: finding for position, finding in enumerate(shown) if finding.assessment.onset is not None}
         for position, total in growing.items():
             if total.reading.subject.scope is Scope.CONTAINER or total.stands_in_for_container:
-                parts = [part for part in growing.values() if part.is_within(total)]
+                # Workers are left out, as their group stands for them.
+                parts = [
+                    f for f in growing.values() if f.is_within(total) and f.reading.subject.role is not Role.WORKER
+                ]
                 if suspect := _most_to_blame(total, parts, incumbents.get(total.reading.key)):
                     self._incumbents[total.reading.key] = suspect.reading.key
                     shown[position] = total._replace(suspect=Suspect(suspect.reading.subject, suspect.slope))
@@ -28,12 +30,10 @@ class SuspectTracker:
 
 
 def _most_to_blame(total: Finding, parts: list[Finding], incumbent: str | None) -> Finding | None:
-    """One that leaks before one that only grows, and then the fastest. Workers are left to their group."""
+    """One that leaks before one that only grows, and then the fastest."""
 
     def weight(part: Finding) -> float:
         return part.slope * _INCUMBENT_BONUS if part.reading.key == incumbent else part.slope
 
-    candidates = [
-        p for p in parts if p.reading.subject.role is not Role.WORKER and weight(p) > _MIN_SHARE * total.slope
-    ]
-    return max(candidates, key=lambda part: (part.assessment.verdict is Verdict.LEAKING, weight(part)), default=None)
+    candidates = [part for part in parts if weight(part) > _MIN_SHARE * total.slope]
+    return max(candidates, key=lambda part: (part.leaks, weight(part)), default=None)

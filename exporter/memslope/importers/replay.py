@@ -1,26 +1,23 @@
-"""From a saved file, or from series that another tool measured, to the findings of a finished run."""
+"""Picks the reader for a saved file, and hands what it reads to analysis as a finished run."""
 
 from typing import NamedTuple
 
 from memslope.analysis.analyzer import Analyzer
-from memslope.analysis.causes.diagnosis import diagnose
-from memslope.detector.detector import DEFAULT_SUSTAIN, Detector, Expectation
-from memslope.detector.replay_buffer import ReplayBuffer, fitted_sustain
+from memslope.analysis.imported import ImportedSeries, analyze_imported
+from memslope.detector.detector import DEFAULT_SUSTAIN
 from memslope.importers.files import FileFormat, InputFile
 from memslope.importers.mprof import read_mprof
 from memslope.importers.prometheus import read_prometheus
 from memslope.importers.recording import Recording
 from memslope.importers.table.reader import read_table
-from memslope.importers.trace import ImportedRun, ReadOptions, Trace, TraceError, quote_names
+from memslope.importers.trace import ImportedRun, ReadOptions, TraceError, quote_names
 from memslope.importers.wandb import read_wandb_binary, read_wandb_lines, read_wandb_list
-from memslope.model.findings import Finding, Findings, RunSummary
-from memslope.model.samples import BYTES_PER_PERCENT, Basis, Reading, Resource, Sample, Scope
-
-_AT_LIMIT = 0.9
+from memslope.model.findings import Findings
+from memslope.model.samples import Resource, Sample, Scope
 
 
 class Terms(NamedTuple):
-    """How to judge. None leaves it to the file, or to the default."""
+    """The user's settings for an analysis. None leaves one to the file, or to its default."""
 
     sustain: float | None = None
     limit: int | None = None
@@ -28,6 +25,7 @@ class Terms(NamedTuple):
 
 
 def replay_file(opened: InputFile, terms: Terms, hints: ReadOptions) -> Findings:
+    """The findings for a file in any known format."""
     match opened.format:
         case FileFormat.RECORDING:
             return _replay_recording(Recording(opened.text()), terms)
@@ -49,12 +47,13 @@ def replay_file(opened: InputFile, terms: Terms, hints: ReadOptions) -> Findings
 
 
 def replay_run(run: ImportedRun, terms: Terms) -> Findings:
+    """The findings for another tool's series, with a note for each repair that their rows needed."""
     traces, notes = [trace for trace in run.traces if trace.values], list(run.notes)
     if not traces:
         raise TraceError("it has no samples")
-    if unfolded := [trace.subject.name for trace in traces if trace.splice_restarts()]:
+    if spliced := [trace.subject.name for trace in traces if trace.splice_restarts()]:
         notes.append(
-            f"the time of {quote_names(unfolded)} goes back, as after a restart or a change of the clock, and is taken "
+            f"the time of {quote_names(spliced)} goes back, as after a restart or a change of the clock, and is taken "
             "to go on. If the rows from there are another series, name their column with --series-column"
         )
     if conflicts := sum(trace.sort_by_time() for trace in traces):
@@ -64,36 +63,9 @@ def replay_run(run: ImportedRun, terms: Terms) -> Findings:
         )
     if idle := [trace.subject.name for trace in traces if trace.drop_idle_end()]:
         notes.append(f"{quote_names(idle)}: the samples after memory was freed are taken to be after the job's end")
-    start = min(trace.times[0] for trace in traces)
-    length = max(trace.times[-1] for trace in traces) - start
-    sustain = terms.sustain or DEFAULT_SUSTAIN
-    findings = [_judge(str(number), trace, start, length, terms) for number, trace in enumerate(traces)]
-    # Another tool's series have no parts, so each is taken alone.
-    findings = [diagnose([finding], length, fitted_sustain(sustain, length))[0] for finding in findings]
-    return Findings(length, findings, sustain=fitted_sustain(sustain, length), notes=tuple(notes))
-
-
-def _judge(key: str, trace: Trace, start: float, length: float, terms: Terms) -> Finding:
-    # A series that got to its limit probably ended there, as a run of its own.
-    if trace.limit and max(trace.values) > _AT_LIMIT * trace.limit:
-        length = trace.times[-1] - trace.times[0]
-    sustain = max(fitted_sustain(terms.sustain or DEFAULT_SUSTAIN, length), 1e-6)
-    scale, limit = (BYTES_PER_PERCENT, 100 * BYTES_PER_PERCENT) if trace.percent else (1, terms.limit or trace.limit)
-    expected = Expectation(growth=0 if trace.percent else terms.expect_growth or 0)
-    trend, tape = Detector(sustain, expected), ReplayBuffer(sustain, expected)
-    for time, value in zip(trace.times, trace.values, strict=True):
-        time, value = time - start, value * scale
-        tape.add(time, value, limit, trend.add(time, value))
-    time, value, _, assessment = tape.last_moment()
-    # A leak that ran into its limit and was then released has killed the job, whatever a restart did afterwards.
-    leak = tape.longest_leak
-    if leak and leak.released and limit and leak.last.value > _AT_LIMIT * limit and not assessment.peaks:
-        (time, value, _, assessment), leak = leak.last, None
-    reading = Reading(
-        key, trace.subject, round(value), limit=limit, basis=Basis.PERCENT if trace.percent else Basis.FILE
-    )
-    forecast = assessment.forecast(limit, time, value) if limit else None
-    return Finding(reading, assessment, limit, forecast, RunSummary(tape.downsampled, time, limit, leak))
+    series = [ImportedSeries(t.subject, t.times, t.values, percent=t.percent, limit=t.limit) for t in traces]
+    findings = analyze_imported(series, terms.sustain or DEFAULT_SUSTAIN, terms.limit, terms.expect_growth or 0)
+    return findings._replace(notes=tuple(notes))
 
 
 def _replay_recording(recording: Recording, terms: Terms) -> Findings:
@@ -102,10 +74,13 @@ def _replay_recording(recording: Recording, terms: Terms) -> Findings:
     analyzer = Analyzer(terms.sustain or header.sustain, expected_growth=expected, will_finish=True)
     for sample in recording.samples():
         analyzer.feed(_with_limit(sample, terms.limit) if terms.limit else sample)
-    return analyzer.finish()._replace(notes=("its last line was cut off, and is left out",) * recording.truncated)
+    return analyzer.finish()._replace(
+        notes=("its last line was cut off, and is left out",) if recording.truncated else ()
+    )
 
 
 def _with_limit(sample: Sample, limit: int) -> Sample:
+    """The sample as if each container had this limit on its host memory, all to itself."""
     readings = [
         reading._replace(limit=limit, occupied=reading.bytes - reading.doubtful)
         if reading.subject.matches(Scope.CONTAINER, Resource.HOST)

@@ -1,33 +1,34 @@
-"""What memslope makes of the samples so far. Every output is a view of this."""
+"""Findings: what analysis concludes from the samples so far. Metrics, reports and logs are views of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from types import MappingProxyType
 from typing import NamedTuple
 
 from memslope.detector.assessment import VERDICT_RANK, Assessment, Forecast, Verdict, worst
 from memslope.detector.downsampled_series import DownsampledSeries
 from memslope.detector.replay_buffer import LeakInterval
 from memslope.model.breakdown import BreakdownHistory
-from memslope.model.issues import SourceIssue
-from memslope.model.samples import ProbeResult, Reading, Subject
+from memslope.model.evidence import Advice, Evidence
+from memslope.model.issues import Reason, SourceIssue
+from memslope.model.samples import Basis, ProbeResult, Reading, Subject
 
-ALLOCATED, RESERVED = "allocated", "reserved"
+ALLOCATED, RESERVED = "allocated", "reserved"  # The two counters of an allocator.
 _MIN_URGENT_SECONDS = 10.0
 
 
 class RunSummary(NamedTuple):
-    """What is known of a series in a finished run."""
+    """What is known of a series only once its run has finished."""
 
     downsampled: DownsampledSeries
-    judged_at: float
-    """The last moment before its teardown."""
-    ceiling: float | None
-    """The size at which it would then have met its limit."""
-    longest_leak: LeakInterval | None = None
-    """Its longest leak that ended before the run did."""
+    assessed_at: float  # The last moment before the teardown.
+    ceiling: float | None  # The size at which it would then have met its limit.
+    longest_leak: LeakInterval | None = None  # Of the leaks that ended before the run did.
 
 
 class Cause(StrEnum):
+    """Why memory grows. Each has a rule in analysis/causes, text in reports/diagnosis.py, and docs/causes.md."""
+
     RETAINED_TENSORS = "retained-tensors"
     RETAINED_OBJECTS = "retained-objects"
     REFERENCE_CYCLES = "reference-cycles"
@@ -39,26 +40,26 @@ class Cause(StrEnum):
 
 
 class Hypothesis(NamedTuple):
-    """A cause that the evidence does not decide on."""
+    """A cause that the evidence leaves open."""
 
     cause: Cause
-    test: str
+    test: Advice | None = None  # None for the cause's usual test.
 
 
 class Diagnosis(NamedTuple):
+    """The cause of a series' growth, or else the likely ones."""
+
     cause: Cause | None = None
-    evidence: tuple[str, ...] = ()
-    gist: str = ""
-    """The evidence without its figures, for where it must stay the same from sample to sample."""
-    next_step: str = ""
+    evidence: tuple[Evidence, ...] = ()  # If there is a cause, the first item is what decided it.
+    advice: Advice | SourceIssue | None = None  # None for the cause's usual fix, or else the first hypothesis' test.
     likely: tuple[Hypothesis, ...] = ()
 
 
 class AllocatorTrend(NamedTuple):
-    """An allocator's own figure, with its trend."""
+    """One counter of a framework's allocator, with its trend."""
 
     framework: str
-    name: str
+    name: str  # ALLOCATED or RESERVED.
     bytes: int
     assessment: Assessment
     limit: int | None
@@ -73,6 +74,8 @@ class Suspect(NamedTuple):
 
 
 class Finding(NamedTuple):
+    """All that is concluded of one series."""
+
     reading: Reading
     assessment: Assessment
     limit: int | None = None
@@ -81,10 +84,8 @@ class Finding(NamedTuple):
     breakdown: BreakdownHistory | None = None
     probe: ProbeResult = ProbeResult()
     counters: tuple[AllocatorTrend, ...] = ()
-    inside_pool: bool = False
-    """The assessment is an allocator's, whose pool hides the growth from the driver."""
-    diagnosis: Diagnosis | None = None
-    """Of growth that has lasted."""
+    inside_pool: bool = False  # The assessment is that of live tensors in a pool, which hides them from the driver.
+    diagnosis: Diagnosis | None = None  # Of sustained growth.
     stands_in_for_container: bool = False  # The job's own GPU, where no container has a series for it.
     suspect: Suspect | None = None  # Of a growing container, or of a device that stands in for one.
 
@@ -93,57 +94,66 @@ class Finding(NamedTuple):
         """Bytes per second, and 0 while that is unknown."""
         return self.assessment.slope or 0
 
+    @property
+    def seconds_to_limit(self) -> float | None:
+        return self.forecast.likely if self.forecast else None
+
+    @property
+    def grows(self) -> bool:
+        """Whether the verdict is growing or leaking."""
+        return self.assessment.onset is not None
+
+    @property
+    def leaks(self) -> bool:
+        return self.assessment.verdict is Verdict.LEAKING
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether another tool measured the series."""
+        return self.reading.basis in (Basis.FILE, Basis.PERCENT)
+
     def is_within(self, total: "Finding") -> bool:
         """Whether this is a process or a group whose memory counts towards that container or device."""
         part, whole = self.reading.subject, total.reading.subject
         same_memory = part.resource == whole.resource and part.gpu == whole.gpu
         return part.pid is not None and same_memory and whole.container in (part.container, None)
 
-    @property
-    def still_rises(self) -> bool:
-        """A start-up is called growing for some time after it has ended."""
-        return self.breakdown is None or self.breakdown.still_rises()
-
-    @property
-    def seconds_to_limit(self) -> float | None:
-        return self.forecast.likely if self.forecast else None
-
     def is_sustained(self, now: float, sustain: float) -> bool:
         """Whether the growth has lasted long enough to look for its cause.
 
         That is after the sustain, or sooner if the limit is so near that the job would die before any verdict.
         """
-        assessment = self.assessment
-        if assessment.onset is None or assessment.within_expected_growth:
+        onset = self.assessment.onset
+        if onset is None or self.assessment.within_expected_growth:
             return False
-        if assessment.verdict is Verdict.LEAKING:
+        if self.leaks:
             return True
-        lasted, left = (
-            (self.run_summary.judged_at if self.run_summary else now) - assessment.onset,
-            self.seconds_to_limit,
-        )
-        urgent = left is not None and lasted >= max(left, _MIN_URGENT_SECONDS)
-        return (lasted >= sustain or urgent) and self.still_rises
+        lasted = (self.run_summary.assessed_at if self.run_summary else now) - onset
+        urgent = self.forecast is not None and lasted >= max(self.forecast.likely, _MIN_URGENT_SECONDS)
+        # A start-up is still called growing for some time after it has ended.
+        return (lasted >= sustain or urgent) and (self.breakdown is None or self.breakdown.is_still_rising())
 
-    def is_graver_than(self, other: "Finding") -> bool:
-        """By its verdict, or else by a limit that is clearly nearer."""
-        own, its = VERDICT_RANK[self.assessment.verdict], VERDICT_RANK[other.assessment.verdict]
-        if own != its or not self.forecast:
-            return own > its
+    def is_worse_than(self, other: "Finding") -> bool:
+        """Whether it has a worse verdict, or the same verdict and a clearly nearer limit."""
+        rank, other_rank = VERDICT_RANK[self.assessment.verdict], VERDICT_RANK[other.assessment.verdict]
+        if rank != other_rank or not self.forecast:
+            return rank > other_rank
         return not other.forecast or 2 * self.forecast.likely < other.forecast.likely
 
 
 class Findings(NamedTuple):
+    """The findings for all series of one job, after one sample or at the end of its run."""
+
     time: float = 0.0
     shown: Sequence[Finding] = ()
-    folded: Sequence[Finding] = ()
-    """Processes and groups beyond the cap."""
+    folded: Sequence[Finding] = ()  # Processes and groups beyond the cap, which views only count.
     issues: tuple[SourceIssue, ...] = ()
     sustain: float | None = None
-    notes: tuple[str, ...] = ()
-    """What was assumed or left out in reading a file."""
+    notes: tuple[str, ...] = ()  # What an importer assumed or left out in reading a file.
     probed: bool = False
+    failure_seconds: Mapping[tuple[str, Reason], float] = MappingProxyType({})  # Of a finished run, by issue key.
 
     @property
     def verdict(self) -> Verdict:
+        """The job's verdict: the worst among its own series."""
         return worst(finding.assessment.verdict for finding in (*self.shown, *self.folded) if finding.reading.own)

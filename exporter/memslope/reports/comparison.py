@@ -1,4 +1,4 @@
-"""Whether a change fixed a leak, from the reports of a run before it and a run after."""
+"""`memslope compare`: whether a change fixed a leak, from the JSON reports of a run before it and a run after."""
 
 from math import hypot
 from typing import Any
@@ -6,29 +6,28 @@ from typing import Any
 from memslope.units import format_duration, format_rate
 
 Report = dict[str, Any]
-Series = dict[str, Any]
+Entry = dict[str, Any]  # One series of a report.
 
-_LEAST_CHANGE = 0.03
-"""Two runs of one program differ by about this much, however clean each is."""
-_LEAST_SHARE_OF_RUN = 0.25
+_MIN_CHANGE = 0.03  # Two runs of one program differ by about this much, however clean each is.
+_MIN_SHARE_OF_RUN = 0.25
 _RISING = ("leaking", "growing")
-_TRAITS = ("resource", "scope", "name", "rank", "gpu", "container")
+_TRAITS = ("resource", "scope", "name", "rank", "gpu", "container")  # To pair series by, the most important first.
 
 
 class ComparisonError(Exception):
-    """The message names the cause."""
+    """The reports cannot be compared. The message says why."""
 
 
 def compare_reports(before: Report, after: Report) -> dict[str, Any]:
-    """Reports list their worst series first."""
-    old, new = _pair(_judged(before, "BEFORE"), _judged(after, "AFTER"))
+    """The result as JSON data: the two series that were compared, the outcome, and the change in rate."""
+    old, new = _pair(_with_verdicts(before, "BEFORE"), _with_verdicts(after, "AFTER"))
     was, now = (_rate(series) if series["verdict"] in _RISING else None for series in (old, new))
     change = interval = None
     if was and now:
         change = now[0] / was[0] - 1
-        doubt = (1 + change) * hypot(was[1] / was[0], now[1] / now[0])
-        interval = [round(change - doubt, 4), round(change + doubt, 4)]
-        outcome = "unchanged" if abs(change) <= max(doubt, _LEAST_CHANGE) else "improved" if change < 0 else "worse"
+        error = (1 + change) * hypot(was[1] / was[0], now[1] / now[0])
+        interval = [round(change - error, 4), round(change + error, 4)]
+        outcome = "unchanged" if abs(change) <= max(error, _MIN_CHANGE) else "improved" if change < 0 else "worse"
     elif was:
         change, outcome = -1.0, "fixed"
     else:
@@ -38,36 +37,34 @@ def compare_reports(before: Report, after: Report) -> dict[str, Any]:
     return result | {"summary": _summary(outcome, change, old, new), "notes": _cautions(old, new, after)}
 
 
-def _judged(report: Report, which: str) -> list[Series]:
+def _with_verdicts(report: Report, which: str) -> list[Entry]:
+    """The series that have a verdict, the worst first."""
     series = [_as_it_leaked(entry) for entry in report["series"] if entry["verdict"] != "unknown"]
     series.sort(key=lambda entry: entry["verdict"] != "leaking")
     if not series:
-        raise ComparisonError(f"{which} has too few samples to judge")
+        raise ComparisonError(f"{which} has too few samples for a verdict")
     return series
 
 
-def _as_it_leaked(series: Series) -> Series:
-    """A leak that lasted a fair part of the run, and was ended by a restart, is that run's leak."""
+def _as_it_leaked(series: Entry) -> Entry:
+    """A series as it was before a restart ended its leak, if that leak lasted a fair part of the run."""
     former = series.get("former_leak")
     if not former or not former["released"]:
         return series
-    if former["last_seconds"] - former["onset_seconds"] < _LEAST_SHARE_OF_RUN * series["last_seconds"]:
+    if former["last_seconds"] - former["onset_seconds"] < _MIN_SHARE_OF_RUN * series["last_seconds"]:
         return series
     figures = {name: value for name, value in former.items() if name != "released"}
     return series | figures | {"verdict": "leaking", "seconds_to_limit": None, "seconds_to_limit_interval": None}
 
 
-def _pair(before: list[Series], after: list[Series]) -> tuple[Series, Series]:
+def _pair(before: list[Entry], after: list[Entry]) -> tuple[Entry, Entry]:
     """The worst series before, and its counterpart. A leak that has only moved must not pass for a fix."""
     old = before[0]
     new = _counterpart(old, after)
     if after[0]["verdict"] == "leaking" and (new is None or new["verdict"] != "leaking"):
         new = after[0]
-        old = (
-            old
-            if old["verdict"] in _RISING and old["resource"] == new["resource"]
-            else _counterpart(new, before) or old
-        )
+        if old["verdict"] not in _RISING or old["resource"] != new["resource"]:
+            old = _counterpart(new, before) or old
     if new is None:
         raise ComparisonError(f"AFTER has no {old['resource']} memory to compare with BEFORE's")
     if (old["bytes"] is None) != (new["bytes"] is None):
@@ -75,14 +72,14 @@ def _pair(before: list[Series], after: list[Series]) -> tuple[Series, Series]:
     return old, new
 
 
-def _counterpart(series: Series, candidates: list[Series]) -> Series | None:
+def _counterpart(series: Entry, candidates: list[Entry]) -> Entry | None:
     alike = [candidate for candidate in candidates if candidate["resource"] == series["resource"]]
     # A bare table does not say which memory it holds.
     alike = alike or (candidates if len(candidates) == 1 and series.get("basis") == "file" else [])
     return max(alike, key=lambda other: [other.get(name) == series.get(name) for name in _TRAITS], default=None)
 
 
-def _rate(series: Series) -> tuple[float, float] | None:
+def _rate(series: Entry) -> tuple[float, float] | None:
     """The slope and its error."""
     if series["bytes"] is None:
         slope, (low, high) = series["slope_percent_per_hour"], series["slope_interval_percent_per_hour"]
@@ -91,7 +88,7 @@ def _rate(series: Series) -> tuple[float, float] | None:
     return (slope, (high - low) / 2) if slope > 0 else None
 
 
-def _summary(outcome: str, change: float | None, old: Series, new: Series) -> str:
+def _summary(outcome: str, change: float | None, old: Entry, new: Entry) -> str:
     if outcome == "fixed":
         return "memory no longer grows"
     if change is None:
@@ -102,7 +99,7 @@ def _summary(outcome: str, change: float | None, old: Series, new: Series) -> st
     return f"{abs(change):.0%} {'slower' if change < 0 else 'faster'}, {state}"
 
 
-def _cautions(old: Series, new: Series, after: Report) -> list[str]:
+def _cautions(old: Entry, new: Entry, after: Report) -> list[str]:
     needed, had = old["first_leaking_seconds"], new.get("last_seconds")
     notes = [f"AFTER: {issue['message']}" for issue in after.get("gaps", ()) if issue["severity"] == "failing"]
     for which, series in ("BEFORE", old), ("AFTER", new):
@@ -111,17 +108,17 @@ def _cautions(old: Series, new: Series, after: Report) -> list[str]:
     if new["verdict"] == "stable" and new["first_leaking_seconds"] is not None:
         notes.append("AFTER grew like a leak for part of its run. `memslope analyze` says when, and how far")
     if new["verdict"] == "stable" and needed and had and had < needed:
-        notes.append(
-            f"AFTER lasted {format_duration(had)}, and the leak took {format_duration(needed)} to show: run it longer"
-        )
+        lasted, took = format_duration(had), format_duration(needed)
+        notes.append(f"AFTER lasted {lasted}, and the leak took {took} to show: run it longer")
     return notes
 
 
 def comparison_lines(result: dict[str, Any]) -> list[str]:
-    def show(series: Series, rate: float) -> str:
-        return (
-            f"{rate:+.3g}%/h" if series["bytes"] is None else format_rate(rate, like=series["slope_bytes_per_second"])
-        )
+    """The result of `compare_reports`, for the terminal."""
+
+    def show(series: Entry, rate: float) -> str:
+        slope = series["slope_bytes_per_second"]
+        return f"{rate:+.3g}%/h" if series["bytes"] is None else format_rate(rate, like=slope)
 
     lines = [f"memslope: {result['outcome']}: {result['summary']}."]
     for which in "before", "after":

@@ -1,4 +1,4 @@
-"""The JSON report. docs/formats.md describes it."""
+"""The JSON report, for files and for /report. docs/formats.md describes it."""
 
 import json
 from collections.abc import Sequence
@@ -8,26 +8,26 @@ from memslope.detector.assessment import worst
 from memslope.detector.linear_fit import LinearFit
 from memslope.model.findings import AllocatorTrend, Diagnosis, Finding, Findings
 from memslope.model.samples import BYTES_PER_PERCENT, Basis
-from memslope.reports.phrases import evidence, former_leak, worst_first
+from memslope.reports.diagnosis import how_to_test, next_step
+from memslope.reports.ordering import worst_first
+from memslope.reports.phrases import evidence, former_leak, issue_message
 
 SCHEMA = 1
 
-Runs = Sequence[tuple[str | None, Findings]]
-"""Each with the file that it was read from, or None."""
+Runs = Sequence[tuple[str | None, Findings]]  # Each with the file or pod that it comes from, or None.
 
 
 def build_report(runs: Runs) -> dict[str, Any]:
-    described = [
-        (f.reading.own, _describe(f, source)) for source, findings in runs for f in worst_first(findings.shown)
-    ]
-    issues = dict.fromkeys(issue for _, findings in runs for issue in findings.issues)
+    """The report as JSON data. `devices` has the series whose growth could be another job's."""
+    shown = [(finding, source) for source, findings in runs for finding in worst_first(findings.shown)]
+    issues = (issue._replace(message=issue_message(issue, run)) for _, run in runs for issue in run.issues)
     return {
         "schema": SCHEMA,
         "verdict": worst(findings.verdict for _, findings in runs),
-        "series": [series for own, series in described if own],
-        "devices": [series for own, series in described if not own],
+        "series": [_describe(finding, source) for finding, source in shown if finding.reading.own],
+        "devices": [_describe(finding, source) for finding, source in shown if not finding.reading.own],
         "series_left_out": sum(len(findings.folded) for _, findings in runs),
-        "gaps": [issue._asdict() for issue in issues],
+        "gaps": [issue._asdict() for issue in dict.fromkeys(issues)],
         "notes": [{"source": source, "message": note} for source, findings in runs for note in findings.notes],
     }
 
@@ -63,12 +63,12 @@ def _describe(finding: Finding, source: str | None) -> dict[str, Any]:
         "seconds_to_limit_interval": forecast and [_rounded(forecast.soonest), _rounded(forecast.latest)],
         "step_bytes": steps and round(steps.size),
         "step_period_seconds": steps and _rounded(steps.period),
-        "last_seconds": finding.run_summary and _rounded(finding.run_summary.judged_at),
+        "last_seconds": finding.run_summary and _rounded(finding.run_summary.assessed_at),
         "former_leak": _former_leak(finding),
         "cause": diagnosis.cause,
         "evidence": evidence(finding),
-        "next_step": diagnosis.next_step or None,
-        "likely_causes": [lead._asdict() for lead in diagnosis.likely],
+        "next_step": finding.diagnosis and next_step(diagnosis),
+        "likely_causes": [{"cause": likely.cause, "test": how_to_test(likely)} for likely in diagnosis.likely],
         "allocators": list(map(_describe_counter, finding.counters)),
     }
     return _in_percent(described) if reading.basis == Basis.PERCENT else described
@@ -106,6 +106,8 @@ def _interval(line: LinearFit) -> list[float | None]:
 
 
 def _in_percent(series: dict[str, Any]) -> dict[str, Any]:
+    """The entry for a series that has only percentages: its sizes are null, and it gains three keys."""
+
     def per_hour(slope: float | None) -> float | None:
         return None if slope is None else round(slope * 3600 / BYTES_PER_PERCENT, 6)
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from memslope.detector.assessment import Verdict
 from memslope.model.findings import Finding, Findings
 from memslope.model.issues import Reason, Severity, SourceIssue
-from memslope.reports import phrases
+from memslope.reports import ordering, phrases
+from memslope.reports.diagnosis import explanation, stable_evidence
 from memslope.units import format_duration, format_rate
 
 _MAX_ALIKE = 4  # Notices of one kind in one sample.
@@ -40,7 +41,7 @@ class Announcer:
         self._warnings: dict[str, tuple[float, float]] = {}  # For each limit: when, and the seconds then left.
         self._announced_issues: set[tuple[str, Reason]] = set()
         self._failing: set[tuple[str, Reason]] = set()
-        self._announced_causes: deque[object] = deque(maxlen=16)
+        self._announced_causes: deque[tuple[str | None, str]] = deque(maxlen=16)
         self._verdict_limit, self._cause_limit = _RateLimit(), _RateLimit()
         self._failure_limit, self._recurrence_limit = _RateLimit(), _RateLimit()
 
@@ -82,27 +83,27 @@ class Announcer:
         leaking = {f.reading.key: f for f in own if f.assessment.verdict is Verdict.LEAKING}
         if not leaking and not self._leaking:
             return []
-        growing = {f.reading.key for f in own if f.assessment.onset is not None}
+        growing = {f.reading.key for f in own if f.grows}
         # A growing group is announced in place of its members.
         new = [f for key, f in leaking.items() if key not in self._leaking and f.reading.member_of not in growing]
         over = [f for f in own if f.reading.key in self._leaking and f.reading.key not in leaking]
         self._leaking = (self._leaking & leaking.keys()) | {finding.reading.key for finding in new}
-        started = [Notice(WARNING, f"leaking: {phrases.growth(f)}", "red") for f in phrases.worst_first(new)]
+        started = [Notice(WARNING, f"leaking: {phrases.growth(f)}", "red") for f in ordering.suspects_first(new)]
         stopped = [Notice(INFO, f"no longer leaking: {phrases.growth(f)}", "green") for f in over]
         return _abridge(started) + _abridge(stopped)
 
     def _causes(self, own: list[Finding], findings: Findings) -> list[Notice]:
         """Each diagnosis once. With a probe, the likely causes wait for its heap snapshots, which may decide."""
-        diagnosed = phrases.diagnosed(own) if any(finding.diagnosis for finding in own) else []
+        diagnosed = ordering.diagnosed(own) if any(finding.diagnosis for finding in own) else []
         awaits_snapshots = bool(diagnosed) and findings.probed and not any(f.probe.heap_diffs for f in own)
         notices = []
         for finding, diagnosis in diagnosed:
-            key = diagnosis.cause, diagnosis.gist
-            is_due = diagnosis.cause or (finding.assessment.verdict is Verdict.LEAKING and not awaits_snapshots)
+            key = diagnosis.cause, stable_evidence(diagnosis)
+            is_due = diagnosis.cause or (finding.leaks and not awaits_snapshots)
             if is_due and key not in self._announced_causes and self._cause_limit.allows(findings.time):
                 self._announced_causes.append(key)
-                whose = f"{phrases.who(finding.reading)}, {phrases.which_memory(finding.reading.subject)}"
-                cause, step = phrases.explanation(diagnosis, briefly=True)
+                whose = f"{phrases.owner(finding)}, {phrases.memory(finding)}"
+                cause, step = explanation(diagnosis, briefly=True)
                 colour = "yellow" if diagnosis.cause else None
                 notices += [Notice(WARNING, f"{whose}. {cause}", colour), Notice(WARNING, step)]
         return notices
@@ -118,10 +119,10 @@ class Announcer:
         if verdict is Verdict.LEAKING:
             return []
         if verdict is Verdict.GROWING:
-            sustain, worst = format_duration(findings.sustain or 0), phrases.worst_first(own)[0]
+            sustain, worst = format_duration(findings.sustain or 0), ordering.suspects_first(own)[0]
             return [Notice(INFO, f"growing (a leak if it keeps up for {sustain}): {phrases.growth(worst)}")]
         blind = any(issue.is_blind_spot and issue.reason not in _TRANSIENT for issue in findings.issues)
-        return [Notice(INFO, "stable as far as seen, but not all is seen" if blind else "stable: no memory is growing")]
+        return [Notice(INFO, phrases.STABLE_BUT_BLIND if blind else "stable: no memory is growing")]
 
     def _limits(self, own: list[Finding], time: float) -> list[Notice]:
         """A warning for each total that nears its limit, repeated as the limit gets much nearer."""
@@ -157,7 +158,7 @@ class _RateLimit:
 
 def _near_seconds(finding: Finding, time: float) -> float:
     """The time to the limit below which a warning is due."""
-    if finding.assessment.verdict is Verdict.LEAKING:
+    if finding.leaks:
         return _NEAR_SECONDS_IF_LEAKING
     return min(_NEAR_SECONDS, _MAX_EXTRAPOLATION * (time - (finding.assessment.onset or 0)))
 

@@ -1,1 +1,1 @@
-"""Why a series grows. Pure. A wrong cause is worse than none, so each rule wants most of the growth explained."""
+"""Finds why a series grows. A wrong cause is worse than none, so each rule wants most of the growth explained."""

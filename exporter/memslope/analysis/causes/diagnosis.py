@@ -1,86 +1,109 @@
-"""Gives each series that has grown for long enough its cause, or the likely ones. A sum has that of its parts."""
+"""Runs the cause rules on each series with sustained growth. A new rule goes into one of the two lists here."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
-from memslope.analysis.causes.advice import RELEASE_PINNED, USE_PROBE, decided
-from memslope.analysis.causes.circumstances import Circumstances
-from memslope.analysis.causes.inside import from_inside, in_python, inspect
-from memslope.analysis.causes.leads import undecided
-from memslope.analysis.causes.outside import from_outside
+from memslope.analysis.causes import probe_rules, system_rules
+from memslope.analysis.causes.context import JobContext, RuleInput, side_evidence, summarize_heap
+from memslope.analysis.causes.hypotheses import undecided
+from memslope.logs import internal_errors
+from memslope.model.evidence import Advice
 from memslope.model.findings import Cause, Diagnosis, Finding
-from memslope.model.samples import Scope
+from memslope.model.issues import SourceIssue
+from memslope.model.samples import WORKERS, Resource, Scope
 
-_MAJORITY = 0.6
+Rule = Callable[[RuleInput], Diagnosis | None]
+
+# The first rule that decides gives the cause. These are for groups, containers and devices.
+SUM_RULES: list[Rule] = [
+    system_rules.shm_files,
+    system_rules.process_pile_up,
+    system_rules.shared_memory,
+    system_rules.copy_on_write,
+]
+PROCESS_RULES: list[Rule] = [
+    system_rules.shared_memory,
+    system_rules.compiled_code,
+    probe_rules.reference_cycles,
+    probe_rules.retained_objects,
+    system_rules.pinned_memory,  # After the rules that can name the holder of pinned tensors.
+    probe_rules.allocator_reserve,
+    probe_rules.malloc_fragmentation,
+    probe_rules.retained_graphs,
+    probe_rules.outside_gpu_allocator,
+    probe_rules.outside_python,
+]
+_MAJORITY = 0.6  # A sum inherits the cause of parts that make up this share of its slope.
 _PARTS_FIRST = (Scope.PROCESS, Scope.GROUP, Scope.CONTAINER, Scope.DEVICE)
-_PINNED = decided(
-    Cause.SHARED_MEMORY, "the growth is shared memory outside /dev/shm, as CUDA's pinned memory is", step=RELEASE_PINNED
-)
+_T = TypeVar("_T")
+
+log = logging.getLogger(__name__)
 
 
-def diagnose(findings: list[Finding], now: float, sustain: float, get_probe: str = USE_PROBE) -> list[Finding]:
-    """`get_probe` says how a Python process without a probe would get one, and is empty if nothing is to be said."""
+def diagnose(
+    findings: list[Finding], now: float, sustain: float, probe_advice: Advice | SourceIssue | None = Advice.USE_PROBE
+) -> None:
+    """Set `diagnosis` in place. `probe_advice` is the next step for a Python process that has no probe."""
     due = [position for position, finding in enumerate(findings) if finding.is_sustained(now, sustain)]
     if not due:
-        return findings
-    around = Circumstances(findings)
+        return
+    job = JobContext(findings)
     for position in sorted(due, key=lambda position: _PARTS_FIRST.index(findings[position].reading.subject.scope)):
         finding = findings[position]
-        if finding.reading.subject.scope is Scope.PROCESS:
-            diagnosis = _of_process(finding._replace(probe=around.probe(finding)), around, get_probe)
-        else:
-            diagnosis = _of_sum(finding, [part for part in findings if _is_part(part, finding)], get_probe)
-        findings[position] = finding._replace(diagnosis=diagnosis)
-    return findings
+        explain = _diagnose_process if finding.reading.subject.scope is Scope.PROCESS else _diagnose_sum
+        findings[position] = finding._replace(diagnosis=_guarded(explain, finding, job, probe_advice))
 
 
-def _of_process(finding: Finding, around: Circumstances, get_probe: str) -> Diagnosis:
-    probe = finding.probe
-    # A census of earlier growth, such as the start-up's, says nothing of this.
-    began = probe.snapshot_time - sum(census.seconds for census in probe.heap_diffs)
-    inspection = inspect(finding, probe.heap_diffs) if began >= (finding.assessment.onset or 0) else None
-    diagnosis = from_outside(finding)
-    if diagnosis and diagnosis.cause is Cause.SHARED_MEMORY and around.may_be_pinned(finding):
-        diagnosis = (inspection and in_python(inspection)) or _PINNED
-    diagnosis = diagnosis or from_inside(finding, inspection) or undecided(finding, inspection, get_probe)
-    return diagnosis._replace(evidence=(*diagnosis.evidence, *around.evidence(finding)))
+def _guarded(step: Callable[..., _T], *args: object) -> _T | None:
+    """The barrier around each rule. Rules run only while memory grows, just when the sample must not be lost."""
+    try:
+        return step(*args)
+    except Exception as error:
+        internal_errors.report(log, f"{step.__name__} failed, so the cause of a leak may be missing", error)
+        return None
 
 
-def _of_sum(finding: Finding, parts: Sequence[Finding], get_probe: str) -> Diagnosis:
+def _first_decision(rules: Sequence[Rule], case: RuleInput) -> Diagnosis | None:
+    return next(filter(None, (_guarded(rule, case) for rule in rules)), None)
+
+
+def _diagnose_process(finding: Finding, job: JobContext, probe_advice: Advice | SourceIssue | None) -> Diagnosis:
+    # What the probe found is kept with the process's host memory.
+    if host := job.processes[Resource.HOST].get(finding.reading.subject.pid):
+        finding = finding._replace(probe=host[0].probe)
+    case = RuleInput(finding, job, _guarded(summarize_heap, finding))
+    diagnosis = _first_decision(PROCESS_RULES, case) or undecided(case, probe_advice, suspect_workers=False)
+    return diagnosis._replace(evidence=diagnosis.evidence + (_guarded(side_evidence, case) or ()))
+
+
+def _diagnose_sum(finding: Finding, job: JobContext, probe_advice: Advice | SourceIssue | None) -> Diagnosis:
+    if finding.reading.subject.scope is Scope.GROUP:
+        parts = [part for part in job.findings if part.reading.member_of == finding.reading.key]
+    else:
+        parts = [part for part in job.findings if part.reading.member_of is None and part.is_within(finding)]
+    case, majority = RuleInput(finding, job), _MAJORITY * finding.slope
+    inherited = _inherit(parts, majority)
+    if inherited and inherited.cause:
+        return inherited
+    # Where the workers are too large to measure, their copies show only in a total that no process explains.
+    has_workers = any(part.reading.subject.group == WORKERS and part.reading.details.processes for part in parts)
+    suspect_workers = has_workers and sum(part.slope for part in parts if part.grows) < majority
+    return (
+        _first_decision(SUM_RULES, case) or inherited or undecided(case, probe_advice, suspect_workers=suspect_workers)
+    )
+
+
+def _inherit(parts: list[Finding], min_slope: float) -> Diagnosis | None:
+    """The diagnosis of the parts that agree on a cause, or on having none, and that together grow fast enough."""
     by_cause: dict[Cause | None, list[Finding]] = defaultdict(list)
     for part in parts:
         if part.diagnosis:
             by_cause[part.diagnosis.cause].append(part)
-    needed = _MAJORITY * (finding.assessment.slope or 0)
-    inherited = None
-    for alike in by_cause.values():
-        if sum(map(_slope, alike)) >= needed:
-            inherited = _steadiest(alike).diagnosis
-    if inherited and inherited.cause:
-        return inherited
-    # Where the workers are too large to measure, their copies show only in a total that no process explains.
-    has_workers = any(part.reading.subject.group == "workers" and part.reading.details.processes for part in parts)
-    unexplained = sum(_slope(part) for part in parts if part.assessment.onset is not None) < needed
-    return (
-        from_outside(finding)
-        or inherited
-        or undecided(finding, None, get_probe, has_workers=has_workers and unexplained)
-    )
-
-
-def _is_part(part: Finding, whole: Finding) -> bool:
-    own, its = part.reading.subject, whole.reading.subject
-    if its.scope is Scope.GROUP:
-        return part.reading.member_of == whole.reading.key
-    same_place = (own.resource, own.gpu) == (its.resource, its.gpu) and its.container in (own.container, None)
-    return same_place and own.pid is not None and part.reading.member_of is None
-
-
-def _steadiest(parts: Sequence[Finding]) -> Finding:
-    """Of ranks that leak alike, always the same one."""
-    fastest = max(map(_slope, parts))
-    return next(part for part in parts if _slope(part) >= fastest / 2 or _slope(part) == fastest)
-
-
-def _slope(finding: Finding) -> float:
-    return finding.assessment.slope or 0
+    for alike in reversed(by_cause.values()):
+        if sum(part.slope for part in alike) >= min_slope:
+            # The first of the fast ones, so that among ranks that leak alike it is always the same one.
+            fastest = max(part.slope for part in alike)
+            return next(part.diagnosis for part in alike if part.slope >= min(fastest, fastest / 2))
+    return None

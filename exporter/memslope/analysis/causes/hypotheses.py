@@ -1,0 +1,69 @@
+"""The diagnosis when no rule decides: the causes that the evidence leaves open, the likeliest first."""
+
+from collections.abc import Iterator
+
+from memslope.analysis.causes.context import RuleInput
+from memslope.model.evidence import Advice, Evidence, HolderGrew, ManagedRuntime, Observation
+from memslope.model.findings import Cause, Diagnosis, Finding, Hypothesis
+from memslope.model.issues import SourceIssue
+from memslope.model.samples import NATIVE, PYTHON, Basis, Resource, Role
+
+_MAX_HYPOTHESES = 3
+
+
+def undecided(case: RuleInput, probe_advice: Advice | SourceIssue | None, *, suspect_workers: bool) -> Diagnosis:
+    """`probe_advice` becomes the next step where a probe would decide."""
+    probe, subject = case.finding.probe, case.finding.reading.subject
+    hinted = list(_hinted_causes(case, suspect_workers))
+    likely = [Hypothesis(cause) for cause in dict.fromkeys([*hinted, *_usual_causes(case.finding)])]
+    advice = None
+    if probe.runtime == PYTHON and not hinted:
+        if subject.role is Role.WORKER:
+            others = [hypothesis for hypothesis in likely if hypothesis.cause is not Cause.RETAINED_OBJECTS]
+            likely = [Hypothesis(Cause.RETAINED_OBJECTS, Advice.CHECK_DATASET), *others]
+        elif not probe.has_probe:
+            advice = probe_advice
+    count = 1 if subject.resource is Resource.SHM else _MAX_HYPOTHESES
+    return Diagnosis(evidence=_inconclusive_evidence(case), advice=advice, likely=tuple(likely[:count]))
+
+
+def _hinted_causes(case: RuleInput, suspect_workers: bool) -> Iterator[Cause]:
+    """The causes for which there is some evidence, though not enough."""
+    resource = case.finding.reading.subject.resource
+    if resource is Resource.SHM or case.descriptors_grow():
+        yield Cause.SHARED_MEMORY
+    if resource is Resource.HOST and suspect_workers:
+        yield Cause.WORKER_COPY_ON_WRITE
+    if resource is Resource.HOST and case.heap:
+        instances = case.heap.instances_without_holder()
+        if instances and instances.type == "Tensor":
+            yield Cause.RETAINED_TENSORS
+        yield Cause.RETAINED_OBJECTS if instances or any(gain.opaque for gain in case.heap.gains) else Cause.NATIVE_HEAP
+
+
+def _usual_causes(finding: Finding) -> list[Cause]:
+    """The common causes for this runtime, this kind of memory and this shape of curve."""
+    if finding.probe.runtime == NATIVE:
+        return [Cause.NATIVE_HEAP, Cause.ALLOCATOR_FRAGMENTATION]
+    if finding.probe.runtime not in (None, PYTHON):
+        return [Cause.REFERENCE_CYCLES, Cause.RETAINED_OBJECTS, Cause.NATIVE_HEAP]
+    # One step each round is something that is built each round. An allocator's steps slow down, and are not a leak.
+    first = [Cause.REFERENCE_CYCLES] if finding.assessment.steps else []
+    if finding.reading.subject.resource is not Resource.GPU:
+        return [*first, Cause.RETAINED_TENSORS, Cause.RETAINED_OBJECTS, Cause.NATIVE_HEAP]
+    if not finding.leaks and finding.reading.basis != Basis.PERCENT:
+        first.insert(0, Cause.ALLOCATOR_FRAGMENTATION)
+    return [*first, Cause.RETAINED_TENSORS, Cause.REFERENCE_CYCLES, Cause.ALLOCATOR_FRAGMENTATION]
+
+
+def _inconclusive_evidence(case: RuleInput) -> tuple[Evidence, ...]:
+    probe, heap = case.finding.probe, case.heap
+    runtime = [] if probe.runtime in (None, NATIVE, PYTHON) else [ManagedRuntime(str(probe.runtime))]
+    if not heap:
+        return (*runtime, Observation.NO_SNAPSHOT) if probe.has_probe else tuple(runtime)
+    found: list[Evidence] = [HolderGrew(heap.gains[0], heap.seconds, conclusive=False)] if heap.gains else []
+    if instances := heap.instances_without_holder():
+        found.append(instances)
+    if not all(diff.whole for diff in heap.diffs):
+        found.append(Observation.PARTIAL_SNAPSHOT)
+    return (*runtime, *(found or [Observation.NOTHING_GROWS_IN_PYTHON]))

@@ -1,0 +1,68 @@
+"""Every change to a verdict or a forecast after the detector. A function that takes a list changes it in place."""
+
+from memslope.model.findings import Finding
+from memslope.model.samples import Scope
+
+POOLED_FRAMEWORKS = ("jax", "tensorflow")  # They reserve most of the GPU at their start.
+AT_LIMIT_SHARE = 0.9  # An imported series that got this near to its limit is taken to have hit it.
+
+
+def adopt_pool_leak(process: Finding, live_tensors: dict[str, Finding]) -> Finding:
+    """Give a process the growth of a framework's live tensors, if a reserved pool hides that from the driver."""
+    for framework, live in live_tensors.items():
+        if framework in POOLED_FRAMEWORKS:
+            hidden = live.grows and live.is_worse_than(process)
+        else:
+            # PyTorch's live tensors swing within each step, and its reserve soon follows them, so only a leak counts.
+            hidden = live.leaks and not process.leaks
+        if hidden:
+            reading = process.reading._replace(bytes=live.reading.bytes) if live.run_summary else process.reading
+            return live._replace(reading=reading, probe=process.probe, counters=process.counters, inside_pool=True)
+    return process
+
+
+def lift_pool_leaks(findings: list[Finding]) -> None:
+    """Give a total that looks flat the growth inside a pool that it holds, as alerts read only totals."""
+    for pool in [finding for finding in findings if finding.inside_pool]:
+        for position, total in enumerate(findings):
+            is_own_total = total.reading.subject.pid is None and total.reading.own
+            if is_own_total and pool.is_within(total) and pool.is_worse_than(total):
+                findings[position] = total._replace(
+                    assessment=pool.assessment, forecast=pool.forecast, limit=pool.limit, inside_pool=True
+                )
+
+
+def share_forecasts(findings: list[Finding]) -> None:
+    """Give a part its total's forecast if that is sooner: eight ranks fill a common limit eight times as fast."""
+    forecasts = {finding.reading.key: finding.forecast for finding in findings if finding.forecast}
+    for position, finding in enumerate(findings):
+        # What others take of the device does not come out of a pool that is reserved.
+        if finding.forecast and not finding.inside_pool:
+            common = forecasts.get(finding.reading.part_of or "")
+            if common and common.likely < finding.forecast.likely:
+                findings[position] = finding._replace(forecast=common)
+
+
+def mark_stand_ins(findings: list[Finding]) -> None:
+    """Let the job's own GPU stand in where no container has a series for it, as alerts read the containers' series."""
+    totals = {position: f.reading for position, f in enumerate(findings) if f.reading.subject.pid is None}
+    attributed = {total.subject.gpu for total in totals.values() if total.subject.scope is Scope.CONTAINER}
+    for position, total in totals.items():
+        if total.subject.scope is Scope.DEVICE and total.own and total.subject.gpu not in attributed:
+            findings[position] = findings[position]._replace(stands_in_for_container=True)
+
+
+def rewind_to_fatal_leak(imported: Finding) -> Finding:
+    """End a series at a leak that hit its limit and was released. That killed the job, whatever a restart did next."""
+    summary, limit = imported.run_summary, imported.limit
+    if not summary or not limit or imported.grows:
+        return imported
+    leak = summary.longest_leak
+    if not leak or not leak.released or leak.last.value <= AT_LIMIT_SHARE * limit:
+        return imported
+    return imported._replace(
+        reading=imported.reading._replace(bytes=round(leak.last.value)),
+        assessment=leak.last.assessment,
+        forecast=leak.last.assessment.forecast(limit, leak.last.time, leak.last.value),
+        run_summary=summary._replace(assessed_at=leak.last.time, longest_leak=None),
+    )

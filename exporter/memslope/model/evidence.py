@@ -1,0 +1,112 @@
+"""The evidence for a cause, and the advice that follows from it, as data. reports/diagnosis.py puts both into words."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from memslope.model.heap import HolderGrowth
+
+
+class Observation(Enum):
+    """Evidence that has no figures."""
+
+    SHM_FILES_GROW = auto()
+    SHARED_MEMORY_GROWS = auto()
+    PINNED_MEMORY_GROWS = auto()
+    PARENT_REWRITES_PAGES = auto()
+    WORKERS_COPY_PAGES = auto()
+    COMPILED_CODE_GROWS = auto()
+    GROWS_OUTSIDE_ALLOCATOR = auto()
+    GROWS_OUTSIDE_PYTHON = auto()
+    NO_SNAPSHOT = auto()
+    PARTIAL_SNAPSHOT = auto()
+    NOTHING_GROWS_IN_PYTHON = auto()
+    HOST_MEMORY_IS_FLAT = auto()
+    GPU_MEMORY_IS_FLAT = auto()
+
+
+class HolderGrew(NamedTuple):
+    """A Python holder gained objects in every difference of heap snapshots."""
+
+    gain: HolderGrowth
+    seconds: float
+    conclusive: bool = True  # False if it may not explain the growth.
+
+
+class GarbageGrew(NamedTuple):
+    """Objects that only a reference cycle keeps alive have piled up."""
+
+    gain: HolderGrowth
+    seconds: float
+    collector_enabled: bool
+
+
+class InstancesGrew(NamedTuple):
+    """The instances of a class have multiplied, and their holder was not found."""
+
+    type: str
+    added: int
+
+
+class ReserveGrew(NamedTuple):
+    """A framework's allocator reserves more and more, while its live tensors are flat."""
+
+    reserved_bytes: int
+    allocated_bytes: int
+    retries: int | None  # Times that it had to empty its cache to find room.
+
+
+class MallocHeapGrew(NamedTuple):
+    """The C library's heap grows: either the part that is in use, or the free part alone."""
+
+    bytes_per_second: float
+    in_use: bool
+    pinned_by: HolderGrew | None = None  # Small arrays that may keep free blocks from being joined.
+
+
+class ProcessesGrew(NamedTuple):
+    """A group keeps gaining members."""
+
+    processes: int
+    bytes_each: float
+
+
+class DescriptorsGrew(NamedTuple):
+    """A process keeps opening file descriptors."""
+
+    descriptors: int
+
+
+class RanksGrew(NamedTuple):
+    """Either all ranks of the job grow, or only this one."""
+
+    ranks: int
+    all_grow: bool
+
+
+class ManagedRuntime(NamedTuple):
+    """The process has a garbage collector other than Python's."""
+
+    name: str
+
+
+HeapEvidence = HolderGrew | GarbageGrew | InstancesGrew | MallocHeapGrew
+Evidence = Observation | HeapEvidence | ReserveGrew | ProcessesGrew | DescriptorsGrew | RanksGrew | ManagedRuntime
+
+
+class Advice(Enum):
+    """A step that fits the evidence better than the usual fix or test for its cause."""
+
+    KEEP_NUMBERS = auto()
+    DETACH = auto()
+    EXPECT_GROWTH = auto()
+    ENABLE_COLLECTOR = auto()
+    REMOVE_HOOKS = auto()
+    CLOSE_FIGURES = auto()
+    TUNE_MALLOC = auto()
+    PAD_BATCHES = auto()
+    CHECK_CUDA_LIBRARIES = auto()
+    FORK_EARLY = auto()
+    CHECK_DATASET = auto()
+    RELEASE_PINNED = auto()
+    DELETE_SHM_FILES = auto()
+    USE_PROBE = auto()
