@@ -5,10 +5,9 @@ import threading
 import time
 from typing import NamedTuple
 
-from memslope.agent.metrics import MetricsPage
-from memslope.agent.monitor import Snapshot
 from memslope.analysis.analyzer import Analyzer
 from memslope.model.samples import Reading, Resource, Role, Sample, Scope, Subject
+from tests.support import agent
 from tests.support.findings import GIB, MIB
 
 WORKERS = 4
@@ -38,11 +37,11 @@ def _kinds(size):
 
 
 class Shape:
-    """Pods of one shape share a judge, as 5,000 judges would leave Prometheus no CPU."""
+    """Pods of one shape share an analyzer, as 5,000 analyzers would leave Prometheus no CPU."""
 
     def __init__(self, ranks, leak):
         self.ranks, self.leak = ranks, leak
-        self._judge, self._exporter, self._random = Analyzer(_SUSTAIN), MetricsPage(), random.Random(0)
+        self._analyzer, self._random = Analyzer(_SUSTAIN), random.Random(0)
         self._began, self._next, self._page, self._lock = time.time() - _AGE, 0, b"", threading.Lock()
 
     def page(self):
@@ -50,10 +49,13 @@ class Shape:
         with self._lock:
             if seconds := range(self._next, int(time.time() - self._began), _INTERVAL):
                 for second in seconds:
-                    findings = self._judge.add(Sample(float(second), self._readings(second)))
+                    findings = self._analyzer.add(Sample(float(second), self._readings(second)))
                 labels = ("workload", BLANK.workload), ("workload_kind", "Job")
-                snapshot = Snapshot(findings, self._began + second, False, labels, pod_uid=BLANK.uid)
-                self._next, self._page = second + _INTERVAL, self._exporter.render(snapshot)
+                durations = dict.fromkeys(("process", "host", "shm", "gpu", "probe"), self._random.random() / 1000)
+                status = agent.status(
+                    findings, self._began + second, labels=labels, pod_uid=BLANK.uid, durations=durations
+                )
+                self._next, self._page = second + _INTERVAL, agent.render(status)
             return self._page
 
     def _rate(self, resource):

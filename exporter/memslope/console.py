@@ -1,6 +1,7 @@
-"""memslope's own lines, on a standard error that it may share with a job."""
+"""Writes memslope's own lines to a terminal, pipe or file that it may share with a job."""
 
 import os
+import signal
 import stat
 import sys
 import threading
@@ -9,14 +10,16 @@ from queue import Full, Queue
 
 from memslope.text import printable
 
-Line = tuple[str, str | None]
-"""Text and its colour."""
+Line = tuple[str, str | None]  # Text and its colour.
 
-_BACKLOG = 64
+_MAX_QUEUED = 1024
+_FLUSH_SECONDS = 2.0
 _COLOURS = {"red": "1;31", "yellow": "33", "green": "32"}
 
 
 class Console:
+    """A file descriptor that takes whole lines, made safe to print and coloured on a terminal."""
+
     def __init__(self, descriptor: int = 2, *, shared: bool = False, strict: bool = False) -> None:
         """With `shared`, a job's progress bar may have left the cursor in mid-line. `strict` raises errors."""
         self._descriptor, self._shared = descriptor, shared
@@ -26,7 +29,7 @@ class Console:
 
     @property
     def width(self) -> int:
-        """0 where lines do not wrap."""
+        """The terminal's width, or 0 where lines do not wrap."""
         try:
             return os.get_terminal_size(self._descriptor).columns
         except OSError:
@@ -36,7 +39,7 @@ class Console:
         self.write([(f"memslope: {message}", colour)])
 
     def write(self, lines: list[Line]) -> None:
-        """One write, so that it cannot interleave with the job's."""
+        """Write the lines in one call, so that they cannot interleave with the job's."""
         text = "".join(f"{self._paint(printable(line), colour)}\n" for line, colour in lines)
         data = (self._fresh_line() + text).encode(self.encoding, "replace") if lines else b""
         with suppress(self._ignored):
@@ -44,6 +47,7 @@ class Console:
                 data = data[os.write(self._descriptor, data) :]
 
     def _fresh_line(self) -> str:
+        """What must be written first to be at the start of a line."""
         if not self._shared:
             return ""
         # A row of spaces wraps only if the line already holds something, which then stays as it is.
@@ -64,31 +68,30 @@ class Console:
 
 
 class BackgroundConsole(Console):
-    """For the sampling thread, which must not wait for a pager or a stalled log shipper."""
+    """Writes on a thread of its own, so that a pager or a stalled log shipper never blocks the caller.
+
+    What is written while the queue is full is dropped.
+    """
 
     def __init__(self, *, shared: bool = False) -> None:
         super().__init__(shared=shared)
-        self._backlog: Queue[list[Line] | None] = Queue(_BACKLOG)
-        self._writer = threading.Thread(target=self._drain, name="memslope-console", daemon=True)
-        self._writer.start()
+        self._queue: Queue[list[Line]] = Queue(_MAX_QUEUED)
+        # The thread inherits the mask. It must leave every signal to the main thread, whenever that blocks them.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        threading.Thread(target=self._drain, name="memslope-console", daemon=True).start()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def write(self, lines: list[Line]) -> None:
         if lines:
             with suppress(Full):
-                self._backlog.put_nowait(lines)
+                self._queue.put_nowait(lines)
 
-    def close(self, patience: float) -> None:
-        with suppress(Full):
-            self._backlog.put(None, timeout=patience)
-            self._writer.join(patience)
-
-    def flush(self, timeout: float) -> None:
-        """Wait until all that was queued has been written, but no longer than `timeout`."""
-        with self._backlog.all_tasks_done:
-            self._backlog.all_tasks_done.wait_for(lambda: not self._backlog.unfinished_tasks, timeout)
+    def flush(self) -> None:
+        """Wait a moment for all that is queued to be written."""
+        with self._queue.all_tasks_done:
+            self._queue.all_tasks_done.wait_for(lambda: not self._queue.unfinished_tasks, _FLUSH_SECONDS)
 
     def _drain(self) -> None:
-        while lines := self._backlog.get():
-            super().write(lines)
-            self._backlog.task_done()
-        self._backlog.task_done()
+        while True:
+            super().write(self._queue.get())
+            self._queue.task_done()

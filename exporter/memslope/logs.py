@@ -2,11 +2,15 @@
 
 import json
 import logging
+import sys
 import threading
 import time
 import traceback
 from collections import deque
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from typing import Any
 
 from memslope.console import BackgroundConsole
 from memslope.text import printable
@@ -16,9 +20,20 @@ _REPEAT_SECONDS = 600.0
 _MAX_MESSAGES_PER_SITE = 3
 _MAX_SITES = 256
 _MAX_MESSAGE_LENGTH = 2000
-_FLUSH_SECONDS = 2.0
 
+Log = logging.Logger | logging.LoggerAdapter[logging.Logger]
 log = logging.getLogger(__name__)
+
+
+class PrefixedLog(logging.LoggerAdapter[logging.Logger]):
+    """Begins each message with the name of what it is about, such as a pod."""
+
+    def __init__(self, logger: logging.Logger, prefix: str) -> None:
+        super().__init__(logger)
+        self._prefix = prefix
+
+    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
+        return f"{self._prefix}: {msg}", kwargs
 
 
 class TextFormatter(logging.Formatter):
@@ -67,7 +82,7 @@ class _ConsoleHandler(logging.Handler):
             self.handleError(record)
 
     def flush(self) -> None:
-        self._console.flush(_FLUSH_SECONDS)
+        self._console.flush()
 
 
 def configure(level: str, formatter: logging.Formatter, console: BackgroundConsole | None = None) -> None:
@@ -78,6 +93,7 @@ def configure(level: str, formatter: logging.Formatter, console: BackgroundConso
     logging.basicConfig(handlers=[handler], level=logging.ERROR if level == "error" else logging.WARNING, force=True)
     logging.getLogger("memslope").setLevel(level.upper())
     logging.captureWarnings(True)
+    sys.excepthook = lambda _, error, __: internal_errors.report(log, "memslope has to exit", error)
     threading.excepthook = lambda failure: internal_errors.report(log, "A thread has died", failure.exc_value)
 
 
@@ -93,7 +109,7 @@ class InternalErrors:
         self._logged: dict[object, deque[tuple[float, str]]] = {}
         self._lock = threading.Lock()
 
-    def report(self, logger: logging.Logger, consequence: str, error: BaseException | None) -> None:
+    def report(self, logger: Log, consequence: str, error: BaseException | None) -> None:
         """`consequence` says what failed and what follows from that."""
         frames = traceback.walk_tb(error.__traceback__ if error else None)
         site = type(error), *((frame.f_code, line) for frame, line in frames)
@@ -109,6 +125,14 @@ class InternalErrors:
                 return
             recent.append((now, message))
         logger.error("%s. Internal error %d: %s", consequence, self.count, message, exc_info=error)
+
+    @contextmanager
+    def caught(self, logger: Log, consequence: str) -> Iterator[None]:
+        """Report an exception in the block, and go on after it."""
+        try:
+            yield
+        except Exception as error:
+            self.report(logger, consequence, error)
 
 
 internal_errors = InternalErrors()

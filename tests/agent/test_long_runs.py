@@ -8,17 +8,23 @@ import random
 import sys
 from types import FunctionType, ModuleType, SimpleNamespace
 
-from memslope.agent.last_findings import LastFindings
-from memslope.agent.metrics import MetricsPage
-from memslope.agent.monitor import Settings, Snapshot
-from memslope.agent.state import StateStore
-from memslope.collectors.gpu.state import Device, DeviceMemory, GpuState, failed
-from memslope.console import Console
-from memslope.reports.notices import Announcer
+from memslope.agent.daemon import JobFiles
+from memslope.agent.listener import Listener
+from memslope.agent.monitor import JobMonitor
+from memslope.agent.routes import AgentRoutes
+from memslope.agent.settings import Settings
+from memslope.analysis.analyzer import Analyzer
+from memslope.collectors.gpu.backend import Device, DeviceMemory, GpuState
+from memslope.collectors.gpu.vendors.nvidia.answers import failed
+from memslope.collectors.sampler import SamplerSettings
+from memslope.logs import internal_errors
+from memslope.model.issues import Reason
+from memslope.web.server import Request
 from tests.support.fake_proc import GIB, MIB, OWN_PID
 
 HOUR, DAY = 3600, 86400
-SETTINGS = Settings(interval=1200, sustain=2 * HOUR, limit=None, max_processes=32, own_gpus=["auto"])
+SETTINGS = Settings(SamplerSettings(interval=1200), sustain=2 * HOUR)
+INTERVAL = SETTINGS.sampling.interval
 WORKERS = 3
 
 
@@ -40,7 +46,7 @@ class Job:
         size = GIB + now % DAY * 20_000 + self._noise.randrange(MIB)
         proc.set(self._trainer, anonymous=size)
         gpu = Device("0", "GPU-0", "H100", DeviceMemory(80 * GIB, size, 80 * GIB - size), [(self._trainer, size)])
-        proc.nvml.state = failed("hang", "NVML hangs.") if now % DAY == 3 * HOUR else GpuState((gpu,))
+        proc.nvml.state = failed(Reason.HANG, "NVML hangs.") if now % DAY == 3 * HOUR else GpuState((gpu,))
 
     def _replace(self, old, **settings):
         if old:
@@ -49,29 +55,31 @@ class Job:
         return pid
 
 
+class Feeder(Listener):
+    def __init__(self, analyzer):
+        self._analyzer = analyzer
+
+    def __call__(self, sample, findings):
+        self._analyzer.feed(sample)
+
+
 def test_memory_descriptors_and_series_stay_flat(proc, tmp_path, monkeypatch):
     # `run` keeps some series that have ended. With this cap they are all there within the first days.
     monkeypatch.setattr("memslope.analysis.analyzer._MAX_ENDED", 4)
-    clock, job, page = SimpleNamespace(read=lambda: now), Job(proc), MetricsPage()
-    sampler, console = proc.sampler(interval=SETTINGS.interval, clock=clock), Console(os.open(os.devnull, os.O_WRONLY))
-    analyzer, of_a_run = SETTINGS.new_analyzer(), SETTINGS.new_analyzer(will_finish=True)
-    announcer, log = Announcer(), logging.getLogger(__name__)
-    listeners = [LastFindings(log, SETTINGS.interval, str(tmp_path / "last"))]
-    listeners.append(StateStore(str(tmp_path / "state"), SETTINGS, console.say))
-    evenings = []
-    for now in range(0, 30 * DAY, SETTINGS.interval):
+    job, sampler = Job(proc), proc.sampler(interval=INTERVAL)
+    sampler.clock = SimpleNamespace(read=lambda: now)
+    monitor, of_a_run = JobMonitor(sampler, SETTINGS), Analyzer(SETTINGS.sustain, will_finish=True)
+    JobFiles(state=str(tmp_path / "state"), termination_log=str(tmp_path / "last")).attach(monitor, SETTINGS)
+    monitor.listeners.append(Feeder(of_a_run))
+    routes, evenings, errors = AgentRoutes(lambda: monitor.status), [], internal_errors.count
+    for now in range(0, 30 * DAY, INTERVAL):
         job.act(now)
-        sample = sampler.take()
-        findings = analyzer.add(sample)
-        of_a_run.feed(sample)
-        announcer.notices(findings)
-        for listener in listeners:
-            listener(sample, findings)
-        sampler.follow(findings, SETTINGS.sustain)
-        series = page.render(Snapshot(findings, now, stalled=False)).count(b"\nmemslope_")
-        if now % DAY == DAY - SETTINGS.interval:
-            held = weigh(sampler, analyzer, page, announcer, listeners, but=proc.nvml), weigh(of_a_run)
-            evenings.append((*held, len(os.listdir("/proc/self/fd")), series, findings.verdict))
+        monitor.step()
+        series = routes(Request("GET", "/metrics")).body.count(b"\nmemslope_")
+        if now % DAY == DAY - INTERVAL:
+            held = weigh(monitor, routes, but=(proc.nvml, of_a_run)), weigh(of_a_run)
+            evenings.append((*held, len(os.listdir("/proc/self/fd")), series, monitor.status.findings.verdict))
+    assert internal_errors.count == errors
     agent, run, descriptors, series, verdicts = zip(*evenings, strict=True)
     assert (set(verdicts), max(series), max(descriptors)) == ({"leaking"}, series[0], descriptors[0])
     # 1,440 workers come and go in the last 20 days, so even a pointer to each would show.
@@ -79,9 +87,9 @@ def test_memory_descriptors_and_series_stay_flat(proc, tmp_path, monkeypatch):
     assert max(run[10:]) < 1.01 * max(run[:10])
 
 
-def weigh(*roots, but=None):
+def weigh(*roots, but=()):
     """The bytes of all that can be reached from these."""
-    seen, waiting, size = {id(but)}, list(roots), 0
+    seen, waiting, size = set(map(id, but)), list(roots), 0
     while waiting:
         thing = waiting.pop()
         if id(thing) not in seen and not isinstance(thing, (type, ModuleType, FunctionType, logging.Logger)):

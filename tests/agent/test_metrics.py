@@ -2,14 +2,11 @@ import re
 import subprocess
 import urllib.error
 import urllib.request
-from types import SimpleNamespace
 
 import pytest
-from prometheus_client import generate_latest
-from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.openmetrics import parser as openmetrics
 
-from memslope.agent.metrics import HELP, MetricsPage
-from memslope.agent.monitor import Snapshot
+from memslope.agent.metrics import HELP
 from memslope.agent.routes import AgentRoutes
 from memslope.analysis.analyzer import Analyzer
 from memslope.kube.controller.metrics import HELP as CONTROLLER_HELP
@@ -17,7 +14,7 @@ from memslope.kube.controller.metrics import ControllerMetrics
 from memslope.model.findings import Findings
 from memslope.model.issues import Severity, SourceIssue
 from memslope.web.server import Address, Request, Server
-from tests.support import needs
+from tests.support import agent, needs
 from tests.support.findings import GIB, MIB, device, figures, group, play, process, total, worker
 from tests.support.live import ROOT, Metrics
 
@@ -26,7 +23,9 @@ NOW = 1_700_000_000.0
 
 def scrape(seconds, readings, stalled=False, cap=32, issues=()):
     findings = play(Analyzer(30, cap), seconds, readings, issues_at=lambda t: issues)[-1]
-    return Metrics(MetricsPage().render(Snapshot(findings, NOW, stalled, pod_uid="3f2a")).decode())
+    return Metrics(
+        agent.render(agent.status(findings, NOW, stalled=stalled, pod_uid="3f2a", durations={"host": 0.25})).decode()
+    )
 
 
 def everything(t):
@@ -45,7 +44,9 @@ def everything(t):
 def test_every_metric_can_appear_and_passes_promtool():
     metrics = scrape(60, everything, issues=(SourceIssue("cgroup", "shared", Severity.NOTE, ""),))
     shared = scrape(60, lambda t: [r._replace(details=figures(resident_shared=r.bytes)) for r in everything(t)[:3]])
-    assert {sample.name for sample in (*metrics.samples, *shared.samples)} == {f"memslope_{name}" for name in HELP}
+    assert {sample.name for sample in (*metrics.samples, *shared.samples) if sample.name.startswith("memslope_")} == {
+        f"memslope_{name}" for name in (*HELP, "build_info", "internal_errors_total")
+    }
     done = subprocess.run(
         [needs.program("promtool"), "check", "metrics"], input=metrics.text.encode(), capture_output=True
     )
@@ -99,7 +100,7 @@ def test_a_stalled_sampler_serves_no_figures():
 @pytest.fixture
 def server():
     running = Server(Address("127.0.0.1", 0))
-    running.start(AgentRoutes(lambda: Snapshot(Findings(), NOW, stalled=False)))
+    running.start(AgentRoutes(lambda: agent.status(Findings(), NOW, stalled=False)))
     return running
 
 
@@ -115,27 +116,36 @@ def status(server, path):
 def test_routes(server):
     paths = "/metrics?x=1", "/healthz", "/report", "/other"
     assert [status(server, path) for path in paths] == [200, 200, 200, 404]
-    server.routes = AgentRoutes(lambda: Snapshot(Findings(), NOW, stalled=True))
+    server.routes = AgentRoutes(lambda: agent.status(Findings(), NOW, stalled=True))
     assert [status(server, path) for path in paths] == [200, 503, 503, 404]
 
 
-def test_a_page_that_is_reused_says_what_a_new_one_would():
-    page = MetricsPage()
-    for findings in play(
-        Analyzer(10), 40, lambda t: [process(1 + t // 20, t * GIB, name=f"name {t // 7}"), total(GIB)]
-    ):
-        snapshot = Snapshot(findings, NOW, stalled=False)
-        assert page.render(snapshot) == MetricsPage().render(snapshot)
+def test_openmetrics_has_the_same_series():
+    findings = play(Analyzer(30), 60, lambda t: [*everything(t), process(2, GIB, name='a "b" \\n \n {c}, é')])[-1]
+    monitor_status = agent.status(findings, NOW)
+    text = agent.render(monitor_status, accept="application/openmetrics-text;version=1.0.0,text/plain;q=0.5").decode()
+    strict = [sample for family in openmetrics.text_string_to_metric_families(text) for sample in family.samples]
+    plain = Metrics(agent.render(monitor_status).decode())
+
+    def own(samples):
+        return [(s.name, s.labels, s.value) for s in samples if s.name.startswith("memslope_")]
+
+    assert own(strict) == own(plain.samples)
+    assert plain.value("process_memory_bytes", process='a "b" \\n \n {c}, é') == GIB
 
 
-def test_each_line_is_as_prometheus_client_would_write_it():
-    name = 'a "b" \\n \n {c}, é'
-    text = scrape(60, lambda t: [*everything(t), process(2, GIB, name=name)]).text
-    families = list(text_string_to_metric_families(text))
-    theirs = generate_latest(SimpleNamespace(collect=lambda: families)).decode()
+def test_a_growing_container_names_one_suspect():
+    def readings(t):
+        return [total(GIB + 3 * t * MIB), process(1, GIB + t * MIB, rank=0), process(2, GIB + 2 * t * MIB, rank=1)]
 
-    def without_values(page):
-        return [line if line.startswith("#") else line.rpartition(" ")[0] for line in page.split("\n")]
+    [suspect] = scrape(60, readings).all("container_suspect_slope_bytes_per_second")
+    assert suspect.labels == {"resource": "host", "pid": "2", "process": "train.py", "role": "main", "rank": "1"}
+    assert suspect.value == pytest.approx(2 * MIB)
 
-    assert without_values(text) == without_values(theirs)
-    assert Metrics(text).value("process_memory_bytes", process=name) == GIB
+
+def test_growth_that_no_process_explains_is_the_containers():
+    [suspect] = scrape(60, lambda t: [total(GIB + t * MIB), process(1, GIB)]).all(
+        "container_suspect_slope_bytes_per_second"
+    )
+    assert (suspect.labels, suspect.value) == ({"resource": "host"}, pytest.approx(MIB))
+    assert scrape(60, lambda t: [total(GIB), process(1, GIB)]).all("container_suspect_slope_bytes_per_second") == []

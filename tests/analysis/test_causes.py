@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from memslope.analysis.analyzer import Analyzer
 from memslope.collectors.probe.messages import Answer, MessageError, read_answer, write_difference
-from memslope.collectors.probe.schedule import Schedule
+from memslope.collectors.probe.schedule import SnapshotSchedule
 from memslope.model.evidence import Advice
 from memslope.model.heap import ArraySummary, HeapDiff, HolderGrowth
 from memslope.model.issues import SourceIssue
@@ -211,11 +211,11 @@ def test_one_rank_against_all(leaking, words):
 
 
 def snapshots_taken(curve, seconds=600, headroom=GIB):
-    schedule, taken = Schedule(), []
+    schedule, taken = SnapshotSchedule(), []
     for findings in play(Analyzer(60), seconds, lambda t: [process(1, curve(t))]):
-        schedule.consider(findings.shown, headroom, findings.time, 60)
-        request = schedule.request(findings.time)
-        schedule.note(request, Answer((), True, None if request == "first" else heap_diff()), findings.time)
+        schedule.plan(findings.shown, headroom, findings.time, 60)
+        request = schedule.next_request(findings.time)
+        schedule.note_answer(request, Answer((), True, None if request == "first" else heap_diff()), findings.time)
         taken += [findings.time] * (request != "counters")
     return taken
 
@@ -249,7 +249,7 @@ def test_whatever_a_probe_sends_is_refused_or_harmless(data):
         place = place[key]
     place[key] = data.draw(ANYTHING)
     try:
-        found = read_answer(json.dumps(answer).encode()).difference
+        found = read_answer(json.dumps(answer).encode()).heap_diff
     except MessageError:
         return
     for line in explanation(diagnose([found] * 2)) if found else ():

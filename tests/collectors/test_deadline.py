@@ -2,12 +2,12 @@ import threading
 
 import pytest
 
-from memslope.collectors.kernel.deadline import Deadline
+from memslope.collectors.kernel.deadline import DeadlineRunner
 from tests.support.live import wait_for
 
 
 def test_a_blocked_read_holds_up_neither_other_targets_nor_its_own_next_try():
-    deadline, release, calls = Deadline(0.2), threading.Event(), []
+    deadline, release, calls = DeadlineRunner(0.2), threading.Event(), []
     with pytest.raises(TimeoutError):
         deadline.call("stuck", release.wait)
     with pytest.raises(TimeoutError, match="still blocked"):
@@ -27,7 +27,7 @@ def test_a_blocked_read_holds_up_neither_other_targets_nor_its_own_next_try():
 
 
 def test_the_error_of_a_read_reaches_its_caller():
-    deadline = Deadline(30)
+    deadline = DeadlineRunner(30)
     with pytest.raises(ZeroDivisionError):
         deadline.call(1, lambda: 1 / 0)
     deadline.close()

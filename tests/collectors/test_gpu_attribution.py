@@ -2,8 +2,8 @@
 
 import pytest
 
-from memslope.collectors.gpu import ownership
-from memslope.collectors.gpu.vendors.nvidia.reader import Nvml
+from memslope.collectors.gpu.vendors import nvidia
+from memslope.collectors.gpu.vendors.nvidia.reader import NvmlReader
 from tests.support.fake_proc import OWN_PID, reading, readings, reasons
 from tests.support.gpus import (
     GIB,
@@ -26,8 +26,9 @@ def watch(proc, driver, monkeypatch):
     """watch(module) gives a function that acts out its lines and takes a sample."""
     for name, value in driver.env.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(ownership, "_COMPUTE_NODES", (str(proc.root / "meminfo"),))
-    nvml = Nvml()
+    backend = nvidia.BACKEND._replace(compute_nodes=(str(proc.root / "meminfo"),))
+    monkeypatch.setattr("memslope.collectors.platform.find_backend", lambda: backend)
+    nvml = NvmlReader()
     proc.add(TRAINER, "python", "train.py")
     proc.add(NEIGHBOUR, "python", "other.py")
     (proc.root / f"{TRAINER}/fd").mkdir()

@@ -34,7 +34,7 @@ def nvml(driver, monkeypatch, changed):
     for name, value in driver.env.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(client, "_RETRY_SECONDS", 0.3)
-    reader = client.Nvml(changed.set)
+    reader = client.NvmlReader(changed.set)
     yield reader
     reader.close()
 

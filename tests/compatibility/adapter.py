@@ -6,12 +6,13 @@ Change it when the code moves. It only translates: it must not compute or correc
 import gzip
 import json
 
-from memslope.agent.monitor import Settings, Snapshot
+from memslope.agent.monitor import MonitorStatus
 from memslope.agent.routes import AgentRoutes
+from memslope.agent.settings import Settings
 from memslope.agent.state import StateStore
 from memslope.analysis.analyzer import Analyzer
 from memslope.cli.main import memslope as command_group
-from memslope.collectors.clock import Clock
+from memslope.collectors.sampler import Clock, SamplerSettings
 from memslope.detector.detector import Detector, Expectation
 from memslope.importers.recording import Recorder, Recording
 from memslope.kube.controller.growth import from_annotations, to_annotations
@@ -60,13 +61,15 @@ def agent_snapshot(path, *, sustain, taken, max_processes=32, labels=None, pod_u
     analyzer, findings = Analyzer(sustain, max_processes), Findings()
     for sample in _read(path)[1] if path else ():
         findings = analyzer.add(sample)
-    snapshot = Snapshot(findings, taken, stalled, tuple((labels or {}).items()), pod_uid=pod_uid)
+    snapshot = MonitorStatus(
+        findings, taken, ("procfs", "cgroup", "nvml"), tuple((labels or {}).items()), pod_uid, stalled=stalled
+    )
     return snapshot._replace(sources=tuple(sources)) if sources else snapshot
 
 
 def node_snapshot(pods, *, taken, stalled=False):
     """A node agent's state, from one `agent_snapshot` for each pod."""
-    return Snapshot(Findings(), taken, stalled, sources=("procfs", "nvml", "kubernetes"), pods=pods)
+    return MonitorStatus(Findings(), taken, stalled=stalled, sources=("procfs", "nvml", "kubernetes"), pods=pods)
 
 
 def get(snapshot, path):
@@ -87,7 +90,7 @@ def copy_recording(source, destination):
 def write_state(path, directory):
     """Keep the samples of a recording in a directory, as `agent --state` does."""
     header, samples = _read(path)
-    analyzer, store = Analyzer(header.sustain), StateStore(str(directory), _settings(header), print)
+    analyzer, store = Analyzer(header.sustain), StateStore(str(directory), _settings(header))
     for sample in samples:
         store(sample, analyzer.add(sample))
     store.close()
@@ -97,7 +100,7 @@ def report_after_restart(directory, path):
     """Restore a state directory, take only the last sample of a recording, and return the JSON report."""
     header, samples = _read(path)
     analyzer = Analyzer(header.sustain)
-    StateStore(str(directory), _settings(header), print).restore(analyzer, Clock())
+    StateStore(str(directory), _settings(header)).restore(analyzer, Clock())
     return _report(analyzer.add(samples[-1]))
 
 
@@ -128,4 +131,4 @@ def _report(findings):
 
 
 def _settings(header):
-    return Settings(header.interval, header.sustain, None, 32, ())
+    return Settings(SamplerSettings(header.interval), header.sustain)

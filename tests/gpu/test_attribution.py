@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from memslope.collectors.gpu.grant import Grant
-from memslope.collectors.gpu.vendors.nvidia.reader import HANG_SECONDS, Nvml
+from memslope.collectors.gpu.backend import Grant
+from memslope.collectors.gpu.vendors.nvidia.reader import HANG_SECONDS, NvmlReader
 from tests.support import needs
 from tests.support.gpu_runs import cuda_job
 from tests.support.live import MIB, memslope, wait_for
@@ -79,7 +79,7 @@ def test_a_device_has_the_figures_that_nvidia_smi_gives_it(launch):
 
 def test_a_sidecar_holds_only_the_gpu_that_it_was_given():
     [(uuid,), *_] = smi("--query-gpu=uuid")
-    nvml = Nvml(grant=Grant(uuids=frozenset([uuid])))
+    nvml = NvmlReader(grant=Grant(uuids=frozenset([uuid])))
     try:
         # The first helper looks at all GPUs, and the second stays.
         states = [nvml.read(2 * HANG_SECONDS) for _ in range(3)]

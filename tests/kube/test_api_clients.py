@@ -11,7 +11,7 @@ from kubernetes import client
 from memslope.kube.api import Api, ApiError
 from memslope.kube.controller.cluster import Cluster
 from memslope.kube.node import pod_watch
-from memslope.kube.node.coverage import Share, describe
+from memslope.kube.node.pod import NodeDuty, describe_pod
 from memslope.kube.webhook.namespaces import NamespaceChecker
 from memslope.web.query_api import QueryApi, QueryError
 from tests.support import cases
@@ -49,9 +49,8 @@ def server():
 
 
 def test_it_follows_changes_and_outlasts_failures(server, monkeypatch):
-    monkeypatch.setattr(pod_watch, "_FIRST_WAIT", 0.01)
+    monkeypatch.setattr(pod_watch, "_MIN_WAIT", 0.01)
     watch = pod_watch.PodWatch(server.api, "node-1", "team=ml", lambda: None)
-    watch.start()
 
     def answer(*given):
         asked = len(wait_for(lambda: server.paths))
@@ -72,7 +71,7 @@ def test_it_follows_changes_and_outlasts_failures(server, monkeypatch):
     assert "pods is forbidden" in watch.issue.message
     assert answer(200, pods("c")) == (["c"], None)
     # It would go on retrying behind every later test.
-    watch._follow = threading.Event().wait
+    watch._list_and_watch = threading.Event().wait
     server.answers.put((500, {}))
 
 
@@ -89,15 +88,15 @@ def test_pull_secrets(server, statuses, obstacle):
 
 def test_whose_memory_is_the_nodes_to_report():
     original = listed("a", container(resources=GPU))
-    assert describe(original).share is Share.ALL
-    assert describe(injected(original)).share is Share.NOTHING
-    assert describe(injected(original, use_toolkit=False)).share is Share.GPU
+    assert describe_pod(original).duty is NodeDuty.ALL
+    assert describe_pod(injected(original)).duty is NodeDuty.NOTHING
+    assert describe_pod(injected(original, use_toolkit=False)).duty is NodeDuty.GPU
 
 
 def test_the_limit_in_force_counts():
     resizing = listed("a", container(resources={"limits": {"memory": "2Gi"}}))
     status = {"name": "trainer", "containerID": "cri-o://abc", "resources": {"limits": {"memory": "1Gi"}}}
-    described = describe(resizing | {"status": {"containerStatuses": [status]}})
+    described = describe_pod(resizing | {"status": {"containerStatuses": [status]}})
     assert (described.limits, described.containers) == ({"trainer": GIB}, {"abc": "trainer"})
 
 

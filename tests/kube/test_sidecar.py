@@ -4,12 +4,11 @@ import shutil
 
 import pytest
 
-from memslope.agent.loop import Loop
-from memslope.agent.monitor import Settings
-from memslope.collectors.clock import Clock
+from memslope.agent.loop import SamplingLoop
+from memslope.collectors.sampler import SamplerSettings
 from memslope.kube.names import GpuAccess
-from memslope.kube.sidecar.pod import OwnPod
-from memslope.kube.sidecar.sampler import PodSampler
+from memslope.kube.sidecar.platform import SidecarPlatform
+from memslope.kube.sidecar.sampler import SidecarSampler
 from tests.support.fake_proc import GIB, MIB, OWN_PID, readings, reasons, total
 from tests.support.gpus import NOT_SUPPORTED, PROPRIETARY, device, fault, mig, open_module, process
 from tests.support.live import wait_for
@@ -35,11 +34,11 @@ def pod(proc, tmp_path, driver, monkeypatch):
 
     def start(access=GpuAccess.NONE, host_pids=False):
         own, settings = (
-            OwnPod(proc.procfs, str(tmp_path / "pod"), host_pids=host_pids),
-            Settings(10, 600, None, 32, ["auto"]),
+            SidecarPlatform(proc.procfs, str(tmp_path / "pod"), host_pids=host_pids),
+            SamplerSettings(10),
         )
         assert own.workload(None) == ("Job", "ft")
-        samplers.append(PodSampler(own, settings, Loop(10), Clock(), container="trainer", access=access, say=print))
+        samplers.append(SidecarSampler(own, settings, SamplingLoop(10), "trainer", access))
         return samplers[-1]
 
     yield start
@@ -151,7 +150,7 @@ def test_it_holds_and_reports_only_the_pods_gpu(proc, pod, driver, given):
     assert reasons(sampler.take()) == {"attribution"}
     scout, keeper = driver.clients()
     assert driver.attached(keeper) == {2}
-    assert scout not in sampler._sampler._ours()
+    assert scout not in sampler._own_pids()
 
 
 def test_a_driver_that_needs_to_attach_to_all(proc, pod, driver):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from memslope.collectors.kernel.cgroup import find_cgroup, read_placement
+from memslope.collectors.kernel.cgroup import find_cgroup, read_cgroup_path
 from memslope.collectors.kernel.procfs import Procfs
 from tests.support import needs
 from tests.support.live import MEMSLOPE, MIB, job, the, wait_for
@@ -19,8 +19,8 @@ LIMIT = 400 * MIB
 def in_cgroup(launch):
     """A command prefix that moves into the cgroup."""
     procfs = Procfs()
-    placement = read_placement(procfs, "self")
-    parent = placement and find_cgroup(procfs, placement, "self")
+    cgroup_path = read_cgroup_path(procfs, "self")
+    parent = cgroup_path and find_cgroup(procfs, cgroup_path, "self")
     needs.need(parent and os.access(parent.directory, os.W_OK), "a memory cgroup that can be written")
     directory = Path(parent.directory, f"memslope-test-{os.getpid()}")
     directory.mkdir()

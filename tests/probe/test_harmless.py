@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from memslope.collectors.probe.connection import Link
+from memslope.collectors.probe.connection import ProbeConnection
 from tests.support.live import wait_for
 from tests.support.probed import BOOT, PYTHONS, Probed
 
@@ -140,11 +140,11 @@ def test_signals_forks_and_closed_descriptors(launch, python):
 
 def test_agents_that_vanish_or_pester(launch, python):
     job = Probed(launch, python)
-    wait_for(lambda: job.ask("first").counted)
-    assert [job.ask(word).counted for word in ("next", "first", "nonsense")] == [False] * 3
-    job.link.ask("first")
+    wait_for(lambda: job.ask("first").took_snapshot)
+    assert [job.ask(word).took_snapshot for word in ("next", "first", "nonsense")] == [False] * 3
+    job.link.send("first")
     job.link.close()
-    job.link = Link(job.process.pid)
+    job.link = ProbeConnection(job.process.pid)
     assert job.ask("counters").pools == ()
     assert job.finish() == (0, "")
 

@@ -6,8 +6,8 @@ import os
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memslope.collectors.kernel.cgroup import Cgroup, Placement, find_cgroup, read_placement
-from memslope.collectors.kernel.procfs import Memory
+from memslope.collectors.kernel.cgroup import Cgroup, CgroupPath, find_cgroup, read_cgroup_path
+from memslope.collectors.kernel.procfs import MemoryUsage
 from tests.properties.damage import damaged_by_a_kernel
 
 SIZES, VERSIONS = st.integers(0, 2**50), st.sampled_from([1, 2])
@@ -22,7 +22,7 @@ def test_placement(tree, unified, path, controllers, chance):
     lines += [b"4:%b:%b" % (controllers, path)] if controllers else []
     chance.shuffle(lines)
     tree.write(tree.root / "7/cgroup", b"\n".join(lines) + b"\n")
-    assert read_placement(tree.procfs, 7) == ((1, os.fsdecode(path)) if controllers else (2, os.fsdecode(unified)))
+    assert read_cgroup_path(tree.procfs, 7) == ((1, os.fsdecode(path)) if controllers else (2, os.fsdecode(unified)))
 
 
 def write_cgroup(tree, version, path, anonymous=1, shared=2, file=3, swap=4, limit=None, kills=5):
@@ -42,7 +42,7 @@ def write_cgroup(tree, version, path, anonymous=1, shared=2, file=3, swap=4, lim
 @given(VERSIONS, SIZES, SIZES, SIZES, SIZES, SIZES)
 def test_usage(tree, version, anonymous, shared, file, swap, kills):
     cgroup = write_cgroup(tree, version, "", anonymous, shared, file, swap, kills=kills)
-    assert (cgroup.read()[0].memory, cgroup.oom_kills()) == (Memory(anonymous, shared, file, swap), kills)
+    assert (cgroup.read()[0].memory, cgroup.oom_kills()) == (MemoryUsage(anonymous, shared, file, swap), kills)
 
 
 @given(VERSIONS, st.lists(st.none() | st.integers(1, 3) | SIZES, min_size=1, max_size=3))
@@ -67,7 +67,7 @@ def test_damage_gives_a_result_or_an_os_error(tree, version, data):
         file.truncate()
 
     def find():
-        return find_cgroup(tree.procfs, read_placement(tree.procfs, 7) or Placement(version, "/"), 7)
+        return find_cgroup(tree.procfs, read_cgroup_path(tree.procfs, 7) or CgroupPath(version, "/"), 7)
 
     for read in cgroup.read, cgroup.oom_kills, lambda: list(cgroup.pids()), find:
         with contextlib.suppress(OSError):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memslope.collectors.kernel.mounts import read_mounts
-from memslope.collectors.kernel.procfs import Memory, Owner, Stat, Status
+from memslope.collectors.kernel.procfs import MemoryUsage, ProcessOwner, Stat, StatusFile
 from tests.properties.damage import damaged_by_a_kernel
 
 PID = 7
@@ -54,7 +54,7 @@ def put(tree, **files):
 
 
 def read_memory(procfs):
-    with contextlib.closing(Status(procfs, PID, 22)) as status:
+    with contextlib.closing(StatusFile(procfs, PID, 22)) as status:
         return status.read()
 
 
@@ -69,8 +69,8 @@ def test_stat(tree, comm, parent, group, session, flags, faults, started):
 @given(WORDS, IDS, IDS, st.integers(0, 3) | st.integers(1100, 1200), KIBS, KIBS, KIBS, KIBS)
 def test_status(tree, comm, uid, gid, groups, anonymous, file, shared, swap):
     put(tree, stat=FILES["stat"], status=status_file(comm, uid, gid, groups, anonymous, file, shared, swap))
-    assert read_memory(tree.procfs) == Memory(anonymous * 1024, shared * 1024, file * 1024, swap * 1024)
-    assert (tree.procfs.owner(PID), tree.procfs.thread_group(PID)) == (Owner(uid, gid), PID)
+    assert read_memory(tree.procfs) == MemoryUsage(anonymous * 1024, shared * 1024, file * 1024, swap * 1024)
+    assert (tree.procfs.owner(PID), tree.procfs.thread_group(PID)) == (ProcessOwner(uid, gid), PID)
 
 
 @given(KIBS, KIBS, KIBS, KIBS, KIBS)

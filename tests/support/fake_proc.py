@@ -4,30 +4,21 @@ import os
 import shutil
 from pathlib import Path
 
-from memslope.collectors.gpu.state import GpuState
+from memslope.collectors.gpu.backend import GpuReader, GpuState
 from memslope.collectors.kernel.procfs import Procfs
-from memslope.collectors.process.table import Target
-from memslope.collectors.sampler import Sampler
+from memslope.collectors.platform import Platform
+from memslope.collectors.process.collector import Target
+from memslope.collectors.sampler import Sampler, SamplerSettings
 
 MIB, GIB = 2**20, 2**30
 OWN_PID = 9000
-
-
-class FakeNvml:
-    state = GpuState()
-
-    def read(self, patience):
-        return self.state
-
-    def pids(self):
-        return set()
 
 
 class FakeProc:
     def __init__(self, directory):
         self.root = directory / "proc"
         self.cgroups = directory / "cgroup"
-        self.nvml = FakeNvml()
+        self.nvml = GpuReader(GpuState())
         self._samplers, self._settings = [], {}
         self.write(self.root / "meminfo", f"MemTotal: {64 * MIB} kB\nMemAvailable: {48 * MIB} kB\n")
         self.add(OWN_PID, "memslope", anonymous=20 * MIB)
@@ -91,7 +82,9 @@ class FakeProc:
         return root, self.cgroups, "cgroup2 cgroup2 rw" if version == 2 else "cgroup cgroup rw,memory"
 
     def sampler(self, pid=None, **settings):
-        self._samplers.append(Sampler(self.procfs, self.nvml, Target(pid), **{"interval": 10.0} | settings))
+        self._samplers.append(
+            Sampler(Platform(self.procfs), Target(pid), self.nvml, SamplerSettings(**{"interval": 10.0} | settings))
+        )
         return self._samplers[-1]
 
     def close(self):

@@ -7,11 +7,9 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from memslope.agent.metrics import MetricsPage
-from memslope.agent.monitor import Snapshot
 from memslope.analysis.analyzer import Analyzer
 from memslope.web.query_api import QueryApi
-from tests.support import needs
+from tests.support import agent, needs
 from tests.support.findings import GIB, MIB, group, play, process, total, worker
 
 AGE = 120
@@ -59,7 +57,7 @@ class Fleet:
     """It speaks for its pods as node agents do."""
 
     def __init__(self, launch, home, nodes=1, interval="250ms"):
-        self._nodes, self._pods, self._pages = nodes, {}, [MetricsPage() for _ in range(nodes)]
+        self._nodes, self._pods = nodes, {}
         self.edit = lambda page: page
         self._server = serve(lambda request: (200, self.edit(self._render(int(request.path[1:])))))
         address = self._server.url.removeprefix("http://")
@@ -81,7 +79,7 @@ class Fleet:
 
     def put(self, namespace, name, uid, said, workload=None):
         labels = ("namespace", namespace), ("pod", name), ("workload", workload or name), ("workload_kind", "Job")
-        self._pods[namespace, name] = Snapshot(said, time.time(), False, labels, pod_uid=uid)
+        self._pods[namespace, name] = agent.status(said, time.time(), labels=labels, pod_uid=uid)
 
     def count(self, selector):
         answer = QueryApi(self.url, dict, 120).ask("query", {"query": f"count({selector}) or vector(0)"})
@@ -97,4 +95,4 @@ class Fleet:
         now = time.time()
         pods = list(self._pods.values())[node :: self._nodes]
         aged = [pod._replace(findings=pod.findings._replace(time=AGE + now - pod.taken), taken=now) for pod in pods]
-        return self._pages[node].render(Snapshot(findings()._replace(shown=()), now, False, pods=aged))
+        return agent.render(agent.status(findings()._replace(shown=()), now, pods=aged))

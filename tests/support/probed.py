@@ -5,7 +5,7 @@ import subprocess
 import sys
 import textwrap
 
-from memslope.collectors.probe.connection import Link
+from memslope.collectors.probe.connection import ProbeConnection
 from tests.support.live import ROOT, wait_for
 
 BOOT = ROOT / "exporter/memslope/probe/boot"
@@ -26,7 +26,7 @@ class Probed:
         program = OBEY + textwrap.dedent(code) + f"\n{main}\n"
         self.process = launch(python, "-c", program, env={"PYTHONPATH": str(BOOT)}, **pipes)
         self.run("")
-        self.link = Link(self.process.pid)
+        self.link = ProbeConnection(self.process.pid)
 
     def run(self, code):
         """Returns what it printed."""
@@ -38,16 +38,16 @@ class Probed:
         return "".join(lines).strip()
 
     def ask(self, request):
-        self.link.ask(request)
+        self.link.send(request)
         return wait_for(self.link.receive)
 
     def difference(self, grow, mode=""):
         """`grow` runs between two censuses. The probe refuses one that comes too soon, and then both are taken anew."""
         rest = 0.5
         while True:
-            wait_for(lambda: self.ask(f"first {mode}".strip()).counted)
+            wait_for(lambda: self.ask(f"first {mode}".strip()).took_snapshot)
             self.run(f"{grow}\n__import__('sys').modules['time'].sleep({rest})")
-            if found := self.ask(f"last {mode}".strip()).difference:
+            if found := self.ask(f"last {mode}".strip()).heap_diff:
                 return found
             rest *= 2
 

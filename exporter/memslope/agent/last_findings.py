@@ -5,8 +5,9 @@ import os
 import threading
 from typing import NamedTuple
 
-from memslope.analysis.series import Log
+from memslope.agent.listener import Listener
 from memslope.detector.assessment import VERDICT_RANK, Verdict
+from memslope.logs import Log
 from memslope.model.findings import Finding, Findings
 from memslope.model.samples import Resource, Sample, Scope
 from memslope.reports import ordering, phrases
@@ -42,7 +43,7 @@ class _ContainerFindings(NamedTuple):
         return [f"{phrases.owner(total)}, {self.when}: {phrases.headline(findings)}.", *lines]
 
 
-class LastFindings:
+class LastFindings(Listener):
     """A listener to each sample's findings. It logs one record when a container ends or has an OOM kill."""
 
     def __init__(self, log: Log, interval: float, message_file: str | None) -> None:

@@ -1,82 +1,93 @@
-"""The thread that takes the samples, and its pace."""
+"""The one sampling loop. It paces a monitor on a thread of its own, for `run`, the sidecar and the node agent alike."""
 
+import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import Protocol
 
+from memslope.agent.monitor import MonitorStatus
+from memslope.logs import internal_errors
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
 from memslope.units import format_duration
 
-_STALLED_INTERVALS = 5
-_LEAST_STALL_SECONDS = 30.0
+_STALL_INTERVALS, _MIN_STALL_SECONDS = 5, 30.0
 _STOP_SECONDS = 3.0
-_SHOWN_SECONDS = 60.0
-"""How long a trouble that is over stays a gap, so that a scrape sees it."""
+_PAUSE_SHOWN_SECONDS = 60.0  # A pause that is over stays an issue for this long, so that a scrape sees it.
 
-OnError = Callable[[Exception], None]
-
-
-class RecentTrouble:
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._latest: tuple[SourceIssue | None, float] = (None, 0.0)
-
-    @property
-    def issue(self) -> SourceIssue | None:
-        issue, until = self._latest
-        return issue if time.monotonic() < until else None
-
-    def note(self, issue: SourceIssue) -> None:
-        self._latest = (issue, time.monotonic() + self._seconds)
+log = logging.getLogger(__name__)
 
 
-class Loop:
+class Monitor(Protocol):
+    """What the loop drives: the monitor of one job, or that of all the pods on a node."""
+
+    status: MonitorStatus
+
+    def step(self, agent_issues: Sequence[SourceIssue] = ()) -> None:
+        """Take and analyze one sample, and update `status`."""
+
+    def interrupt(self) -> None:
+        """Stop waiting for anything. It is called from another thread, when the agent stops."""
+
+    def close(self) -> None: ...
+
+
+class SamplingLoop:
+    """Calls a monitor's `step` at each interval, survives its errors, and notices when sampling has stalled."""
+
     def __init__(self, interval: float) -> None:
         self.stopping = False
-        self.pause = RecentTrouble(_SHOWN_SECONDS + 2 * interval)
-        self._interval = interval
-        self._wake = threading.Event()
-        self._stepped = time.monotonic()
-        self._thread: threading.Thread | None = None
+        self._interval, self._wake = interval, threading.Event()
+        self._sampled_at = time.monotonic()
+        self._pause: SourceIssue | None = None
+        self._pause_shown_until = 0.0
 
-    @property
-    def stalled(self) -> bool:
-        return time.monotonic() - self._stepped > max(_LEAST_STALL_SECONDS, _STALLED_INTERVALS * self._interval)
-
-    def start(self, step: Callable[[], None], finish: Callable[[], None], on_error: OnError) -> None:
-        self._thread = threading.Thread(target=self._run, args=(step, finish, on_error), name="memslope", daemon=True)
+    def start(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+        self._thread = threading.Thread(target=self._run, name="memslope", daemon=True)
         self._thread.start()
 
-    def note_sample(self) -> None:
-        if self.stalled:
-            length = format_duration(time.monotonic() - self._stepped)
-            message = f"No sample was taken for {length}, as memslope was frozen or a read was blocked."
-            self.pause.note(SourceIssue(Source.AGENT, Reason.PAUSED, Severity.LIMITED, message))
-        self._stepped = time.monotonic()
+    def status(self) -> MonitorStatus:
+        """The monitor's latest status. It may be called from any thread, and never waits for a sample."""
+        return self._monitor.status._replace(stalled=self._is_stalled())
 
-    def wake_if_slow(self) -> None:
+    def sample_soon(self) -> None:
+        """Cut a long interval short, because a source has started or stopped working."""
         if self._interval > 1:
             self._wake.set()
 
-    def stop(self, interrupt: Callable[[], None]) -> None:
-        """`interrupt` ends what the thread may be waiting for."""
+    def stop(self) -> None:
+        """Stop sampling and close the monitor, even if the thread is stuck in a read or a write."""
         self.stopping = True
         self._wake.set()
-        interrupt()
-        if self._thread:
-            self._thread.join(_STOP_SECONDS)
+        self._monitor.interrupt()
+        self._thread.join(_STOP_SECONDS)
+        self._monitor.close()
 
-    def _run(self, step: Callable[[], None], finish: Callable[[], None], on_error: OnError) -> None:
+    def _is_stalled(self) -> bool:
+        return time.monotonic() - self._sampled_at > max(_MIN_STALL_SECONDS, _STALL_INTERVALS * self._interval)
+
+    def _run(self) -> None:
         due = time.monotonic()
         while not self.stopping:
             try:
-                step()
+                self._monitor.step([self._pause] if self._pause and time.monotonic() < self._pause_shown_until else [])
+                self._note_sample()
             except Exception as error:
-                on_error(error)
+                if not self.stopping:
+                    internal_errors.report(log, "A sample failed, and the next one will be tried", error)
             now = time.monotonic()
             if now >= due:
                 # Late samples are not made up for, and a slow one is always followed by a rest.
                 due = max(due + self._interval, now + self._interval / 4)
             self._wake.wait(due - now)
             self._wake.clear()
-        finish()
+
+    def _note_sample(self) -> None:
+        now = time.monotonic()
+        if self._is_stalled():
+            length = format_duration(now - self._sampled_at)
+            message = f"No sample was taken for {length}, as memslope was frozen or a read was blocked."
+            self._pause = SourceIssue(Source.AGENT, Reason.PAUSED, Severity.LIMITED, message)
+            self._pause_shown_until = now + _PAUSE_SHOWN_SECONDS + 2 * self._interval
+        self._sampled_at = now

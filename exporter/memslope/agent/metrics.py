@@ -1,45 +1,45 @@
-"""The Prometheus metrics, built afresh from one snapshot so that no series outlives its process."""
+"""The agent's prometheus-client collector. It builds every series at scrape time, so none outlives its process."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 
-from memslope import __version__
-from memslope.agent.exposition import Exposition, Put
-from memslope.agent.monitor import Labels, Snapshot
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, Sample
+from prometheus_client.registry import Collector
+
+from memslope.agent.monitor import MonitorStatus
 from memslope.detector.assessment import VERDICT_RANK, Verdict
-from memslope.model.findings import ALLOCATED, Diagnosis, Finding
+from memslope.model.findings import Finding
 from memslope.model.issues import Source
 from memslope.model.samples import Attribution, Basis, Reading, Resource, Scope, Subject
 from memslope.reports.diagnosis import next_step, stable_evidence
 
-_KINDS = {kind: (("kind", kind),) for kind in ("anonymous", "shared", "file", "swap", "kernel")}
-
 _OF_EVERY_SCOPE = {
-    "memory_bytes": "Memory that cannot be reclaimed: the figure that is judged.",
+    "memory_bytes": "Memory that cannot be reclaimed. The verdict is about this figure.",
     "slope_bytes_per_second": "Rate of growth.",
-    "leaking": "1 if growth has lasted the sustain and is not levelling off.",
+    "leaking": "1 if growth has lasted for --sustain and is not levelling off.",
     "verdict": "0 unknown, 1 stable, 2 growing, 3 leaking.",
     "growth_onset_timestamp_seconds": "When the present growth began.",
     "time_to_limit_seconds": "Forecast time until the limit is reached, while memory grows.",
-    "slope_error_bytes_per_second": "The slope is good to within this much either way, while memory grows.",
+    "slope_error_bytes_per_second": "The margin of error of the slope, while memory grows.",
     "time_to_limit_soonest_seconds": "The near end of the forecast's interval.",
     "time_to_limit_latest_seconds": "The far end of the forecast's interval, unless that is never.",
-    "cause": "1, with the cause of growth that has lasted, where the evidence decides.",
+    "cause": "1, with the cause of sustained growth, if the evidence shows one.",
 }
 HELP = {
     **{f"{scope}_{name}": text for scope in Scope for name, text in _OF_EVERY_SCOPE.items()},
-    "process_memory_kind_bytes": "Host memory by kind. File-backed memory is not judged.",
+    "process_memory_kind_bytes": "Host memory by kind. The verdict ignores file-backed memory.",
     "process_open_fds": "Open file descriptors.",
     "process_allocator_bytes": "A framework's own count of what it has allocated or reserved.",
     "process_allocator_slope_bytes_per_second": "Rate of growth of that counter.",
-    "process_allocator_leaking": "1 if that counter's growth has lasted the sustain and is not levelling off.",
+    "process_allocator_leaking": "1 if that counter grows like a leak.",
     "process_allocator_retries_total": "Times that the allocator had to empty its cache to find room.",
     "container_diagnosis_info": "The evidence for the cause or else the likely ones, and the next step.",
+    "container_suspect_slope_bytes_per_second": "The process or group that is most to blame for growth, and its rate.",
     "group_processes": "Processes in the group.",
     "group_upper_bound": "1 if shared pages count once for each member.",
     "container_limit_bytes": "The limit that the forecast is made against.",
     "container_headroom_bytes": "What is left under the limit, after the use of all who share it.",
-    "container_memory_kind_bytes": "Host memory by kind, from the cgroup. File-backed memory is not judged.",
+    "container_memory_kind_bytes": "The cgroup's host memory by kind. The verdict ignores file-backed memory.",
     "container_memory_basis": "Where the total comes from: cgroup, processes or upper-bound.",
     "container_start_time_seconds": "When the container started. It changes at a restart.",
     "container_processes": "Watched processes.",
@@ -47,158 +47,61 @@ HELP = {
     "device_limit_bytes": "The device's total memory.",
     "device_headroom_bytes": "The device's free memory.",
     "device_unexplained_bytes": "The part of the device's use that no watched process is known to hold.",
-    "device_attribution": "How well use can be put down to processes: exact, presence or none.",
+    "device_attribution": "How far the driver attributes memory to processes: exact, presence or none.",
     "device_attribution_exact": "1 if the driver tells each watched process's bytes.",
-    "device_own": "1 if the device is judged whole, as the job's own.",
+    "device_own": "1 if the job has the device to itself, so that its growth counts as the job's.",
     "device_info": "The device's UUID and model.",
     "folded_processes": "Processes without series of their own.",
     "source_up": "1 if the source works.",
     "source_gap": "What a source cannot see, with the reason and how much it matters.",
     "last_sample_timestamp_seconds": "When the sample that is served was taken.",
     "pod_info": "The UID of the watched pod, which tells it from an earlier one of its name.",
-    "build_info": "The version of memslope.",
+    "collector_duration_seconds": "How long a collector took in the last sample.",
 }
-_METRIC_OF_DETAIL = {
-    "descriptors": "open_fds",
-    "oom_kills": "oom_kills_total",
-    "processes": "processes",
-    "started": "start_time_seconds",
-    "unexplained": "unexplained_bytes",
-}
-
-_Owner = tuple[str, Subject | None, Labels]
-"""The first half of its series' names, whose they are, and the labels of its job."""
-_Page = Exposition[_Owner]
+_COUNTERS = ("process_allocator_retries_total", "container_oom_kills_total")  # All others are gauges.
 
 
-class MetricsPage:
-    def __init__(self) -> None:
-        self._last: _Page | None = None
+class AgentCollector(Collector):
+    """Exports the latest findings of a job, or of each pod on a node."""
 
-    def render(self, snapshot: Snapshot) -> bytes:
-        page = Exposition(_describe, self._last)
-        page.of(("build", None, snapshot.labels))("info", 1, (("version", __version__),))
-        for part in (snapshot, *snapshot.pods):
-            _add_job(page, part, stalled=snapshot.stalled)
-        text, self._last = page.finish(), page
-        return text
+    def __init__(self, get_status: Callable[[], MonitorStatus]) -> None:
+        self._get_status = get_status
 
-
-def _add_job(page: _Page, snapshot: Snapshot, *, stalled: bool) -> None:
-    findings, taken, sources, labels = snapshot.findings, snapshot.taken, snapshot.sources, snapshot.labels
-    sources += (Source.PROBE,) * (findings.probed and "procfs" in sources)
-    put = page.of(("", None, labels))
-    if snapshot.pod_uid:
-        put("pod_info", 1, (("uid", snapshot.pod_uid),))
-    blind = (
-        set(sources)
-        if stalled or taken is None
-        else {issue.source for issue in findings.issues if issue.source_is_down}
-    )
-    for source in sources:
-        put("source_up", source not in blind, (("source", source),))
-    for issue in findings.issues:
-        put("source_gap", 1, (("source", issue.source), ("reason", issue.reason), ("severity", issue.severity)))
-    put("last_sample_timestamp_seconds", taken)
-    # Figures from a sampler that is stuck would pass for health.
-    if taken is not None and not stalled:
-        _add_findings(page, findings.shown, labels, started=taken - findings.time)
-        _add_folded(page, findings.folded, labels)
+    def collect(self) -> Iterable[Metric]:
+        status = self._get_status()
+        families: dict[str, Metric] = {}
+        for job in (status, *status.pods):
+            _add_job(_SeriesWriter(families, "", dict(job.labels)), job, stalled=status.stalled)
+        return families.values()
 
 
-def _add_findings(page: _Page, findings: Sequence[Finding], labels: Labels, started: float) -> None:
-    for finding in findings:
-        reading = finding.reading
-        subject = reading.subject
-        put = page.of((subject.scope, subject, labels))
-        _put_trend(put, subject.scope, finding, started)
-        _put_details(put, reading)
-        if finding.counters:
-            _put_counters(page.of((Scope.PROCESS, subject, labels)), finding)
-        if finding.stands_in_for_container:
-            _put_trend(page.of((Scope.CONTAINER, subject, labels)), Scope.CONTAINER, finding, started)
+class _SeriesWriter:
+    """Adds series that share a name prefix and some labels to the metric families of one scrape."""
+
+    def __init__(self, families: dict[str, Metric], prefix: str, labels: dict[str, str]) -> None:
+        self._families, self._prefix, self._labels = families, prefix, labels
+
+    def about(self, scope: Scope, subject: Subject) -> "_SeriesWriter":
+        """A writer for the series of one subject, whose names begin with `scope`."""
+        return _SeriesWriter(self._families, f"{scope}_", self._labels | _subject_labels(subject))
+
+    def add(self, suffix: str, value: float | None, **more_labels: str) -> None:
+        """Add one series. An unknown value is left out, so that it is never taken for zero."""
+        if value is None:
+            return
+        name = self._prefix + suffix
+        family = self._families.get(name)
+        if family is None:
+            family_type = CounterMetricFamily if name in _COUNTERS else GaugeMetricFamily
+            family = self._families[name] = family_type(f"memslope_{name}", HELP[name])
+        # `add_metric` wants the same label names on each series, and ours leave out those that do not apply.
+        family.samples.append(
+            Sample(f"memslope_{name}", self._labels | more_labels if more_labels else self._labels, value)
+        )
 
 
-def _put_trend(put: Put, scope: Scope, finding: Finding, started: float) -> None:
-    reading, assessment = finding.reading, finding.assessment
-    put("memory_bytes", reading.bytes)
-    put("verdict", VERDICT_RANK[assessment.verdict])
-    if line := assessment.trend:
-        put("slope_bytes_per_second", line.slope)
-        put("leaking", assessment.verdict is Verdict.LEAKING)
-        if assessment.onset is not None:
-            put("growth_onset_timestamp_seconds", round(started + assessment.onset, 1))
-            put("slope_error_bytes_per_second", line.error)
-    if forecast := finding.forecast:
-        put("time_to_limit_seconds", forecast.likely)
-        put("time_to_limit_soonest_seconds", forecast.soonest)
-        put("time_to_limit_latest_seconds", forecast.latest)
-    if reading.subject.pid is None:
-        put("limit_bytes", finding.limit)
-        if reading.limit and reading.occupied is not None:
-            put("headroom_bytes", max(0, reading.limit - reading.occupied))
-    if finding.diagnosis:
-        _put_diagnosis(put, scope, finding.diagnosis)
-
-
-def _put_diagnosis(put: Put, scope: Scope, diagnosis: Diagnosis) -> None:
-    if diagnosis.cause:
-        put("cause", 1, (("cause", diagnosis.cause),))
-    if scope is Scope.CONTAINER:
-        words = {
-            "cause": diagnosis.cause,
-            "evidence": stable_evidence(diagnosis),
-            "likely": ", ".join(lead.cause for lead in diagnosis.likely),
-            "next_step": next_step(diagnosis),
-        }
-        put("diagnosis_info", 1, tuple((name, text) for name, text in words.items() if text))
-
-
-def _put_counters(put: Put, finding: Finding) -> None:
-    for counter in finding.counters:
-        labels, line = (("framework", counter.framework), ("counter", counter.name)), counter.assessment.trend
-        put("allocator_bytes", counter.bytes, labels)
-        if line:
-            put("allocator_slope_bytes_per_second", line.slope, labels)
-            put("allocator_leaking", counter.assessment.verdict is Verdict.LEAKING, labels)
-        if counter.name == ALLOCATED:
-            usage = finding.reading.details.allocator(counter.framework)
-            put("allocator_retries_total", usage and usage.retries, labels[:1])
-
-
-def _put_details(put: Put, reading: Reading) -> None:
-    subject = reading.subject
-    for name, value in reading.details._asdict().items():
-        if kind := _KINDS.get(name):
-            put("memory_kind_bytes", value, kind)
-        elif name in _METRIC_OF_DETAIL:
-            put(_METRIC_OF_DETAIL[name], value)
-    if subject.scope is Scope.GROUP:
-        put("upper_bound", reading.basis == Basis.UPPER_BOUND)
-    elif subject.scope is Scope.CONTAINER and reading.basis:
-        put("memory_basis", 1, (("basis", reading.basis),))
-    elif subject.scope is Scope.DEVICE:
-        put("own", reading.own)
-        put("attribution", 1, (("level", str(reading.basis)),))
-        put("attribution_exact", reading.basis == Attribution.EXACT)
-        put("info", 1, (("uuid", subject.uuid or ""), ("model", subject.name)))
-
-
-def _add_folded(page: _Page, folded: Iterable[Finding], labels: Labels) -> None:
-    processes = [finding.reading for finding in folded if finding.reading.subject.scope is Scope.PROCESS]
-    page.of(("folded", None, labels))("processes", len({reading.subject.pid for reading in processes}))
-    rest: dict[tuple[Resource, str | None, str | None], int] = defaultdict(int)
-    for reading in processes:
-        if reading.member_of is None:
-            rest[reading.subject.resource, reading.subject.container, reading.subject.gpu] += reading.bytes
-    for (resource, container, gpu), size in rest.items():
-        subject = Subject(Scope.GROUP, resource, "", container=container, gpu=gpu, group="rest")
-        page.of((Scope.GROUP, subject, labels))("memory_bytes", size)
-
-
-def _describe(owner: _Owner, name: str) -> tuple[str, str, dict[str, str]]:
-    prefix, subject, of_job = owner
-    labels = subject and {
+def _subject_labels(subject: Subject) -> dict[str, str]:
+    labels = {
         "resource": subject.resource,
         "pid": subject.pid,
         "process": None if subject.pid is None else subject.name,
@@ -208,6 +111,115 @@ def _describe(owner: _Owner, name: str) -> tuple[str, str, dict[str, str]]:
         "gpu": subject.gpu,
         "group": subject.group,
     }
-    known = {label: str(value) for label, value in (*(labels or {}).items(), *of_job) if value is not None}
-    name = f"{prefix}_{name}" if prefix else name
-    return f"memslope_{name}", HELP[name], known
+    return {name: str(value) for name, value in labels.items() if value is not None}
+
+
+def _add_job(job: _SeriesWriter, status: MonitorStatus, *, stalled: bool) -> None:
+    findings, taken, sources = status.findings, status.taken, status.sources
+    if findings.probed and Source.PROCFS in sources:
+        sources += (Source.PROBE,)
+    down = set(sources) if stalled or taken is None else {i.source for i in findings.issues if i.source_is_down}
+    for source in sources:
+        job.add("source_up", source not in down, source=source)
+    for issue in findings.issues:
+        job.add("source_gap", 1, source=issue.source, reason=issue.reason, severity=issue.severity)
+    if status.pod_uid:
+        job.add("pod_info", 1, uid=status.pod_uid)
+    job.add("last_sample_timestamp_seconds", taken)
+    for collector, seconds in status.durations.items():
+        job.add("collector_duration_seconds", seconds, collector=collector)
+    # Old figures from a sampler that is stuck would look like a healthy job.
+    if taken is None or stalled:
+        return
+    for finding in findings.shown:
+        subject, first_sample = finding.reading.subject, taken - findings.time
+        series = job.about(subject.scope, subject)
+        _add_trend(series, subject.scope, finding, first_sample)
+        _add_details(series, finding.reading)
+        _add_allocators(series, finding)
+        if finding.stands_in_for_container:
+            _add_trend(job.about(Scope.CONTAINER, subject), Scope.CONTAINER, finding, first_sample)
+    _add_folded(job, findings.folded)
+
+
+def _add_trend(series: _SeriesWriter, scope: Scope, finding: Finding, first_sample: float) -> None:
+    """Add a finding's size, verdict, forecast and cause. `first_sample` is the Unix time at which its times begin."""
+    reading, assessment, diagnosis = finding.reading, finding.assessment, finding.diagnosis
+    series.add("memory_bytes", reading.bytes)
+    series.add("verdict", VERDICT_RANK[assessment.verdict])
+    if trend := assessment.trend:
+        series.add("slope_bytes_per_second", trend.slope)
+        series.add("leaking", assessment.verdict is Verdict.LEAKING)
+        if assessment.onset is not None:
+            series.add("growth_onset_timestamp_seconds", round(first_sample + assessment.onset, 1))
+            series.add("slope_error_bytes_per_second", trend.error)
+            if scope is Scope.CONTAINER:
+                blamed = finding.suspect.subject if finding.suspect else reading.subject
+                slope = finding.suspect.slope if finding.suspect else trend.slope
+                labels = _subject_labels(blamed._replace(container=reading.subject.container))
+                series.add("suspect_slope_bytes_per_second", slope, **labels)
+    if forecast := finding.forecast:
+        series.add("time_to_limit_seconds", forecast.likely)
+        series.add("time_to_limit_soonest_seconds", forecast.soonest)
+        series.add("time_to_limit_latest_seconds", forecast.latest)
+    if reading.subject.pid is None:
+        series.add("limit_bytes", finding.limit)
+        if reading.limit and reading.occupied is not None:
+            series.add("headroom_bytes", max(0, reading.limit - reading.occupied))
+    if diagnosis and diagnosis.cause:
+        series.add("cause", 1, cause=diagnosis.cause)
+    if diagnosis and scope is Scope.CONTAINER:
+        likely = ", ".join(hypothesis.cause for hypothesis in diagnosis.likely)
+        texts = {"cause": diagnosis.cause, "evidence": stable_evidence(diagnosis), "likely": likely}
+        texts["next_step"] = next_step(diagnosis)
+        series.add("diagnosis_info", 1, **{label: text for label, text in texts.items() if text})
+
+
+def _add_details(series: _SeriesWriter, reading: Reading) -> None:
+    subject, details = reading.subject, reading.details
+    series.add("memory_kind_bytes", details.anonymous, kind="anonymous")
+    series.add("memory_kind_bytes", details.shared, kind="shared")
+    series.add("memory_kind_bytes", details.file, kind="file")
+    series.add("memory_kind_bytes", details.swap, kind="swap")
+    if subject.scope is Scope.PROCESS:
+        series.add("open_fds", details.descriptors)
+    elif subject.scope is Scope.GROUP:
+        series.add("processes", details.processes)
+        series.add("upper_bound", reading.basis == Basis.UPPER_BOUND)
+    elif subject.scope is Scope.CONTAINER:
+        series.add("memory_kind_bytes", details.kernel, kind="kernel")
+        series.add("processes", details.processes)
+        series.add("oom_kills_total", details.oom_kills)
+        series.add("start_time_seconds", details.started)
+        if reading.basis:
+            series.add("memory_basis", 1, basis=reading.basis)
+    else:
+        series.add("unexplained_bytes", details.unexplained)
+        series.add("own", reading.own)
+        series.add("attribution", 1, level=str(reading.basis))
+        series.add("attribution_exact", reading.basis == Attribution.EXACT)
+        series.add("info", 1, uuid=subject.uuid or "", model=subject.name)
+
+
+def _add_allocators(series: _SeriesWriter, finding: Finding) -> None:
+    for counter in finding.counters:
+        labels = {"framework": counter.framework, "counter": counter.name}
+        series.add("allocator_bytes", counter.bytes, **labels)
+        if trend := counter.assessment.trend:
+            series.add("allocator_slope_bytes_per_second", trend.slope, **labels)
+            series.add("allocator_leaking", counter.assessment.verdict is Verdict.LEAKING, **labels)
+    for usage in finding.reading.details.allocators:
+        series.add("allocator_retries_total", usage.retries, framework=usage.framework)
+
+
+def _add_folded(job: _SeriesWriter, folded: Iterable[Finding]) -> None:
+    """Count the processes beyond the cap, and add up those that are in no group as the group `rest`."""
+    processes = [finding.reading for finding in folded if finding.reading.subject.scope is Scope.PROCESS]
+    job.add("folded_processes", len({reading.subject.pid for reading in processes}))
+    rest: dict[tuple[Resource, str | None, str | None], int] = defaultdict(int)
+    for reading in processes:
+        if reading.member_of is None:
+            rest[reading.subject.resource, reading.subject.container, reading.subject.gpu] += reading.bytes
+    for (resource, container, gpu), size in rest.items():
+        subject = Subject(Scope.GROUP, resource, "", container=container, gpu=gpu, group="rest")
+        job.about(Scope.GROUP, subject).add("memory_bytes", size)

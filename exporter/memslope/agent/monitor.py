@@ -1,121 +1,98 @@
-"""One job, sampled and judged on a thread of its own."""
+"""What happens to one job at each sample: measure, analyze, publish the findings, and tell the listeners."""
 
+import logging
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
 
-from memslope.agent.loop import Loop, OnError
+from memslope.agent.listener import Listener
+from memslope.agent.settings import Labels, Settings
+from memslope.agent.state import StateStore
 from memslope.analysis.analyzer import Analyzer
-from memslope.collectors.clock import Clock
-from memslope.collectors.gpu.vendors.nvidia.reader import GpuSource
-from memslope.collectors.platform import Platform
-from memslope.collectors.process.table import Target
 from memslope.collectors.sampler import Sampler
+from memslope.logs import Log, internal_errors
 from memslope.model.findings import Findings
-from memslope.model.samples import Sample
+from memslope.model.issues import SourceIssue
+from memslope.reports.notices import Announcer, Notice
 
-Listener = Callable[[Sample, Findings], None]
-Labels = tuple[tuple[str, str], ...]
-
-
-class Settings(NamedTuple):
-    interval: float
-    sustain: float
-    limit: int | None
-    max_processes: int
-    own_gpus: Collection[str]
-    expect_growth: int | None = None
-
-    def new_sampler(self, gpus: GpuSource, target: Target, platform: Platform, clock: Clock | None = None) -> Sampler:
-        return Sampler(
-            platform.procfs,
-            gpus,
-            target,
-            interval=self.interval,
-            limit=self.limit,
-            own_gpus=self.own_gpus,
-            platform=platform,
-            clock=clock,
-        )
-
-    def new_analyzer(self, *, will_finish: bool = False) -> Analyzer:
-        return Analyzer(self.sustain, self.max_processes, self.expect_growth or 0, will_finish=will_finish)
+_log = logging.getLogger(__name__)
 
 
-class Snapshot(NamedTuple):
+class MonitorStatus(NamedTuple):
+    """The latest findings of a monitor, and all else that /metrics and /report show."""
+
     findings: Findings
-    taken: float | None
-    """Unix time. None before the first sample."""
-    stalled: bool
-    labels: Labels = ()
-    """For all its series."""
-    sources: tuple[str, ...] = ("procfs", "cgroup", "nvml")
-    pods: Sequence["Snapshot"] = ()
-    """Of a node."""
+    taken: float | None  # When the sample was taken, as Unix time. None before the first.
+    sources: tuple[str, ...]  # Those that have a `memslope_source_up`.
+    labels: Labels = ()  # For all its series.
     pod_uid: str | None = None
+    durations: Mapping[str, float] = MappingProxyType({})  # Of each collector, in that sample.
+    pods: Sequence["MonitorStatus"] = ()  # The status of each pod, for a node.
+    stalled: bool = False  # No sample has been completed for too long, so the findings are out of date.
 
 
-class SampleSource(Protocol):
-    def take(self) -> Sample: ...
+class JobMonitor:
+    """Watches one job: a command under `run`, the processes that an agent sees, or one pod."""
 
-    def follow(self, findings: Findings, sustain: float) -> None:
-        """So that it looks closer at what has grown for that long."""
+    def __init__(
+        self,
+        sampler: Sampler,
+        settings: Settings,
+        *,
+        pod_uid: str | None = None,
+        log: Log = _log,
+        will_finish: bool = False,
+    ) -> None:
+        """With `will_finish`, the job is analyzed once more as a whole at its end, which needs more of its history."""
+        self.analyzer = Analyzer(
+            settings.sustain, settings.max_processes, settings.expect_growth, will_finish=will_finish, log=log
+        )
+        self.listeners: list[Listener] = []
+        self.show_notices: Callable[[list[Notice]], None] = lambda notices: log_notices(log, notices)
+        self.status = MonitorStatus(Findings(), None, sampler.sources, settings.labels, pod_uid)
+        self._sampler, self._log, self._announcer = sampler, log, Announcer()
+        self._state_to_restore: StateStore | None = None
+        self._analyzing, self._interrupted = threading.Lock(), False
+
+    def keep_state(self, store: StateStore) -> None:
+        """Continue from the history in a store, and add to it. It is read before the first sample, on that thread."""
+        self._state_to_restore = store
+        self.listeners.append(store)
+
+    def step(self, agent_issues: Sequence[SourceIssue] = ()) -> None:
+        if store := self._state_to_restore:
+            self._state_to_restore = None
+            store.restore(self.analyzer, self._sampler.clock)
+        sample = self._sampler.take()
+        listener_issues = (listener.issue for listener in self.listeners if listener.issue)
+        sample = sample._replace(issues=(*sample.issues, *agent_issues, *listener_issues))
+        with self._analyzing:
+            if self._interrupted:
+                return
+            findings = self.analyzer.add(sample)
+        self.status = self.status._replace(findings=findings, taken=time.time(), durations=sample.durations)
+        for listener in self.listeners:
+            with internal_errors.caught(self._log, f"{type(listener).__name__} failed, and misses this sample"):
+                listener(sample, findings)
+        with internal_errors.caught(self._log, "Notices failed, so the log may lack a finding"):
+            self.show_notices(self._announcer.notices(findings))
+        with internal_errors.caught(self._log, "Planning heap snapshots failed, so a cause may stay unknown"):
+            self._sampler.follow(findings, self.analyzer.sustain_so_far())
 
     def interrupt(self) -> None:
-        """From another thread, at the end."""
+        """Afterwards the analyzer gets no more samples, so another thread may use it."""
+        with self._analyzing:
+            self._interrupted = True
+        self._sampler.interrupt()
 
-    def close(self) -> None: ...
-
-
-class Watcher:
-    def __init__(
-        self, loop: Loop, sampler: SampleSource, analyzer: Analyzer, labels: Labels = (), pod_uid: str | None = None
-    ) -> None:
-        self.listeners: list[Listener] = []
-        self.preparations: list[Callable[[], None]] = []
-        """Run on the thread before its first sample."""
-        self._loop, self._sampler, self._judge, self._labels = loop, sampler, analyzer, labels
-        self._pod_uid = pod_uid
-        self._latest: tuple[Findings, float | None] = (Findings(), None)
-        self._judging = threading.Lock()
-
-    def start(self, on_error: OnError) -> None:
-        self._loop.start(lambda: self._step(on_error), self._sampler.close, on_error)
-
-    def snapshot(self) -> Snapshot:
-        return Snapshot(*self._latest, self._loop.stalled, self._labels, pod_uid=self._pod_uid)
-
-    def stop(self) -> None:
-        """Afterwards the judge gets no more samples, even if the thread is stuck in a read or a write."""
-        with self._judging:
-            self._loop.stopping = True
-        self._loop.stop(self._sampler.interrupt)
-
-    def _step(self, on_error: OnError) -> None:
-        while self.preparations:
-            self.preparations.pop(0)()
-        sample = self._sampler.take()
-        sample = with_gaps_of([self._loop.pause, *self.listeners], sample)
-        with self._judging:
-            if self._loop.stopping:
-                return
-            findings = self._judge.add(sample)
-        self._latest = (findings, time.time())
-        self._loop.note_sample()
-        tell(self.listeners, sample, findings, on_error)
-        self._sampler.follow(findings, self._judge.sustain_so_far())
+    def close(self) -> None:
+        for close in (*(listener.close for listener in self.listeners), self._sampler.close):
+            with internal_errors.caught(self._log, "Closing a job's files failed"):
+                close()
 
 
-def with_gaps_of(parts: Iterable[object], sample: Sample) -> Sample:
-    """A part of the agent that is in trouble, such as a listener that cannot write, has a `gap`."""
-    issues = [issue for part in parts if (issue := getattr(part, "issue", None))]
-    return sample._replace(issues=(*sample.issues, *issues)) if issues else sample
-
-
-def tell(listeners: Iterable[Listener], sample: Sample, findings: Findings, on_error: OnError) -> None:
-    for listener in listeners:
-        try:
-            listener(sample, findings)
-        except Exception as error:
-            on_error(error)
+def log_notices(log: Log, notices: list[Notice]) -> None:
+    for notice in notices:
+        log.log(notice.level, "%s", notice.text)

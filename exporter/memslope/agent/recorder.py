@@ -1,59 +1,54 @@
-"""Keeps --record going, through a full disk and whatever is done to its file."""
+"""Writes the --record file, and keeps that going through a full disk and through changes to the file."""
 
 import errno
 import itertools
+import logging
 import os
-import time
-from collections.abc import Callable
 
-from memslope.agent.monitor import Settings
-from memslope.importers.recording import Recorder, RecordingHeader, is_recording
+from memslope.agent.listener import Listener
+from memslope.agent.settings import Settings
+from memslope.importers.recording import Recorder, is_recording
 from memslope.model.findings import Findings
-from memslope.model.issues import Reason, Severity, Source, SourceIssue
+from memslope.model.issues import Source
 from memslope.model.samples import Sample
 
+log = logging.getLogger(__name__)
 
-class RecordKeeper:
-    def __init__(self, path: str, settings: Settings, say: Callable[[str], None]) -> None:
-        self._path, self._settings, self._say = path, settings, say
+
+class RecordingWriter(Listener):
+    """Appends each sample to a recording. It never overwrites a file: an earlier recording is moved aside."""
+
+    def __init__(self, path: str, settings: Settings) -> None:
+        self._path, self._settings = path, settings
         self._recorder: Recorder | None = None
-        self._remains: os.stat_result | None = None
-        """Of its own file, when that was found changed."""
-        self.issue: SourceIssue | None = None
+        self._changed_file: os.stat_result | None = None  # Its own file, once that was found changed.
 
     def begin(self, now: float) -> Recorder:
-        """Raises OSError."""
+        """Start a new file, `now` seconds after the first sample. Raises OSError."""
         if os.path.isfile(self._path) and os.path.getsize(self._path):
-            self._say(f"the earlier recording is now {self._move_aside()}")
-        settings = self._settings
-        header = RecordingHeader(
-            round(time.time() - now, 3), settings.interval, settings.sustain, settings.expect_growth or 0
-        )
-        self._recorder, self._remains = Recorder(self._path, header), None
+            aside = self._move_aside()
+            log.info("the earlier recording is now %s", aside)
+        self._recorder, self._changed_file = Recorder(self._path, self._settings.recording_header(now)), None
         return self._recorder
 
     def __call__(self, sample: Sample, _: Findings) -> None:
         if self._recorder and not self._recorder.is_intact():
-            self._say(f"{self._path} was changed or removed, so a new recording begins")
-            self._remains = self._recorder.status()
+            log.warning("%s was changed or removed, so a new recording begins", self._path)
+            self._changed_file = self._recorder.status()
             self._recorder.close()
             self._recorder = None
         try:
             (self._recorder or self.begin(sample.time)).add(sample)
         except OSError as error:
             message = f"cannot record to {self._path}: {error.strerror}. What it holds is kept, and it is tried again."
-            if not self.issue:
-                self._say(message)
-            self.issue = SourceIssue(Source.RECORD, Reason.UNWRITABLE, Severity.LIMITED, message)
+            self._write_failed(log, Source.RECORD, message)
         else:
-            if self.issue:
-                self._say(f"recording to {self._path} goes on")
-            self.issue = None
+            self._write_succeeded(log, f"recording to {self._path} goes on")
 
     def _move_aside(self) -> str:
-        """A job that is restarted after an OOM kill must not erase the recording of that kill."""
-        path, remains = self._path, self._remains
-        if not is_recording(path) and not (remains and remains.st_nlink and os.path.samestat(remains, os.stat(path))):
+        """Rename the file. A job that is restarted after an OOM kill must not erase the recording of that kill."""
+        path, changed = self._path, self._changed_file
+        if not is_recording(path) and not (changed and changed.st_nlink and os.path.samestat(changed, os.stat(path))):
             raise OSError(errno.EEXIST, "it exists and is not a recording")
         path = os.path.realpath(path) if os.path.islink(path) else path
         stem, suffix = os.path.splitext(path)

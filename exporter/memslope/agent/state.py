@@ -1,71 +1,72 @@
-"""An agent's history, kept so that its successor can go on with it: a few short, thinned-out recordings."""
+"""The --state directory: a job's recent history as a few thinned recordings, from which a restarted agent continues."""
 
 import errno
+import logging
 import os
 import re
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
-from memslope.agent.monitor import Settings
+from memslope.agent.listener import Listener
+from memslope.agent.settings import Settings
 from memslope.analysis.analyzer import Analyzer
-from memslope.collectors.clock import Clock
-from memslope.importers.recording import ClockOrigin, Recorder, Recording, RecordingHeader
+from memslope.collectors.sampler import Clock
+from memslope.importers.recording import ClockOrigin, Recorder, Recording
 from memslope.importers.trace import TraceError
+from memslope.logs import Log
 from memslope.model.findings import Findings
-from memslope.model.issues import Reason, Severity, Source, SourceIssue
+from memslope.model.issues import Source
 from memslope.model.samples import Sample
 from memslope.units import MIB
 
-_SAMPLES_PER_SUSTAIN = 24
-"""Two to each of the detector's buckets."""
+_SAMPLES_PER_SUSTAIN = 24  # Two for each of the detector's buckets.
 _FILE_BYTES = MIB
 _TOTAL_BYTES = 4 * MIB
 _MAX_FILES = 64
-_LONGEST_ABSENCE = 2.0**32
-_LATEST_TIME = 2.0**36
-"""Beyond this a time is damage, and one that went on from it would be too coarse to tell samples apart."""
+_MAX_DOWNTIME = 2.0**32
+_MAX_TIME = 2.0**36  # A later time is damage, and a clock that went on from it could not tell samples apart.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _NAME = re.compile(r"history-(\d{1,18})\.jsonl", re.ASCII)
 
+_log = logging.getLogger(__name__)
 
-class StateStore:
-    def __init__(
-        self, directory: str, settings: Settings, say: Callable[[str], None], *, any_user: bool = False
-    ) -> None:
+
+class StateStore(Listener):
+    """Saves every few samples in files of bounded size, and restores them."""
+
+    def __init__(self, directory: str, settings: Settings, *, log: Log = _log, any_user: bool = False) -> None:
         """`any_user` is for an agent that may become another user, and must still be able to delete old files."""
-        self._directory, self._settings, self._say, self._any_user = directory, settings, say, any_user
+        self._directory, self._settings, self._log, self._any_user = directory, settings, log, any_user
         self._recorder: Recorder | None = None
         self._due = 0.0
-        self.issue: SourceIssue | None = None
 
     def restore(self, analyzer: Analyzer, clock: Clock) -> None:
-        """Feed the judge what was kept, and set the clock to go on from there. What cannot be read is left out."""
+        """Feed the analyzer what was kept, and set the clock to go on from there. What cannot be read is left out."""
         last, latest = -1.0, None
         with suppress(OSError):
             self._make_directory()
         for path in self._files().values():
             try:
-                with open(path, encoding="utf-8", errors="replace", opener=_open_at_once) as file:
+                with open(path, encoding="utf-8", errors="replace", opener=_open_nonblocking) as file:
                     recording = Recording(file)
                     for sample in recording.samples():
-                        if sample.time > _LATEST_TIME:
+                        if sample.time > _MAX_TIME:
                             raise TraceError("a time in it is out of range")
                         if sample.time > last:
                             last, latest = sample.time, recording
                             analyzer.feed(sample)
-            # Whatever it is, the clock must still be set, or the judge would take new samples for old ones.
+            # Whatever it is, the clock must still be set, or the analyzer would take new samples for old ones.
             except Exception as error:
                 cause = error.strerror if isinstance(error, OSError) else error
-                self._say(f"part of the history is lost, as {path} cannot be read: {cause}")
+                self._log.warning("part of the history is lost, as %s cannot be read: %s", path, cause)
         if latest:
-            clock.resume(max(min(_age(latest), last + _LONGEST_ABSENCE), last + self._settings.interval))
-            self._say("going on with the history that was kept")
+            clock.resume(max(min(_age(latest), last + _MAX_DOWNTIME), last + self._settings.sampling.interval))
+            self._log.info("going on with the history that was kept")
 
     def __call__(self, sample: Sample, findings: Findings) -> None:
         if sample.time < self._due or not findings.shown:
             return
-        self._due = sample.time + self._settings.sustain / _SAMPLES_PER_SUSTAIN - self._settings.interval / 2
+        self._due = sample.time + self._settings.sustain / _SAMPLES_PER_SUSTAIN - self._settings.sampling.interval / 2
         try:
             if self._recorder is None or self._recorder.size >= _FILE_BYTES or not self._recorder.is_intact():
                 self._begin_file(sample.time)
@@ -77,13 +78,9 @@ class StateStore:
             if error.errno not in _NO_ROOM:
                 self.close()
             message = f"cannot keep history in {self._directory}: {error.strerror}. A restart would lose it."
-            if not self.issue:
-                self._say(message)
-            self.issue = SourceIssue(Source.STATE, Reason.UNWRITABLE, Severity.LIMITED, message)
+            self._write_failed(self._log, Source.STATE, message)
         else:
-            if self.issue:
-                self._say(f"history is kept in {self._directory} again")
-            self.issue = None
+            self._write_succeeded(self._log, f"history is kept in {self._directory} again")
 
     def close(self) -> None:
         if self._recorder:
@@ -105,13 +102,10 @@ class StateStore:
         while len(sizes) >= _MAX_FILES or (len(sizes) > 1 and sum(sizes) > _TOTAL_BYTES - _FILE_BYTES * 0.9):
             os.unlink(paths.pop(0))
             sizes.pop(0)
-        settings = self._settings
-        header = RecordingHeader(
-            round(time.time() - now, 3), settings.interval, settings.sustain, settings.expect_growth or 0
-        )
+        header = self._settings.recording_header(now)
         path = os.path.join(self._directory, f"history-{max(files, default=0) + 1}.jsonl")
         try:
-            self._recorder = Recorder(path, header, ClockOrigin(_boot(), round(time.monotonic() - now, 3)))
+            self._recorder = Recorder(path, header, ClockOrigin(_boot_id(), round(time.monotonic() - now, 3)))
         except OSError:
             # On a full disk, empty files would push out those that hold something.
             with suppress(OSError):
@@ -119,7 +113,7 @@ class StateStore:
             raise
 
     def _files(self) -> dict[int, str]:
-        """By number, oldest first."""
+        """The paths of the history's files by their number, oldest first."""
         try:
             names = [match for match in map(_NAME.fullmatch, os.listdir(self._directory)) if match]
         except OSError:
@@ -127,20 +121,20 @@ class StateStore:
         return dict(sorted((int(name[1]), os.path.join(self._directory, name[0])) for name in names))
 
 
-def _open_at_once(path: str, flags: int) -> int:
-    """A FIFO would wait for a writer."""
+def _open_nonblocking(path: str, flags: int) -> int:
+    """Open without waiting, as a FIFO in a file's place would for a writer."""
     return os.open(path, flags | os.O_NONBLOCK)
 
 
-def _boot() -> str:
+def _boot_id() -> str:
     with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
         return file.read().strip()
     return ""
 
 
 def _age(recording: Recording) -> float:
-    """Of its first sample. The wall clock may have been set since, so it serves only after a reboot."""
+    """Seconds since a recording's first sample. The wall clock may have been set, so it is used only after a reboot."""
     origin = recording.origin
-    if origin and origin.boot and origin.boot == _boot():
+    if origin and origin.boot and origin.boot == _boot_id():
         return time.monotonic() - origin.uptime
     return time.time() - recording.header.started

@@ -12,13 +12,13 @@ from contextlib import suppress
 
 from memslope.collectors.kernel.files import read_bytes
 
-_PASSED_ON = frozenset(
+_FORWARDED = frozenset(
     {
         *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
         *(signal.SIGALRM, signal.SIGPWR, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)),
     }
 )
-_AWAITED = _PASSED_ON | {signal.SIGCHLD}
+_AWAITED = _FORWARDED | {signal.SIGCHLD}
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _PR_SET_CHILD_SUBREAPER = 36
 _SI_KERNEL = 0x80
@@ -26,62 +26,86 @@ _GROUP_DELIVERY_SECONDS = 0.05
 _PENDING = re.compile(rb"\nShdPnd:\s+([0-9a-f]+)")
 
 
-class Job:
-    def __init__(self, python_path: str | None = None) -> None:
-        """Make it before any thread, so that every thread leaves the signals to `wait`.
+class CannotRunError(Exception):
+    """The command cannot be started. `exit_status` is what a shell would exit with."""
 
-        `python_path` goes before the job's own PYTHONPATH.
-        """
+    def __init__(self, program: str, cause: str | None, *, missing: bool) -> None:
+        super().__init__(f"cannot run {program}: {cause}")
+        self.exit_status = 127 if missing else 126
+
+
+def check_runnable(program: str) -> None:
+    """Raise CannotRunError for a program that is missing or not executable, before anything else is set up."""
+    if shutil.which(program):
+        return
+    if os.sep in program and os.path.exists(program):
+        raise CannotRunError(program, "it is not executable", missing=False)
+    hint = f". Did you mean `python {program}` or `./{program}`?" if os.path.isfile(program) else ""
+    raise CannotRunError(program or "''", f"command not found{hint}", missing=True)
+
+
+class Supervisor:
+    """Starts the job, forwards signals to it, and reaps it and its orphans."""
+
+    def __init__(self, python_path: str | None = None) -> None:
+        """Create it before any thread, as it blocks signals for `wait`. `python_path` goes first in PYTHONPATH."""
         self._python_path = python_path
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED | {signal.SIGTTOU})
         # The job's orphans then come to us, and so stay in sight.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        self._pid = 0
+        self._pid = self._status = 0
         self._group_interrupted = False
-        self._witness = _Witness()
+        self._watcher = _GroupSignalWatcher()
 
     def start(self, command: Sequence[str]) -> None:
-        """Raises OSError if it cannot be run."""
+        """Raises CannotRunError."""
         try:
             self._spawn(list(command))
         except OSError as error:
             path = shutil.which(command[0])
             # As in a shell, a text file without a #! line is a shell script.
-            if error.errno != errno.ENOEXEC or not path or b"\0" in read_bytes(path, limit=1):
-                raise
+            is_script = (
+                error.errno == errno.ENOEXEC
+                and path
+                and os.access(path, os.R_OK)
+                and b"\0" not in read_bytes(path, limit=1)
+            )
+            if not path or not is_script:
+                raise CannotRunError(command[0], error.strerror, missing=isinstance(error, FileNotFoundError)) from None
             self._spawn(["/bin/sh", path, *command[1:]])
-        # A signal from before the job existed has not reached it, whatever the witness saw.
+        # A signal from before the job existed has not reached it, whatever the watcher saw.
         for info in _take_pending():
-            self._group_interrupted |= signal.SIGINT in (self._witness.pending() or ())
+            self._group_interrupted |= signal.SIGINT in (self._watcher.pending() or ())
             os.kill(self._pid, info.si_signo)
-            self._replace_witness()
+            self._replace_watcher()
 
     def wait(self) -> int:
-        """The exit status, or minus the signal that killed it."""
+        """Wait for the job's end. Returns its exit status, or minus the signal that killed it."""
         while True:
             received = signal.sigwaitinfo(_AWAITED)
             if received.si_signo != signal.SIGCHLD:
-                self._pass_on(received)
+                self._forward(received)
             elif (status := self._reap()) is not None:
-                self._group_interrupted |= signal.SIGINT in (self._witness.pending() or ())
-                self._witness.close()
+                self._status = status
+                self._group_interrupted |= signal.SIGINT in (self._watcher.pending() or ())
+                self._watcher.close()
                 return status
 
     def helper_pids(self) -> set[int]:
-        return {pid} if (pid := self._witness.pid) else set()
+        return {pid} if (pid := self._watcher.pid) else set()
 
     def has_survivors(self) -> bool:
         """Whether processes that the job started are still running. They are our children by now."""
         with suppress(OSError, ValueError):
             for pid in map(int, read_bytes(f"/proc/self/task/{os.getpid()}/children").split()):
-                if pid != self._witness.pid and read_bytes(f"/proc/{pid}/statm").split()[1] != b"0":
+                if pid != self._watcher.pid and read_bytes(f"/proc/{pid}/statm").split()[1] != b"0":
                     return True
         return False
 
-    def die_if_interrupted(self, status: int) -> None:
-        """A shell that got Ctrl-C too ends its loop only if its child died of it."""
-        if status == -signal.SIGINT and self._group_interrupted:
+    def die_if_interrupted(self) -> None:
+        """Die of SIGINT if Ctrl-C killed the job. Only then does a shell that got it too end its loop."""
+        if self._status == -signal.SIGINT and self._group_interrupted:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
             signal.raise_signal(signal.SIGINT)
@@ -103,16 +127,16 @@ class Job:
                     return os.waitstatus_to_exitcode(ended[1])
         return None
 
-    def _pass_on(self, first: signal.struct_siginfo) -> None:
-        """Unless the job has them already. To many programs a second Ctrl-C means "quit without saving"."""
+    def _forward(self, first: signal.struct_siginfo) -> None:
+        """Forward signals, but not those that the job got too: a second Ctrl-C often means "quit without saving"."""
         # Slurm, systemd and `timeout` signal the processes one after another.
         time.sleep(_GROUP_DELIVERY_SECONDS)
-        witness, self._witness = self._witness, _Witness()
+        watcher, self._watcher = self._watcher, _GroupSignalWatcher()
         received = {info.si_signo: info for info in (first, *_take_pending())}
-        seen = witness.pending()
-        witness.close()
-        if received.keys() & (self._witness.pending() or ()):
-            self._replace_witness()
+        seen = watcher.pending()
+        watcher.close()
+        if received.keys() & (self._watcher.pending() or ()):
+            self._replace_watcher()
         for number, info in received.items():
             from_keyboard = info.si_code == _SI_KERNEL and number != signal.SIGHUP
             to_group = from_keyboard if seen is None else number in seen
@@ -121,12 +145,12 @@ class Job:
                 if not (to_group and os.getpgid(self._pid) == os.getpgrp()):
                     os.kill(self._pid, number)
 
-    def _replace_witness(self) -> None:
-        self._witness.close()
-        self._witness = _Witness()
+    def _replace_watcher(self) -> None:
+        self._watcher.close()
+        self._watcher = _GroupSignalWatcher()
 
 
-class _Witness:
+class _GroupSignalWatcher:
     """An idle process in our group with signals blocked. What is pending there was sent to the whole group."""
 
     def __init__(self) -> None:
@@ -135,27 +159,27 @@ class _Witness:
         quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
         actions = [(os.POSIX_SPAWN_DUP2, source, 0), *quiet]
         with suppress(OSError):
-            self.pid = os.posix_spawnp("cat", ["cat"], {}, file_actions=actions, setsigmask=_PASSED_ON)
+            self.pid = os.posix_spawnp("cat", ["cat"], {}, file_actions=actions, setsigmask=_FORWARDED)
         os.close(source)
 
     def pending(self) -> set[int] | None:
-        """None if there is no witness to ask."""
+        """The signals that were sent to the group, or None if the process could not be started."""
         with suppress(OSError):
             if self.pid and (mask := _PENDING.search(read_bytes(f"/proc/{self.pid}/status"))):
-                return {number for number in _PASSED_ON if int(mask[1], 16) >> (number - 1) & 1}
+                return {number for number in _FORWARDED if int(mask[1], 16) >> (number - 1) & 1}
         return None
 
     def close(self) -> None:
-        """It ends at the end of its input, as it does if we are killed."""
+        """End the process by closing its input, as also happens if we are killed."""
         os.close(self._pipe)
 
 
 def _take_pending() -> Iterator[signal.struct_siginfo]:
-    while info := signal.sigtimedwait(_PASSED_ON, 0):
+    while info := signal.sigtimedwait(_FORWARDED, 0):
         yield info
 
 
 def _original_environment() -> dict[bytes, bytes]:
-    """Python may have set LC_CTYPE in ours."""
+    """The environment that we were started with. Python may since have set LC_CTYPE in ours."""
     entries = (entry.partition(b"=") for entry in read_bytes("/proc/self/environ", limit=2**30).split(b"\0"))
     return {name: value for name, equals, value in entries if name and equals}

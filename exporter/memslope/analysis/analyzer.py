@@ -7,11 +7,12 @@ from memslope.analysis import overrides
 from memslope.analysis.causes.diagnosis import diagnose
 from memslope.analysis.coverage import IssueHistory
 from memslope.analysis.selection import DEFAULT_CAP, Selection
-from memslope.analysis.series import Log, Series, log_verdict
+from memslope.analysis.series import Series, log_verdict
 from memslope.analysis.suspects import SuspectTracker
 from memslope.detector.assessment import VERDICT_RANK
 from memslope.detector.detector import Expectation
 from memslope.detector.replay_buffer import fitted_sustain
+from memslope.logs import Log
 from memslope.model.evidence import Advice
 from memslope.model.findings import Finding, Findings
 from memslope.model.issues import Reason, Source, SourceIssue

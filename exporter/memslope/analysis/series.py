@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Mapping
-from typing import TypeAlias
 
 from memslope.analysis.overrides import POOLED_FRAMEWORKS, adopt_pool_leak
 from memslope.detector.assessment import Assessment
 from memslope.detector.detector import Detector, Expectation
 from memslope.detector.replay_buffer import ReplayBuffer, fitted_sustain
+from memslope.logs import Log
 from memslope.model.breakdown import BreakdownHistory
 from memslope.model.findings import ALLOCATED, RESERVED, AllocatorTrend, Finding, RunSummary
 from memslope.model.samples import FRAMEWORKS, Basis, ProbeResult, Reading
@@ -15,8 +15,6 @@ from memslope.model.samples import FRAMEWORKS, Basis, ProbeResult, Reading
 _OOM_WAIT_SECONDS = 15.0  # An allocator whose pool is full tries for 10 s before the job fails.
 _FULL_POOL_MARGIN = 0.01
 _COUNTERS = [(framework, name) for framework in FRAMEWORKS for name in (ALLOCATED, RESERVED)]
-
-Log: TypeAlias = "logging.Logger | logging.LoggerAdapter[logging.Logger]"
 
 
 class Series:

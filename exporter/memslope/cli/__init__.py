@@ -1,1 +1,1 @@
-"""One thin module per command. Heavy imports stay inside the command that needs them."""
+"""The command line: one module for each command, with its options and their checks. The work is done elsewhere."""

@@ -1,29 +1,45 @@
-"""`memslope agent`."""
+"""The options of `memslope agent`, in its three modes: plain, as a sidecar, and on a node."""
 
+import logging
 import signal
 import sys
+from functools import partial
 from typing import Any
 
 import click
 
-from memslope.agent.monitor import Settings
+from memslope.agent.daemon import STOP_SIGNALS, JobFiles, run_agent, run_daemon
+from memslope.agent.loop import SamplingLoop
+from memslope.agent.routes import serve_on
+from memslope.agent.settings import Settings
 from memslope.cli import options
-from memslope.cli.agent_modes import Choices, as_node_agent, as_plain_agent, as_sidecar
-from memslope.cli.serving import STOP_SIGNALS
-from memslope.console import BackgroundConsole, Console
+from memslope.cli.serving import bind, find_tls
+from memslope.cli.watch_options import find_target, open_recording, take_settings, watch_options
 from memslope.kube.names import PORT, GpuAccess
+from memslope.kube.sidecar.daemon import PodFacts, run_sidecar, stand_by
 from memslope.kube.workloads import Workload
+from memslope.logs import internal_errors
+from memslope.web.server import Address
+
+_WORKLOAD_LABELS = ("workload", "workload_kind")
+
+log = logging.getLogger(__name__)
 
 
-class _Agent(click.Command):
+class _AgentCommand(click.Command):
+    """A command that does not exit on a bad option if it is a sidecar, as that would keep its job from starting."""
+
     def make_context(self, info_name: str | None, args: list[str], *further: Any, **extra: Any) -> click.Context:
-        in_pod = any(argument.partition("=")[0] == "--sidecar" for argument in args)
         try:
-            return super().make_context(info_name, args, *further, **extra)
+            return super().make_context(info_name, list(args), *further, **extra)
         except click.UsageError as error:
-            if in_pod:
-                sys.exit(_stand_by(error))
-            raise
+            if not any(argument.partition("=")[0] == "--sidecar" for argument in args):
+                raise
+            extra["resilient_parsing"] = True
+            valid = super().make_context(info_name, args, *further, **extra).params
+            options.start_logging("info", "json" if valid.get("log_format") == "json" else "text")
+            stand_by(error.format_message())
+            sys.exit(0)
 
 
 def _owner(text: str) -> Workload:
@@ -33,8 +49,8 @@ def _owner(text: str) -> Workload:
     return Workload(kind, name)
 
 
-@click.command(cls=_Agent)
-@options.watch_options(interval="5s", listen=f":{PORT}")
+@click.command(cls=_AgentCommand)
+@watch_options(interval="5s", listen=f":{PORT}")
 @options.pid_option
 @options.tls_options("the routes")
 @options.option("--state", metavar="DIRECTORY", help="Keep history here, and go on with it after a restart.")
@@ -44,40 +60,70 @@ def _owner(text: str) -> Workload:
 @options.option("--gpu-pods", type=bool, default=True, help="With --node: watch the pods that ask for GPUs.")
 @options.option("--pod-selector", metavar="SELECTOR", help="With --node: also watch the pods with these labels.")
 @options.option("--sidecar", metavar="DIRECTORY", help="Run as an injected sidecar, with this downward API volume.")
+@options.log_options
 @options.option("--container", metavar="NAME", hidden=True)
 @options.option("--owner", type=_owner, hidden=True)
 @options.option("--gpu-access", type=GpuAccess, default=GpuAccess.NONE.value, hidden=True)
 @options.option("--expect-probe", is_flag=True, hidden=True)
 @options.option("--host-pid", is_flag=True, hidden=True)
 @options.option("--host-network", is_flag=True, hidden=True)
-def agent(**values: Any) -> int:
+def agent(log_level: str, log_format: str, **values: Any) -> int:
     """Watch running processes and serve their metrics.
 
     It watches every process in its PID namespace but its own, and runs until it gets SIGTERM or SIGINT.
     """
-    settings = Settings(**{name: values.pop(name) for name in Settings._fields})
-    choices = Choices(**values)
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    options.start_logging("info", "text")
-    assemble = as_node_agent if choices.node else as_sidecar if choices.sidecar else as_plain_agent
+    options.start_logging(log_level, log_format)
     try:
-        if bool(choices.pid) + choices.node + bool(choices.sidecar) > 1:
+        if sum(bool(values[mode]) for mode in ("pid", "node", "sidecar")) > 1:
             raise click.UsageError("--pid, --node and --sidecar exclude each other")
-        watch = assemble(choices, settings, BackgroundConsole())
+        (_on_node if values["node"] else _as_sidecar if values["sidecar"] else _plain)(values)
     except Exception as error:
-        if choices.sidecar:
-            return _stand_by(error)
-        raise
-    watch.start()
-    signal.sigwait(STOP_SIGNALS)
-    watch.stop()
+        if not values["sidecar"]:
+            raise
+        if not isinstance(error, click.ClickException | OSError):
+            internal_errors.report(log, "The sidecar failed", error)
+        stand_by(error.format_message() if isinstance(error, click.ClickException) else str(error))
     return 0
 
 
-def _stand_by(error: Exception) -> int:
-    """A sidecar that exits at once keeps its job from starting. This one serves nothing, and so is seen to be down."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    cause = error.format_message() if isinstance(error, click.ClickException) else repr(error)
-    Console().say(f"cannot start: {cause}. Nothing is watched, and the job goes on.", "red")
-    signal.sigwait(STOP_SIGNALS)
-    return 0
+def _plain(values: dict[str, Any]) -> None:
+    settings, target = take_settings(values), find_target(values["pid"])
+    server = bind(values["listen"], find_tls(values["tls_cert"], values["tls_key"]))
+    run_agent(target, settings, _job_files(values, settings), partial(serve_on, server))
+
+
+def _as_sidecar(values: dict[str, Any]) -> None:
+    settings, facts = take_settings(values, _WORKLOAD_LABELS), PodFacts(**{n: values[n] for n in PodFacts._fields})
+    tls = find_tls(values["tls_cert"], values["tls_key"], may_come_later=True)
+    run_sidecar(facts, settings, _job_files(values, settings), Address(*values["listen"]), tls)
+
+
+def _job_files(values: dict[str, Any], settings: Settings) -> JobFiles:
+    recording = open_recording(values["record"], settings, may_fail=True)
+    return JobFiles(recording, values["state"], values["termination_log"])
+
+
+def _on_node(values: dict[str, Any]) -> None:
+    # The Kubernetes client takes 24 MiB, which the other modes need not spend.
+    from memslope.kube.api import Api, ApiError
+    from memslope.kube.node.monitor import NodeMonitor, PodSelection
+
+    find_target(None)
+    settings = take_settings(values, (*_WORKLOAD_LABELS, "namespace", "pod", "action"))
+    selection = PodSelection(values["node_name"], values["gpu_pods"], values["pod_selector"])
+    if not selection.node:
+        raise click.UsageError("--node needs --node-name")
+    if not selection.gpu_pods and not selection.selector:
+        raise click.UsageError("no pod would be watched. Give --pod-selector, or leave --gpu-pods on")
+    if values["record"] or values["termination_log"]:
+        raise click.UsageError("--record and --termination-log are for one job, and do not go with --node")
+    try:
+        api = Api.in_cluster()
+    except ApiError as error:
+        raise click.UsageError(f"--node needs the Kubernetes API, but {error}") from None
+    server = bind(values["listen"], find_tls(values["tls_cert"], values["tls_key"]))
+    loop = SamplingLoop(settings.sampling.interval)
+    run_daemon(
+        loop, NodeMonitor(api, selection, settings, values["state"], loop.sample_soon), partial(serve_on, server)
+    )

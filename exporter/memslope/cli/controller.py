@@ -91,7 +91,7 @@ def controller(interval: float, watch_namespace: Sequence[str], name: str, dry_r
     work = Controller(cluster, findings, store, rules, metrics, console.say, dry_run=dry_run)
     pace.run(work, interval, watch_namespace, console)
     lease.release()
-    console.close(1.0)
+    console.flush()
     return 0
 
 

@@ -1,19 +1,15 @@
 """The files that a command writes. They are checked before a job starts, not after it has run for a day."""
 
-import errno
 import os
 from collections.abc import Iterable
 
 import click
 
-from memslope.agent.monitor import Listener, Settings
-from memslope.agent.recorder import RecordKeeper
 from memslope.console import Console
 from memslope.importers.recording import is_recording
 from memslope.reports.json_report import Runs, build_report, render_report
 
 _HTML = (".html", ".htm")
-_WRONG_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP)
 
 
 def check_report_path(path: str, inputs: Iterable[str] = ()) -> None:
@@ -55,14 +51,3 @@ def write_report(path: str, runs: Runs, console: Console, outcome: str | None = 
         console.say(f"cannot write the report {path}: {error.strerror}", "red")
         return False
     return True
-
-
-def start_recording(path: str, settings: Settings, console: Console, *, patient: bool = False) -> Listener:
-    """With `patient`, only a wrong path is refused. An agent that exits on a full disk is restarted without end."""
-    keeper = RecordKeeper(path, settings, console.say)
-    try:
-        keeper.begin(0.0)
-    except OSError as error:
-        if not patient or error.errno in _WRONG_PATH:
-            raise click.UsageError(f"cannot record to {path}: {error.strerror}") from None
-    return keeper

@@ -7,9 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from memslope import logs
-from memslope.analysis.selection import DEFAULT_CAP
 from memslope.collectors.gpu.ownership import ALL, AUTO, NONE
-from memslope.detector.detector import DEFAULT_SUSTAIN
 from memslope.kube.names import variable_of
 from memslope.units import DAY, MIB, format_duration, parse_duration, parse_size
 
@@ -19,6 +17,8 @@ LEAK_STATUS = 3
 
 
 class _Option(click.Option):
+    """Names the environment variable in an error, if the bad value came from there."""
+
     def get_error_hint(self, ctx: click.Context | None) -> str:
         assert self.name
         from_variable = ctx and ctx.get_parameter_source(self.name) is click.core.ParameterSource.ENVIRONMENT
@@ -26,14 +26,15 @@ class _Option(click.Option):
 
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
+    """A click option that can also be set as MEMSLOPE_<OPTION>."""
     return click.option(flag, *names, cls=_Option, envvar=variable_of(flag), show_default=True, **settings)
 
 
-def duration(least: float, most: float) -> Callable[[str], float]:
+def duration(minimum: float, maximum: float) -> Callable[[str], float]:
     def parse(text: str) -> float:
         seconds = parse_duration(text)
-        if not least <= seconds <= most:
-            raise ValueError(f"{text!r} is not between {format_duration(least)} and {format_duration(most)}")
+        if not minimum <= seconds <= maximum:
+            raise ValueError(f"{text!r} is not between {format_duration(minimum)} and {format_duration(maximum)}")
         return seconds
 
     return parse
@@ -105,38 +106,15 @@ own_gpus_option = option(
     type=_gpus,
     default=AUTO,
     metavar="GPUS",
-    help="GPUs that the job has to itself, and that may be judged whole: auto, all, none, or indexes or UUIDs.",
+    help="GPUs that the job has to itself, so that all their growth counts: auto, all, none, or indexes or UUIDs.",
 )
-
-
-def watch_options(*, interval: str, listen: str | None) -> Callable[[Command], Command]:
-    return together(
-        interval_option(interval, "Time between samples."),
-        sustain_option(f"{DEFAULT_SUSTAIN / 60:g}m"),
-        limit_option,
-        expect_growth_option,
-        option(
-            "--listen",
-            type=address,
-            default=listen,
-            metavar="HOST:PORT",
-            help="Serve /metrics, /healthz and /report here. Port 0 picks a free one.",
-        ),
-        option("--record", metavar="FILE", help="Save every sample to this file, for `memslope analyze`."),
-        option(
-            "--max-processes",
-            type=click.IntRange(0),
-            default=DEFAULT_CAP,
-            metavar="N",
-            help="Processes with series of their own.",
-        ),
-        own_gpus_option,
-    )
 
 
 def log_level_option(command: Command) -> Command:
     levels = click.Choice(logs.LEVELS, case_sensitive=False)
-    return option("--log-level", type=levels, default="info", help="The least severe messages to log.")(command)
+    return option("--log-level", type=levels, default="info", help="`debug` also says what holds each verdict back.")(
+        command
+    )
 
 
 def log_options(command: Command) -> Command:
@@ -148,7 +126,6 @@ def log_options(command: Command) -> Command:
 
 
 def start_logging(level: str, log_format: str) -> None:
-    """Call after blocking signals: this starts a thread, which inherits the signal mask."""
     logs.configure(level, logs.FORMATTERS[log_format])
 
 

@@ -1,8 +1,9 @@
-"""A sidecar that cannot reach its pod's GPUs leaves a file, by which the node agent knows to take them over."""
+"""The file by which a sidecar that cannot reach its pod's GPUs tells the node agent to take them over."""
 
 import os
 from contextlib import suppress
 
+from memslope.agent.listener import Listener
 from memslope.collectors.kernel.procfs import Procfs
 from memslope.kube.names import SIDECAR_STATE
 from memslope.model.findings import Findings
@@ -12,7 +13,9 @@ from memslope.model.samples import Basis, Resource, Sample
 _FILE = "no-gpu-access"
 
 
-class Handover:
+class Handover(Listener):
+    """The sidecar's side: keeps the file while it has no access, and removes it once it sees a GPU."""
+
     def __init__(self, state: str) -> None:
         self._path = os.path.join(state, _FILE)
         self._asked: bool | None = None

@@ -148,3 +148,4 @@ class Sample(NamedTuple):
     issues: tuple[SourceIssue, ...] = ()
     probes: Mapping[str, ProbeResult] = MappingProxyType({})  # By the key of a process's host memory.
     probed: bool = False  # A probe answers, or was asked for.
+    durations: Mapping[str, float] = MappingProxyType({})  # Seconds that each collector took. They are not recorded.

@@ -1,129 +1,126 @@
-"""GPU memory by process, container and device. Only what is certain is put down to a process."""
+"""The collector of GPU memory, by process, container and device. Only what is certain is attributed to a process."""
 
 from collections.abc import Collection, Mapping, Set
 
-from memslope.collectors.gpu.ownership import DeviceUsage, Ownership, given_devices, is_idle
-from memslope.collectors.gpu.state import Device, GpuState
-from memslope.collectors.gpu.vendors.nvidia.backend import find_attribution
-from memslope.collectors.host.collector import TOTAL_NAME
+from memslope.collectors.base import Collector, SampleBuilder
+from memslope.collectors.gpu.backend import Device, GpuReader, GpuState
+from memslope.collectors.gpu.grant import granted_uuids
+from memslope.collectors.gpu.ownership import DeviceUsage, Ownership, is_idle
 from memslope.collectors.platform import Platform
 from memslope.collectors.process.process import Process
 from memslope.model.issues import Reason, Severity, SourceIssue
-from memslope.model.samples import Attribution, Details, Reading, Resource, Role, Scope, Subject
+from memslope.model.samples import TOTAL_NAME, Attribution, Details, Reading, Resource, Role, Scope, Subject
 
-_INEXACT = SourceIssue(
-    "nvml",
-    Reason.ATTRIBUTION,
-    Severity.LIMITED,
-    "The driver does not tell which process holds GPU memory. A GPU is judged whole, where it is the job's own.",
-    "Run in the host's PID namespace, or use the open kernel module 565 or later. Name the job's GPUs with --own-gpus.",
-)
-_UNJUDGED = SourceIssue(
-    "nvml",
-    Reason.GPU_UNJUDGED,
-    Severity.LIMITED,
-    "A GPU that the job may be using is not provably its own, so its growth does not set the verdict.",
-    "If the job has it to itself, name it with --own-gpus.",
-)
+_MAX_WAIT_SECONDS = 0.5
 
 
-class GpuMeter:
-    def __init__(self, platform: Platform, own_gpus: Collection[str]) -> None:
-        self._platform, self._procfs = platform, platform.procfs
-        self._ownership = Ownership(self._procfs, own_gpus)
+def read_timeout(interval: float) -> float:
+    """How long a sample waits for the driver before it goes on with the last answer."""
+    return min(interval / 2, _MAX_WAIT_SECONDS)
+
+
+class GpuCollector(Collector):
+    """Matches the driver's process lists with the watched processes, for any vendor."""
+
+    name = "gpu"
+
+    def __init__(self, platform: Platform, reader: GpuReader, interval: float, own_gpus: Collection[str]) -> None:
+        self.source = platform.gpu_backend.source
+        self._platform, self._backend, self._reader, self._interval = platform, platform.gpu_backend, reader, interval
+        self._ownership = Ownership(platform, own_gpus)
         self._attribution: Attribution | None = None
-        self._state: GpuState | None = None
+        self._state = self._last_collected = GpuState()
 
-    def read(
-        self, state: GpuState, processes: Mapping[int, Process], now: float
-    ) -> tuple[list[Reading], list[SourceIssue]]:
+    def prepare(self, timeout: float | None = None) -> None:
+        # The driver is asked first, so that every process that it lists is known by the time the two are matched.
+        self._state = GpuState()  # If the read raises, there are no figures rather than old ones.
+        self._state = self._reader.read(timeout or read_timeout(self._interval))
+
+    def collect(self, sample: SampleBuilder) -> None:
+        state, processes, platform = self._state, sample.processes.values(), self._platform
+        sample.issues += state.issues
         if not state.devices:
-            # The next driver may be another one.
-            self._attribution = None
-            return [], list(state.issues)
-        self._attribution = self._attribution or find_attribution(self._procfs, host_pids=self._platform.host_pids)
-        tenancies = [self._tenancy(device, self._attribution, processes) for device in state.devices]
-        named = {device.uuid for device in state.devices} if state.given else given_devices(processes.values())
-        own = self._ownership.own_devices(tenancies, processes.values(), named, now)
-        if self._platform.is_pod:
-            tenancies = [tenancy for tenancy in tenancies if _may_be_the_pods(tenancy, named)]
-        readings = []
-        for tenancy in tenancies:
-            readings += _read_device(tenancy, processes.values(), own=tenancy.device.label in own)
-        if state is self._state:
-            readings = [reading._replace(stale=True) for reading in readings]
-        self._state = state
-        inexact = any(tenancy.attribution is not Attribution.EXACT for tenancy in tenancies)
-        unjudged = any(self._is_unjudged(t, own) for t in tenancies if t.device.label not in own)
-        return readings, [*state.issues, *[_INEXACT] * inexact, *[_UNJUDGED] * unjudged]
+            self._attribution = None  # The next driver may be another version.
+            return
+        self._attribution = self._attribution or self._backend.attribution(platform.procfs, platform.host_pids)
+        usages = [self._usage(device, self._attribution, sample.processes) for device in state.devices]
+        granted = (
+            {device.uuid for device in state.devices} if state.granted else granted_uuids(self._backend, processes)
+        )
+        own = self._ownership.own_devices(usages, processes, granted, sample.time)
+        if platform.is_pod:
+            usages = [usage for usage in usages if _may_belong_to_pod(usage, granted)]
+        readings = [r for usage in usages for r in _read_device(usage, processes, own=usage.device.label in own)]
+        is_stale, self._last_collected = state is self._last_collected, state
+        sample.readings += [reading._replace(stale=True) for reading in readings] if is_stale else readings
 
-    def _is_unjudged(self, tenancy: DeviceUsage, own: set[str]) -> bool:
-        """The job is, or may be, on it, and yet no series of the job's covers it."""
-        if tenancy.attribution is Attribution.NONE:
-            return not own and self._ownership.may_use_gpus and not is_idle(tenancy.device)
-        return tenancy.attribution is Attribution.PRESENCE and bool(tenancy.sizes)
+        if any(usage.attribution is not Attribution.EXACT for usage in usages):
+            message = "The driver does not tell which process holds GPU memory, so only whole GPUs are analyzed."
+            fix = f"{self._backend.attribution_fix} Name the job's GPUs with --own-gpus."
+            sample.issues.append(SourceIssue(self.source, Reason.ATTRIBUTION, Severity.LIMITED, message, fix))
+        if any(self._is_uncovered(usage, own) for usage in usages if usage.device.label not in own):
+            message = "A GPU that the job may be using is not provably its own, so its growth does not set the verdict."
+            fix = "If the job has it to itself, name it with --own-gpus."
+            sample.issues.append(SourceIssue(self.source, Reason.GPU_UNJUDGED, Severity.LIMITED, message, fix))
 
-    def _tenancy(self, device: Device, attribution: Attribution, processes: Mapping[int, Process]) -> DeviceUsage:
+    def _is_uncovered(self, usage: DeviceUsage, own: set[str]) -> bool:
+        """Whether the job is or may be on this device, although none of the job's series measures it."""
+        if usage.attribution is Attribution.NONE:
+            return not own and self._ownership.may_use_gpus and not is_idle(usage.device)
+        return usage.attribution is Attribution.PRESENCE and bool(usage.sizes)
+
+    def _usage(self, device: Device, attribution: Attribution, processes: Mapping[int, Process]) -> DeviceUsage:
         if device.processes is None or attribution is Attribution.NONE:
             return DeviceUsage(device, Attribution.NONE, {}, {pid for pid, _ in device.processes or ()})
         sizes: dict[Process, int] = {}
-        strangers = set()
+        other_pids = set()
         for pid, size in device.processes:
             try:
-                process = processes.get(pid) or processes.get(self._procfs.thread_group(pid))
+                # Some drivers list a thread in place of its process.
+                process = processes.get(pid) or processes.get(self._platform.procfs.thread_group(pid))
             except OSError:
                 process = None
             if process:
                 # A process can be in several lists, and twice in one.
                 sizes[process] = max(sizes.get(process, 0), size if attribution is Attribution.EXACT else 0)
             else:
-                strangers.add(pid)
-        return DeviceUsage(device, attribution if all(sizes.values()) else Attribution.PRESENCE, sizes, strangers)
+                other_pids.add(pid)
+        return DeviceUsage(device, attribution if all(sizes.values()) else Attribution.PRESENCE, sizes, other_pids)
 
 
-def _may_be_the_pods(tenancy: DeviceUsage, named: Set[str]) -> bool:
-    unknowable = tenancy.attribution is Attribution.NONE and not named
-    return bool(tenancy.sizes) or tenancy.device.uuid in named or unknowable
+def _may_belong_to_pod(usage: DeviceUsage, granted: Set[str]) -> bool:
+    unknowable = usage.attribution is Attribution.NONE and not granted
+    return bool(usage.sizes) or usage.device.uuid in granted or unknowable
 
 
-def _read_device(tenancy: DeviceUsage, processes: Collection[Process], *, own: bool) -> list[Reading]:
-    device, memory = tenancy.device, tenancy.device.memory
-    limit, occupied = (memory.total, memory.total - memory.free) if memory else (None, None)
-    device_key = f"device/{device.uuid or device.label}"
-    readings = []
+def _read_device(usage: DeviceUsage, processes: Collection[Process], *, own: bool) -> list[Reading]:
+    """The readings of one device: of each process on it, of each container on it, and of the whole."""
+    device, readings = usage.device, []
+    key = f"device/{device.uuid or device.label}"
     totals: dict[str | None, int] = {}
-    for process, size in tenancy.sizes.items():
+    for process, size in usage.sizes.items():
         if size:
             totals[process.container] = totals.get(process.container, 0) + size
             subject = process.subject(Resource.GPU, device.label)
-            readings.append(Reading(f"{device_key}/{process.key}", subject, size, part_of=device_key))
+            readings.append(Reading(f"{key}/{process.key}", subject, size, part_of=key))
     # A sum with a part missing would be too low.
-    if tenancy.attribution is Attribution.EXACT:
+    if usage.attribution is Attribution.EXACT:
         for container, size in totals.items():
-            name = container or TOTAL_NAME
-            subject = Subject(Scope.CONTAINER, Resource.GPU, name, container=container, gpu=device.label)
-            readings.append(Reading(f"{device_key}/in/{container or ''}", subject, size, part_of=device_key))
-    if memory:
-        container = _container_on(tenancy, processes) if own else None
-        name = device.model or "GPU"
-        subject = Subject(Scope.DEVICE, Resource.GPU, name, container=container, gpu=device.label, uuid=device.uuid)
-        details = Details(unexplained=max(0, memory.used - sum(totals.values())))
-        readings.append(
-            Reading(
-                device_key,
-                subject,
-                memory.used,
-                details,
-                limit=limit,
-                occupied=occupied,
-                basis=tenancy.attribution,
-                own=own,
+            subject = Subject(
+                Scope.CONTAINER, Resource.GPU, container or TOTAL_NAME, container=container, gpu=device.label
             )
-        )
+            readings.append(Reading(f"{key}/in/{container or ''}", subject, size, part_of=key))
+    if device.memory:
+        total, used, free = device.memory
+        name, container = device.model or "GPU", _only_container(usage, processes) if own else None
+        subject = Subject(Scope.DEVICE, Resource.GPU, name, container=container, gpu=device.label, uuid=device.uuid)
+        details, basis = Details(unexplained=max(0, used - sum(totals.values()))), usage.attribution
+        readings.append(Reading(key, subject, used, details, limit=total, occupied=total - free, basis=basis, own=own))
     return readings
 
 
-def _container_on(tenancy: DeviceUsage, processes: Collection[Process]) -> str | None:
-    users = tenancy.sizes or [process for process in processes if process.identity.role in (Role.MAIN, Role.RANK)]
+def _only_container(usage: DeviceUsage, processes: Collection[Process]) -> str | None:
+    """The container that uses a device, unless several may."""
+    users = usage.sizes or [process for process in processes if process.identity.role in (Role.MAIN, Role.RANK)]
     containers = {process.container for process in users}
     return containers.pop() if len(containers) == 1 else None

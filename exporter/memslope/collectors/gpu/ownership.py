@@ -1,19 +1,17 @@
-"""Whether a GPU is the job's own. Asked where the driver will not say whose memory is whose."""
+"""Decides whether a job has a GPU to itself, for drivers that do not say which process holds the memory."""
 
 import os
 from collections.abc import Collection, Set
 from typing import NamedTuple
 
-from memslope.collectors.gpu.grant import named_devices
-from memslope.collectors.gpu.state import Device
-from memslope.collectors.kernel.procfs import Procfs
-from memslope.collectors.process.process import VISIBLE_DEVICES, Process
+from memslope.collectors.gpu.backend import Device
+from memslope.collectors.platform import Platform
+from memslope.collectors.process.process import Process
 from memslope.model.samples import Attribution, Role
 from memslope.units import MIB
 
 AUTO, ALL, NONE = "auto", "all", "none"
 _IDLE_BYTES = 64 * MIB
-_COMPUTE_NODES = ("/dev/nvidia-uvm", "/dev/dxg")
 _RECOUNT_SECONDS = 10.0
 _ROOTS_TRIED = 8
 
@@ -23,59 +21,66 @@ class DeviceUsage(NamedTuple):
 
     device: Device
     attribution: Attribution
-    sizes: dict[Process, int]
-    """The watched processes on it, with 0 where their bytes are not told."""
-    strangers: set[int]
-    """Listed PIDs that are not known to be the job's."""
+    sizes: dict[Process, int]  # The watched processes on it, with 0 where the driver does not give their bytes.
+    other_pids: set[int]  # Listed PIDs that are not known to be the job's.
 
 
-class _Users(NamedTuple):
-    most: int
-    """How many of the job's processes can be on a GPU."""
-    seen: bool
-    """They were seen to hold the driver open, not merely assumed to."""
+class _GpuUsers(NamedTuple):
+    max_count: int  # How many of the job's processes can be on a GPU.
+    seen: bool  # They were seen to hold the driver open, not merely assumed to.
 
 
 class Ownership:
-    def __init__(self, procfs: Procfs, declared: Collection[str]) -> None:
+    """Remembers who used each GPU when. A GPU is the job's own if the job is on it and nobody else can be."""
+
+    def __init__(self, platform: Platform, declared: Collection[str]) -> None:
         """`declared` is `auto`, `all`, `none`, or indexes and UUIDs."""
-        self._procfs, self._declared = procfs, declared
+        self._procfs, self._compute_nodes, self._declared = (
+            platform.procfs,
+            platform.gpu_backend.compute_nodes,
+            declared,
+        )
         self._seen_idle: set[str] = set()
-        self._taken: set[str] = set()
-        """In use while the job was not on it, and not idle since."""
-        self._users = _Users(0, seen=True)
+        self._used_by_others: set[str] = set()  # In use while the job was not on it, and not idle since.
+        self._users = _GpuUsers(0, seen=True)
         self._counted_for: object = None
         self._recount_at = 0.0
 
     def own_devices(
-        self, tenancies: list[DeviceUsage], processes: Collection[Process], named: Set[str], now: float
+        self, usages: list[DeviceUsage], processes: Collection[Process], granted: Set[str], now: float
     ) -> set[str]:
-        """`named` has the UUIDs of the devices that the job was given, where that is known."""
+        """The labels of the job's own devices. `granted` has the UUIDs of those that it was given, if that is known."""
         if AUTO not in self._declared:
-            return {t.device.label for t in tenancies if self._is_declared(t.device)}
-        opaque = [t for t in tenancies if t.attribution is Attribution.NONE and (not named or t.device.uuid in named)]
-        listed = {pid for tenancy in opaque for pid in tenancy.strangers}
-        if opaque:
-            in_use = frozenset(t.device.label for t in opaque if not is_idle(t.device))
+            return {usage.device.label for usage in usages if self._is_declared(usage.device)}
+        unattributed = [
+            usage
+            for usage in usages
+            if usage.attribution is Attribution.NONE and (not granted or usage.device.uuid in granted)
+        ]
+        listed = {pid for usage in unattributed for pid in usage.other_pids}
+        if unattributed:
+            in_use = frozenset(usage.device.label for usage in unattributed if not is_idle(usage.device))
             self._count_users(processes, (frozenset(listed), in_use, bool(processes)), now)
         own = set()
-        for tenancy in tenancies:
-            device = tenancy.device
-            if tenancy.attribution is not Attribution.NONE:
-                present = bool(tenancy.sizes)
-                alone = tenancy.attribution is Attribution.PRESENCE and not tenancy.strangers
+        for usage in usages:
+            device = usage.device
+            if usage.attribution is not Attribution.NONE:
+                present = bool(usage.sizes)
+                alone = usage.attribution is Attribution.PRESENCE and not usage.other_pids
             else:
-                present = tenancy in opaque and self._users.most > 0
-                vouched = bool(named) or device.label in self._seen_idle or (self._users.seen and tenancy.strangers)
-                alone = bool(vouched) and len(listed) <= self._users.most
+                present = usage in unattributed and self._users.max_count > 0
+                likely_ours = (
+                    bool(granted) or device.label in self._seen_idle or (self._users.seen and usage.other_pids)
+                )
+                alone = bool(likely_ours) and len(listed) <= self._users.max_count
             self._remember(device, present=present)
-            if present and alone and device.label not in self._taken and not is_idle(device):
+            if present and alone and device.label not in self._used_by_others and not is_idle(device):
                 own.add(device.label)
         return own
 
     @property
     def may_use_gpus(self) -> bool:
-        return self._users.most > 0
+        return self._users.max_count > 0
 
     def _is_declared(self, device: Device) -> bool:
         return any(name in self._declared for name in (ALL, device.label, device.uuid))
@@ -83,28 +88,28 @@ class Ownership:
     def _remember(self, device: Device, *, present: bool) -> None:
         if is_idle(device):
             self._seen_idle.add(device.label)
-            self._taken.discard(device.label)
+            self._used_by_others.discard(device.label)
         elif not present:
-            self._taken.add(device.label)
+            self._used_by_others.add(device.label)
 
     def _count_users(self, processes: Collection[Process], situation: object, now: float) -> None:
         if situation == self._counted_for and now < self._recount_at:
             return
         self._counted_for, self._recount_at = situation, now + _RECOUNT_SECONDS
         # A fork inherits the driver's descriptors but cannot use them, and a launcher opens them to count GPUs.
-        able = [p for p in processes if p.identity.role is not Role.LAUNCHER and not p.identity.traits.forked]
+        candidates = [p for p in processes if p.identity.role is not Role.LAUNCHER and not p.identity.traits.forked]
         # A sidecar may lack the nodes that its job has.
-        roots = ["", *(self._procfs.path(process.pid, "root") for process in able[:_ROOTS_TRIED])]
-        has_nodes = any(os.path.exists(root + node) for root in roots for node in _COMPUTE_NODES)
-        holding = [self._holds_driver(p) for p in able] if has_nodes else [None]
+        roots = ["", *(self._procfs.path(process.pid, "root") for process in candidates[:_ROOTS_TRIED])]
+        has_nodes = any(os.path.exists(root + node) for root in roots for node in self._compute_nodes)
+        holding = [self._holds_driver(p) for p in candidates] if has_nodes else [None]
         if None in holding:
-            self._users = _Users(sum(p.identity.role in (Role.MAIN, Role.RANK) for p in able), seen=False)
+            self._users = _GpuUsers(sum(p.identity.role in (Role.MAIN, Role.RANK) for p in candidates), seen=False)
         else:
-            self._users = _Users(sum(map(bool, holding)), seen=True)
+            self._users = _GpuUsers(sum(map(bool, holding)), seen=True)
 
     def _holds_driver(self, process: Process) -> bool | None:
         try:
-            return self._procfs.holds_open(process.pid, _COMPUTE_NODES)
+            return self._procfs.holds_open(process.pid, self._compute_nodes)
         except PermissionError:
             return None
         except OSError:
@@ -113,7 +118,3 @@ class Ownership:
 
 def is_idle(device: Device) -> bool:
     return not device.processes and (device.memory is None or device.memory.used <= _IDLE_BYTES)
-
-
-def given_devices(processes: Collection[Process]) -> Set[str]:
-    return named_devices({(process.identity.traits.variables or {}).get(VISIBLE_DEVICES, b"") for process in processes})

@@ -1,135 +1,148 @@
-"""Host memory of one container, or of the watched processes outside any: processes, groups and total."""
+"""The collector of host memory: a reading for each process, each group of workers, and each container's total."""
 
-from collections.abc import Set
-
-from memslope.collectors.host.accounting import REFUSED, SCOPE_ADVICE, Account, Accountant
-from memslope.collectors.host.groups import Group, Groups
-from memslope.collectors.host.sharing import Budget, Sharing, Sum
-from memslope.collectors.kernel.capacity import Capacity, Machine
-from memslope.collectors.kernel.procfs import Memory
-from memslope.collectors.platform import RIGHTS_ADVICE, Platform
+from memslope.collectors.base import Collector, Container, SampleBuilder
+from memslope.collectors.host.cgroup_usage import CgroupMonitor, CgroupReading
+from memslope.collectors.host.groups import Group, GroupTracker
+from memslope.collectors.host.sharing import Obstacle, PssBudget, PssEstimator, SizeEstimate
+from memslope.collectors.kernel.capacity import Capacity, MachineMemory, read_machine
+from memslope.collectors.kernel.procfs import MemoryUsage
+from memslope.collectors.platform import CGROUP_ADVICE, RIGHTS_ADVICE, Platform
 from memslope.collectors.process.process import Process
-from memslope.collectors.process.remapping import Remapping
+from memslope.collectors.process.remapping import RemappedMemory
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
-from memslope.model.samples import Basis, Details, Reading, Resource, Scope, Subject
+from memslope.model.samples import TOTAL_NAME, Basis, Details, Reading, Resource, Scope, Subject
 
-TOTAL_NAME = "total"
-_TOLERABLE_LAG_SECONDS = 30.0
-_LAGGING = SourceIssue(
-    Source.PROCFS,
-    Reason.LAGGING,
-    Severity.LIMITED,
-    "The workers are too many to measure often without stalling them, so copy-on-write growth shows late and low.",
-    SCOPE_ADVICE,
+_MAX_LAG_SECONDS = 30.0
+_LAGGING = (
+    "The workers are too many to measure often without stalling them, so copy-on-write growth shows late and low."
 )
-_LIMIT_STATED = SourceIssue(
-    Source.CGROUP,
-    Reason.REFUSED,
-    Severity.LIMITED,
-    "The cgroup of container {} cannot be read, so its total comes from its processes and its limit from the pod.",
-    RIGHTS_ADVICE,
-)
+_UPPER_BOUND = "The total is an upper bound, and copy-on-write growth cannot be seen: the processes share pages, and"
 _OBSTACLES = {
-    "too-large": "some are too large to measure without stalling them",
-    "refused": "their page maps cannot be read",
-    "unsupported": "this kernel does not tell which",
+    Obstacle.TOO_LARGE: "some are too large to measure without stalling them",
+    Obstacle.REFUSED: "their page maps cannot be read",
+    Obstacle.UNSUPPORTED: "this kernel does not tell which",
 }
 
 
-class HostMeter:
-    def __init__(
-        self, platform: Platform, budget: Budget, container_id: str | None, name: str | None, limit: int | None
-    ) -> None:
+class HostCollector(Collector):
+    """Adds the host memory of each container. One that fails does not take the others' readings with it."""
+
+    name, source = "host", Source.PROCFS
+
+    def __init__(self, platform: Platform, interval: float, limit: int | None) -> None:
+        self._platform, self._limit, self._budget = platform, limit, PssBudget(interval)
+        self._meters: dict[str | None, _ContainerMeter] = {}
+
+    def collect(self, sample: SampleBuilder) -> None:
+        self._budget.next_sample()
+        machine = read_machine(self._platform.procfs)
+        known, self._meters = self._meters, {}
+        for container in sample.containers:
+            meter = known.get(container.id) or _ContainerMeter(self._platform, self._budget, container, self._limit)
+            self._meters[container.id] = meter
+            with sample.isolated(self):
+                meter.collect(sample, container.processes, machine)
+
+
+class _ContainerMeter:
+    """Measures one container. Its total is the cgroup's if that holds only the job, and else the processes' sum."""
+
+    def __init__(self, platform: Platform, budget: PssBudget, container: Container, limit: int | None) -> None:
         self._platform, self._limit, procfs = platform, limit, platform.procfs
-        self._key = f"host/{container_id or ''}"
-        self._subject = Subject(Scope.CONTAINER, Resource.HOST, name or TOTAL_NAME, container=name)
-        self._accountant = Accountant(procfs, exclusive=platform.is_pod and container_id is not None)
-        self._sharing = Sharing(procfs, budget)
-        self._groups = Groups()
-        self._start: int | None = None
-        self._remappings: dict[Group | None, Remapping] = {}
-        self.charged_shared: int | None = None
-        """The tmpfs and shared memory of the job's own cgroup, if it has one."""
+        self._key = f"host/{container.id or ''}"
+        self._subject = Subject(Scope.CONTAINER, Resource.HOST, container.name or TOTAL_NAME, container=container.name)
+        self._started = procfs.unix_time(min(p.started for p in container.processes)) if container.name else None
+        self._cgroup = CgroupMonitor(procfs, exclusive=platform.is_pod and container.id is not None)
+        self._pss, self._groups = PssEstimator(procfs, budget), GroupTracker()
+        self._remapped: dict[Group | None, RemappedMemory] = {}  # None is for the total.
 
-    def read(
-        self, processes: list[Process], ours: Set[int], machine: Machine, now: float
-    ) -> tuple[list[Reading], list[SourceIssue]]:
-        lag = self._sharing.lag()
+    def collect(self, sample: SampleBuilder, processes: list[Process], machine: MachineMemory) -> None:
+        lag = self._pss.lag()
         # A container's cgroup is its own, and old PSS figures would only make it look shared.
-        rough = self._subject.container or lag > _TOLERABLE_LAG_SECONDS / 10
+        use_rss = self._subject.container or lag > _MAX_LAG_SECONDS / 10
 
-        def most() -> int:
-            return sum(process.memory.held for process in processes) if rough else self._sharing.total(processes).bytes
+        def max_held() -> int:
+            return sum(process.memory.held for process in processes) if use_rss else self._pss.total(processes).bytes
 
-        account = self._accountant.read(processes, ours, most, now)
-        self.charged_shared = account.usage.memory.shared + account.usage.memory.swap if account.usage else None
-        self._sharing.update(processes, for_total=account.usage is None)
-        groups = self._groups.gather(processes)
-        self._remappings = {key: self._remappings.get(key) or Remapping() for key in (None, *groups)}
+        cgroup = self._cgroup.read(processes, sample.own_pids, max_held, sample.time)
+        self._pss.update(processes, for_total=cgroup.usage is None)
+        groups = self._groups.update(processes)
+        self._remapped = {key: self._remapped.get(key) or RemappedMemory() for key in (None, *groups)}
+        size = None if cgroup.usage else self._pss.total(processes)
 
-        total, obstacle = self._read_total(processes, account, machine)
+        total = self._read_total(processes, cgroup, size, machine)
         readings, group_keys = [total], {}
         for group, members in groups.items():
             readings.append(self._read_group(group, members, machine))
             group_keys.update(dict.fromkeys(members, group.key))
-        readings.extend(self._read_process(process, group_keys.get(process), machine) for process in processes)
-        issues = [account.issue] if account.issue else []
-        if account.issue is REFUSED and self._platform.is_pod and total.limit:
-            issues = [_LIMIT_STATED._replace(message=_LIMIT_STATED.message.format(self._subject.name))]
-        return readings, issues if account.usage else issues + _inexact(obstacle, lag)
+        sample.readings += readings + [self._read_process(p, group_keys.get(p), machine) for p in processes]
 
-    def _read_process(self, process: Process, group: str | None, machine: Machine) -> Reading:
+        if cgroup.is_refused and self._platform.is_pod and total.limit:
+            effect = "so its total comes from its processes and its limit from the pod"
+            message = f"The cgroup of container {self._subject.name} cannot be read, {effect}."
+            sample.issues.append(SourceIssue(Source.CGROUP, Reason.REFUSED, Severity.LIMITED, message, RIGHTS_ADVICE))
+        elif cgroup.issue:
+            sample.issues.append(cgroup.issue)
+        if size and (size.obstacle or lag > _MAX_LAG_SECONDS):
+            reason = Reason.UPPER_BOUND if size.obstacle else Reason.LAGGING
+            message = f"{_UPPER_BOUND} {_OBSTACLES[size.obstacle]}." if size.obstacle else _LAGGING
+            sample.issues.append(SourceIssue(Source.PROCFS, reason, Severity.LIMITED, message, CGROUP_ADVICE))
+
+    def _read_process(self, process: Process, group: str | None, machine: MachineMemory) -> Reading:
         memory = process.memory
-        details = (_kinds(memory) if memory.split else Details())._replace(descriptors=process.descriptors)
-        remapped = process.remapping.update(memory.shared, machine.shared)
-        return Reading(process.key, process.host_subject(), memory.held, details, self._key, group, doubtful=remapped)
-
-    def _read_group(self, group: Group, members: list[Process], machine: Machine) -> Reading:
-        subject = group.owner.host_subject()._replace(scope=Scope.GROUP, role=None, group=group.kind)
-        reading = self._read_sum(group, self._sharing.added_by(members), members, machine)
-        # With what the members map, a copy can be told from new memory.
-        details = reading.details._replace(
-            resident=sum(member.memory.held for member in members),
-            faults=sum(member.faults for member in members),
-            resident_shared=self._sharing.shared_by(members),
+        details, remapped = (
+            _by_kind(memory, process.descriptors),
+            process.remapped.update(memory.shared, machine.shared),
         )
+        subject = process.host_subject()
+        return Reading(
+            process.key, subject, memory.held, details, part_of=self._key, member_of=group, doubtful=remapped
+        )
+
+    def _read_group(self, group: Group, members: list[Process], machine: MachineMemory) -> Reading:
+        subject = group.owner.host_subject()._replace(scope=Scope.GROUP, role=None, group=group.kind)
+        # With these, cause rules tell pages that were copied from memory that is new.
+        details = Details(
+            processes=len(members),
+            resident=sum(member.memory.held for member in members),
+            resident_shared=self._pss.shared_by(members),
+            faults=sum(member.faults for member in members),
+        )
+        reading = self._read_sum(group, self._pss.added_by(members), members, machine)
         return reading._replace(key=group.key, subject=subject, part_of=self._key, details=details)
 
-    def _read_total(self, processes: list[Process], account: Account, machine: Machine) -> tuple[Reading, str | None]:
-        """With what keeps it from being exact."""
-        obstacle = None
-        if usage := account.usage:
-            details = _kinds(usage.memory)._replace(
-                processes=len(processes), kernel=usage.kernel or None, oom_kills=account.oom_kills
+    def _read_total(
+        self, processes: list[Process], cgroup: CgroupReading, size: SizeEstimate | None, machine: MachineMemory
+    ) -> Reading:
+        """The container's total and its limit. `size` is the sum of the processes, if the cgroup gives no usage."""
+        if usage := cgroup.usage:
+            details = _by_kind(usage.memory)._replace(kernel=usage.kernel or None, oom_kills=cgroup.oom_kills)
+            reading, surely_held = (
+                Reading(self._key, self._subject, usage.held, details, basis=Basis.CGROUP),
+                usage.held,
             )
-            reading, least = Reading(self._key, self._subject, usage.held, details, basis=Basis.CGROUP), usage.held
         else:
-            size = self._sharing.total(processes)
-            reading, least, obstacle = self._read_sum(None, size, processes, machine), size.least, size.obstacle
+            assert size
+            reading, surely_held = self._read_sum(None, size, processes, machine), size.lower_bound
         name = self._subject.container
-        if name and account.capacity is None and (stated := self._platform.stated_limit(name)):
-            account = Account(capacity=Capacity(stated, least))
-        limit, occupied = Capacity(self._limit, least) if self._limit else _tightest(account, machine)
-        if self._start is None:
-            started = name and self._platform.procfs.unix_time(min(process.started for process in processes))
-            self._start = started or 0
-        return reading._replace(
-            limit=limit, occupied=occupied, details=reading.details._replace(started=self._start or None)
-        ), obstacle
+        if name and cgroup.capacity is None and (declared := self._platform.declared_limit(name)):
+            cgroup = CgroupReading(capacity=Capacity(declared, surely_held))
+        limit, occupied = Capacity(self._limit, surely_held) if self._limit else _tightest_capacity(cgroup, machine)
+        details = reading.details._replace(processes=len(processes), started=self._started)
+        return reading._replace(limit=limit, occupied=occupied, details=details)
 
-    def _read_sum(self, group: Group | None, size: Sum, members: list[Process], machine: Machine) -> Reading:
-        remapped = self._remappings[group].update(self._sharing.shared_by(members), machine.shared)
+    def _read_sum(
+        self, group: Group | None, size: SizeEstimate, members: list[Process], machine: MachineMemory
+    ) -> Reading:
+        remapped = self._remapped[group].update(self._pss.shared_by(members), machine.shared)
         basis = Basis.UPPER_BOUND if size.obstacle else Basis.PROCESSES
-        doubtful = min(size.bytes, size.bytes - size.least + remapped)
-        return Reading(
-            self._key, self._subject, size.bytes, Details(processes=len(members)), basis=basis, doubtful=doubtful
-        )
+        doubtful = min(size.bytes, size.bytes - size.lower_bound + remapped)
+        return Reading(self._key, self._subject, size.bytes, basis=basis, doubtful=doubtful)
 
 
-def _tightest(account: Account, machine: Machine) -> Capacity:
+def _tightest_capacity(cgroup: CgroupReading, machine: MachineMemory) -> Capacity:
     # A cgroup that cannot be read probably has a limit, so the machine's would promise too much.
-    unreadable = account.issue and account.issue.severity is Severity.FAILING
-    known = [capacity for capacity in (account.capacity, None if unreadable else machine.capacity) if capacity]
+    known = [capacity for capacity in (cgroup.capacity, None if cgroup.is_refused else machine.capacity) if capacity]
     if not known:
         return Capacity(None, 0)
     # A container without a limit is given nearly the machine's, and must still share that with its neighbours.
@@ -137,15 +150,7 @@ def _tightest(account: Account, machine: Machine) -> Capacity:
     return Capacity(limit, limit - min((capacity.limit or 0) - capacity.occupied for capacity in known))
 
 
-def _inexact(obstacle: str | None, lag: float) -> list[SourceIssue]:
-    if obstacle:
-        message = (
-            f"The total is an upper bound, and copy-on-write growth cannot be seen: the processes share pages, "
-            f"and {_OBSTACLES[obstacle]}."
-        )
-        return [SourceIssue(Source.PROCFS, Reason.UPPER_BOUND, Severity.LIMITED, message, SCOPE_ADVICE)]
-    return [_LAGGING] if lag > _TOLERABLE_LAG_SECONDS else []
-
-
-def _kinds(memory: Memory) -> Details:
-    return Details(anonymous=memory.anonymous, shared=memory.shared, file=memory.file, swap=memory.swap)
+def _by_kind(memory: MemoryUsage, descriptors: int | None = None) -> Details:
+    if not memory.split:
+        return Details(descriptors=descriptors)
+    return Details(memory.anonymous, memory.shared, memory.file, memory.swap, descriptors=descriptors)

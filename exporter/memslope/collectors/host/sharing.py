@@ -1,4 +1,4 @@
-"""How much memory processes hold when they share pages, from as few PSS reads as will do.
+"""Estimates how much memory processes hold when they share pages, from as few PSS reads as possible.
 
 A forked worker's RSS counts its parent's pages, and stays flat while it copies them. So a fork counts here with its
 private pages only, and every other process with its RSS. What that sum misses or counts twice is measured by a sweep
@@ -7,47 +7,79 @@ of PSS reads. Between reads, a process's figures follow the change in its RSS.
 
 from collections import deque
 from collections.abc import Collection, Iterable
+from enum import Enum, auto
 from typing import NamedTuple
 
 from memslope.collectors.kernel.procfs import Procfs, Rollup
 from memslope.collectors.process.process import Process
 from memslope.units import GIB, MIB
 
-_LONGEST_STALL_SECONDS = 0.05
+_MAX_STALL_SECONDS = 0.05
 _STALL_MARGIN = 0.9
 _USUAL_SECONDS_PER_BYTE = 0.015 / GIB
 _LEARN_FROM_BYTES = 64 * MIB
 _BUDGET_SHARE = 0.004
-_LEAST_BUDGET_SECONDS = 0.004
-"""Per sample, so that a short interval gets fresh figures too."""
+_MIN_BUDGET_SECONDS = 0.004  # Per sample, so that a short interval gets fresh figures too.
 _CALL_SECONDS = 0.0001
-_WORTH_READING_BYTES = 4 * MIB
+_MIN_READ_BYTES = 4 * MIB
 
 
-class Sum(NamedTuple):
+class Obstacle(Enum):
+    """Why a process's PSS cannot be read."""
+
+    TOO_LARGE = auto()
+    REFUSED = auto()
+    UNSUPPORTED = auto()
+
+
+class SizeEstimate(NamedTuple):
+    """The memory of several processes. `bytes` is exact, or with an obstacle an upper bound."""
+
     bytes: int
-    """Exact, or an upper bound."""
-    least: int
-    obstacle: str | None
-    """What keeps it from being exact: `too-large`, `refused` or `unsupported`."""
+    lower_bound: int
+    obstacle: Obstacle | None
 
 
-class _Measure(NamedTuple):
+class _PssReading(NamedTuple):
     proportional: int
     private: int
-    held: int
-    """The RSS figure at the time."""
-    shared_elsewhere: int = 0
-    """The part of its shared memory that is other processes' share."""
-    obstacle: str | None = None
+    held: int  # The RSS figure at the time.
+    shared_elsewhere: int = 0  # The part of its shared memory that is other processes' share.
+    obstacle: Obstacle | None = None
 
 
-class Sharing:
-    """One container's processes."""
+class PssBudget:
+    """The time that may go into PSS reads, and the size of process that one read may stall."""
 
-    def __init__(self, procfs: Procfs, budget: "Budget") -> None:
+    def __init__(self, interval: float) -> None:
+        self._interval = interval
+        self._per_sample = max(_MIN_BUDGET_SECONDS, _BUDGET_SHARE * interval)
+        self._seconds_per_byte = _USUAL_SECONDS_PER_BYTE
+        self.seconds = _MAX_STALL_SECONDS
+
+    def next_sample(self) -> None:
+        self.seconds = min(self.seconds + self._per_sample, max(self._per_sample, _MAX_STALL_SECONDS))
+        # One slow read must not rule out the large processes for ever.
+        self._seconds_per_byte = max(_USUAL_SECONDS_PER_BYTE, 0.999 * self._seconds_per_byte)
+
+    def allows(self, size: int) -> bool:
+        return size * self._seconds_per_byte <= _STALL_MARGIN * _MAX_STALL_SECONDS
+
+    def time_to_read(self, size: int) -> float:
+        return size * self._seconds_per_byte / self._per_sample * self._interval
+
+    def spend(self, rollup: Rollup, size: int) -> None:
+        self.seconds -= rollup.seconds + _CALL_SECONDS
+        if size >= _LEARN_FROM_BYTES:
+            self._seconds_per_byte = max(_USUAL_SECONDS_PER_BYTE, (self._seconds_per_byte + rollup.seconds / size) / 2)
+
+
+class PssEstimator:
+    """Keeps the PSS figures of one container's processes, and refreshes them in sweeps."""
+
+    def __init__(self, procfs: Procfs, budget: PssBudget) -> None:
         self._procfs, self._budget = procfs, budget
-        self._measures: dict[Process, _Measure] = {}
+        self._readings: dict[Process, _PssReading] = {}
         self._queue: deque[Process] = deque()
         self._swept: frozenset[Process] = frozenset()
         self._faults: int | None = None
@@ -59,9 +91,9 @@ class Sharing:
         sharers = set(forks)
         if for_total:
             sharers.update(fork.parent for fork in forks if fork.parent and fork.parent.alive)
-            mappers = [p for p in processes if p.memory.shared >= _WORTH_READING_BYTES]
+            mappers = [p for p in processes if p.memory.shared >= _MIN_READ_BYTES]
             sharers.update(mappers if len(mappers) > 1 else ())
-        self._measures = {p: self._measures.get(p) or _first_guess(p) for p in sharers}
+        self._readings = {p: self._readings.get(p) or _first_guess(p) for p in sharers}
         if not sharers:
             self._correction = 0
         if not self._queue and self._budget.seconds > 0:
@@ -69,45 +101,45 @@ class Sharing:
         while self._queue and self._budget.seconds > 0:
             process = self._queue.popleft()
             if process in sharers:
-                self._measures[process] = self._measure(process)
+                self._readings[process] = self._read_pss(process)
             if not self._queue and for_total:
                 self._end_sweep(sharers)
 
-    def added_by(self, processes: Iterable[Process]) -> Sum:
-        """What these hold beyond what they inherited."""
-        most = least = 0
+    def added_by(self, processes: Iterable[Process]) -> SizeEstimate:
+        """The memory that these processes hold beyond what they inherited."""
+        upper_bound = lower_bound = 0
         obstacle = None
         for process in processes:
-            held, measure = process.memory.held, self._measures.get(process)
+            held, reading = process.memory.held, self._readings.get(process)
             own = held
-            if measure and _is_fork(process):
-                own = min(held, max(0, measure.private + held - measure.held))
-            least += own
-            most += held if measure and measure.obstacle else own
-            obstacle = obstacle or (measure.obstacle if measure else None)
-        return Sum(most, least, obstacle)
+            if reading and _is_fork(process):
+                own = min(held, max(0, reading.private + held - reading.held))
+            lower_bound += own
+            upper_bound += held if reading and reading.obstacle else own
+            obstacle = obstacle or (reading.obstacle if reading else None)
+        return SizeEstimate(upper_bound, lower_bound, obstacle)
 
     def shared_by(self, processes: Iterable[Process]) -> int:
         """The shared memory that these map, as it counts in their sum."""
         return sum(
-            max(0, p.memory.shared - (measure.shared_elsewhere if (measure := self._measures.get(p)) else 0))
+            max(0, p.memory.shared - (reading.shared_elsewhere if (reading := self._readings.get(p)) else 0))
             for p in processes
         )
 
     def lag(self) -> float:
         """Seconds that a sweep takes, and so how old a figure can be."""
-        sizes = [p.memory.mapped for p, measure in self._measures.items() if not measure.obstacle]
+        sizes = [p.memory.mapped for p, reading in self._readings.items() if not reading.obstacle]
         return self._budget.time_to_read(sum(sizes)) if self._queue else 0.0
 
-    def total(self, processes: Collection[Process]) -> Sum:
-        """What these hold together, with each page counted once."""
+    def total(self, processes: Collection[Process]) -> SizeEstimate:
+        """The memory that these processes hold together, with each page counted once."""
         added = self.added_by(processes)
         sizes = [process.memory.held for process in processes]
         if added.obstacle:
             shared = [process.memory.shared for process in processes if not _is_fork(process)]
-            return Sum(sum(sizes), added.least - sum(shared) + max(shared, default=0), added.obstacle)
+            return SizeEstimate(sum(sizes), added.lower_bound - sum(shared) + max(shared, default=0), added.obstacle)
         size = min(sum(sizes), max(added.bytes + self._correction, *sizes, 0))
-        return Sum(size, size, None)
+        return SizeEstimate(size, size, None)
 
     def _begin_sweep(self, sharers: frozenset[Process]) -> None:
         # Pages change hands only through a fault, a fork or an exit.
@@ -125,28 +157,32 @@ class Sharing:
 
     def _end_sweep(self, sharers: set[Process]) -> None:
         # A fork or an exit in mid-sweep shifts the shares of those already read.
-        if sharers == self._swept and not any(measure.obstacle for measure in self._measures.values()):
+        if sharers == self._swept and not any(reading.obstacle for reading in self._readings.values()):
             self._correction = sum(
-                measure.proportional - (measure.private if _is_fork(process) else measure.held)
-                for process, measure in self._measures.items()
+                reading.proportional - (reading.private if _is_fork(process) else reading.held)
+                for process, reading in self._readings.items()
             )
 
-    def _measure(self, process: Process) -> _Measure:
-        known = self._measures[process]
+    def _read_pss(self, process: Process) -> _PssReading:
+        known = self._readings[process]
         if not self._budget.allows(process.memory.mapped):
-            return known._replace(obstacle="too-large")
+            return known._replace(obstacle=Obstacle.TOO_LARGE)
         try:
             rollup = self._procfs.rollup(process.pid)
         except OSError as error:
             if isinstance(error, TimeoutError) or not self._still_runs(process):
                 self._swept = frozenset()
                 return known
-            return known._replace(obstacle="refused" if isinstance(error, PermissionError) else "unsupported")
+            return known._replace(
+                obstacle=Obstacle.REFUSED if isinstance(error, PermissionError) else Obstacle.UNSUPPORTED
+            )
         self._budget.spend(rollup, process.memory.mapped)
-        return _Measure(rollup.proportional, rollup.private, process.memory.held, process.memory.shared - rollup.shared)
+        return _PssReading(
+            rollup.proportional, rollup.private, process.memory.held, process.memory.shared - rollup.shared
+        )
 
     def _still_runs(self, process: Process) -> bool:
-        """One that is exiting, or has just called exec, fails the read in any of several ways."""
+        """Whether a process is as it was. One that is exiting, or has just called exec, fails reads in several ways."""
         try:
             forked = self._procfs.stat(process.pid).forked
             return forked == process.identity.traits.forked and self._procfs.held(process.pid) > 0
@@ -154,38 +190,12 @@ class Sharing:
             return False
 
 
-class Budget:
-    """The time that may go into PSS reads, and the size of process that one read may stall."""
-
-    def __init__(self, interval: float) -> None:
-        self._interval = interval
-        self._per_sample = max(_LEAST_BUDGET_SECONDS, _BUDGET_SHARE * interval)
-        self._seconds_per_byte = _USUAL_SECONDS_PER_BYTE
-        self.seconds = _LONGEST_STALL_SECONDS
-
-    def next_sample(self) -> None:
-        self.seconds = min(self.seconds + self._per_sample, max(self._per_sample, _LONGEST_STALL_SECONDS))
-        # One slow read must not rule out the large processes for ever.
-        self._seconds_per_byte = max(_USUAL_SECONDS_PER_BYTE, 0.999 * self._seconds_per_byte)
-
-    def allows(self, size: int) -> bool:
-        return size * self._seconds_per_byte <= _STALL_MARGIN * _LONGEST_STALL_SECONDS
-
-    def time_to_read(self, size: int) -> float:
-        return size * self._seconds_per_byte / self._per_sample * self._interval
-
-    def spend(self, rollup: Rollup, size: int) -> None:
-        self.seconds -= rollup.seconds + _CALL_SECONDS
-        if size >= _LEARN_FROM_BYTES:
-            self._seconds_per_byte = max(_USUAL_SECONDS_PER_BYTE, (self._seconds_per_byte + rollup.seconds / size) / 2)
-
-
 def _is_fork(process: Process) -> bool:
-    return process.identity.traits.forked and process.parent is not None and process.memory.held >= _WORTH_READING_BYTES
+    return process.identity.traits.forked and process.parent is not None and process.memory.held >= _MIN_READ_BYTES
 
 
-def _first_guess(process: Process) -> _Measure:
+def _first_guess(process: Process) -> _PssReading:
     """Until it is read, a fork is taken to share all that its parent holds."""
     held = process.memory.held
     inherited = process.parent.memory.held if process.parent and _is_fork(process) else 0
-    return _Measure(held, max(0, held - inherited), held)
+    return _PssReading(held, max(0, held - inherited), held)

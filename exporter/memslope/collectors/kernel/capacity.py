@@ -1,4 +1,4 @@
-"""Limits that are no cgroup's: the machine's memory, and /dev/shm."""
+"""Reads the limits that no cgroup sets: the machine's memory, and the size of /dev/shm."""
 
 import os
 import re
@@ -14,26 +14,28 @@ _MEMINFO = re.compile(rb"\n(MemTotal|MemAvailable|Shmem): *(\d{1,20}) kB")
 
 
 class Capacity(NamedTuple):
+    """A limit, and all that counts against it, whoever holds that."""
+
     limit: int | None
     occupied: int
-    """All that counts against the limit, whoever holds it."""
 
 
-class Machine(NamedTuple):
+class MachineMemory(NamedTuple):
     capacity: Capacity | None = None
-    shared: int | None = None
-    """All its tmpfs and shared memory."""
+    shared: int | None = None  # All its tmpfs and shared memory.
 
 
-def read_machine(procfs: Procfs) -> Machine:
+def read_machine(procfs: Procfs) -> MachineMemory:
     try:
         sizes = {name: int(size) * KIB for name, size in _MEMINFO.findall(b"\n" + read_bytes(f"{procfs.root}/meminfo"))}
-        return Machine(Capacity(sizes[b"MemTotal"], sizes[b"MemTotal"] - sizes[b"MemAvailable"]), sizes.get(b"Shmem"))
+        return MachineMemory(
+            Capacity(sizes[b"MemTotal"], sizes[b"MemTotal"] - sizes[b"MemAvailable"]), sizes.get(b"Shmem")
+        )
     except (OSError, KeyError):
-        return Machine()
+        return MachineMemory()
 
 
-class SharedMemory(NamedTuple):
+class ShmMount(NamedTuple):
     """The /dev/shm that one process sees."""
 
     path: str
@@ -44,13 +46,13 @@ class SharedMemory(NamedTuple):
         return Capacity(usage.f_blocks * usage.f_frsize or None, (usage.f_blocks - usage.f_bfree) * usage.f_frsize)
 
 
-def find_shared_memory(procfs: Procfs, pid: int) -> SharedMemory | None:
-    """None where /dev/shm is no tmpfs. Our own path is preferred, as it needs no rights over the process."""
+def find_shm_mount(procfs: Procfs, pid: int) -> ShmMount | None:
+    """A process's /dev/shm, if it is a tmpfs. Our own path to it is preferred, as that needs no rights."""
     device = _shm_device(procfs, pid)
     if device is None:
         return None
     ours = device == _shm_device(procfs, "self")
-    return SharedMemory(procfs.path("self" if ours else pid, f"root{_SHM}"), device)
+    return ShmMount(procfs.path("self" if ours else pid, f"root{_SHM}"), device)
 
 
 def _shm_device(procfs: Procfs, pid: int | str) -> str | None:

@@ -1,4 +1,4 @@
-"""A memory cgroup, v1 or v2: what it holds, who is in it, and the tightest limit above it."""
+"""Reads a memory cgroup, v1 or v2: its usage, its members, and the tightest limit on it or above it."""
 
 import errno
 import glob
@@ -11,7 +11,7 @@ from memslope.collectors.kernel.capacity import Capacity
 from memslope.collectors.kernel.container import container_id
 from memslope.collectors.kernel.files import read_bytes, read_counters
 from memslope.collectors.kernel.mounts import Mount, read_mounts
-from memslope.collectors.kernel.procfs import Memory, Procfs
+from memslope.collectors.kernel.procfs import MemoryUsage, Procfs
 
 _UNLIMITED = 2**62
 _LIMIT_FILES = {1: ("memory.limit_in_bytes",), 2: ("memory.max", "memory.high")}
@@ -19,48 +19,52 @@ _LIMIT_FILES = {1: ("memory.limit_in_bytes",), 2: ("memory.max", "memory.high")}
 _KERNEL = (b"pagetables", b"sec_pagetables", b"kernel_stack", b"percpu", b"vmalloc", b"sock", b"slab_unreclaimable")
 
 
-class Placement(NamedTuple):
+class CgroupPath(NamedTuple):
     """Where /proc/PID/cgroup puts a process in the hierarchy that accounts for memory."""
 
     version: int
     path: str
 
 
-class Usage(NamedTuple):
-    memory: Memory
-    kernel: int
-    """Page tables, stacks, socket buffers and slab that cannot be reclaimed. Not known under v1."""
+class CgroupUsage(NamedTuple):
+    memory: MemoryUsage
+    kernel: int  # Page tables, stacks, socket buffers and slab that cannot be reclaimed. 0 under v1, which lacks them.
 
     @property
     def held(self) -> int:
         return self.memory.held + self.kernel
 
 
-def read_placement(procfs: Procfs, pid: int | str) -> Placement | None:
+def read_cgroup_path(procfs: Procfs, pid: int | str) -> CgroupPath | None:
     unified = None
     for line in os.fsdecode(read_bytes(procfs.path(pid, "cgroup"))).split("\n"):
         controllers, _, path = line.partition(":")[2].partition(":")
         if "\0" in path:
-            raise OSError(errno.EINVAL, "its cgroup is no path")
+            raise OSError(errno.EINVAL, "its cgroup is not a path")
         if "memory" in controllers.split(","):
-            return Placement(1, path)
+            return CgroupPath(1, path)
         if path and not controllers:
-            unified = Placement(2, path)
+            unified = CgroupPath(2, path)
     return unified
 
 
 class Cgroup(NamedTuple):
+    """A memory cgroup's directory. Reads raise OSError."""
+
     version: int
     directory: str
-    top: str
-    """The highest directory of the hierarchy that can be seen from here."""
+    top: str  # The highest directory of the hierarchy that can be seen from here.
 
-    def read(self) -> tuple[Usage, Capacity | None]:
+    def read(self) -> tuple[CgroupUsage, Capacity | None]:
         """Its usage, and the tightest limit with all that is held under the cgroup that sets it."""
         counters = read_counters(f"{self.directory}/memory.stat")
         usage = under_limit = self._usage(counters)
         names = _LIMIT_FILES[self.version]
-        limits = [(_read_limit(f"{directory}/{name}"), directory) for directory in self._lineage() for name in names]
+        limits = [
+            (_read_limit(f"{directory}/{name}"), directory)
+            for directory in self._self_and_ancestors()
+            for name in names
+        ]
         # Of equal limits the highest fills first, and min() keeps the first.
         limit, directory = min(reversed(limits), key=lambda pair: pair[0])
         # Only v1 tells of a limit that is set above the visible part of the tree.
@@ -88,18 +92,18 @@ class Cgroup(NamedTuple):
             with suppress(FileNotFoundError):
                 yield from self._replace(directory=child).pids()
 
-    def _lineage(self) -> Iterator[str]:
+    def _self_and_ancestors(self) -> Iterator[str]:
         directory = self.directory
         yield directory
         while len(directory) > len(self.top):
             directory = os.path.dirname(directory)
             yield directory
 
-    def _usage(self, counters: dict[bytes, int]) -> Usage:
+    def _usage(self, counters: dict[bytes, int]) -> CgroupUsage:
         try:
             if self.version == 1:
                 anonymous, shared, cache = counters[b"total_rss"], counters[b"total_shmem"], counters[b"total_cache"]
-                return Usage(Memory(anonymous, shared, cache - shared, counters.get(b"total_swap", 0)), 0)
+                return CgroupUsage(MemoryUsage(anonymous, shared, cache - shared, counters.get(b"total_swap", 0)), 0)
             anonymous, shared, cache = counters[b"anon"], counters[b"shmem"], counters[b"file"]
         except KeyError as missing:
             raise OSError(errno.ENODATA, f"memory.stat lacks {missing.args[0].decode()}") from None
@@ -108,7 +112,7 @@ class Cgroup(NamedTuple):
         with suppress(FileNotFoundError, ValueError):
             # A page that was read back in keeps its place in swap, and is in both figures.
             swap = max(0, int(read_bytes(f"{self.directory}/memory.swap.current")) - counters.get(b"swapcached", 0))
-        return Usage(Memory(anonymous, shared, cache - shared, swap), kernel)
+        return CgroupUsage(MemoryUsage(anonymous, shared, cache - shared, swap), kernel)
 
 
 def _read_limit(path: str) -> int:
@@ -119,27 +123,27 @@ def _read_limit(path: str) -> int:
     return int(text) if text.isdigit() else _UNLIMITED
 
 
-def find_cgroup(procfs: Procfs, placement: Placement, pid: int | str) -> Cgroup | None:
-    """Through our own mounts, which need no rights, or else through those of `pid`, which is in it."""
-    for viewer in dict.fromkeys(("self", pid)):
-        for mount in read_mounts(procfs, viewer):
-            top = procfs.path(viewer, f"root{mount.point}").rstrip("/")
-            below = _path_in_mount(placement, mount, top)
+def find_cgroup(procfs: Procfs, cgroup_path: CgroupPath, pid: int | str) -> Cgroup | None:
+    """Find a cgroup's directory through our own mounts, which need no rights, or else those of its member `pid`."""
+    for mounts_of in dict.fromkeys(("self", pid)):
+        for mount in read_mounts(procfs, mounts_of):
+            top = procfs.path(mounts_of, f"root{mount.point}").rstrip("/")
+            below = _path_in_mount(cgroup_path, mount, top)
             if below is None:
                 continue
             # Under v2, a cgroup without the memory controller is accounted to the nearest above that has it.
-            for directory in Cgroup(placement.version, top + below, top)._lineage():
+            for directory in Cgroup(cgroup_path.version, top + below, top)._self_and_ancestors():
                 with suppress(FileNotFoundError):
                     os.stat(f"{directory}/memory.stat")
-                    return Cgroup(placement.version, directory, top)
+                    return Cgroup(cgroup_path.version, directory, top)
     return None
 
 
-def _path_in_mount(placement: Placement, mount: Mount, top: str) -> str | None:
+def _path_in_mount(cgroup_path: CgroupPath, mount: Mount, top: str) -> str | None:
     is_v1 = mount.kind == "cgroup" and "memory" in mount.options
-    if not (is_v1 if placement.version == 1 else mount.kind == "cgroup2"):
+    if not (is_v1 if cgroup_path.version == 1 else mount.kind == "cgroup2"):
         return None
-    path, root = placement.path.rstrip("/"), mount.root.rstrip("/")
+    path, root = cgroup_path.path.rstrip("/"), mount.root.rstrip("/")
     if not f"{path}/".startswith(f"{root}/"):
         return _search_above(path, root, top)
     below = path[len(root) :]
@@ -147,7 +151,7 @@ def _path_in_mount(placement: Placement, mount: Mount, top: str) -> str | None:
 
 
 def _search_above(path: str, root: str, top: str) -> str | None:
-    """A privileged container mounts the whole tree. Seen from our cgroup namespace, the names above us are hidden."""
+    """Find a cgroup in a mount of the whole tree, as a privileged container has. Our namespace hides its parents."""
     steps = path.split("/")[1:]
     named = [step for step in steps if step != ".."]
     hidden = root.count("/..") - steps.count("..")
@@ -158,10 +162,10 @@ def _search_above(path: str, root: str, top: str) -> str | None:
 
 
 def count_oom_kills(procfs: Procfs) -> int | None:
-    """In our own cgroup, which a child inherits, or failing that on the machine."""
+    """The number of OOM kills in our own cgroup, which a child inherits, or failing that on the machine."""
     try:
-        placement = read_placement(procfs, "self")
-        cgroup = find_cgroup(procfs, placement, "self") if placement else None
+        cgroup_path = read_cgroup_path(procfs, "self")
+        cgroup = find_cgroup(procfs, cgroup_path, "self") if cgroup_path else None
         count = cgroup.oom_kills() if cgroup else None
         return read_counters(f"{procfs.root}/vmstat").get(b"oom_kill") if count is None else count
     except OSError:

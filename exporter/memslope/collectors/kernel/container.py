@@ -1,4 +1,4 @@
-"""Which container a process is in, without asking any runtime."""
+"""Finds which container a process is in, from /proc alone and without asking the container runtime."""
 
 import re
 from typing import NamedTuple
@@ -16,12 +16,12 @@ class PodContainer(NamedTuple):
 
 
 def container_id(cgroup_path: str) -> str | None:
-    """The innermost one, where containers run in containers."""
+    """The container ID in a cgroup's path. Where containers run in containers, it is the innermost."""
     found: list[str] = _ID.findall(cgroup_path)
     return found[-1] if found else None
 
 
 def find_pod_container(procfs: Procfs, pid: int) -> PodContainer | None:
-    """The kubelet mounts a termination log into each container, from a path that holds its name."""
+    """A process's pod and container name, from the path of the termination log that the kubelet mounts for it."""
     matches = (_TERMINATION_LOG.search(mount.root) for mount in read_mounts(procfs, pid))
     return next((PodContainer(match[1], match[2]) for match in matches if match), None)

@@ -1,4 +1,4 @@
-"""Reads that can block for ever, made on a thread that can be left behind."""
+"""Gives a timeout to reads that can block for ever, by making them on a thread that can be abandoned."""
 
 import errno
 import threading
@@ -11,27 +11,27 @@ T = TypeVar("T")
 _MAX_STUCK = 8
 
 
-class Deadline:
-    """cmdline, environ and smaps_rollup wait for the target's memory lock, and statvfs for its file system."""
+class DeadlineRunner:
+    """Runs reads with a timeout. cmdline, environ, maps and smaps_rollup wait for the target's memory lock."""
 
-    def __init__(self, seconds: float = 0.5) -> None:
-        self._seconds = seconds
-        self._runner: _Runner | None = None
-        self._stuck: dict[object, _Runner] = {}
+    def __init__(self, timeout: float = 0.5) -> None:
+        self._timeout = timeout
+        self._worker: _Worker | None = None
+        self._stuck: dict[object, _Worker] = {}
 
     def call(self, target: object, read: Callable[[], T]) -> T:
-        """Raises TimeoutError if `read` is late, and at once while an earlier read of `target` is still stuck."""
+        """Return `read()`. Raises TimeoutError if it is late, and at once while a read of `target` is still stuck."""
         if self._stuck and (target in self.stuck() or len(self._stuck) >= _MAX_STUCK):
             raise TimeoutError(errno.ETIMEDOUT, "an earlier read is still blocked")
-        if self._runner is None:
-            self._runner = _Runner()
-        runner = self._runner
-        runner.tasks.put(read)
+        if self._worker is None:
+            self._worker = _Worker()
+        worker = self._worker
+        worker.tasks.put(read)
         try:
             result: T
-            result, error = runner.results.get(timeout=self._seconds)
+            result, error = worker.results.get(timeout=self._timeout)
         except Empty:
-            self._stuck[target] = runner
+            self._stuck[target] = worker
             self.close()
             raise TimeoutError(errno.ETIMEDOUT, "the read is blocked") from None
         if error:
@@ -40,16 +40,16 @@ class Deadline:
 
     def stuck(self) -> list[object]:
         """The targets whose reads have still not returned."""
-        self._stuck = {key: runner for key, runner in self._stuck.items() if runner.is_alive()}
+        self._stuck = {key: worker for key, worker in self._stuck.items() if worker.is_alive()}
         return list(self._stuck)
 
     def close(self) -> None:
-        if self._runner:
-            self._runner.tasks.put(None)
-            self._runner = None
+        if self._worker:
+            self._worker.tasks.put(None)
+            self._worker = None
 
 
-class _Runner(threading.Thread):
+class _Worker(threading.Thread):
     def __init__(self) -> None:
         super().__init__(name="memslope-read", daemon=True)
         self.tasks: SimpleQueue[Callable[[], Any] | None] = SimpleQueue()

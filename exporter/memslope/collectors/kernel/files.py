@@ -1,4 +1,4 @@
-"""Small kernel files, read without the cost of Python's buffered I/O."""
+"""Reads small kernel files, without the cost of Python's buffered I/O."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""A process's mount table."""
+"""Reads a process's mount table."""
 
 import os
 import re
@@ -12,15 +12,14 @@ _ESCAPE = re.compile(rb"\\([0-3][0-7]{2})")
 
 class Mount(NamedTuple):
     device: str
-    root: str
-    """The directory of the file system that is mounted."""
+    root: str  # The directory of the file system that is mounted.
     point: str
     kind: str
     options: tuple[str, ...]
 
 
 def read_mounts(procfs: Procfs, pid: int | str) -> list[Mount]:
-    """The latest first, since it hides earlier mounts at the same point."""
+    """The mounts that a process sees. The latest is first, since it hides earlier mounts at the same point."""
     mounts = []
     for line in read_bytes(procfs.path(pid, "mountinfo")).split(b"\n"):
         before, _, after = line.partition(b" - ")

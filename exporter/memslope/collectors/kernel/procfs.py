@@ -1,4 +1,4 @@
-"""Processes as /proc shows them. Every read raises OSError when it is refused or the process is gone."""
+"""Reads processes from /proc. Every read raises OSError if it is refused or the process is gone."""
 
 import errno
 import os
@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from memslope.collectors.kernel.deadline import Deadline
+from memslope.collectors.kernel.deadline import DeadlineRunner
 from memslope.collectors.kernel.files import read_bytes, read_counters
 from memslope.units import KIB
 
@@ -23,7 +23,7 @@ _THREAD_GROUP = re.compile(rb"\nTgid:\s+(\d+)")
 _OWNER = re.compile(rb"\nUid:\s+(\d+).*\nGid:\s+(\d+)")
 
 
-class Owner(NamedTuple):
+class ProcessOwner(NamedTuple):
     uid: int
     gid: int
 
@@ -32,25 +32,26 @@ class Owner(NamedTuple):
 
 
 class Stat(NamedTuple):
+    """The fields of /proc/PID/stat that memslope uses."""
+
     comm: bytes
     parent: int
     group: int
     session: int
-    started: int
-    """Clock ticks after boot."""
-    forked: bool
-    """It has run no program of its own, so it may share pages with its parent."""
+    started: int  # In clock ticks after boot.
+    forked: bool  # It has not called exec, so it may share pages with its parent.
     kernel_thread: bool
     faults: int
 
 
-class Memory(NamedTuple):
+class MemoryUsage(NamedTuple):
+    """The bytes that a process or a cgroup has in memory or swap, by kind."""
+
     anonymous: int
     shared: int
     file: int
     swap: int
-    split: bool = True
-    """False where the kernel gives one resident figure, which then stands as anonymous."""
+    split: bool = True  # False where the kernel gives only one resident figure, which then counts as anonymous.
 
     @property
     def held(self) -> int:
@@ -63,31 +64,28 @@ class Memory(NamedTuple):
 
 
 class Rollup(NamedTuple):
-    proportional: int
-    """Held memory, with each shared page divided among the processes that map it."""
-    private: int
-    """Held memory that no other process maps."""
-    shared: int
-    """The part of `proportional` that is tmpfs or shared memory."""
-    seconds: float
-    """How long the read kept the target's memory lock."""
+    """The figures of /proc/PID/smaps_rollup, without file-backed memory."""
+
+    proportional: int  # PSS: each shared page is divided among the processes that map it.
+    private: int  # Pages that no other process maps.
+    shared: int  # The part of `proportional` that is tmpfs or shared memory.
+    seconds: float  # How long the read kept the target's memory lock.
 
 
-class Status:
+class StatusFile:
     """One process's status file. While it is held open, a reused PID cannot be taken for that process."""
 
     __slots__ = ("_descriptor", "_pid", "_procfs", "_started", "title")
 
     def __init__(self, procfs: "Procfs", pid: int, started: int) -> None:
         self._procfs, self._pid, self._started = procfs, pid, started
-        self.title = b""
-        """The first line, which changes when the process is renamed."""
+        self.title = b""  # The first line, which changes when the process is renamed.
         descriptor = os.open(procfs.path(pid, "status"), os.O_RDONLY)
         self._descriptor: int | None = descriptor
         if descriptor > procfs.descriptor_budget:
             self.close()
 
-    def read(self) -> Memory:
+    def read(self) -> MemoryUsage:
         text = b"" if self._descriptor is None else os.pread(self._descriptor, _STATUS_SIZE, 0)
         if not 0 < len(text) < _STATUS_SIZE:
             text = read_bytes(self._procfs.path(self._pid, "status"))
@@ -101,7 +99,7 @@ class Status:
             os.close(self._descriptor)
             self._descriptor = None
 
-    def _read_other_thread(self) -> Memory:
+    def _read_other_thread(self) -> MemoryUsage:
         # The first thread shows no memory once it has ended, though the others may run on.
         for thread in os.listdir(self._procfs.path(self._pid, "task")):
             if memory := _parse_memory(read_bytes(self._procfs.path(self._pid, f"task/{thread}/status"))):
@@ -109,21 +107,23 @@ class Status:
         raise ProcessLookupError(errno.ESRCH, "the process has exited")
 
 
-def _parse_memory(status: bytes) -> Memory | None:
+def _parse_memory(status: bytes) -> MemoryUsage | None:
     if resident := _RESIDENT.search(status):
         anonymous, file, shared = resident.groups()
         swapped = _SWAPPED.search(status, resident.end())
         swap = int(swapped[1]) * KIB if swapped else 0
-        return Memory(int(anonymous) * KIB, int(shared) * KIB, int(file) * KIB, swap)
+        return MemoryUsage(int(anonymous) * KIB, int(shared) * KIB, int(file) * KIB, swap)
     if resident := _RESIDENT_UNSPLIT.search(status):
-        return Memory(int(resident[1]) * KIB, 0, 0, 0, split=False)
+        return MemoryUsage(int(resident[1]) * KIB, 0, 0, 0, split=False)
     return None
 
 
 class Procfs:
+    """A mounted /proc."""
+
     def __init__(self, root: str = "/proc") -> None:
         self.root = root
-        self.deadline = Deadline()
+        self.deadline = DeadlineRunner()
         self.descriptor_budget = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
 
     def path(self, pid: int | str, name: str) -> str:
@@ -149,7 +149,7 @@ class Procfs:
         return Stat(head.partition(b"(")[2], parent, group, session, started, forked, kernel_thread, faults)
 
     def unix_time(self, ticks: int) -> int | None:
-        """Of a process's start."""
+        """Convert a process's start from clock ticks after boot to Unix time."""
         with suppress(OSError, KeyError):
             return read_counters(f"{self.root}/stat")[b"btime"] + ticks // os.sysconf("SC_CLK_TCK")
         return None
@@ -158,11 +158,11 @@ class Procfs:
         match = _THREAD_GROUP.search(read_bytes(self.path(thread, "status")))
         return int(match[1]) if match else thread
 
-    def owner(self, pid: int) -> Owner:
+    def owner(self, pid: int) -> ProcessOwner:
         match = _OWNER.search(read_bytes(self.path(pid, "status")))
         if not match:
             raise ProcessLookupError(errno.ESRCH, "its status file is incomplete")
-        return Owner(int(match[1]), int(match[2]))
+        return ProcessOwner(int(match[1]), int(match[2]))
 
     def held(self, pid: int) -> int:
         memory = _parse_memory(read_bytes(self.path(pid, "status")))
@@ -172,18 +172,18 @@ class Procfs:
         text = self.deadline.call(pid, lambda: read_bytes(self.path(pid, "cmdline"), limit=1))
         return text.rstrip(b"\0").split(b"\0") if text else []
 
-    def variables(self, pid: int, names: frozenset[bytes]) -> dict[bytes, bytes]:
-        """Only the named variables are kept: the rest may be secrets."""
+    def variables(self, pid: int, names: set[bytes]) -> dict[bytes, bytes]:
+        """The named variables of a process's environment. The rest may be secrets, and are not kept."""
         text = self.deadline.call(pid, lambda: read_bytes(self.path(pid, "environ")))
         pairs = (entry.partition(b"=") for entry in text.split(b"\0"))
         return {name: value for name, _, value in pairs if name in names}
 
     def rollup(self, pid: int) -> Rollup:
-        """Costly: the kernel walks the target's page tables while its mmap calls wait."""
+        """Read smaps_rollup. That is costly: the kernel walks the target's page tables while its mmap calls wait."""
         return self.deadline.call(pid, lambda: _read_rollup(self.path(pid, "smaps_rollup")))
 
     def descriptor_count(self, pid: int) -> int:
-        """Linux 6.2 and later give the count as the directory's size, to anyone."""
+        """The number of open descriptors. Linux 6.2 and later give it to anyone, as the directory's size."""
         directory = self.path(pid, "fd")
         return os.stat(directory).st_size or len(os.listdir(directory))
 

@@ -1,4 +1,4 @@
-"""The probe's answers, read strictly: known fields only, numbers within bounds, and names cut down to plain words."""
+"""Parses the probe's answers strictly: known fields only, numbers within bounds, and names cut down to plain words."""
 
 import json
 import re
@@ -10,51 +10,48 @@ from memslope.model.samples import FRAMEWORKS
 
 VERSION = 1
 MAX_BYTES = 32768
-_MOST_POOLS, _MOST_GAINS, _MOST_SIDES = 16, 8, 8
-_LARGEST = 2**53
-_NAME_LIMIT = 80
-_NOT_OF_A_NAME = re.compile(r"[^\w.:()\[\]]")
+_MAX_POOLS, _MAX_HOLDERS, _MAX_DIMENSIONS = 16, 8, 8
+_MAX_NUMBER = 2**53
+_MAX_NAME_LENGTH = 80
+_UNSAFE_CHARACTER = re.compile(r"[^\w.:()\[\]]")
 
 T = TypeVar("T")
 
 
 class MessageError(ValueError):
-    pass
+    """An answer is not valid. The message says why."""
 
 
 class Pool(NamedTuple):
     """One framework's allocator on one device."""
 
     framework: str
-    gpu: int | None
-    """As the process numbers them. None for host memory."""
+    gpu: int | None  # As the process numbers its GPUs. None for host memory.
     allocated: int
     reserved: int | None = None
     retries: int | None = None
-    limit: int | None = None
-    """Of a pool that cannot take the whole device."""
-    total: int | None = None
+    limit: int | None = None  # The size of a pool that cannot take the whole device.
+    total: int | None = None  # The size of the device.
     uuid: str | None = None
 
 
 class Answer(NamedTuple):
     pools: tuple[Pool, ...]
-    counted: bool
-    """A census was taken."""
-    difference: HeapDiff | None
+    took_snapshot: bool
+    heap_diff: HeapDiff | None  # Against the snapshot before, if there was one.
 
 
 def read_answer(data: bytes) -> Answer:
-    """Raises MessageError."""
+    """Parse one answer. Raises MessageError."""
     if len(data) > MAX_BYTES:
         raise MessageError(f"it is longer than {MAX_BYTES // 1024} KiB")
     try:
         answer = json.loads(data)
         if answer["version"] != VERSION:
             raise MessageError("it is of another version")
-        census = answer.get("census")
-        difference = read_difference(census) if census and "gains" in census else None
-        return Answer(_several(_pool, answer["pools"], _MOST_POOLS), census is not None, difference)
+        snapshot = answer.get("census")
+        difference = read_difference(snapshot) if snapshot and "gains" in snapshot else None
+        return Answer(_list_of(_pool, answer["pools"], _MAX_POOLS), snapshot is not None, difference)
     except MessageError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -62,20 +59,20 @@ def read_answer(data: bytes) -> Answer:
 
 
 def read_difference(fields: Any) -> HeapDiff:
-    """Raises ValueError, LookupError, TypeError and AttributeError."""
+    """Parse a heap diff, as probes send it and recordings store it. Damaged fields raise ValueError and the like."""
     seconds, heap = _number(fields["seconds"]), fields.get("heap")
     if seconds < 0.001:
-        raise MessageError("no time lies between its censuses")
-    instances = {name(key): _count(count) for key, count in list(fields["instances"].items())[:_MOST_GAINS]}
+        raise MessageError("no time passed between its heap snapshots")
+    instances = {_name(key): _count(count) for key, count in list(fields["instances"].items())[:_MAX_HOLDERS]}
     return HeapDiff(
-        seconds,
-        fields["whole"] is True,
-        fields["collecting"] is not False,
-        int(_number(fields["blocks"])),
-        None if heap is None else (_number(heap[0]), _number(heap[1])),
-        _several(_gain, fields["gains"], _MOST_GAINS),
-        _optional(_gain, fields.get("garbage")),
-        instances,
+        seconds=seconds,
+        whole=fields["whole"] is True,
+        collecting=fields["collecting"] is not False,
+        blocks=int(_number(fields["blocks"])),
+        heap=None if heap is None else (_number(heap[0]), _number(heap[1])),
+        gains=_list_of(_holder_growth, fields["gains"], _MAX_HOLDERS),
+        garbage=_optional(_holder_growth, fields.get("garbage")),
+        instances=instances,
     )
 
 
@@ -87,49 +84,46 @@ def write_difference(difference: HeapDiff) -> dict[str, Any]:
     return difference._asdict() | {"gains": list(map(plain, difference.gains)), "garbage": garbage}
 
 
-def name(value: Any) -> str:
+def _name(value: Any) -> str:
     if type(value) is not str or not value:
         raise MessageError("a name is not text")
-    return _NOT_OF_A_NAME.sub("?", value[:_NAME_LIMIT])
+    return _UNSAFE_CHARACTER.sub("?", value[:_MAX_NAME_LENGTH])
 
 
 def _pool(fields: Any) -> Pool:
     gpu, uuid = _optional(_count, fields["gpu"]), fields.get("uuid")
     if fields["framework"] not in FRAMEWORKS or (gpu or 0) > 255:
         raise MessageError("it names an unknown framework or device")
-    counts = (_optional(_count, fields.get(key)) for key in ("reserved", "retries", "limit", "total"))
+    counts = {key: _optional(_count, fields.get(key)) for key in ("reserved", "retries", "limit", "total")}
     match = re.fullmatch(r"(?:GPU-|MIG-)?([0-9a-f-]{8,40})", uuid) if uuid else None
-    return Pool(fields["framework"], gpu, _count(fields["allocated"]), *counts, match and match[1])  # type: ignore[arg-type, call-arg]
+    return Pool(fields["framework"], gpu, _count(fields["allocated"]), **counts, uuid=match[1] if match else None)
 
 
-def _gain(fields: Any) -> HolderGrowth:
-    count, host, gpu, in_tensors = (_count(fields[key]) for key in ("count", "host", "gpu", "in_tensors"))
-    holder, holder_type = (_optional(name, fields.get(key)) for key in ("holder", "holder_type"))
-    arrays = _optional(_arrays, fields.get("arrays"))
+def _holder_growth(fields: Any) -> HolderGrowth:
     return HolderGrowth(
-        name(fields["type"]),
-        count,
-        host,
-        gpu,
-        in_tensors,
-        fields["opaque"] is not False,
-        arrays,
-        holder,
-        holder_type,
-        fields.get("bounded") is True,
+        type=_name(fields["type"]),
+        count=_count(fields["count"]),
+        host=_count(fields["host"]),
+        gpu=_count(fields["gpu"]),
+        in_tensors=_count(fields["in_tensors"]),
+        opaque=fields["opaque"] is not False,
+        arrays=_optional(_arrays, fields.get("arrays")),
+        holder=_optional(_name, fields.get("holder")),
+        holder_type=_optional(_name, fields.get("holder_type")),
+        bounded=fields.get("bounded") is True,
     )
 
 
 def _arrays(fields: Any) -> ArraySummary:
-    shape = None if fields["shape"] is None else _several(_count, fields["shape"], _MOST_SIDES)
-    sort, device, dtype = (name(fields[key]) for key in ("type", "device", "dtype"))
-    return ArraySummary(sort, _count(fields["count"]), device, dtype, shape, _optional(name, fields["grad_fn"]))
+    shape = None if fields["shape"] is None else _list_of(_count, fields["shape"], _MAX_DIMENSIONS)
+    array_type, device, dtype = (_name(fields[key]) for key in ("type", "device", "dtype"))
+    return ArraySummary(array_type, _count(fields["count"]), device, dtype, shape, _optional(_name, fields["grad_fn"]))
 
 
-def _several(read: Callable[[Any], T], values: Any, most: int) -> tuple[T, ...]:
+def _list_of(read: Callable[[Any], T], values: Any, max_length: int) -> tuple[T, ...]:
     if type(values) is not list:
-        raise MessageError("a list is not one")
-    return tuple(map(read, values[:most]))
+        raise MessageError("a field that must be a list is not")
+    return tuple(map(read, values[:max_length]))
 
 
 def _optional(read: Callable[[Any], T], value: Any) -> T | None:
@@ -137,7 +131,7 @@ def _optional(read: Callable[[Any], T], value: Any) -> T | None:
 
 
 def _number(value: Any) -> float:
-    if type(value) not in (int, float) or not -_LARGEST < value < _LARGEST:
+    if type(value) not in (int, float) or not -_MAX_NUMBER < value < _MAX_NUMBER:
         raise MessageError("a number is out of range")
     return float(value)
 

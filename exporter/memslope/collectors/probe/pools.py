@@ -1,20 +1,19 @@
-"""Puts a probe's counters with the readings that they explain, and makes readings of them where NVML gives none."""
+"""Attaches the allocators' counters to their readings, and makes GPU readings of them where the driver gives none."""
 
 from collections.abc import Mapping, Sequence
 
-from memslope.collectors.host.collector import TOTAL_NAME
 from memslope.collectors.probe.messages import Pool
 from memslope.collectors.process.process import Process
-from memslope.model.samples import AllocatorUsage, Basis, Details, Reading, Resource, Scope, Subject
+from memslope.model.samples import TOTAL_NAME, AllocatorUsage, Basis, Details, Reading, Resource, Scope, Subject
 
 
 def with_pools(readings: list[Reading], pools: Mapping[Process, Sequence[Pool]]) -> list[Reading]:
     by_key = {reading.key: reading for reading in readings}
     devices = [reading for reading in readings if reading.subject.scope is Scope.DEVICE]
-    unseen: dict[tuple[str, str | None], list[Reading]] = {}
-    for process, own in pools.items():
-        for pool in own:
-            device = None if pool.gpu is None else _find_device(process, pool, own, devices, by_key)
+    probe_only: dict[tuple[str, str | None], list[Reading]] = {}
+    for process, its_pools in pools.items():
+        for pool in its_pools:
+            device = None if pool.gpu is None else _find_device(process, pool, its_pools, devices, by_key)
             key = process.key if pool.gpu is None else f"{device.key if device else _key(pool)}/{process.key}"
             if pool.gpu is not None and key not in by_key:
                 # Where the driver does tell this process's memory, a guess at the device would count it twice.
@@ -27,12 +26,15 @@ def with_pools(readings: list[Reading], pools: Mapping[Process, Sequence[Pool]])
                     key, process.subject(Resource.GPU, label), size, part_of=total_key, basis=Basis.PROBE
                 )
                 if not device:
-                    unseen.setdefault((total_key, pool.uuid), []).append(
+                    probe_only.setdefault((total_key, pool.uuid), []).append(
                         by_key[key]._replace(limit=pool.total or pool.limit)
                     )
             if reading := by_key.get(key):
                 by_key[key] = reading._replace(details=_with_allocator(reading.details, pool))
-    return [*by_key.values(), *(_total(key, parts, alike=bool(uuid)) for (key, uuid), parts in unseen.items())]
+    return [
+        *by_key.values(),
+        *(_total(key, parts, same_device=bool(uuid)) for (key, uuid), parts in probe_only.items()),
+    ]
 
 
 def _with_allocator(details: Details, pool: Pool) -> Details:
@@ -42,13 +44,13 @@ def _with_allocator(details: Details, pool: Pool) -> Details:
 
 
 def _find_device(
-    process: Process, pool: Pool, own: Sequence[Pool], devices: list[Reading], by_key: Mapping[str, Reading]
+    process: Process, pool: Pool, its_pools: Sequence[Pool], devices: list[Reading], by_key: Mapping[str, Reading]
 ) -> Reading | None:
-    """CUDA and NVML number the GPUs differently."""
+    """The reading of the device that a pool is on, if certain. Frameworks and drivers number GPUs differently."""
     if pool.uuid and (named := [device for device in devices if (device.subject.uuid or "").endswith(pool.uuid)]):
         return named[0]
     used = [device for device in devices if f"{device.key}/{process.key}" in by_key] or devices
-    return used[0] if len(used) == 1 and len({other.gpu for other in own} - {None}) == 1 else None
+    return used[0] if len(used) == 1 and len({other.gpu for other in its_pools} - {None}) == 1 else None
 
 
 def _key(pool: Pool) -> str:
@@ -56,16 +58,23 @@ def _key(pool: Pool) -> str:
 
 
 def _label(pool: Pool, pools: Mapping[Process, Sequence[Pool]]) -> str:
-    """Ranks that are each given one GPU all call it 0."""
-    rivals = {other.uuid for own in pools.values() for other in own if other.gpu == pool.gpu or other.uuid == pool.uuid}
-    numbers = {other.gpu for own in pools.values() for other in own if pool.uuid and other.uuid == pool.uuid}
-    return pool.uuid[:8] if pool.uuid and (len(rivals) > 1 or len(numbers) > 1) else str(pool.gpu)
+    """A pool's `gpu` label: its number, or its UUID's start where ranks with one GPU each all call it 0."""
+    uuids = {
+        other.uuid
+        for its_pools in pools.values()
+        for other in its_pools
+        if other.gpu == pool.gpu or other.uuid == pool.uuid
+    }
+    numbers = {
+        other.gpu for its_pools in pools.values() for other in its_pools if pool.uuid and other.uuid == pool.uuid
+    }
+    return pool.uuid[:8] if pool.uuid and (len(uuids) > 1 or len(numbers) > 1) else str(pool.gpu)
 
 
-def _total(key: str, parts: list[Reading], *, alike: bool) -> Reading:
-    """Without a UUID, the parts may be of different GPUs, and their sum could pass any limit."""
+def _total(key: str, parts: list[Reading], *, same_device: bool) -> Reading:
+    """A container's total on one GPU. Without a UUID the parts may be on different GPUs, so it is the largest."""
     first, sizes = parts[0], [part.bytes for part in parts]
-    container, size = first.subject.container, sum(sizes) if alike else max(sizes)
+    container, size = first.subject.container, sum(sizes) if same_device else max(sizes)
     subject = Subject(
         Scope.CONTAINER, Resource.GPU, container or TOTAL_NAME, container=container, gpu=first.subject.gpu
     )

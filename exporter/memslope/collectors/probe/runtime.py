@@ -1,4 +1,4 @@
-"""Whether a process is plain compiled code, or has a runtime that manages memory for it."""
+"""Finds a process's language runtime, or that it is plain compiled code, from the files that it maps."""
 
 import re
 from functools import partial
@@ -7,7 +7,7 @@ from memslope.collectors.kernel.files import read_bytes
 from memslope.collectors.kernel.procfs import Procfs
 from memslope.model.samples import NATIVE, PYTHON
 
-_MOST_BYTES = 2**20
+_MAX_BYTES = 2**20
 _KNOWN = re.compile(
     rb"/(?:lib)?(python|pypy|julia|jvm|java|node|deno|bun|ruby|perl|luajit|lua|R|coreclr|mono|php|beam|tcl|guile|octave"
     rb"|mwmcr|[gm]?awk|bash|zsh)(?:sh)?(?:[-.\d][^/\n]*)?$",
@@ -20,11 +20,11 @@ _C_LIBRARY = re.compile(rb"/(?:libc[.-]|ld-musl)")
 
 
 def find_runtime(procfs: Procfs, pid: int) -> str | None:
-    """By the files that it maps. None where they do not tell. Raises OSError."""
-    maps = procfs.deadline.call(pid, partial(read_bytes, procfs.path(pid, "maps"), _MOST_BYTES))
+    """The runtime's name, NATIVE, or None if the mapped files do not tell. Raises OSError."""
+    maps = procfs.deadline.call(pid, partial(read_bytes, procfs.path(pid, "maps"), _MAX_BYTES))
     if known := _KNOWN.search(maps):
         return _OTHER_NAMES.get(known[1].decode(), known[1].decode())
     if _GO_HEAP.search(maps):
         return "Go"
-    plain = len(maps) < _MOST_BYTES and _C_LIBRARY.search(maps) and not _GENERATED_CODE.search(maps)
+    plain = len(maps) < _MAX_BYTES and _C_LIBRARY.search(maps) and not _GENERATED_CODE.search(maps)
     return NATIVE if plain else None

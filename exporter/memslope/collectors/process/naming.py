@@ -1,4 +1,4 @@
-"""A short name for a process. A command line can hold secrets, so only a program, script or module name is taken."""
+"""Gives a process a short name. Command lines hold secrets, so only a program, script or module name is taken."""
 
 import re
 
@@ -20,14 +20,14 @@ _MULTIPROCESSING_CHILD = (b"from multiprocessing.spawn import", b"from multiproc
 
 
 def program_name(arguments: list[bytes], comm: bytes) -> str:
-    """The executable. A process can put anything in its first argument, so only a plain path is trusted."""
+    """The executable's name. A process can put anything in its first argument, so only a plain path is trusted."""
     first = arguments[0] if arguments else b""
     base = _basename(first).lstrip(b"-")
     return short_name(comm.split(b" -")[0] if not base or _TITLE.search(first) else base) or "?"
 
 
 def process_name(arguments: list[bytes], comm: bytes) -> str:
-    """`train.py`, not `python3`."""
+    """The name that a user knows the process by: `train.py` rather than `python3`."""
     program = _basename(arguments[0]) if arguments else b""
     script = None
     if _PYTHON.fullmatch(program):

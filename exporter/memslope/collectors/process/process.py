@@ -1,61 +1,60 @@
-"""One watched process: a PID and a start time, with what is known about it."""
+"""One watched process: its memory as of the last sample, its identity, and its container."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from memslope.collectors.kernel.cgroup import Placement, read_placement
+from memslope.collectors.kernel.cgroup import CgroupPath, read_cgroup_path
 from memslope.collectors.kernel.container import container_id
-from memslope.collectors.kernel.procfs import Procfs, Stat, Status
+from memslope.collectors.kernel.procfs import Stat, StatusFile
+from memslope.collectors.platform import Platform
 from memslope.collectors.process.naming import is_multiprocessing_child, process_name, program_name
-from memslope.collectors.process.remapping import Remapping
+from memslope.collectors.process.remapping import RemappedMemory
 from memslope.collectors.process.roles import RANK_VARIABLES, Identity, Traits, identify
 from memslope.model.samples import Resource, Scope, Subject
 
-VISIBLE_DEVICES = b"NVIDIA_VISIBLE_DEVICES"
-_VARIABLES = frozenset((*RANK_VARIABLES, VISIBLE_DEVICES))
-_LONGEST_RECHECK_SECONDS = 120.0
-_LONGEST_RECOUNT_SECONDS = 10.0
+_MAX_RECHECK_SECONDS = 120.0
+_MAX_RECOUNT_SECONDS = 10.0
 
 
 class Process:
+    """A process, told from a later one with its PID by its start time. Creating one raises OSError if it is gone."""
+
     identity: Identity
 
-    def __init__(self, procfs: Procfs, pid: int, stat: Stat, parent: "Process | None", now: float) -> None:
+    def __init__(self, platform: Platform, pid: int, stat: Stat, parent: "Process | None", now: float) -> None:
         self.pid, self.started = pid, stat.started
         self.key = f"{pid}.{stat.started}"
-        self.parent = parent
-        """The process that it descends from, even after that one has ended."""
+        self.parent = parent  # The process that it descends from, even after that one has ended.
         self.alive = True
-        self.faults = stat.faults
-        """As of when its shared pages were last measured."""
+        self.faults = stat.faults  # As of when its shared pages were last measured.
         self.descriptors: int | None = None
-        self.placement: Placement | None = None
+        self.cgroup_path: CgroupPath | None = None
         self.container_id: str | None = None
         self.container: str | None = None
-        self.remapping = Remapping()
-        self._procfs = procfs
+        self.remapped = RemappedMemory()
+        self._procfs, self._gpu_variable = platform.procfs, platform.gpu_backend.grant_variable
         self._first_seen = self._recheck_at = self._recount_at = now
         self._subject: Subject | None = None
-        self._status = Status(procfs, pid, stat.started)
+        self._status = StatusFile(self._procfs, pid, stat.started)
         try:
             self.memory = self._status.read()
-            self._look(stat, now)
+            self._identify(stat, now)
         except OSError:
             self._status.close()
             raise
         self._count_descriptors(now)
 
     def refresh(self, now: float) -> None:
-        """Raises OSError once the process is gone."""
+        """Read its memory again. Raises OSError once the process is gone."""
         self.memory = self._status.read()
         if now >= self._recheck_at or self._status.title != self._title:
-            self._look(self._procfs.stat(self.pid), now)
+            self._identify(self._procfs.stat(self.pid), now)
         if now >= self._recount_at:
             self._count_descriptors(now)
 
     def subject(self, resource: Resource, gpu: str | None = None) -> Subject:
-        _, name, role, rank = self.identity
-        return Subject(Scope.PROCESS, resource, name, self.pid, role, rank, self.container, gpu)
+        name, role, rank = self.identity.name, self.identity.role, self.identity.rank
+        return Subject(Scope.PROCESS, resource, name, self.pid, role, rank, container=self.container, gpu=gpu)
 
     def host_subject(self) -> Subject:
         if self._subject is None or self._subject.container != self.container:
@@ -68,10 +67,10 @@ class Process:
         # Its children keep it, and must not keep a whole line of ancestors with it.
         self.parent = None
 
-    def _look(self, stat: Stat, now: float) -> None:
+    def _identify(self, stat: Stat, now: float) -> None:
         """Find out who it is. An exec can change that, mostly early in life, so look again at doubling ages."""
         self._title = self._status.title
-        self._recheck_at = now + min(now - self._first_seen, _LONGEST_RECHECK_SECONDS)
+        self._recheck_at = now + min(now - self._first_seen, _MAX_RECHECK_SECONDS)
         try:
             arguments = self._procfs.arguments(self.pid)
         except (PermissionError, TimeoutError):
@@ -81,7 +80,7 @@ class Process:
             return
         variables: Mapping[bytes, bytes] | None = None
         try:
-            variables = self._procfs.variables(self.pid, _VARIABLES) if arguments else {}
+            variables = self._procfs.variables(self.pid, {*RANK_VARIABLES, self._gpu_variable}) if arguments else {}
         except TimeoutError:
             variables = self.identity.traits.variables if hasattr(self, "identity") else {}
         except OSError:
@@ -91,8 +90,8 @@ class Process:
             self._status.read()
             variables = self.identity.traits.variables if hasattr(self, "identity") else None
         with suppress(OSError):
-            self.placement = read_placement(self._procfs, self.pid)
-            self.container_id = container_id(self.placement.path) if self.placement else None
+            self.cgroup_path = read_cgroup_path(self._procfs, self.pid)
+            self.container_id = container_id(self.cgroup_path.path) if self.cgroup_path else None
         traits = Traits(
             name=process_name(arguments, stat.comm),
             program=program_name(arguments, stat.comm),
@@ -106,14 +105,14 @@ class Process:
         self._subject = None
 
     def _count_descriptors(self, now: float) -> None:
-        self._recount_at = now + min((now - self._first_seen) / 4, _LONGEST_RECOUNT_SECONDS)
+        self._recount_at = now + min((now - self._first_seen) / 4, _MAX_RECOUNT_SECONDS)
         try:
             self.descriptors = self._procfs.descriptor_count(self.pid)
         except OSError:
             self.descriptors = None
 
 
-def find_viewer(processes: Collection[Process]) -> Process:
-    """One through which to read their container's files. An entry point that stays root may refuse that."""
+def find_readable(processes: Collection[Process]) -> Process:
+    """A process through whose /proc entry its container's files can be read. A root entry point may refuse that."""
     readable = (process for process in processes if process.identity.traits.variables is not None)
     return next(readable, None) or next(iter(processes))

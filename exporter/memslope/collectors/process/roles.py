@@ -1,4 +1,4 @@
-"""What part a process plays in a training job, from its own traits and its parent's."""
+"""Works out a process's role and rank in a training job, from its own traits and its parent's."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -23,16 +23,19 @@ _DATALOADER_WORKER = b"pt_data_worker"
 
 
 class Traits(NamedTuple):
+    """What /proc says about who a process is."""
+
     name: str
     program: str
     comm: bytes
     forked: bool
     multiprocessing_child: bool
-    variables: Mapping[bytes, bytes] | None
-    """None where the environment cannot be read."""
+    variables: Mapping[bytes, bytes] | None  # None where the environment cannot be read.
 
 
 class Identity(NamedTuple):
+    """Who a process is in the job. A spawned worker takes its parent's name."""
+
     traits: Traits
     name: str
     role: Role
@@ -50,14 +53,14 @@ def identify(traits: Traits, parent: Identity | None) -> Identity:
             return Identity(traits, traits.name, Role.LAUNCHER, None)
         if traits.name in _UTILITIES:
             return Identity(traits, traits.name, Role.OTHER, None)
-        return _top_of_job(traits, parent)
+        return _identify_top_level(traits, parent)
 
     # Some frameworks start the further ranks from the first, and a script may call a launcher.
     inherited = parent.traits.variables
     if inherited is None and not (traits.forked or traits.multiprocessing_child):
         # Only the child can be read, so it has changed user, which no rank's helper does.
         inherited = {}
-    if (rank := _rank(traits, unlike=inherited)) is not None and not launcher:
+    if (rank := _rank(traits, inherited=inherited)) is not None and not launcher:
         return Identity(traits, traits.name, Role.RANK, rank)
     if traits.name in _RANK_LAUNCHERS:
         return Identity(traits, traits.name, Role.LAUNCHER, None)
@@ -69,19 +72,20 @@ def identify(traits: Traits, parent: Identity | None) -> Identity:
     return Identity(traits, traits.name, Role.WORKER if worker else Role.OTHER, parent.rank)
 
 
-def _top_of_job(traits: Traits, parent: Identity | None) -> Identity:
-    rank = _rank(traits, unlike={})
+def _identify_top_level(traits: Traits, parent: Identity | None) -> Identity:
+    rank = _rank(traits, inherited={})
     if is_data_worker(traits):
         return Identity(traits, traits.name, Role.WORKER, rank)
     is_rank = rank is not None or (parent is not None and parent.name in _RANK_LAUNCHERS)
     return Identity(traits, traits.name, Role.RANK if is_rank else Role.MAIN, rank)
 
 
-def _rank(traits: Traits, unlike: Mapping[bytes, bytes] | None) -> int | None:
-    if traits.variables is None or unlike is None:
+def _rank(traits: Traits, inherited: Mapping[bytes, bytes] | None) -> int | None:
+    """The rank in a process's environment, unless it only inherited that value."""
+    if traits.variables is None or inherited is None:
         return None
     for name in RANK_VARIABLES:
         value = traits.variables.get(name, b"")
-        if value.isdigit() and len(value) < 10 and value != unlike.get(name):
+        if value.isdigit() and len(value) < 10 and value != inherited.get(name):
             return int(value)
     return None

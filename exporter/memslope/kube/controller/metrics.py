@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from enum import StrEnum
 from http import HTTPStatus
 
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4 as CONTENT_TYPE
 from prometheus_client import Counter, disable_created_metrics, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from memslope.agent.exposition import CONTENT_TYPE
 from memslope.kube.controller.refusals import Reason
 from memslope.kube.registry import new_registry
 from memslope.web.server import Request, Response

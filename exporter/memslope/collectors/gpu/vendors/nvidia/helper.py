@@ -15,11 +15,10 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-_GIVE_UP_SECONDS = 20
-"""Ends a hung helper whose agent is no longer there to do it."""
-_BEAT_SECONDS = 0.5
+_WATCHDOG_SECONDS = 20  # Ends a hung helper whose agent is no longer there to do it.
+_HEARTBEAT_SECONDS = 0.5
 _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
-_NOT_OFFERED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+_UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 _PROCESS_LISTS = ("Compute", "Graphics", "MPSCompute")
 _NO_ATTACH = 2
 
@@ -44,27 +43,27 @@ def main() -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
-    last_beat = 0.0
+    last_heartbeat = 0.0
 
-    def beat() -> None:
-        nonlocal last_beat
-        signal.alarm(_GIVE_UP_SECONDS)
-        if time.monotonic() - last_beat > _BEAT_SECONDS:
-            last_beat = time.monotonic()
+    def heartbeat() -> None:
+        nonlocal last_heartbeat
+        signal.alarm(_WATCHDOG_SECONDS)
+        if time.monotonic() - last_heartbeat > _HEARTBEAT_SECONDS:
+            last_heartbeat = time.monotonic()
             os.write(answers, b"\n")
 
     driver, indexes = None, [int(index) for index in sys.argv[1:]]
-    whole: dict[int, list[_Device]] = {}
+    known: dict[int, list[_Device]] = {}
     with open(answers, "w", buffering=1, closefd=False) as out:
         for _ in sys.stdin.buffer:
-            last_beat = time.monotonic()
-            beat()
+            last_heartbeat = time.monotonic()
+            heartbeat()
             answer: dict[str, Any]
             try:
                 if driver is None:
-                    _initialise(indexes, beat)
+                    _initialise(indexes, heartbeat)
                     driver = _text(pynvml.nvmlSystemGetDriverVersion)
-                answer = {"driver": driver, "devices": list(_read_devices(indexes, whole, beat))}
+                answer = {"driver": driver, "devices": list(_read_devices(indexes, known, heartbeat))}
             except pynvml.NVMLError as error:
                 answer = {"error": str(error), "no_driver": error.value in _NO_DRIVER}
             out.write(json.dumps(answer) + "\n")
@@ -73,12 +72,12 @@ def main() -> None:
     os._exit(0)
 
 
-def _initialise(indexes: list[int], beat: Callable[[], None]) -> None:
-    """An attached client blocks the reset of a GPU, so attach only to these, if the driver works that way."""
+def _initialise(indexes: list[int], heartbeat: Callable[[], None]) -> None:
+    """Initialise NVML. An attached client blocks a GPU's reset, so attach only to `indexes` if the driver can."""
     if indexes:
         with suppress(pynvml.NVMLError):
             pynvml.nvmlInitWithFlags(_NO_ATTACH)
-            answers = list(_read_devices(indexes, {}, beat))
+            answers = list(_read_devices(indexes, {}, heartbeat))
             if answers and not any("error" in answer for answer in answers):
                 return
             pynvml.nvmlShutdown()
@@ -86,17 +85,17 @@ def _initialise(indexes: list[int], beat: Callable[[], None]) -> None:
 
 
 def _read_devices(
-    indexes: list[int], whole: dict[int, list[_Device]], beat: Callable[[], None]
+    indexes: list[int], known: dict[int, list[_Device]], heartbeat: Callable[[], None]
 ) -> Iterator[dict[str, Any]]:
-    """`whole` remembers the GPUs without MIG. MIG devices can come and go, and are looked up each time."""
+    """Read each device. `known` caches the GPUs without MIG; MIG devices come and go, and are looked up each time."""
     for index in indexes or range(pynvml.nvmlDeviceGetCount()):
-        beat()
+        heartbeat()
         try:
-            if index not in whole:
+            if index not in known:
                 handle = pynvml.nvmlDeviceGetHandleByIndex(index)
                 if not _mig_enabled(handle):
-                    whole[index] = [_Device.at(str(index), handle, handle)]
-            devices = whole.get(index) or _mig_devices(handle, index)
+                    known[index] = [_Device.at(str(index), handle, handle)]
+            devices = known.get(index) or _mig_devices(handle, index)
         except pynvml.NVMLError as error:
             yield _failure(str(index), error)
             continue
@@ -104,7 +103,7 @@ def _read_devices(
             try:
                 yield _read_device(device)
             except pynvml.NVMLError as error:
-                whole.pop(index, None)
+                known.pop(index, None)
                 yield _failure(device.label, error)
 
 
@@ -145,11 +144,11 @@ def _read_device(device: _Device) -> dict[str, Any]:
 
 
 def _memory(handle: Any) -> Any:
-    """Version 1 counts the driver's reserve as used, so it serves only drivers that lack version 2."""
+    """A device's memory. Version 1 of the call counts the driver's reserve as used, so it is only the fallback."""
     try:
         return pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2)
     except pynvml.NVMLError as error:
-        if error.value not in (*_NOT_OFFERED, pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH):
+        if error.value not in (*_UNSUPPORTED, pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH):
             raise
     return _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
 
@@ -179,7 +178,7 @@ def _optional(query: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return query(*arguments)
     except pynvml.NVMLError as error:
-        if error.value not in (*_NOT_OFFERED, pynvml.NVML_ERROR_NO_PERMISSION):
+        if error.value not in (*_UNSUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION):
             raise
     return None
 

@@ -1,6 +1,7 @@
 """Reads NVML through a helper process, and replaces the helper when it hangs, crashes or fails."""
 
 import json
+import logging
 import os
 import select
 import subprocess
@@ -9,65 +10,44 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
-from memslope.collectors.gpu.grant import Grant
-from memslope.collectors.gpu.state import GpuState, failed, parse_answer
+from memslope.collectors.gpu.backend import GpuReader, GpuState, Grant
+from memslope.collectors.gpu.vendors.nvidia.answers import SOURCE, failed, parse_answer
 from memslope.model.issues import Reason, Severity, SourceIssue
 
 HANG_SECONDS = 8.0
-_RETRY_SECONDS = 8.0
-"""From the start of one helper to that of the next."""
+_RETRY_SECONDS = 8.0  # From the start of one helper to that of the next.
 _NO_DRIVER_RETRY_SECONDS = 300.0
 _MAX_UNKILLABLE = 2
-STARTING = GpuState(issues=(SourceIssue("nvml", Reason.STARTING, Severity.ABSENT, "NVML has not answered yet."),))
+_STARTING = GpuState(issues=(SourceIssue(SOURCE, Reason.STARTING, Severity.ABSENT, "NVML has not answered yet."),))
+
+log = logging.getLogger(__name__)
 
 
-class GpuSource(Protocol):
-    def read(self, patience: float) -> GpuState: ...
-    def pids(self) -> set[int]: ...
-    def close(self) -> None: ...
+class NvmlReader(GpuReader):
+    """Queries the helper on a thread of its own, so that a slow driver never holds up a sample for long."""
 
-
-class Relayed:
-    """Gives the state that it is told: one that was read for several pods, or the reason why none is read."""
-
-    def __init__(self, state: GpuState = STARTING) -> None:
-        self.state = state
-
-    def read(self, patience: float) -> GpuState:
-        return self.state
-
-    def pids(self) -> set[int]:
-        return set()
-
-    def close(self) -> None:
-        """It holds nothing."""
-
-
-class Nvml:
     def __init__(self, on_change: Callable[[], None] = lambda: None, grant: Grant | None = None) -> None:
         """`on_change` is called, on another thread, when NVML starts or stops working."""
         self._on_change, self._grant = on_change, grant
-        self._indexes: list[str] = []
-        """Of the granted GPUs, once a first helper has looked at them all."""
-        self._given = False
-        self._state = STARTING
+        self._indexes: list[str] = []  # Of the granted GPUs, once a first helper has looked at them all.
+        self._granted = False
+        super().__init__(_STARTING)
         self._wanted, self._answered, self._closed = threading.Event(), threading.Event(), threading.Event()
-        self._helper: _Helper | None = None
-        self._dying: list[_Helper] = []
+        self._helper: _HelperProcess | None = None
+        self._dying: list[_HelperProcess] = []
         self._busy = self._had_devices = False
         self._retry_at = 0.0
         self._spawning = threading.Lock()
         threading.Thread(target=self._serve, name="memslope-nvml", daemon=True).start()
 
-    def read(self, patience: float) -> GpuState:
-        """A fresh state if it comes in time, else the very one that was given last."""
+    def read(self, timeout: float) -> GpuState:
         if not self._busy and time.monotonic() >= self._retry_at:
             self._answered.clear()
             self._wanted.set()
-            self._answered.wait(patience)
-        return self._state
+            self._answered.wait(timeout)
+        return self.state
 
     def pids(self) -> set[int]:
         return {helper.process.pid for helper in (self._helper, *self._dying) if helper}
@@ -80,17 +60,17 @@ class Nvml:
                 self._helper.process.kill()
 
     def _serve(self) -> None:
-        while self._wait_for_turn():
+        while self._wait_for_request():
             self._busy = True
             self._wanted.clear()
-            before, self._state = self._state, self._query()
+            before, self.state = self.state, self._query()
             self._busy = False
             self._answered.set()
-            if before.issues != self._state.issues and not self._closed.is_set():
+            if before.issues != self.state.issues and not self._closed.is_set():
                 self._on_change()
-        self._retire()
+        self._stop_helper()
 
-    def _wait_for_turn(self) -> bool:
+    def _wait_for_request(self) -> bool:
         # After a failure the retry keeps its own pace, however long the sampling interval is.
         retrying = self._retry_at and self._helper is None
         self._wanted.wait(max(0.0, self._retry_at - time.monotonic()) if retrying else None)
@@ -99,10 +79,11 @@ class Nvml:
     def _query(self) -> GpuState:
         try:
             helper = self._helper or self._spawn()
-            state = self._narrow(parse_answer(helper.ask()))
+            state = self._narrow(parse_answer(helper.query()))
         except TimeoutError:
             state = failed(Reason.HANG, f"NVML has not answered for {HANG_SECONDS:.0f} s.")
-        except (EOFError, BrokenPipeError, ValueError, LookupError, TypeError):
+        except (EOFError, BrokenPipeError, ValueError, LookupError, TypeError) as error:
+            log.debug("The NVML helper gave no valid answer: %r", error)
             state = failed(Reason.CRASH, "The process that reads NVML crashed.")
         except OSError as error:
             fix = f"Check that this user may run {sys.executable}, and may start another process."
@@ -115,43 +96,44 @@ class Nvml:
         return state
 
     def _narrow(self, state: GpuState) -> GpuState:
+        """Keep the granted GPUs. Once their indexes are known, switch to a helper that attaches only to them."""
         if not self._grant or not self._grant.names_gpus or not state.devices:
-            return state._replace(given=self._grant is not None and self._grant.all_in_sight)
-        state = self._grant.narrow(state)
+            return state._replace(granted=self._grant is not None and self._grant.all_visible)
+        state = self._grant.narrow(state, SOURCE)
         if self._indexes:
-            return state._replace(given=self._given)
+            return state._replace(granted=self._granted)
         if not state.issues:
             # The next read starts the helper that stays. Until then there is no failure to retry.
             self._retry_at = 0.0
             self._indexes = sorted({device.label.partition("/")[0] for device in state.devices})
-            self._given = state.given
-            self._retire()
+            self._granted = state.granted
+            self._stop_helper()
         return state
 
     def _plan_retry(self, state: GpuState) -> None:
         now = time.monotonic()
         due = (self._helper.started if self._helper else now) + _RETRY_SECONDS
         if not state.devices:
-            lasting = state.issues[0].severity is Severity.ABSENT or state.issues[0].reason == Reason.NO_ACCESS
+            lasting = any(i.severity is Severity.ABSENT or i.reason is Reason.NO_ACCESS for i in state.issues)
             self._retry_at = now + _NO_DRIVER_RETRY_SECONDS if lasting else due
             self._indexes = []
-            self._retire()
+            self._stop_helper()
         elif now >= due:
             # Some devices still answer. One that was reset comes back only to a new client.
-            self._retire()
+            self._stop_helper()
             self._retry_at = 0.0
 
-    def _spawn(self) -> "_Helper":
+    def _spawn(self) -> "_HelperProcess":
         self._dying = [helper for helper in self._dying if helper.process.poll() is None]
         if len(self._dying) >= _MAX_UNKILLABLE:
             raise TimeoutError
         with self._spawning:
             if self._closed.is_set():
                 raise EOFError
-            self._helper = _Helper(self._indexes)
+            self._helper = _HelperProcess(self._indexes)
             return self._helper
 
-    def _retire(self) -> None:
+    def _stop_helper(self) -> None:
         if helper := self._helper:
             self._dying = [*self._dying, helper]
             self._helper = None
@@ -159,7 +141,7 @@ class Nvml:
                 self._dying = self._dying[:-1]
 
 
-class _Helper:
+class _HelperProcess:
     def __init__(self, indexes: Sequence[str]) -> None:
         self.started = time.monotonic()
         requests, self._requests = os.pipe()
@@ -182,7 +164,7 @@ class _Helper:
         self._poll = select.poll()
         self._poll.register(self._answers, select.POLLIN)
 
-    def ask(self) -> Any:
+    def query(self) -> Any:
         os.write(self._requests, b"\n")
         answer = b""
         while not answer.endswith(b"\n"):
@@ -195,7 +177,7 @@ class _Helper:
         return json.loads(answer)
 
     def stop(self) -> bool:
-        """False if it is stuck in the kernel, where not even SIGKILL ends it."""
+        """Kill the helper. Returns False if it is stuck in the kernel, where not even SIGKILL ends it."""
         # The agent may have become another user since it killed this helper.
         with suppress(PermissionError):
             self.process.kill()

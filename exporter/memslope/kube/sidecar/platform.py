@@ -1,11 +1,11 @@
-"""The sidecar's own pod, from its downward API volume and from /proc."""
+"""What the sidecar knows about its own pod, from its downward API volume and from /proc."""
 
 import os
 import re
 from contextlib import suppress
 
-from memslope.collectors.containers import ContainerIndex
 from memslope.collectors.kernel.container import PodContainer, find_pod_container
+from memslope.collectors.kernel.container_index import ContainerIndex
 from memslope.collectors.kernel.files import read_bytes
 from memslope.collectors.kernel.procfs import Procfs
 from memslope.collectors.platform import Platform
@@ -15,48 +15,50 @@ from memslope.text import printable
 _LABEL = re.compile(r'^([^=\n]+)="(.*)"$', re.MULTILINE)
 
 
-class OwnPod(Platform):
+class SidecarPlatform(Platform):
+    """The pod that the sidecar runs in. It offers the processes of the pod's other containers."""
+
     is_pod = True
 
     def __init__(self, procfs: Procfs, directory: str, probe_advice: str | None = None, *, host_pids: bool) -> None:
-        """Raises OSError."""
+        """`directory` is the downward API volume. Raises OSError if that cannot be read."""
         super().__init__(procfs, probe_advice)
         self._directory, self.host_pids = directory, host_pids
         self.uid, self._name = self._read("uid"), self._read("name")
         self._labels = dict(_LABEL.findall(self._read("labels")))
-        self._residents = ContainerIndex(procfs)
+        self._index = ContainerIndex(procfs)
         self._containers: dict[str | None, PodContainer | None] = {}
 
     def workload(self, controller: Workload | None) -> Workload:
         return Workload(*map(printable, find_workload(self._name, self._labels, controller)))
 
     def pids(self) -> dict[int, int]:
-        containers, own = self._residents.scan(), self.procfs.own_pid()
+        containers, own_pid = self._index.scan(), self.procfs.own_pid()
         self._containers = {key: self._containers.get(key) or self._find(key, pids) for key, pids in containers.items()}
         members: dict[int, int] = {}
-        for identifier, pids in containers.items():
-            found = self._containers[identifier]
+        for container_id, pids in containers.items():
+            found = self._containers[container_id]
             # Among the node's processes, only a container's mounts tell its pod. A sandbox such as gVisor hides them.
             in_this_pod = bool(found and found.pod_uid == self.uid) or not self.host_pids
-            if in_this_pod and not (identifier and own in pids):
+            if in_this_pod and not (container_id and own_pid in pids):
                 members |= pids
         # In a shared namespace, PID 1 is the pod's pause process, whatever its name.
         members.pop(1, None)
         return members
 
-    def container_name(self, identifier: str, pid: int) -> str | None:
-        found = self._containers.get(identifier)
+    def container_name(self, container_id: str, pid: int) -> str | None:
+        found = self._containers.get(container_id)
         return found.name if found else None
 
-    def stated_limit(self, container: str) -> int | None:
-        """For a container without one, the kubelet gives the pod's or the node's."""
+    def declared_limit(self, container: str) -> int | None:
+        # For a container without a limit, the kubelet gives the pod's or the node's.
         with suppress(OSError, ValueError):
             return int(self._read(f"limits/{container}")) or None
         return None
 
-    def _find(self, identifier: str | None, pids: dict[int, int]) -> PodContainer | None:
-        # The first may have ended, or be a zombie, which has no mounts.
-        for pid in list(pids)[:4] if identifier else ():
+    def _find(self, container_id: str | None, pids: dict[int, int]) -> PodContainer | None:
+        # The first process may have ended, or be a zombie, which has no mounts.
+        for pid in list(pids)[:4] if container_id else ():
             with suppress(OSError):
                 return find_pod_container(self.procfs, pid)
         return None

@@ -1,15 +1,21 @@
-"""What one sample could and could not see, source by source."""
+"""`memslope doctor`: takes one sample, and prints what each source could and could not measure."""
 
 import textwrap
+from collections.abc import Collection
 
+from memslope.collectors.kernel.procfs import Procfs
+from memslope.collectors.platform import Platform
+from memslope.collectors.process.collector import Target
+from memslope.collectors.sampler import Sampler, SamplerSettings
 from memslope.console import Console
-from memslope.model.issues import Severity
+from memslope.model.issues import Severity, Source
 from memslope.model.samples import Attribution, Basis, Reading, Resource, Sample, Scope
 from memslope.units import format_size
 
+_INTERVAL = 250.0  # It takes only one sample, so that may spend the PSS budget of a long interval.
+_GPU_TIMEOUT = 16.0  # Long enough for a driver that hangs to be reported as such.
 _MAX_TOTALS = 8
 _INDENT = 11
-_TITLES = {"procfs": "Processes (procfs)", "cgroup": "Totals and limits (cgroup)", "nvml": "GPUs (NVML)"}
 _COLOURS = {"ok": "green", Severity.LIMITED: "yellow", Severity.FAILING: "red"}
 _BASES: dict[str | None, str] = {
     Basis.CGROUP: "from its cgroup",
@@ -21,13 +27,26 @@ _BASES: dict[str | None, str] = {
 }
 
 
-def print_checkup(console: Console, sample: Sample, driver: str) -> None:
-    seen = {"procfs": _processes(sample), "cgroup": _totals(sample), "nvml": _devices(sample, driver)}
+def check_sources(target: Target, own_gpus: Collection[str]) -> bool:
+    """Print the state of each source. Returns whether all that should work do."""
+    platform = Platform(Procfs())
+    gpus = platform.gpu_backend.open_reader(lambda: None, None)
+    try:
+        driver = gpus.read(_GPU_TIMEOUT).driver
+        sample = Sampler(platform, target, gpus, SamplerSettings(_INTERVAL, own_gpus=own_gpus)).take()
+    finally:
+        gpus.close()
+    gpu_source, console = platform.gpu_backend.source, Console(1)
+    sections = [
+        (Source.PROCFS, "Processes (procfs)", _processes(sample)),
+        (Source.CGROUP, "Totals and limits (cgroup)", _totals(sample)),
+        (gpu_source, f"GPUs ({gpu_source.upper()})", _devices(sample, driver)),
+    ]
     width = max(40, min(console.width or 100, 120) - _INDENT)
     lines: list[tuple[str, str | None]] = []
-    for source in ("procfs", "cgroup", "nvml"):
-        lines.append((_TITLES[source], None))
-        entries = [("ok", text) for text in seen[source]]
+    for source, title, measured in sections:
+        lines.append((title, None))
+        entries = [("ok", text) for text in measured]
         for issue in sample.issues:
             if issue.source == source:
                 entries += [(issue.severity, issue.message), *([("", f"Fix: {issue.fix}")] if issue.fix else [])]
@@ -35,6 +54,7 @@ def print_checkup(console: Console, sample: Sample, driver: str) -> None:
             for number, part in enumerate(textwrap.wrap(text, width, break_on_hyphens=False)):
                 lines.append((f"  {'' if number else state}".ljust(_INDENT) + part, _COLOURS.get(state)))
     console.write(lines)
+    return not any(issue.severity is Severity.FAILING for issue in sample.issues)
 
 
 def _select(sample: Sample, scope: Scope, resource: Resource) -> list[Reading]:
@@ -45,7 +65,9 @@ def _processes(sample: Sample) -> list[str]:
     processes = _select(sample, Scope.PROCESS, Resource.HOST)
     ranks = {reading.subject.rank for reading in processes} - {None}
     counted = sum(reading.details.descriptors is not None for reading in processes)
-    lines = [f"Processes: {len(processes)}. Ranks: {len(ranks)}. With a descriptor count: {counted}."] * bool(processes)
+    lines = (
+        [f"Processes: {len(processes)}. Ranks: {len(ranks)}. With a descriptor count: {counted}."] if processes else []
+    )
     return lines + [
         f"/dev/shm{_where(r)}: {_use(r)}." for r in _select(sample, Scope.CONTAINER, Resource.SHM)[:_MAX_TOTALS]
     ]
@@ -54,19 +76,19 @@ def _processes(sample: Sample) -> list[str]:
 def _totals(sample: Sample) -> list[str]:
     totals = _select(sample, Scope.CONTAINER, Resource.HOST)
     lines = [f"Host memory{_where(r)}: {_use(r)}, {_BASES[r.basis]}." for r in totals[:_MAX_TOTALS]]
-    return lines + [f"And {len(totals) - _MAX_TOTALS} more containers."] * (len(totals) > _MAX_TOTALS)
+    return [*lines, f"And {len(totals) - _MAX_TOTALS} more containers."] if len(totals) > _MAX_TOTALS else lines
 
 
 def _devices(sample: Sample, driver: str) -> list[str]:
     lines = [f"Driver {driver}."] if driver else []
     for reading in _select(sample, Scope.DEVICE, Resource.GPU):
-        judged = ""
+        ownership = ""
         if reading.own:
-            judged = " It is judged whole, as the job's own."
+            ownership = " It is the job's own, so all its growth counts."
         elif reading.basis != Attribution.EXACT:
-            judged = " It is not known to be the job's own, so it does not set the verdict."
+            ownership = " It is not known to be the job's own, so it does not set the verdict."
         lines.append(
-            f"GPU {reading.subject.gpu}, {reading.subject.name}: {_use(reading)}; {_BASES[reading.basis]}.{judged}"
+            f"GPU {reading.subject.gpu}, {reading.subject.name}: {_use(reading)}; {_BASES[reading.basis]}.{ownership}"
         )
     return lines
 

@@ -1,0 +1,75 @@
+"""`memslope agent`: runs a monitor and serves its metrics until a signal comes. Kubernetes's modes build on this."""
+
+import logging
+import signal
+from collections.abc import Callable
+from typing import NamedTuple
+
+from memslope.agent.last_findings import LastFindings
+from memslope.agent.listener import Listener
+from memslope.agent.loop import Monitor, SamplingLoop
+from memslope.agent.monitor import JobMonitor
+from memslope.agent.recorder import RecordingWriter
+from memslope.agent.routes import AgentRoutes
+from memslope.agent.settings import Settings
+from memslope.agent.state import StateStore
+from memslope.collectors.kernel.procfs import Procfs
+from memslope.collectors.platform import Platform
+from memslope.collectors.process.collector import Target
+from memslope.collectors.sampler import Sampler
+from memslope.model.findings import Findings
+from memslope.model.issues import Reason
+from memslope.model.samples import Sample
+from memslope.web.server import Routes
+
+STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
+
+log = logging.getLogger(__name__)
+
+
+class JobFiles(NamedTuple):
+    """The files that an agent keeps of one job."""
+
+    recording: RecordingWriter | None = None
+    state: str | None = None  # A directory.
+    termination_log: str | None = None
+
+    def attach(self, monitor: JobMonitor, settings: Settings, *, any_user: bool = False) -> None:
+        if self.recording:
+            monitor.listeners.append(self.recording)
+        if self.state:
+            monitor.keep_state(StateStore(self.state, settings, any_user=any_user))
+        if self.termination_log:
+            monitor.listeners.append(LastFindings(log, settings.sampling.interval, self.termination_log))
+
+
+def run_daemon(loop: SamplingLoop, monitor: Monitor, serve: Callable[[Routes], None]) -> None:
+    """Sample and serve until SIGTERM or SIGINT, which the caller has blocked before starting any thread."""
+    loop.start(monitor)
+    serve(AgentRoutes(loop.status))
+    received = signal.sigwait(STOP_SIGNALS)
+    log.debug("stopping on %s", signal.Signals(received).name)
+    loop.stop()
+
+
+def run_agent(target: Target, settings: Settings, files: JobFiles, serve: Callable[[Routes], None]) -> None:
+    """Watch processes on a plain machine or in a container."""
+    loop, platform = SamplingLoop(settings.sampling.interval), Platform(Procfs())
+    gpus = platform.gpu_backend.open_reader(loop.sample_soon, None)
+    monitor = JobMonitor(Sampler(platform, target, gpus, settings.sampling), settings)
+    files.attach(monitor, settings)
+    if target.pid:
+        monitor.listeners.append(_TargetEnded(target.pid))
+    run_daemon(loop, monitor, serve)
+
+
+class _TargetEnded(Listener):
+    """Logs once that the watched process has ended. The agent stays up: in a pod, its exit would count as a restart."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid, self._logged = pid, False
+
+    def __call__(self, sample: Sample, findings: Findings) -> None:
+        if not self._logged and any(issue.reason is Reason.NO_PROCESSES for issue in sample.issues):
+            self._logged = True
+            log.info("process %d and its descendants have ended. There is nothing left to watch.", self._pid)

@@ -1,0 +1,90 @@
+"""The options that `run`, `agent` and `doctor` share, and the checks that they need before anything starts."""
+
+import errno
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from memslope.agent.recorder import RecordingWriter
+from memslope.agent.settings import Settings
+from memslope.analysis.selection import DEFAULT_CAP
+from memslope.cli import options
+from memslope.cli.options import Command, option
+from memslope.collectors.kernel.procfs import Procfs
+from memslope.collectors.process.collector import Target
+from memslope.collectors.sampler import SamplerSettings
+from memslope.detector.detector import DEFAULT_SUSTAIN
+
+_SERIES_LABELS = ("resource", "pid", "process", "role", "rank", "container", "gpu", "group", "kind", "cause")
+_RESERVED_LABELS = (*_SERIES_LABELS, "framework", "counter", "source", "reason", "severity", "collector")
+_MAX_LABEL_LENGTH = 1024
+_WRONG_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP)
+
+
+def _label(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if len(text) > _MAX_LABEL_LENGTH:
+        raise ValueError(f"it is longer than {_MAX_LABEL_LENGTH} characters")
+    if not equals or not re.fullmatch(r"(?!__)[A-Za-z_]\w*", name, re.ASCII):
+        raise ValueError(f"{text!r} is not NAME=VALUE with a Prometheus label name, such as job_id=1234")
+    if name in _RESERVED_LABELS:
+        raise ValueError(f"memslope sets the label {name} itself. Choose another name")
+    return name, value.encode(errors="replace").decode()  # Bytes that are not UTF-8 cannot be served.
+
+
+def watch_options(*, interval: str, listen: str | None) -> Callable[[Command], Command]:
+    """The options that `take_settings` reads, and --listen and --record."""
+    routes = "Serve /metrics, /healthz and /report here. Port 0 picks a free one."
+    cap = "How many processes get series of their own."
+    return options.together(
+        options.interval_option(interval, "Time between samples."),
+        options.sustain_option(f"{DEFAULT_SUSTAIN / 60:g}m"),
+        options.limit_option,
+        options.expect_growth_option,
+        option("--listen", type=options.address, default=listen, metavar="HOST:PORT", help=routes),
+        option("--label", type=_label, multiple=True, metavar="NAME=VALUE", help="A label for the job's series."),
+        option("--record", metavar="FILE", help="Save every sample to this file, for `memslope analyze`."),
+        option("--max-processes", type=click.IntRange(0), default=DEFAULT_CAP, metavar="N", help=cap),
+        options.own_gpus_option,
+    )
+
+
+def take_settings(values: dict[str, Any], pod_labels: tuple[str, ...] = ()) -> Settings:
+    """The settings in a command's option values. `pod_labels` are those that come from Kubernetes in this mode."""
+    names = [name for name, _ in values["label"]]
+    for name in names:
+        if names.count(name) > 1 or name in pod_labels:
+            raise click.UsageError(f"--label {name} is {'taken from the pod' if name in pod_labels else 'given twice'}")
+    sampling = SamplerSettings(values["interval"], values["limit"], values["own_gpus"])
+    labels = tuple((name, value) for name, value in values["label"] if value)  # To Prometheus, empty is absent.
+    return Settings(sampling, values["sustain"], values["max_processes"], values["expect_growth"] or 0, labels)
+
+
+def open_recording(path: str | None, settings: Settings, *, may_fail: bool = False) -> RecordingWriter | None:
+    """Begin --record. With `may_fail` only a wrong path is refused: a daemon that exits on a full disk crash-loops."""
+    if not path:
+        return None
+    writer = RecordingWriter(path, settings)
+    try:
+        writer.begin(0.0)
+    except OSError as error:
+        if not may_fail or error.errno in _WRONG_PATH:
+            raise click.UsageError(f"cannot record to {path}: {error.strerror}") from None
+    return writer
+
+
+def find_target(pid: int | None) -> Target:
+    """Check that /proc can be read, and that --pid, if given, names a process."""
+    procfs = Procfs()
+    try:
+        procfs.own_pid()
+    except OSError:
+        raise click.UsageError("cannot read /proc. memslope needs Linux, with /proc mounted") from None
+    try:
+        return Target(procfs.thread_group(pid) if pid else None)
+    except (FileNotFoundError, ProcessLookupError):
+        raise click.UsageError(f"there is no process with PID {pid}") from None
+    except OSError as error:
+        raise click.UsageError(f"cannot read process {pid}: {error.strerror}") from None

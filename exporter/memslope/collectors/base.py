@@ -1,0 +1,65 @@
+"""The interface of a collector, and the sample under construction that collectors add to."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Set
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from memslope.collectors.process.process import Process
+from memslope.logs import internal_errors
+from memslope.model.issues import Reason, Severity, SourceIssue
+from memslope.model.samples import ProbeResult, Reading
+from memslope.text import printable
+
+log = logging.getLogger(__name__)
+
+
+class Container(NamedTuple):
+    """The watched processes of one container. Those outside any container form one without an ID or a name."""
+
+    id: str | None
+    name: str | None
+    processes: list[Process]
+
+
+class Collector(ABC):
+    """Measures one kind of thing. To add one, implement this and list it in `Sampler`."""
+
+    name: str  # The `collector` label of its duration.
+    source: str  # The source that is reported as failing if it raises.
+
+    def prepare(self) -> None:  # noqa: B027
+        """Read what must be read before any collector lists processes."""
+
+    @abstractmethod
+    def collect(self, sample: "SampleBuilder") -> None:
+        """Add readings to the sample. What cannot be measured is left out, and explained by an issue."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release descriptors and helper processes."""
+
+
+@dataclass
+class SampleBuilder:
+    """A sample while it is being collected. Each collector sees what those before it have added."""
+
+    time: float = 0.0
+    processes: Mapping[int, Process] = field(default_factory=dict)  # The watched ones, parents first.
+    containers: list[Container] = field(default_factory=list)
+    own_pids: Set[int] = frozenset()  # memslope's own processes.
+    readings: list[Reading] = field(default_factory=list)
+    issues: list[SourceIssue] = field(default_factory=list)
+    probes: Mapping[str, ProbeResult] = field(default_factory=dict)
+    probed: bool = False
+
+    @contextmanager
+    def isolated(self, collector: Collector) -> Iterator[None]:
+        """Turn an unexpected exception into an issue of the collector's source, so that the sample goes on."""
+        try:
+            yield
+        except Exception as error:
+            internal_errors.report(log, f"The {collector.name} collector failed, so its figures are missing", error)
+            message = printable(f"Reading {collector.source} failed: {error!r}.")
+            self.issues.append(SourceIssue(collector.source, Reason.ERROR, Severity.FAILING, message))
