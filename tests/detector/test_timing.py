@@ -7,15 +7,10 @@ import pytest
 
 from memslope.detector.detector import Expectation
 from tests.support import shapes
-from tests.support.shapes import GIB, MIB, SUSTAIN, calls, generate, replay
+from tests.support.shapes import GIB, MIB, SUSTAIN, calls, generate, replay, sampled
 
 RATE = GIB / 3600
 INTERVALS = [1, 5, 15, 30, 60]
-
-
-def sampled(curve, length, interval=5, noise=0):
-    rng = random.Random(0)
-    return [(t, 4 * GIB + curve(t) + rng.gauss(0, noise)) for t in range(0, length, interval)]
 
 
 def last_leaking(rows):

@@ -6,6 +6,7 @@ import math
 import random
 
 from memslope.detector.detector import NOTHING_EXPECTED, Detector
+from memslope.detector.thresholds import DEFAULT_THRESHOLDS
 
 MIB, GIB = 2**20, 2**30
 SUSTAIN = 600
@@ -188,9 +189,15 @@ def generate(shape, seed):
     return [(t, base + curve(t) + rng.gauss(0, noise)) for t in times]
 
 
-def replay(rows, sustain=SUSTAIN, expected=NOTHING_EXPECTED):
-    trend = Detector(sustain, expected)
-    return [trend.add(time, value) for time, value in rows]
+def sampled(curve, length, interval=5, noise=0):
+    """The samples of a job of 4 GiB plus `curve`."""
+    rng = random.Random(0)
+    return [(t, 4 * GIB + curve(t) + rng.gauss(0, noise)) for t in range(0, length, interval)]
+
+
+def replay(rows, sustain=SUSTAIN, expected=NOTHING_EXPECTED, thresholds=DEFAULT_THRESHOLDS):
+    detector = Detector(sustain, expected, thresholds)
+    return [detector.add(time, value) for time, value in rows]
 
 
 def calls(history):

@@ -50,8 +50,7 @@ class Detector:
             episode.grew_at += interval - history.interval  # Time without samples is no pause.
         closed, changed = history.add(time, value), False
         for position in closed:
-            if self._windows.examine(position, episode):
-                changed = True
+            changed |= self._windows.examine(position, episode)
         if (episode and self._follow(episode, closed, time)) or changed:
             self.assessment = self._assess(time)
         elif not episode and (len(closed) > 1 or not self.assessment.trend):
@@ -83,11 +82,9 @@ class Detector:
             self._episode = None
             return self._assess_stable()
         if episode is None:
-            shortest, onset = growths[0], find_onset(growths[-1], history.rings, th)
-            episode = self._episode = Episode(
-                th, shortest, onset, detected_at=time, grew_at=time, high=shortest.level()
-            )
-        blocked_by = self._judge(episode, growths, sustained, time)
+            episode = self._episode = Episode(th, growths[0], find_onset(growths[-1], history.rings, th), time)
+            episode.follow(growths[0], time)
+        blocked_by = self._judge(episode, growths, sustained)
         line, longest = present_rate(growths, episode, th)
         steps = find_steps(history.rings, line.slope, episode.onset, th) if sustained else None
         if steps and steps.period > th.min_step_intervals * history.interval:
@@ -108,11 +105,9 @@ class Detector:
             scatter=th.forecast_noises * line.noise,
         )
 
-    def _judge(
-        self, episode: Episode, growths: list[WindowGrowth], sustained: list[WindowGrowth], time: float
-    ) -> BlockedBy | None:
+    def _judge(self, episode: Episode, growths: list[WindowGrowth], sustained: list[WindowGrowth]) -> BlockedBy | None:
         """Call the episode a leak, or take that back. If it is no leak, return the test that it fails."""
-        history, windows, th = self._history, self._windows, self._history.thresholds
+        history, windows, th, time = self._history, self._windows, self._history.thresholds, self._history.last
         if windows.slowdown and windows.slowdown.explains((sustained or [episode.followed])[0].line.slope, time, th):
             episode.leaking = False
             return BlockedBy.LEVELLING_OFF
@@ -143,17 +138,15 @@ class Detector:
         return None
 
     def _assess_stable(self, closed: list[int] | None = None) -> Assessment:
-        """The assessment of a series that is not growing, with the slope of up to its last sustain.
-
-        That slope says little, so after rings have `closed` buckets it is renewed only now and then.
-        """
-        rings, th, position = self._history.rings, self._history.thresholds, BASE
+        """The assessment of a series that is not growing. After `closed` buckets it is renewed only now and then."""
+        rings, th, before = self._history.rings, self._history.thresholds, self.assessment
+        position = BASE  # The slope is that of up to one sustain, in the coarsest ring that has enough buckets.
         while position and rings[position].size < SEGMENTS:
             position -= 1
         ring = rings[position]
         if ring.size < SEGMENTS or (closed and (position not in closed or ring.count % th.stable_stride)):
-            return self.assessment
+            return before
         times, lows = ring.edge(2 * SEGMENTS, peaks=False)
         line = LinearFit(times[-1], lows[-1], 0.0) if min(lows) == max(lows) else theil_sen(times, lows, th)
-        first_leaking, blocked_by = self.assessment.first_leaking, self._windows.why_not_growing()
-        return Assessment(Verdict.STABLE, line, first_leaking=first_leaking, blocked_by=blocked_by)
+        blocked_by = before.blocked_by if closed and ring.count % (2 * SEGMENTS) else self._windows.why_not_growing()
+        return Assessment(Verdict.STABLE, line, first_leaking=before.first_leaking, blocked_by=blocked_by)

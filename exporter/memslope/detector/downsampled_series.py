@@ -18,8 +18,6 @@ class Cell(NamedTuple):
 class DownsampledSeries:
     """Cells of equally many samples each. When there are too many, neighbours are merged in pairs."""
 
-    __slots__ = ("_cells", "_count", "_size")
-
     def __init__(self) -> None:
         self._cells = array("d")  # Four numbers to a cell, in the order of Cell's fields
         self._count, self._size = 0, 1  # Samples in all, and to a cell

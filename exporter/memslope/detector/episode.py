@@ -15,8 +15,8 @@ class Episode:
     followed: WindowGrowth  # The shortest window that shows the growth, and so the first to show its end
     onset: float
     detected_at: float
-    grew_at: float  # When it last made a new high
-    high: float  # The level of that high
+    grew_at: float = -inf  # When it last made a new high
+    high: float = 0.0  # The level of that high
     leaking: bool = False
     steps_until: float = -inf  # Until when the steps that were last seen are reported
     _pause: float = 0.0  # The longest recent pause, in seconds

@@ -5,7 +5,6 @@ from math import inf
 from struct import Struct
 from typing import NamedTuple
 
-from memslope.detector.drawdown import FLOOR, PEAK, new_drawdowns, update_drawdown
 from memslope.detector.thresholds import Thresholds
 
 CAPACITY = 18  # Buckets kept per ring
@@ -16,6 +15,13 @@ _SAMPLED_POSITIONS = range(1, BASE + 1)  # Coarser rings take buckets, not sampl
 _MAX_RINGS = BASE + 8  # The coarsest then spans 192 sustains.
 _FIELDS = 4  # A bucket is the time and value of its lowest sample, then the time and value of its highest.
 _pack_bucket = Struct(f"{_FIELDS}d").pack
+
+# A drawdown is the largest recent fall of a ring's floors, or of its peaks: the size of ordinary ups and downs.
+# Both live in one array, at these offsets, because as objects they would take a series past 16 KiB.
+FLOOR, PEAK = 0, 6
+# After each drawdown come the two ends of the fall that is being measured, the time at which its cycle began, the
+# time at which the drawdown expires, and the number of falls of about its size.
+_TOP, _BOTTOM, _BEGAN, _EXPIRES, _REPEATS = range(1, 6)
 
 
 class Edge(NamedTuple):
@@ -28,13 +34,13 @@ class Edge(NamedTuple):
 class Ring:
     """The latest buckets of `width` seconds. Time without samples leaves no bucket, so a gap counts for nothing."""
 
-    __slots__ = ("_buckets", "_high", "_high_at", "_index", "_low", "_low_at", "count", "drawdowns", "size", "width")
+    __slots__ = ("_buckets", "_end", "_high", "_high_at", "_low", "_low_at", "count", "drawdowns", "size", "width")
 
     def __init__(self, width: float) -> None:
-        self.width, self.drawdowns = width, new_drawdowns()
+        self.width, self.drawdowns = width, array("d", (0.0, -inf, -inf, 0.0, 0.0, 0.0)) * 2
         self.size = self.count = 0  # Buckets that it holds, and that it has ever had
         self._buckets = array("d", [0.0]) * (_FIELDS * CAPACITY)  # The newest is last.
-        self._index = -1  # The number of the open bucket, whose extremes so far follow
+        self._end = 0.0  # The age, in widths, at which the open bucket ends. Its extremes so far follow.
         self._low_at = self._low = self._high_at = self._high = 0.0
 
     def edge(self, count: int = CAPACITY, *, peaks: bool) -> Edge:
@@ -54,6 +60,11 @@ class Ring:
         high = buckets[-1] if recent == 1 else max(buckets[3 - _FIELDS * recent :: _FIELDS])
         return low, high - low, buckets[-2] - buckets[first]
 
+    def max_fine_reach(self) -> float:
+        """A quick upper bound on `reach` for both windows of a fine ring: its latest 6 buckets, and its latest 12."""
+        buckets = self._buckets
+        return max(buckets[-1], buckets[-1 - _FIELDS]) - min(buckets[1 - 6 * _FIELDS], buckets[1 - 12 * _FIELDS])
+
     def net_rise(self, count: int, recent: int) -> float:
         """The gain from the first `recent` of the latest `count` buckets to the last, in the edge that gained more."""
         lows, highs = self._buckets[1 - _FIELDS * count :: _FIELDS], self._buckets[3 - _FIELDS * count :: _FIELDS]
@@ -66,17 +77,14 @@ class Ring:
 
     def append(self, low_at: float, low: float, high_at: float, high: float, settled: bool, th: Thresholds) -> None:
         """Add a closed bucket, in place of the oldest."""
-        buckets = self._buckets
-        del buckets[:_FIELDS]
-        buckets.frombytes(_pack_bucket(low_at, low, high_at, high))  # Much faster than assigning four items
+        del self._buckets[:_FIELDS]
+        self._buckets.frombytes(_pack_bucket(low_at, low, high_at, high))  # Faster than assigning four items
         self.count += 1
         if self.size < CAPACITY:
             self.size += 1
-        oldest = -_FIELDS * self.size
-        span = low_at - buckets[oldest]
-        update_drawdown(self.drawdowns, FLOOR, low_at, low, span, buckets[oldest + 1], settled, th)
+        self._update_drawdown(FLOOR, low_at, low, settled, th)
         if self.width:
-            update_drawdown(self.drawdowns, PEAK, low_at, high, span, buckets[oldest + 3], settled, th)
+            self._update_drawdown(PEAK, low_at, high, settled, th)
         else:
             self.drawdowns[PEAK] = self.drawdowns[FLOOR]
 
@@ -88,20 +96,54 @@ class Ring:
 
     def add(self, time: float, age: float, value: float, settled: bool, th: Thresholds) -> bool:
         """Take a sample, `age` seconds after the first, and say whether it closed a bucket."""
-        index = int(age / self.width)
-        if index == self._index:
+        if age / self.width < self._end:
             if value < self._low:
                 self._low_at, self._low = time, value
             elif value > self._high:
                 self._high_at, self._high = time, value
             return False
-        closes = self._index >= 0
+        closes = self._end > 0.0
         if closes:
             self.append(self._low_at, self._low, self._high_at, self._high, settled, th)
-        self._index = index
+        self._end = age / self.width // 1 + 1
         self._low_at = self._high_at = time
         self._low = self._high = value
         return closes
+
+    def floor_fall_recurs(self) -> bool:
+        """Whether the floors have fallen by about their drawdown more than once."""
+        return self.drawdowns[FLOOR + _REPEATS] > 1
+
+    def _update_drawdown(self, at: int, time: float, value: float, settled: bool, th: Thresholds) -> None:
+        """Take the next level of the FLOOR or the PEAK. Falls count only once the series has `settled`."""
+        state = self.drawdowns
+        top, bottom = state[at + _TOP], state[at + _BOTTOM]
+        if state[at] and time > state[at + _EXPIRES]:
+            state[at] = state[at + _REPEATS] = 0.0
+        if value < bottom:
+            state[at + _BOTTOM] = value
+            size, fall, similar = state[at], top - value, th.similar_fall_share
+            if not settled:
+                state[at + _TOP] = value
+            elif fall > similar * size:
+                # A fall counts once, when it first gets large. A much larger one starts the count anew.
+                if similar * fall > size:
+                    state[at + _REPEATS] = 1
+                elif top - bottom <= similar * size:
+                    state[at + _REPEATS] += 1
+                state[at] = max(size, fall)
+                oldest = -_FIELDS * self.size
+                span, first = time - self._buckets[oldest], self._buckets[oldest + (3 if at == PEAK else 1)]
+                # Noise on a long ramp keeps ending small cycles, so the ramp's length is told from its pace.
+                ramp = span * fall / (top - first) if top - first > th.ramp_drawdowns * size > 0 else 0.0
+                cycle = max(time - state[at + _BEGAN], min(ramp, th.max_ramp_spans * span))
+                memory = max(th.drawdown_memory_spans * span, th.drawdown_memory_cycles * cycle)
+                state[at + _EXPIRES] = max(state[at + _EXPIRES], time + memory)
+        elif value != bottom and 2 * value >= top + bottom:
+            # Half of the fall is made up, so the next one is measured from here.
+            if top == -inf or top - bottom >= th.similar_fall_share * state[at] > 0:
+                state[at + _BEGAN] = time
+            state[at + _TOP] = state[at + _BOTTOM] = value
 
 
 class History:

@@ -27,9 +27,8 @@ def theil_sen(times: list[float], values: list[float], th: Thresholds) -> Linear
     """Fit the median slope of pairs of points that lie far apart: near pairs see only the treads of a staircase."""
     count, end = len(times), times[-1]
     lags = {count // 2, 2 * count // 3, 5 * count // 6}
-    slope = median(
-        [(values[i] - values[i - lag]) / (times[i] - times[i - lag]) for lag in lags for i in range(lag, count)]
-    )
+    slopes = [(values[i] - values[i - lag]) / (times[i] - times[i - lag]) for lag in lags for i in range(lag, count)]
+    slope = median(slopes)
     intercepts = [value + slope * (end - time) for time, value in zip(times, values, strict=True)]
     level = median(intercepts)
     residuals = [intercept - level for intercept in intercepts]

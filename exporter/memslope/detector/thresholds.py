@@ -40,7 +40,7 @@ class Thresholds:
     min_finish_share: float = 0.8  # Share of the first two segments' rate that a leak keeps in the last two
     bend_scale: float = 1.2  # Half windows between those two rates, which scales their difference to a bend
 
-    # Drawdowns (drawdown.py)
+    # Drawdowns (history.py)
     similar_fall_share: float = 0.6  # A fall of this share of the drawdown is a repeat of it
     drawdown_memory_spans: float = 8.0  # A drawdown is remembered for this many spans of its ring,
     drawdown_memory_cycles: float = 3.0  # or this many times as long as its rise and fall took

@@ -6,8 +6,7 @@ from operator import sub
 from typing import NamedTuple
 
 from memslope.detector.assessment import BlockedBy
-from memslope.detector.drawdown import FLOOR, PEAK, floor_fall_recurs
-from memslope.detector.history import History, Ring
+from memslope.detector.history import FLOOR, PEAK, History, Ring
 from memslope.detector.linear_fit import LinearFit, theil_sen
 from memslope.detector.thresholds import Thresholds
 
@@ -46,7 +45,7 @@ def find_growth(history: History, ring: Ring, count: int, min_slope: float, leak
         return _TOO_SMALL
     sustains, drawdown = span / history.sustain, min(ring.drawdowns[FLOOR], ring.drawdowns[PEAK])
     brief, shallow = sustains < th.brief_sustains, reach < th.screen_drawdowns * drawdown
-    if shallow and sustains < th.long_sustains and (brief or floor_fall_recurs(ring.drawdowns)):
+    if shallow and sustains < th.long_sustains and (brief or ring.floor_fall_recurs()):
         return _WITHIN_DRAWDOWN
     if brief and not ring.climbs(count, size):
         return BlockedBy.NOT_SPREAD_OUT
@@ -57,25 +56,16 @@ def find_growth(history: History, ring: Ring, count: int, min_slope: float, leak
     min_rise, min_leak = (min_rise * th.leaking_rise_share, 0.0) if leaking else (min_rise, creep * th.leak_rise_share)
     if reach < th.screen_reach_share * min_rise or ring.net_rise(count, size) < min_rise / th.screen_net_divisor:
         return _TOO_SMALL
-    criteria = _Criteria(th, sustains, min_rise, min_leak)
-    return _test_edges(
-        _EdgeTest(ring, count, criteria, by_peaks=False), _EdgeTest(ring, count, criteria, by_peaks=True)
-    )
+    floors = _EdgeTest(ring, count, sustains, th, by_peaks=False)
+    return _test_edges(floors, _EdgeTest(ring, count, sustains, th, by_peaks=True), min_rise, min_leak)
 
 
-class _Criteria(NamedTuple):
-    th: Thresholds
-    sustains: float  # The window's length
-    min_rise: float  # Bytes that it must rise to be growing
-    min_leak: float  # Bytes that it must rise to be leaking
-
-
-def _test_edges(floors: "_EdgeTest", peaks: "_EdgeTest") -> WindowGrowth | BlockedBy:
+def _test_edges(floors: "_EdgeTest", peaks: "_EdgeTest", min_rise: float, min_leak: float) -> WindowGrowth | BlockedBy:
     """The floors decide, unless the peaks show growth, or steady growth, where the floors do not."""
-    by_floors = floors.run(peaks)
+    by_floors = floors.run(peaks, min_rise, min_leak)
     if floors.edge == peaks.edge or (isinstance(by_floors, WindowGrowth) and not by_floors.unsteady):
         return by_floors
-    by_peaks = peaks.run(floors)
+    by_peaks = peaks.run(floors, min_rise, min_leak)
     if isinstance(by_peaks, WindowGrowth):
         return by_floors if by_peaks.unsteady and isinstance(by_floors, WindowGrowth) else by_peaks
     return by_floors if isinstance(by_floors, WindowGrowth) or floors.rise >= peaks.rise else by_peaks
@@ -84,63 +74,56 @@ def _test_edges(floors: "_EdgeTest", peaks: "_EdgeTest") -> WindowGrowth | Block
 class _EdgeTest:
     """The tests of one edge of a window: the floors of its segments, or their peaks."""
 
-    def __init__(self, ring: Ring, count: int, criteria: _Criteria, *, by_peaks: bool) -> None:
+    def __init__(self, ring: Ring, count: int, sustains: float, th: Thresholds, *, by_peaks: bool) -> None:
         self.ring, self.count, self.size, self.by_peaks = ring, count, count // SEGMENTS, by_peaks
-        th, self.sustains, self.min_rise, self.min_leak = criteria
-        self.th, self.edge = th, ring.edge(count, peaks=by_peaks)
+        self.sustains, self.th, self.edge = sustains, th, ring.edge(count, peaks=by_peaks)
         self.levels = values = self.edge.values
         if self.size > 1:
             self.levels = list(map(max if by_peaks else min, *[values[i :: self.size] for i in range(self.size)]))
         self.gains: list[float] = list(map(sub, self.levels[1:], self.levels))
         self.lowest_gain, self.second_lowest_gain, self.median_gain, _, _ = sorted(self.gains)
         self.rise, self.min_gain = self.median_gain * SEGMENTS, th.min_gain_share * self.median_gain
+        self.is_large = self.rise > th.large_rise_share * values[0]
         self.drawdown = ring.drawdowns[PEAK if by_peaks else FLOOR]
         self.slack = th.slack_drawdowns * self.drawdown if self.sustains > th.very_long_sustains else 0.0
 
-    def run(self, other: "_EdgeTest") -> WindowGrowth | BlockedBy:
-        """The growth in this edge, or the first test that it fails. `other` is the window's other edge."""
-        if not self._is_spread_out():
+    def run(self, other: "_EdgeTest", min_rise: float, min_leak: float) -> WindowGrowth | BlockedBy:
+        """The growth in this edge, or the first test that it fails. The minimums are bytes, to grow and to leak."""
+        if not self._is_spread_out(min_rise):
             return BlockedBy.NOT_SPREAD_OUT
-        if self.rise < self.min_rise:
+        if self.rise < min_rise:
             return _TOO_SMALL
         if not self._agrees_with(other):
             return BlockedBy.EDGES_DISAGREE
         beats_drawdown = self._beats_drawdown()
         line = self._fit_through_cycles(other) or (self._fit_above_noise() if beats_drawdown else None)
-        after_fall = line is None
-        line = line or self._fit_after_single_fall()
+        if after_fall := line is None:
+            line = self._fit_after_single_fall()
         if line is None or line.slope <= 0:
             return BlockedBy.WITHIN_NOISE if beats_drawdown else _WITHIN_DRAWDOWN
-        return self._describe(line, after_fall)
+        return self._describe(line, after_fall, min_leak)
 
-    def _is_spread_out(self) -> bool:
+    def _is_spread_out(self, min_rise: float) -> bool:
         """The last segment gained, and all but one of the others. A few steps fail this."""
-        min_last_gain = max(self.min_gain, self.min_rise / SEGMENTS * self.th.min_last_gain_share)
+        min_last_gain = max(self.min_gain, min_rise / SEGMENTS * self.th.min_last_gain_share)
         return self.gains[-1] + self.slack >= min_last_gain and self.second_lowest_gain + self.slack >= self.min_gain
 
     def _agrees_with(self, other: "_EdgeTest") -> bool:
         """Rising peaks need floors that hold. Rising floors need rising peaks: else an allocator is keeping a cache."""
-        th, gain = self.th, self.median_gain
+        th, gain, other_gain = self.th, self.median_gain, other.median_gain
         if self.by_peaks:
-            return (
-                other.median_gain > -th.max_median_floor_loss * gain and other.lowest_gain > -th.max_floor_loss * gain
-            )
-        return other.median_gain > th.min_peak_gain_share * gain
-
-    def _is_large(self) -> bool:
-        return self.rise > self.th.large_rise_share * self.edge.values[0]
+            return other_gain > -th.max_median_floor_loss * gain and other.lowest_gain > -th.max_floor_loss * gain
+        return other_gain > th.min_peak_gain_share * gain
 
     def _beats_drawdown(self) -> bool:
         """The rise is several times the largest recent fall. A sawtooth or a wave fails this."""
-        large_and_long = self.sustains > self.th.long_sustains and self._is_large()
-        return self.rise >= self.drawdown * (
-            self.th.min_drawdowns_if_large if large_and_long else self.th.min_drawdowns
-        )
+        th, large_and_long = self.th, self.is_large and self.sustains > self.th.long_sustains
+        return self.rise >= self.drawdown * (th.min_drawdowns_if_large if large_and_long else th.min_drawdowns)
 
     def _fit_above_noise(self) -> LinearFit | None:
         """The line through the edge, if the rise is many times the scatter about it."""
         line = theil_sen(*self.edge, self.th)
-        min_noises = self.th.min_noises_if_large if self._is_large() else self.th.min_noises
+        min_noises = self.th.min_noises_if_large if self.is_large else self.th.min_noises
         return line if self.rise >= line.noise * min_noises else None
 
     def _fit_through_cycles(self, other: "_EdgeTest") -> LinearFit | None:
@@ -158,12 +141,12 @@ class _EdgeTest:
     def _fit_after_single_fall(self) -> LinearFit | None:
         """The line through a clean rise after one fall. It may be a second ramp, but may also reach the limit."""
         clean_floors = not self.by_peaks and self.lowest_gain > self.min_gain
-        if not clean_floors or self.sustains <= self.th.brief_sustains or floor_fall_recurs(self.ring.drawdowns):
+        if not clean_floors or self.sustains <= self.th.brief_sustains or self.ring.floor_fall_recurs():
             return None
         line = theil_sen(*self.edge, self.th)
         return line if self.rise > self.th.min_noises_after_fall * line.noise else None
 
-    def _describe(self, line: LinearFit, after_fall: bool) -> WindowGrowth:
+    def _describe(self, line: LinearFit, after_fall: bool, min_leak: float) -> WindowGrowth:
         """Measure the growth, and test whether it is steady: large enough, in every segment, and not slowing."""
         times, size = self.edge.times, self.size
         # Samples need not fall evenly into segments, so a slowing is judged by rates.
@@ -174,7 +157,7 @@ class _EdgeTest:
         segment, unsteady = span / (self.count - 1) * size, None
         if after_fall:
             unsteady = BlockedBy.AFTER_FALL
-        elif self.rise < self.min_leak:
+        elif self.rise < min_leak:
             unsteady = BlockedBy.TOO_SMALL_FOR_LEAK
         elif self.lowest_gain + self.slack < self.min_gain:
             unsteady = BlockedBy.UNEVEN

@@ -39,6 +39,9 @@ class WindowSet:
         """Test the windows of a ring that has gained a bucket, and say whether any shows or showed growth."""
         history, found = self._history, self._found
         ring, th, min_slope, changed = history.rings[position], history.thresholds, 0.0, False
+        # A quiet series takes this short cut for nearly every sample.
+        if position < BASE and not found and ring.max_fine_reach() < th.screen_bytes_share * th.min_rise_bytes:
+            return False
         leak_age = history.last - episode.onset if episode and episode.leaking else 0.0
         # A leak that has lasted changes slowly, and its episode watches for its end, so short windows can wait.
         if position >= BASE and leak_age > th.old_leak_buckets * ring.width and ring.count % th.old_leak_stride:
@@ -50,14 +53,11 @@ class WindowSet:
             if ring.size < count:
                 break
             growth = find_growth(history, ring, count, min_slope, leak_age > 0.0)
-            if isinstance(growth, BlockedBy):
+            if position >= BASE and not isinstance(growth, BlockedBy) and growth.rate_ratio < th.slowdown_ratio:
+                self._note_slowdown(growth, leak_age)
+            if isinstance(growth, BlockedBy) or self._has_stopped(growth):
                 if found and found.pop((position, count), None) is not None:
                     changed = True
-                continue
-            if growth.rate_ratio < th.slowdown_ratio and position >= BASE:
-                self._note_slowdown(growth, leak_age)
-            if self._has_stopped(growth):
-                changed |= found.pop((position, count), None) is not None
                 continue
             found[position, count], changed = growth, True
             # The next ring's shorter window does as well as this one's longer, for half the work.
@@ -70,9 +70,9 @@ class WindowSet:
 
     def why_not_growing(self) -> BlockedBy:
         """The test that is failed by the window which has risen most, as that is the rise a reader will ask about."""
-        rings = self._history.rings
-        count = 2 * SEGMENTS if rings[0].size >= 2 * SEGMENTS else SEGMENTS
-        ring = max([ring for ring in rings if ring.size >= count], key=lambda ring: ring.reach(count, 1)[1])
+        rings, count = self._history.rings, 2 * SEGMENTS
+        ring = max([r for r in rings if r.size >= count], key=lambda r: r.reach(count, 1)[1], default=rings[0])
+        count = count if ring.size >= count else SEGMENTS
         result = find_growth(self._history, ring, count, min_slope=0.0, leaking=False)
         return result if isinstance(result, BlockedBy) else BlockedBy.STOPPED
 
