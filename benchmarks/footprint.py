@@ -1,7 +1,8 @@
 """memslope's CPU and memory beside its peers', on the same busy processes in the same run.
 
-Each samples and is scraped once a second, in PID and network namespaces of the run's own. Eight of the processes hold
-512 MiB and are on the stand-in GPU. Needs Debian's prometheus-process-exporter, a C compiler and user namespaces.
+They run in PID and network namespaces of the run's own, sampled and scraped every second, and then at the chart's
+defaults. Eight of the processes hold 512 MiB and are on the stand-in GPU.
+Needs Debian's prometheus-process-exporter, a C compiler and user namespaces.
 """
 
 import argparse
@@ -48,6 +49,16 @@ int main(int count, char **arguments) {
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
+class Pace(NamedTuple):
+    """Seconds between samples, and between scrapes. process-exporter samples when it is scraped."""
+
+    sample: int
+    scrape: int
+
+
+EVERY_SECOND, CHART_DEFAULTS = Pace(1, 1), Pace(5, 15)
+
+
 class Exporter(NamedTuple):
     command: list[str]
     """Its port is appended to the last word."""
@@ -56,15 +67,22 @@ class Exporter(NamedTuple):
     env: dict[str, str] | None = None
 
 
-def exporters(directory: Path) -> dict[str, Exporter]:
+def exporters(directory: Path, pace: Pace) -> dict[str, Exporter]:
     (directory / "peer.yml").write_text('process_names:\n- name: "{{.Comm}}-{{.PID}}"\n  cmdline: [".+"]\n')
     for name in "uid", "name", "labels":
         (directory / name).write_text("bench")
-    agent, listen = [*MEMSLOPE, "agent", "--interval=1"], "--listen=127.0.0.1:"
+    agent, listen = [*MEMSLOPE, "agent", f"--interval={pace.sample}"], "--listen=127.0.0.1:"
     in_pod = [f"--sidecar={directory}", "--gpu-access=claim", f"--state={directory}/state"]
     on_gpu = b'\nmemslope_process_memory_bytes{gpu="'
     peer = [PEER, f"-config.path={directory}/peer.yml", "-gather-smaps=false", "-threads=false"]
-    nvitop = [sys.executable, "-m", "nvitop_exporter", "--hostname=bench", "--bind=127.0.0.1", "--interval=1"]
+    nvitop = [
+        sys.executable,
+        "-m",
+        "nvitop_exporter",
+        "--hostname=bench",
+        "--bind=127.0.0.1",
+        f"--interval={pace.sample}",
+    ]
     return {
         "memslope": Exporter([*agent, listen], on_gpu),
         "memslope as a sidecar": Exporter([*agent, *in_pod, f"--termination-log={directory}/last", listen], on_gpu),
@@ -92,25 +110,25 @@ def scrape(port: int) -> bytes | None:
     return None
 
 
-def scrape_each_second(ports: dict[str, int], seconds: int) -> dict[str, bytes | None]:
+def keep_scraping(ports: dict[str, int], seconds: int, period: int) -> dict[str, bytes | None]:
     start, pages = time.monotonic(), {}
-    for second in range(seconds):
+    for second in range(0, seconds, period):
         pages = {name: scrape(port) for name, port in ports.items()}
-        time.sleep(max(0.0, start + second + 1 - time.monotonic()))
+        time.sleep(max(0.0, start + second + period - time.monotonic()))
     return pages
 
 
-def measure(directory: Path, processes: int, seconds: int) -> dict[str, dict[str, float]]:
+def measure(directory: Path, processes: int, seconds: int, pace: Pace) -> dict[str, dict[str, float]]:
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    driver, rivals = start_work(directory, processes, 3 * (seconds + WARM_UP_SECONDS)), exporters(directory)
+    driver, rivals = start_work(directory, processes, 3 * (seconds + WARM_UP_SECONDS)), exporters(directory, pace)
     ports, pids = {name: 9000 + position for position, name in enumerate(rivals)}, {}
     for name, (command, _, env) in rivals.items():
         command, env = [*command[:-1], f"{command[-1]}{ports[name]}"], os.environ | driver.env | (env or {})
         pids[name] = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).pid
         wait_for(lambda name=name: scrape(ports[name]))
-    scrape_each_second(ports, WARM_UP_SECONDS)
+    keep_scraping(ports, WARM_UP_SECONDS, pace.scrape)
     began, before = time.monotonic(), {name: cpu_seconds(pid) for name, pid in pids.items()}
-    pages, figures = scrape_each_second(ports, seconds), {}
+    pages, figures = keep_scraping(ports, seconds, pace.scrape), {}
     for name, page in pages.items():
         assert page is not None, f"{name} has ended"
         assert page.count(rivals[name].proof) >= ON_GPUS, f"{name} did not export the processes"
@@ -122,14 +140,15 @@ def measure(directory: Path, processes: int, seconds: int) -> dict[str, dict[str
     return figures
 
 
-def run(processes: int, seconds: int) -> dict[str, dict[str, float]]:
+def run(processes: int, seconds: int, pace: Pace) -> dict[str, dict[str, float]]:
     """All that is started ends with the namespace's first process."""
     inner = [sys.executable, "-m", "benchmarks.footprint", f"--seconds={seconds}", f"--processes={processes}"]
+    inner += ["--pace", *map(str, pace)]
     figures = json.loads(subprocess.check_output([*NEW_PID_NAMESPACE, "--net", *inner]))
-    print(f"{processes} processes")
+    print(f"{processes} processes, sampled every {pace.sample} s and scraped every {pace.scrape} s")
     for name, own in figures.items():
         ratio = own["cpu"] / figures["process-exporter"]["cpu"]
-        cpu = f"{1000 * own['cpu']:6.1f} ms of CPU a second ({ratio:.2f} x)"
+        cpu = f"{1000 * own['cpu']:7.2f} ms of CPU a second ({ratio:.2f} x)"
         print(f"  {name:22} {cpu} {own['private'] / MIB:5.1f} MiB private {own['series']:6,} series")
     return figures
 
@@ -138,17 +157,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=120)
     parser.add_argument("--processes", type=int, help=f"in place of {FEW} and then {MANY}")
+    parser.add_argument("--pace", type=int, nargs=2, default=EVERY_SECOND, help="with --processes: the two intervals")
     options = parser.parse_args()
     if not shutil.which(PEER) or not NVITOP.is_dir():
         sys.exit(f"this needs {PEER}, and nvitop-exporter as `make bench` installs it")
     if os.getpid() == 1:
         with tempfile.TemporaryDirectory() as directory:
-            print(json.dumps(measure(Path(directory), options.processes, options.seconds)))
+            print(json.dumps(measure(Path(directory), options.processes, options.seconds, Pace(*options.pace))))
     elif options.processes:
-        run(options.processes, options.seconds)
+        run(options.processes, options.seconds, Pace(*options.pace))
     else:
-        few, many = (run(processes, options.seconds)["memslope"]["cpu"] for processes in (FEW, MANY))
+        few, many = (run(processes, options.seconds, EVERY_SECOND)["memslope"]["cpu"] for processes in (FEW, MANY))
         print(f"{MANY} processes take memslope {many / few:.1f} times the CPU of {FEW}")
+        run(FEW, options.seconds, CHART_DEFAULTS)
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ class JobMonitor:
         log: Log = _log,
         will_finish: bool = False,
     ) -> None:
-        """With `will_finish`, the job is analyzed once more as a whole at its end, which needs more of its history."""
+        """With `will_finish`, enough history is kept to analyze the job as a whole at its end."""
         self.analyzer = Analyzer(
             settings.sustain, settings.max_processes, settings.expect_growth, will_finish=will_finish, log=log
         )
