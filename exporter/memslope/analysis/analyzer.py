@@ -96,7 +96,7 @@ class Analyzer:
         shown, folded = self._selection.split(findings)
         # A new tracker has no incumbents, so a live run and its recording name the same suspect.
         result = Findings(self._time, SuspectTracker().assign(shown), folded, sustain=sustain, probed=self._probed)
-        return result._replace(issues=self._issues.significant(), failure_seconds=self._issues.failure_seconds())
+        return result._replace(issues=self._issues.significant(), issue_seconds=dict(self._issues.seconds))
 
     def _conclude(self, findings: list[Finding], sustain: float) -> list[Finding]:
         """Add what follows from seeing the series together."""

@@ -12,13 +12,13 @@ class IssueHistory:
     """Each issue that a run has had, and for how long."""
 
     def __init__(self) -> None:
-        self._seconds: dict[tuple[str, Reason], float] = defaultdict(float)
+        self.seconds: dict[tuple[str, Reason], float] = defaultdict(float)  # By issue key.
         self._latest: dict[tuple[str, Reason], SourceIssue] = {}
         self._last = Sample(0.0, [])
 
     def add(self, sample: Sample) -> None:
         for issue in sample.issues:
-            self._seconds[issue.key] += sample.time - self._last.time
+            self.seconds[issue.key] += sample.time - self._last.time
             self._latest[issue.key] = issue
         self._last = sample
 
@@ -28,9 +28,6 @@ class IssueHistory:
             issue for issue in self._latest.values() if issue.severity is Severity.FAILING or self._lasted(issue)
         )
 
-    def failure_seconds(self) -> dict[tuple[str, Reason], float]:
-        return {key: self._seconds[key] for key, issue in self._latest.items() if issue.severity is Severity.FAILING}
-
     def _lasted(self, issue: SourceIssue) -> bool:
         has_started = issue.reason == Reason.STARTING and issue not in self._last.issues
-        return self._seconds[issue.key] >= _MIN_SHARE * self._last.time and not has_started
+        return self.seconds[issue.key] >= _MIN_SHARE * self._last.time and not has_started

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from memslope.detector.assessment import Verdict
 from memslope.model.findings import Finding
-from memslope.model.samples import Resource, Scope, Subject
+from memslope.model.samples import Resource, Subject
 from memslope.units import MIB
 
 DEFAULT_CAP = 32
@@ -32,18 +32,16 @@ class Selection:
         return shown, folded
 
     def _choose(self, findings: list[Finding], owners: list[_Owner], eligible: set[_Owner]) -> set[_Owner]:
+        # Looking up an enum's member is slow, and this runs for each series in each sample.
+        leak, gpu, kept = Verdict.LEAKING, Resource.GPU, self._kept
         processes: dict[_Owner, tuple[bool, bool, float]] = {}
         groups: dict[_Owner, tuple[bool, bool, float]] = {}
         for finding, owner in zip(findings, owners, strict=True):
             if owner in eligible:
-                reading = finding.reading
-                ranks = groups if reading.subject.scope is Scope.GROUP else processes
+                subject, held = finding.reading.subject, finding.reading.bytes
+                ranks = groups if subject.group else processes
                 leaking, on_gpu, size = ranks.get(owner, (False, False, 0.0))
-                ranks[owner] = (
-                    leaking or finding.assessment.verdict is Verdict.LEAKING,
-                    on_gpu or reading.subject.resource is Resource.GPU,
-                    size
-                    + (reading.bytes * _INCUMBENT_BONUS + _INCUMBENT_BYTES if owner in self._kept else reading.bytes),
-                )
+                size += held * _INCUMBENT_BONUS + _INCUMBENT_BYTES if owner in kept else held
+                ranks[owner] = leaking or finding.assessment.verdict is leak, on_gpu or subject.resource is gpu, size
         ranked = (sorted(ranks, key=ranks.__getitem__, reverse=True) for ranks in (processes, groups))
         return {owner for best in ranked for owner in best[: self._cap]}

@@ -151,7 +151,7 @@ class Findings(NamedTuple):
     sustain: float | None = None
     notes: tuple[str, ...] = ()  # What an importer assumed or left out in reading a file.
     probed: bool = False
-    failure_seconds: Mapping[tuple[str, Reason], float] = MappingProxyType({})  # Of a finished run, by issue key.
+    issue_seconds: Mapping[tuple[str, Reason], float] = MappingProxyType({})  # Of a finished run, by issue key.
 
     @property
     def verdict(self) -> Verdict:

@@ -3,7 +3,7 @@
 from memslope.detector.assessment import Verdict
 from memslope.detector.replay_buffer import LeakInterval
 from memslope.model.findings import Finding, Findings
-from memslope.model.issues import SourceIssue
+from memslope.model.issues import Severity, SourceIssue
 from memslope.model.samples import BYTES_PER_PERCENT, Basis, Resource, Role, Scope, Subject
 from memslope.reports.diagnosis import evidence_lines
 from memslope.units import format_duration, format_rate, format_size
@@ -38,7 +38,7 @@ def headline(findings: Findings) -> str:
 
 def issue_message(issue: SourceIssue, findings: Findings) -> str:
     """An issue's message and, for a failure in a finished run, how long it lasted."""
-    seconds = findings.failure_seconds.get(issue.key)
+    seconds = findings.issue_seconds.get(issue.key) if issue.severity is Severity.FAILING else None
     return issue.message if seconds is None else f"{issue.message} This lasted {format_duration(seconds)}."
 
 

@@ -1,5 +1,6 @@
 """What a cause rule is given: the growing series, its process's heap snapshots, and the job's other series."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -73,11 +74,12 @@ class JobContext:
         self.findings = findings
         self.totals = [f for f in findings if f.reading.subject.pid is None and f.reading.own]
         self.ranks: list[Finding] = []
-        self.processes: dict[Resource, dict[int | None, list[Finding]]] = {name: {} for name in Resource}  # By PID.
+        self.processes: dict[Resource, dict[int | None, list[Finding]]] = defaultdict(dict)  # By resource and PID.
+        process, rank = Scope.PROCESS, Role.RANK  # Looking up an enum's member is slow.
         for finding in findings:
-            if (subject := finding.reading.subject).scope is Scope.PROCESS:
+            if (subject := finding.reading.subject).scope is process:
                 self.processes[subject.resource].setdefault(subject.pid, []).append(finding)
-                if subject.role is Role.RANK:
+                if subject.role is rank:
                     self.ranks.append(finding)
 
 
