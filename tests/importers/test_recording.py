@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 from pathlib import Path
@@ -6,30 +7,36 @@ import pytest
 
 from memslope.importers.recording import Recorder, Recording, RecordingHeader
 from memslope.importers.trace import TraceError
-from memslope.model.issues import Severity, SourceIssue
-from memslope.model.samples import Sample
+from memslope.model.issues import Reason, Severity, SourceIssue
+from memslope.model.samples import FRAMEWORKS, AllocatorUsage, Details, Reading, Resource, Role, Sample, Scope, Subject
 from tests.support.findings import GIB, MIB, device, figures, group, process, total, worker
 from tests.support.live import memslope, the
 
 HEADER = RecordingHeader(1_700_000_000.0, 1.0, 600.0)
+RELEASED = Path(__file__).parents[1] / "compatibility/golden/recordings"
 SAMPLES = [
     Sample(0.0, [total(GIB), process(1, GIB, name='é "x"', rank=0)._replace(details=figures(descriptors=4))]),
     Sample(1.0, [total(GIB, limit=None), process(1, GIB + MIB), group(0), worker(2, MIB)]),
     Sample(
         2.0,
         [total(GIB), group(0), device(GIB, own=False)],
-        (SourceIssue("nvml", "hang", Severity.FAILING, "Hung.", "Fix."),),
+        (SourceIssue("nvml", Reason.HANG, Severity.FAILING, "Hung.", "Fix."),),
     ),
     Sample(3.0, []),
 ]
 
 
+def record(path, samples):
+    recorder = Recorder(str(path), HEADER)
+    for sample in samples:
+        recorder.add(sample)
+    recorder.close()
+    return path.read_bytes()
+
+
 @pytest.fixture
 def saved(tmp_path):
-    recorder = Recorder(str(tmp_path / "run.jsonl"), HEADER)
-    for sample in SAMPLES:
-        recorder.add(sample)
-    return (tmp_path / "run.jsonl").read_bytes()
+    return record(tmp_path / "run.jsonl", SAMPLES)
 
 
 def read(data):
@@ -38,6 +45,44 @@ def read(data):
 
 def test_samples_come_back_as_they_went_in(saved):
     assert (Recording(io.StringIO(saved.decode())).header, read(saved)) == (HEADER, SAMPLES)
+
+
+def test_every_field_of_the_model_is_recorded(tmp_path):
+    subject = Subject(Scope.GROUP, Resource.GPU, "train.py", 7, Role.RANK, 1, "main", "0", "workers", "GPU-1")
+    counts = range(1, len(AllocatorUsage._fields))
+    allocators = tuple(AllocatorUsage(framework, *counts) for framework in FRAMEWORKS)
+    details = Details(*range(1, len(Details._fields)), allocators)
+    full = Reading("7", subject, GIB, details, "total", "group", 4 * GIB, 2 * GIB, "probe", False, MIB, True)
+    assert all(getattr(full, name) != default for name, default in Reading._field_defaults.items())
+    assert None not in subject
+    grown = details._replace(swap=99, allocators=(allocators[0]._replace(reserved=99), *allocators[1:]))
+    readings = [full, full._replace(details=grown), full._replace(details=Details(kernel=-1)), Reading("7", subject, 1)]
+    samples = [Sample(float(time), [reading]) for time, reading in enumerate(readings)]
+    assert read(record(tmp_path / "run.jsonl", samples)) == samples
+
+
+@pytest.mark.parametrize(
+    "name", ["pod.jsonl.gz", "kept_loss.jsonl.gz", "oom-jax.jsonl.gz", "probe.jsonl", "blind.jsonl"]
+)
+def test_the_samples_of_a_released_recording_are_written_with_the_same_keys_and_values(tmp_path, name):
+    released = (RELEASED / name).read_bytes()
+    released = gzip.decompress(released) if name.endswith(".gz") else released
+    _, *expected = map(json.loads, released.splitlines())
+    _, *written = map(json.loads, record(tmp_path / "run.jsonl", read(released)).splitlines())
+    assert written == expected
+
+
+def test_a_later_release_s_reason_and_details_do_not_stop_it(analyze):
+    series = {"scope": "process", "resource": "host", "name": "job", "bytes": GIB, "huge_pages": 1, "mlx_allocated": 2}
+    gap = {"source": "rocm", "reason": "too-hot", "severity": "failing", "message": "Hot.", "fix": "", "since": 1}
+    lines = [
+        {"format": "memslope-recording", "version": 1, "started": 0, "interval": 1, "sustain": 600},
+        {"t": 0, "set": {"1": series}, "gaps": [gap]},
+        *({"t": time, "set": {"1": {"huge_pages": time, "numa": [time]}}} for time in range(1, 30)),
+    ]
+    report = analyze("".join(json.dumps(line) + "\n" for line in lines))
+    assert [gap["reason"] for gap in report["gaps"]] == ["too-hot"]
+    assert the(report["series"], name="job")["bytes"] == GIB
 
 
 def test_a_kill_at_any_byte_loses_only_the_sample_being_written(saved):

@@ -239,7 +239,7 @@ def test_nvidia_smi_query_compute_apps(analyze):
         ('{"a": 1}', "JSON, but not"),
         ("x" * 2**21, "longer than 1 MiB"),
         (table("seconds,free MiB,util %", "{s},{mib},3"), "no column is clearly memory in use"),
-        (PLAIN + "1,two\n" * 50, "50 of its rows are unlike the rest, first line 122"),
+        (PLAIN + "1,two\n" * 50, "50 of its rows cannot be read, first line 122"),
     ],
     ids=range(10),
 )

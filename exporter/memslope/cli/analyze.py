@@ -1,5 +1,6 @@
-"""`memslope analyze`."""
+"""The options of `memslope analyze`."""
 
+import logging
 import re
 import time
 from datetime import datetime
@@ -7,22 +8,21 @@ from typing import Any
 
 import click
 
+from memslope import logs
 from memslope.cli import options
-from memslope.cli.destinations import check_report_path, write_report
 from memslope.cli.options import option
-from memslope.cli.saved import reading, saved_run_options, say_notes, split_settings
+from memslope.cli.saved_options import as_usage_error, saved_run_options, split_settings
 from memslope.console import Console
 from memslope.detector.assessment import Verdict, worst
-from memslope.importers.files import open_input
-from memslope.importers.replay import Terms, replay_file, replay_run
-from memslope.importers.trace import ReadOptions
-from memslope.model.findings import Findings
+from memslope.importers.prometheus_api import PrometheusQuery
+from memslope.reports.files import check_report_path, write_report
 from memslope.reports.json_report import build_report, render_report
+from memslope.reports.saved_runs import analyze_file, analyze_prometheus, print_notes
 from memslope.reports.summary import print_summary
 from memslope.units import format_duration, parse_duration
 
 
-def _moment(text: str) -> float:
+def _parse_time(text: str) -> float:
     if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
         return float(text)
     try:
@@ -35,14 +35,14 @@ def _moment(text: str) -> float:
         raise ValueError(f"{text!r} is not a time such as 2026-03-01T14:00Z, or a duration ago such as 6h") from None
 
 
-def _header(text: str) -> tuple[str, str]:
+def _parse_header(text: str) -> tuple[str, str]:
     match = re.fullmatch(r"([\w-]+):\s*([ -~]*)", text.strip(), re.ASCII)
     if not match:
         raise ValueError("it must look like `Name: value`")
     return match[1], match[2]
 
 
-class _Header(click.types.FuncParamType):  # type: ignore[type-arg, unused-ignore]
+class _HeaderType(click.types.FuncParamType):  # type: ignore[type-arg, unused-ignore]
     envvar_list_splitter = "\n"
 
 
@@ -53,18 +53,13 @@ class _Header(click.types.FuncParamType):  # type: ignore[type-arg, unused-ignor
 @option("--prometheus", metavar="URL", help="Read from this Prometheus, with --pod or --query.")
 @option("--pod", metavar="[NAMESPACE/]POD", help="A pod, from memslope's, cAdvisor's or dcgm-exporter's metrics.")
 @option("--query", metavar="PROMQL", help="A query whose series are memory in use.")
-@option("--since", type=_moment, default="24h", metavar="TIME", help="A time, or a duration ago.")
-@option("--until", type=_moment, metavar="TIME", help="Likewise. By default, now.")
-@option(
-    "--header",
-    type=_Header(_header),
-    multiple=True,
-    metavar="'NAME: VALUE'",
-    help="For Prometheus, such as Authorization.",
-)
+@option("--since", type=_parse_time, default="24h", metavar="TIME", help="A time, or a duration ago.")
+@option("--until", type=_parse_time, metavar="TIME", help="As --since. By default, now.")
+@option("--header", type=_HeaderType(_parse_header), multiple=True, metavar="'NAME: VALUE'", help="Sent to Prometheus.")
+@options.log_level_option
 @click.argument("files", nargs=-1, metavar="FILE...")
 def analyze(files: tuple[str, ...], as_json: bool, report: str | None, fail_on_leak: bool, **settings: Any) -> int:
-    """Judge past runs, from files or from Prometheus.
+    """Look for leaks in past runs, from files or from Prometheus.
 
     It reads recordings, CSV, nvidia-smi logs, mprof files, Prometheus JSON and Weights & Biases system metrics, and
     tells them apart by their content. FILE may be - for standard input.
@@ -76,13 +71,13 @@ def analyze(files: tuple[str, ...], as_json: bool, report: str | None, fail_on_l
         raise click.UsageError("give a FILE, or --prometheus URL with one of --pod and --query")
     if report:
         check_report_path(report, inputs=files)
-    terms, hints = split_settings(settings)
-    runs = [_ask_prometheus(settings, terms, hints)] if asked else []
-    for path in files:
-        with reading(path), open_input(path) as opened:
-            runs.append((path, replay_file(opened, terms, hints)))
+    _log_to_stderr(settings["log_level"])
+    terms, read_options = split_settings(settings)
+    with as_usage_error():
+        runs = [(settings[name], analyze_prometheus(_query(settings), terms, read_options)) for name in asked]
+        runs += [(path, analyze_file(path, terms, read_options)) for path in files]
     for source, findings in runs:
-        say_notes(source, findings)
+        print_notes(source, findings)
         if not as_json:
             print_summary(Console(1, strict=True), findings, f"{source} covers {format_duration(findings.time)}")
     if as_json:
@@ -93,15 +88,17 @@ def analyze(files: tuple[str, ...], as_json: bool, report: str | None, fail_on_l
     return options.LEAK_STATUS if fail_on_leak and leaking else 0
 
 
-def _ask_prometheus(settings: dict[str, Any], terms: Terms, hints: ReadOptions) -> tuple[str, Findings]:
-    from memslope.importers.prometheus_api import PrometheusReader
+def _log_to_stderr(level: str) -> None:
+    """Unlike `logs.configure`, this writes each record at once. A replay logs faster than that one's queue drains."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logs.TerminalFormatter())
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("memslope").setLevel(level.upper())
 
+
+def _query(settings: dict[str, Any]) -> PrometheusQuery:
     start, end = settings["since"], settings["until"] or time.time()
     if start >= end:
         raise click.UsageError("--since must be before --until. By default it is 24h ago")
-    with reading("--prometheus"):
-        server = PrometheusReader(settings["prometheus"], dict(settings["header"]))
-    with reading(server.url):
-        pod, query = settings["pod"], settings["query"]
-        run = server.pod(pod, start, end, hints) if pod else server.query(query, start, end, hints)
-        return pod or query, replay_run(run, terms)
+    url, headers = settings["prometheus"], dict(settings["header"])
+    return PrometheusQuery(url, headers, start=start, end=end, pod=settings["pod"], promql=settings["query"])

@@ -9,11 +9,11 @@ from memslope import logs
 from memslope.agent.run import WatchedCommand
 from memslope.agent.supervisor import CannotRunError, check_runnable
 from memslope.cli import options
-from memslope.cli.destinations import check_report_path, write_report
 from memslope.cli.serving import bind
 from memslope.cli.watch_options import find_target, open_recording, take_settings, watch_options
 from memslope.console import BackgroundConsole, Console
 from memslope.detector.assessment import Verdict
+from memslope.reports.files import check_report_path, write_report
 
 
 @click.command(context_settings={"allow_interspersed_args": False}, options_metavar="[OPTIONS] --")

@@ -1,1 +1,1 @@
-"""Saved samples, one module per format."""
+"""Readers of saved runs, one for each file format, and the format of memslope's own recordings."""

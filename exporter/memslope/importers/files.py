@@ -1,28 +1,32 @@
-"""Opens a saved file, however it was encoded, and tells its format from its content."""
+"""Opens an input file, whatever its compression and encoding, and detects its format from its content."""
 
 import gzip
 import io
+import json
 import os
 import re
-import shutil
 import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from enum import Enum, auto
-from typing import BinaryIO, NamedTuple, TextIO, cast
+from typing import Any, BinaryIO, NamedTuple, TextIO, cast
 
 from memslope.encoding import find_encoding
 from memslope.importers.recording import FORMAT
 from memslope.importers.trace import TraceError
 from memslope.units import GIB, MIB, format_size
 
+MAX_JSON_BYTES = 256 * MIB
+MAX_BYTES = 2 * GIB  # Recordings are streamed, and have no limit.
 _HEAD_BYTES = 256 * 1024
-_SPREADSHEET = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_SPREADSHEET_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 class FileFormat(Enum):
+    """The formats that are detected. `replay_file` picks the reader for each."""
+
     RECORDING = auto()
     REPORT = auto()
     PROMETHEUS = auto()
@@ -33,12 +37,9 @@ class FileFormat(Enum):
     TABLE = auto()
 
 
-MAX_JSON_BYTES = 256 * MIB
-MAX_BYTES = 2 * GIB
-"""Recordings are streamed, and have no limit."""
-
-
 class InputFile(NamedTuple):
+    """An open file, uncompressed and positioned at its start."""
+
     format: FileFormat
     binary: BinaryIO
     encoding: str
@@ -49,7 +50,7 @@ class InputFile(NamedTuple):
 
 @contextmanager
 def open_input(path: str) -> Iterator[InputFile]:
-    """`-` is standard input. Raises TraceError, also for a failed read while it is open."""
+    """Open a file, or standard input for `-`. Raises TraceError, also for a failed read while it is open."""
     try:
         with ExitStack() as stack:
             file = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
@@ -59,7 +60,7 @@ def open_input(path: str) -> Iterator[InputFile]:
                 file = _spool(cast(BinaryIO, gzip.GzipFile(fileobj=file)), stack)
             head = _peek(file, _HEAD_BYTES)
             encoding = find_encoding(head)
-            found = _format(head, encoding)
+            found = _detect_format(head, encoding)
             _check_length(os.fstat(file.fileno()).st_size, found)
             yield InputFile(found, file, encoding)
     except (EOFError, zlib.error, gzip.BadGzipFile):
@@ -68,9 +69,28 @@ def open_input(path: str) -> Iterator[InputFile]:
         raise TraceError(error.strerror or str(error)) from None
 
 
+def read_lines(file: TextIO) -> Iterator[str]:
+    """The lines of a file, with their newlines. Raises TraceError for one that is too long."""
+    while line := file.readline(MIB):
+        if line[-1] != "\n":
+            # A machine that loses power can leave zeros at the end of a file, and DOS a Ctrl-Z.
+            line = line.rstrip("\0\x1a")
+            if len(line) == MIB:
+                raise TraceError("it has a line that is longer than 1 MiB")
+        yield line
+
+
+def read_json(file: TextIO) -> Any:
+    try:
+        return json.load(file)
+    except (ValueError, RecursionError) as error:
+        raise TraceError(f"its JSON is damaged or cut off: {error}") from None
+
+
 def _spool(source: BinaryIO, stack: ExitStack) -> BinaryIO:
+    """Copy a stream that cannot seek to a temporary file."""
     copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    while chunk := source.read(shutil.COPY_BUFSIZE):  # type: ignore[attr-defined]
+    while chunk := source.read(MIB):
         copy.write(chunk)
         _check_length(copy.tell(), FileFormat.TABLE)
     copy.seek(0)
@@ -84,15 +104,16 @@ def _peek(file: BinaryIO, size: int) -> bytes:
 
 
 def _check_length(size: int, found: FileFormat) -> None:
-    most = MAX_JSON_BYTES if found in (FileFormat.PROMETHEUS, FileFormat.REPORT, FileFormat.WANDB_LIST) else MAX_BYTES
-    if size > most and found is not FileFormat.RECORDING:
-        raise TraceError(f"it is larger than {format_size(most)}. Thin it out or split it")
+    read_whole = found in (FileFormat.PROMETHEUS, FileFormat.REPORT, FileFormat.WANDB_LIST)
+    max_bytes = MAX_JSON_BYTES if read_whole else MAX_BYTES
+    if size > max_bytes and found is not FileFormat.RECORDING:
+        raise TraceError(f"it is larger than {format_size(max_bytes)}. Downsample or split it")
 
 
-def _format(head: bytes, encoding: str) -> FileFormat:
+def _detect_format(head: bytes, encoding: str) -> FileFormat:
     if head.startswith(b":W&B"):
         return FileFormat.WANDB_BINARY
-    if head.startswith(_SPREADSHEET):
+    if head.startswith(_SPREADSHEET_MAGIC):
         raise TraceError("it is a spreadsheet or an archive. Save it as CSV")
     text = head.decode(encoding, errors="replace").lstrip().rstrip("\0").replace("\r", "\n")
     if not text:
@@ -100,13 +121,13 @@ def _format(head: bytes, encoding: str) -> FileFormat:
     if "\0" in text[:1000] and f'"{FORMAT}"' not in text[:1000]:
         raise TraceError("it is a binary file of a kind that memslope does not read")
     if re.match(r'(\[\s*)?\{\s*["}]', text):
-        return _json_format(text)
+        return _detect_json_format(text)
     if re.search(r'^\{\s*"', text[:1000], re.MULTILINE):
         raise TraceError("it has other text before its JSON. Remove that")
     return FileFormat.MPROF if re.search(r"^MEM [\d.]+ [\d.]+", text, re.MULTILINE) else FileFormat.TABLE
 
 
-def _json_format(text: str) -> FileFormat:
+def _detect_json_format(text: str) -> FileFormat:
     if f'"{FORMAT}"' in text[:1000]:
         return FileFormat.RECORDING
     if re.search(r'"schema"\s*:', text) and re.search(r'"series"\s*:', text):

@@ -1,11 +1,12 @@
-"""The files of `mprof run`: `MEM MiB time` lines, and `CHLD number MiB time` with --multiprocess."""
+"""Reads the files of `mprof run`: `MEM MiB time` lines, and `CHLD number MiB time` with --multiprocess."""
 
 import os
 from typing import TextIO
 
 from memslope.collectors.process.naming import process_name
-from memslope.importers.lines import read_lines
-from memslope.importers.trace import ImportedRun, Trace, check_size, unix_seconds
+from memslope.importers.files import read_lines
+from memslope.importers.inference import unix_seconds
+from memslope.importers.trace import ImportedRun, Trace, check_size
 from memslope.model.samples import Resource, Scope, Subject
 from memslope.units import MIB
 
@@ -25,9 +26,8 @@ def read_mprof(file: TextIO) -> ImportedRun:
                 damaged += 1
                 continue
             if child not in traces:
-                traces[child] = Trace(
-                    Subject(Scope.PROCESS, Resource.HOST, f"{name} child {child[:9]}" if child else name)
-                )
+                title = f"{name} child {child[:9]}" if child else name
+                traces[child] = Trace(Subject(Scope.PROCESS, Resource.HOST, title))
             trace = traces[child]
             # The time is last on its line, so a cut there makes it small.
             if not line.endswith("\n") and trace.times and time < trace.times[-1]:
@@ -35,4 +35,4 @@ def read_mprof(file: TextIO) -> ImportedRun:
             else:
                 trace.add(unix_seconds(time), size * MIB)
             check_size(len(traces), number)
-    return ImportedRun(list(traces.values()), [f"damaged or cut-off lines left out: {damaged}"] * bool(damaged))
+    return ImportedRun(list(traces.values()), [f"damaged or cut-off lines left out: {damaged}"] if damaged else [])

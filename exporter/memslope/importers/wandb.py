@@ -1,4 +1,4 @@
-"""Weights & Biases system metrics, from wandb-events.jsonl or from a run's .wandb file."""
+"""Reads Weights & Biases system metrics, from wandb-events.jsonl or from a run's .wandb file."""
 
 import json
 import re
@@ -8,21 +8,22 @@ from collections.abc import Iterable, Iterator
 from importlib import import_module
 from typing import Any, BinaryIO, TextIO
 
-from memslope.importers.lines import read_lines
-from memslope.importers.trace import LARGEST_SIZE, ImportedRun, Trace, TraceError, check_size, unix_seconds
+from memslope.importers.files import read_lines
+from memslope.importers.inference import unix_seconds
+from memslope.importers.trace import MAX_SIZE, ImportedRun, Trace, TraceError, check_size
 from memslope.model.samples import Resource, Scope, Subject
 from memslope.units import MIB
 
 _RSS, _AVAILABLE = "proc.memory.rssMB", "proc.memory.availableMB"
 # gpu.N.memory is the share of time spent on memory access, not an amount.
-_WANTED = re.compile(rf"(?:system[./])?({_RSS}|{_AVAILABLE}|gpu\.\d{{1,4}}\.memoryAllocated(?:Bytes)?)")
+_MEMORY_METRIC = re.compile(rf"(?:system[./])?({_RSS}|{_AVAILABLE}|gpu\.\d{{1,4}}\.memoryAllocated(?:Bytes)?)")
 _FILE_HEADER_BYTES, _BLOCK_BYTES = 7, 32768
 _CHUNK = struct.Struct("<IHB")
 _WHOLE, _FIRST, _LAST = 1, 2, 4
-_LONGEST_RECORD = 64 * MIB
+_MAX_RECORD_BYTES = 64 * MIB
 _NOT_AN_EVENT = (ValueError, LookupError, TypeError, OverflowError, RecursionError)
 
-Event = tuple[float, dict[str, Any]]
+Event = tuple[float, dict[str, Any]]  # A time, and the value of each metric at that time.
 
 
 def read_wandb_lines(file: TextIO) -> ImportedRun:
@@ -32,25 +33,24 @@ def read_wandb_lines(file: TextIO) -> ImportedRun:
         for number, line in enumerate(read_lines(file), 1):
             try:
                 if line.strip():
-                    yield _event(json.loads(line))
+                    yield _parse_event(json.loads(line))
             except _NOT_AN_EVENT:
                 damaged.append(number)
 
-    traces = _gather(events())
-    return ImportedRun(
-        traces, [f"damaged or cut-off lines left out: {len(damaged)}, first line {n}" for n in damaged[:1]]
-    )
+    traces = _collect_traces(events())
+    notes = [f"damaged or cut-off lines left out: {len(damaged)}, first line {damaged[0]}"] if damaged else []
+    return ImportedRun(traces, notes)
 
 
 def read_wandb_list(file: TextIO) -> ImportedRun:
-    """The same events as one JSON list, as the API's history is saved."""
+    """Read events from one JSON list, which is how the API's history is saved."""
     try:
-        return ImportedRun(_gather(map(_event, json.load(file))), [])
+        return ImportedRun(_collect_traces(map(_parse_event, json.load(file))), [])
     except _NOT_AN_EVENT:
         raise TraceError("its JSON is damaged, or is not a list of events with a _timestamp") from None
 
 
-def _event(fields: Any) -> Event:
+def _parse_event(fields: Any) -> Event:
     return unix_seconds(fields["_timestamp"]) if "_timestamp" in fields else float(fields["_runtime"]), dict(fields)
 
 
@@ -73,20 +73,19 @@ def read_wandb_binary(file: BinaryIO) -> ImportedRun:
                 stamp = record.stats.timestamp
                 yield stamp.seconds + stamp.nanos / 1e9, {item.key: item.value_json for item in record.stats.item}
 
-    return ImportedRun(_gather(events()), notes)
+    return ImportedRun(_collect_traces(events()), notes)
 
 
 def _records(file: BinaryIO, notes: list[str]) -> Iterator[bytes]:
-    """LevelDB's log format: blocks of chunks, each with a checksum. A record may span several."""
+    """The records of a file in LevelDB's log format: blocks of checksummed chunks. A record may span several."""
     record, offset = bytearray(), _FILE_HEADER_BYTES
     while block := file.read(_BLOCK_BYTES):
         while offset + _CHUNK.size <= len(block) and any(block[offset : offset + _CHUNK.size]):
             checksum, length, kind = _CHUNK.unpack_from(block, offset)
             data = block[offset + _CHUNK.size : offset + _CHUNK.size + length]
-            if zlib.crc32(data, zlib.crc32(bytes([kind]))) != checksum or len(record) > _LONGEST_RECORD:
-                notes.append(
-                    f"it is cut off or damaged at byte {file.tell() - len(block) + offset:,}, and is read up to there"
-                )
+            if zlib.crc32(data, zlib.crc32(bytes([kind]))) != checksum or len(record) > _MAX_RECORD_BYTES:
+                position = file.tell() - len(block) + offset
+                notes.append(f"it is cut off or damaged at byte {position:,}, and is read up to there")
                 return
             record = (bytearray() if kind in (_WHOLE, _FIRST) else record) + data
             if kind in (_WHOLE, _LAST):
@@ -98,16 +97,16 @@ def _records(file: BinaryIO, notes: list[str]) -> Iterator[bytes]:
         notes.append("its last record is cut off, and is left out")
 
 
-def _gather(events: Iterable[Event]) -> list[Trace]:
+def _collect_traces(events: Iterable[Event]) -> list[Trace]:
     found: dict[str, Trace] = {}
     count = 0
     for time, values in events:
         for key, value in values.items():
-            if "mory" in key and (wanted := _WANTED.fullmatch(key)):
-                if wanted[1] not in found:
-                    found[wanted[1]] = _new_trace(wanted[1])
+            if "mory" in key and (metric := _MEMORY_METRIC.fullmatch(key)):  # The first test is only for speed.
+                if metric[1] not in found:
+                    found[metric[1]] = _new_trace(metric[1])
                 try:
-                    found[wanted[1]].add(time, float(value))
+                    found[metric[1]].add(time, float(value))
                 except (TypeError, ValueError, OverflowError):
                     continue
                 count += 1
@@ -126,6 +125,7 @@ def _new_trace(key: str) -> Trace:
 
 
 def _with_limits(found: dict[str, Trace]) -> list[Trace]:
+    """The traces of memory in use, in bytes, with the limits that the other metrics imply."""
     available = found.pop(_AVAILABLE, None)
     if process := found.get(_RSS):
         if available:
@@ -133,7 +133,7 @@ def _with_limits(found: dict[str, Trace]) -> list[Trace]:
             process.limit = round(max(map(sum, zip(process.values, available.values, strict=False))) * MIB)
         process.scale(MIB)
     for key in [key for key in found if key.endswith("Bytes")]:
-        share = found.pop(key.removesuffix("Bytes"), None)
-        if share and max(share.values):
-            found[key].limit = round(min(max(found[key].values) / max(share.values) * 100, LARGEST_SIZE))
+        percent = found.pop(key.removesuffix("Bytes"), None)
+        if percent and max(percent.values):
+            found[key].limit = round(min(max(found[key].values) / max(percent.values) * 100, MAX_SIZE))
     return list(found.values())

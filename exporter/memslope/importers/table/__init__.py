@@ -1,1 +1,1 @@
-"""CSV and its kin, as Grafana, nvidia-smi, spreadsheets and people write them."""
+"""Reads CSV and similar tables, as Grafana, nvidia-smi, spreadsheets and people write them. Start at reader.py."""

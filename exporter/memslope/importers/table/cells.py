@@ -1,4 +1,4 @@
-"""Numbers in cells: decimal marks, thousands marks and units."""
+"""Parses the numbers in a table's cells, with their decimal marks, thousands marks and units."""
 
 import re
 from collections.abc import Iterable
@@ -11,8 +11,8 @@ from memslope.units import parse_size
 UNIT = r"[kmgt]i?b|[kmgt]i|(?:kilo|mega|giga|kibi|mebi|gibi|[kmg])?bytes?|b|[kmg]o"
 _IN_BRACKETS = re.compile(rf"[\[(]\s*(?:in )?({UNIT})\s*[\])]", re.IGNORECASE)
 _PLAIN_UNIT = re.compile(r"[kmgt]i?b|[a-z]{0,4}bytes?")
+# Words such as `maxbytes`, in which the m is not a prefix.
 _NAMED_BYTES = re.compile(r"(?!(?:[kmgt]i?|kilo|mega|giga|tera|kibi|mebi|gibi|tebi)byte)[a-z]+bytes?")
-"""Such as `maxbytes`, in which the m is no prefix."""
 _DIGITS = r"[+-]?(?:\d[\d.,]*(?:[ '_\u00a0\u202f]\d{3}(?:[.,]\d+)?)*|[.,]\d+)(?:e[+-]?\d{1,3})?"
 _QUANTITY = re.compile(rf"({_DIGITS})\s*({UNIT}|[kmgt]|%)?(?:\s*/\s*(\d.*))?", re.IGNORECASE)
 _SPACERS = re.compile(r"[ '_\u00a0\u202f]")
@@ -28,11 +28,11 @@ _WELL_FORMED = {
 
 
 class Quantity(NamedTuple):
+    """A cell that holds a number, in its parts."""
+
     digits: str
-    unit: str
-    """In lower case, and empty if there is none."""
-    out_of: str | None
-    """The second half of `1.2GiB / 4GiB`."""
+    unit: str  # In lower case, and empty if there is none.
+    out_of: str | None  # The second half of `1.2GiB / 4GiB`.
 
 
 def is_missing(cell: str) -> bool:
@@ -49,19 +49,19 @@ def split_quantity(cell: str) -> Quantity | None:
 
 
 def to_number(digits: str, decimal: str) -> float:
-    """Raises ValueError where the marks do not fit `decimal`."""
+    """Parse digits with this decimal mark. Raises ValueError if their marks do not fit it."""
     if not _WELL_FORMED[decimal].fullmatch(digits):
         raise ValueError(digits)
     return float(digits.replace(",", "") if decimal == "." else digits.replace(".", "").replace(",", "."))
 
 
-def roughly(digits: str) -> float:
+def to_number_with_any_mark(digits: str) -> float:
     return to_number(digits, "." if _WELL_FORMED["."].fullmatch(digits) else ",")
 
 
 @cache
 def bytes_per(unit: str) -> int:
-    """As everywhere in memslope, MB is 10^6 and MiB is 2^20. A bare M is that of top and free, which is 2^20."""
+    """Bytes per unit. MB is 10^6 and MiB is 2^20. A bare M is that of top and free, which is 2^20."""
     unit = unit.lower()
     if unit[0] == "b" or _NAMED_BYTES.fullmatch(unit):
         return 1
@@ -70,7 +70,7 @@ def bytes_per(unit: str) -> int:
 
 
 def unit_in_title(title: str, words: list[str]) -> int | None:
-    """Outside brackets, short spellings such as `go` and `mi` are more likely part of a name."""
+    """The bytes per unit that a title states. Outside brackets, `go` or `mi` is more likely part of a name."""
     if bracketed := _IN_BRACKETS.search(title):
         return bytes_per(bracketed[1])
     if re.search(r"DCGM_FI_DEV_FB_|system[./].*MB\b", title):
@@ -81,16 +81,14 @@ def unit_in_title(title: str, words: list[str]) -> int | None:
 
 
 def find_decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
-    """None if no cell has a mark. Raises TraceError if the cells fit both, as 1,234 does."""
+    """The decimal mark of the cells, or None if none has a mark. Raises TraceError if both fit, as in 1,234."""
     marked = [q.digits for cell in cells if (q := split_quantity(cell)) and re.search("[.,]", q.digits)]
     fitting = [mark for mark, pattern in _WELL_FORMED.items() if all(map(pattern.fullmatch, marked))]
-    if not marked or not fitting:
-        return None if not marked else "."
-    if len(fitting) == 1:
-        return fitting[0]
-    # A point marks thousands only where the comma is the decimal mark, and there cells are parted by semicolons.
+    if not marked:
+        return None
+    if len(fitting) < 2:
+        return fitting[0] if fitting else "."
+    # A point marks thousands only where the comma is the decimal mark, and there cells are separated by semicolons.
     if delimiter != ";" and "," not in marked[0]:
         return "."
-    raise TraceError(
-        f"{marked[0]} could have a decimal mark or a thousands mark. Settle it with --decimal point or --decimal comma"
-    )
+    raise TraceError(f"{marked[0]} could have a decimal or a thousands mark. Give --decimal point or --decimal comma")

@@ -1,32 +1,32 @@
-"""Where a table's separator, header and rows are."""
+"""Finds a table's delimiter, its header and its first row of data."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import NamedTuple, TextIO
 
-from memslope.importers.lines import read_lines
+from memslope.importers.files import read_lines
 from memslope.importers.table.cells import UNIT, is_missing, split_quantity
 from memslope.importers.table.dates import is_date
 from memslope.importers.trace import TraceError
 
 _PREVIEW_LINES = 2000
 _SPACES, _ONE_COLUMN = " ", "\n"
+# A comma can be part of a number and a space part of a date, so they are tried last.
 _DELIMITERS = ("\t", ";", "|", ",", _SPACES)
-"""A comma can be part of a number and a space part of a date, so they are tried last."""
 _BETWEEN_WORDS = re.compile(rf"\s+(?!\s|(?:{UNIT}|%|[ap]m)(?:\s|$)|[\[(])", re.IGNORECASE)
 _UNIT_ROW = re.compile(rf"[\[(]?({UNIT}|%|m?s|sec|min|h|)[\])]?", re.IGNORECASE)
 
 
 class Layout(NamedTuple):
+    """How a table is laid out, and the rest of its file."""
+
     delimiter: str
     header: list[str] | None
-    preview: list[list[str]]
-    """The first rows of data."""
-    rows: Iterator[tuple[int, list[str], bool]]
-    """Every row from the first of data on, with its line number and whether its line was ended."""
+    preview: list[list[str]]  # The first rows of data.
+    lines: Iterator[tuple[int, str]]  # Every line from the first of data on, with its number.
 
 
 def find_layout(file: TextIO) -> Layout:
@@ -34,22 +34,23 @@ def find_layout(file: TextIO) -> Layout:
     head = list(islice(lines, _PREVIEW_LINES))
     stated = next((match[1] for line in head[:3] if (match := re.fullmatch(r'"?sep=(.)"?\s*', line))), None)
     for delimiter in [stated] if stated else [*_DELIMITERS, _ONE_COLUMN]:
-        rows = [_split(line, delimiter) for line in head]
+        rows = [split_row(line, delimiter) for line in head]
         data = [number for number, row in enumerate(rows) if _is_data(row)]
         widths = Counter(len(rows[number]) for number in data if len(rows[number]) > 1 or delimiter == _ONE_COLUMN)
         if not widths or widths.total() < len(data) / 2:
             continue
         [(width, _)] = widths.most_common(1)
-        first = _first_of_data(rows, set(data), width)
+        first = _find_first_data_row(rows, set(data), width)
         header = _find_header(rows[:first], width)
         preview = [rows[number] for number in data if number >= first and len(rows[number]) == width]
         # With more cells than names, a comma is probably a mark in the numbers.
-        if preview and (header or delimiter != "," or not _has_narrower_header(rows[:first], width)):
-            return Layout(delimiter, header, preview, _rows(chain(head[first:], lines), delimiter, first))
+        has_narrower_header = first > 0 and 1 < len(rows[first - 1]) < width
+        if preview and (header or delimiter != "," or not has_narrower_header):
+            return Layout(delimiter, header, preview, enumerate(chain(head[first:], lines), first + 1))
     raise TraceError("it has no rows of numbers, or is in no format that memslope reads")
 
 
-def _split(line: str, delimiter: str) -> list[str]:
+def split_row(line: str, delimiter: str) -> list[str]:
     if delimiter == _ONE_COLUMN:
         return [line.strip().strip('"')]
     if delimiter == _SPACES:
@@ -67,12 +68,12 @@ def _is_data(row: list[str]) -> bool:
     if row[0].lstrip().startswith("#"):
         return False
     filled = [cell for cell in row[:50] if not is_missing(cell)]
-    figures = sum(bool(split_quantity(cell)) or is_date(cell) for cell in filled)
-    return figures >= min(2, len(filled)) > 0 or (figures > 0 and len(row) > 2 and len(filled) <= 3)
+    numbers = sum(bool(split_quantity(cell)) or is_date(cell) for cell in filled)
+    return numbers >= min(2, len(filled)) > 0 or (numbers > 0 and len(row) > 2 and len(filled) <= 3)
 
 
-def _first_of_data(rows: list[list[str]], data: set[int], width: int) -> int:
-    """A title can hold a date or a number, and a header can name its columns 0, 1, 2."""
+def _find_first_data_row(rows: list[list[str]], data: set[int], width: int) -> int:
+    """The index of the first row of data. A title can hold a number, and a header can name its columns 0, 1, 2."""
     first = min(number for number in data if len(rows[number]) == width)
     below = [number for number in range(first + 1, min(first + 20, len(rows))) if _could_be_header(rows[number], width)]
     if below and below[0] not in data and not _find_header(rows[:first], width) and below[0] + 1 in data:
@@ -89,8 +90,10 @@ def _could_be_header(row: list[str], width: int) -> bool:
 
 def _find_header(rows: list[list[str]], width: int) -> list[str] | None:
     above = [[cell.strip() for cell in row] for row in rows if any(cell.strip(" -=:+#") for cell in row)]
-    # The first rows of data may have a spoilt cell, such as #VALUE!.
-    while above and len(above[-1]) == width and not _could_be_header(above[-1], width) and _has_figure(above[-1]):
+    # The first rows of data may have a bad cell, such as #VALUE!.
+    while above and len(above[-1]) == width and any(map(split_quantity, above[-1])):
+        if _could_be_header(above[-1], width):
+            break
         above.pop()
     if above and above[-1][0].startswith("#"):
         above[-1][0] = above[-1][0].lstrip("# ")
@@ -101,16 +104,3 @@ def _find_header(rows: list[list[str]], width: int) -> list[str] | None:
     if not above or not _could_be_header(above[-1], width):
         return None
     return [name + unit for name, unit in zip([*above[-1], ""], units, strict=False)]
-
-
-def _has_figure(row: list[str]) -> bool:
-    return any(map(split_quantity, row))
-
-
-def _has_narrower_header(rows: list[list[str]], width: int) -> bool:
-    return bool(rows) and 1 < len(rows[-1]) < width
-
-
-def _rows(lines: Iterable[str], delimiter: str, first: int) -> Iterator[tuple[int, list[str], bool]]:
-    for number, line in enumerate(lines, first + 1):
-        yield number, _split(line, delimiter), line.endswith("\n")

@@ -1,4 +1,4 @@
-"""A table's rows, made into series."""
+"""Turns a table into traces: finds its layout, gives each column a role, and splits the rows into series."""
 
 import re
 from array import array
@@ -7,55 +7,46 @@ from math import isnan, nan
 from statistics import median
 from typing import TextIO
 
+from memslope.importers.inference import epoch_unit, infer_unit
 from memslope.importers.table.cells import bytes_per, find_decimal_mark, is_missing, split_quantity, to_number
-from memslope.importers.table.columns import SECONDS_PER, Column, Plan, kind_of_row, plan_columns
+from memslope.importers.table.columns import SECONDS_PER, Column, ColumnRoles, assign_roles, split_by_metric
 from memslope.importers.table.dates import DateColumn
-from memslope.importers.table.layout import Layout, find_layout
-from memslope.importers.trace import (
-    ImportedRun,
-    ReadOptions,
-    Trace,
-    TraceError,
-    check_size,
-    epoch_unit,
-    quote_names,
-    settle_unit,
-)
+from memslope.importers.table.layout import Layout, find_layout, split_row
+from memslope.importers.trace import ImportedRun, ReadOptions, Trace, TraceError, check_size, quote_names
 from memslope.model.samples import Resource, Scope, Subject
 from memslope.text import printable
-from memslope.units import DAY
+from memslope.units import DAY, MIB
 
-_SPREADSHEET_DAYS = (36526, 73051)
-"""The years 2000 to 2100."""
-_BURST_SHARE = 0.2
+_MIN_SPREADSHEET_DAY, _MAX_SPREADSHEET_DAY = 36526, 73051  # The years 2000 and 2100.
+_BURST_SHARE = 0.2  # The rows of one nvidia-smi poll are closer together than this share of the time between polls.
 _ONE_POLL_SECONDS = 0.05
 
-Key = tuple[str, ...]
+Key = tuple[str, ...]  # The cells of a row that name its series.
 
 
-def read_table(file: TextIO, hints: ReadOptions) -> ImportedRun:
+def read_table(file: TextIO, options: ReadOptions) -> ImportedRun:
     notes: list[str] = []
     layout = find_layout(file)
-    plan = plan_columns(layout, hints, notes)
-    numeric = [column for column in (*plan.time, *plan.judged, *plan.limits.values()) if column.is_numeric]
-    decimal = hints.decimal or find_decimal_mark((cell for c in numeric for cell in c.cells), layout.delimiter)
-    table = _Table(plan, decimal or ("," if layout.delimiter == ";" else "."))
+    roles = assign_roles(layout, options, notes)
+    numeric = [column for column in (*roles.time, *roles.used, *roles.limits.values()) if column.is_numeric]
+    decimal = options.decimal or find_decimal_mark((cell for c in numeric for cell in c.cells), layout.delimiter)
+    table = _Table(roles, decimal or ("," if layout.delimiter == ";" else "."))
     table.read(layout, notes)
-    return ImportedRun(table.traces(_times(table, plan, hints, notes), hints, notes), notes)
+    return ImportedRun(table.traces(_times(table, roles, options, notes), options, notes), notes)
 
 
-class _Values:
-    """One column's cells as numbers. Those with a unit of their own are in bytes at once."""
+class _NumberColumn:
+    """One column's cells as numbers. Cells with a unit of their own are converted to bytes as they are read."""
 
     def __init__(self, column: Column, decimal: str) -> None:
         self.column, self._decimal = column, decimal
         self.numbers = array("d")
         self.in_bytes = bool(column.units - {"", "%"})
-        self.out_of: float | None = None
+        self.out_of: float | None = None  # The limit in the last cell like `1.2GiB / 4GiB`.
         self._plain = decimal == "." and not self.in_bytes
 
     def parse(self, cell: str) -> float:
-        """NaN for an empty cell. Raises ValueError."""
+        """The number in a cell, or NaN for an empty one. Raises ValueError."""
         if self._plain:
             try:
                 return float(cell)
@@ -80,26 +71,27 @@ class _Values:
 
 
 class _Table:
-    def __init__(self, plan: Plan, decimal: str) -> None:
-        self._plan = plan
-        self.dates = DateColumn() if plan.time and not plan.time[0].is_numeric else None
-        numeric = [*plan.judged, *plan.limits.values(), *(plan.time if not self.dates else ())]
-        self.values = {column.position: _Values(column, decimal) for column in numeric}
+    """The rows that have been read, stored by column."""
+
+    def __init__(self, roles: ColumnRoles, decimal: str) -> None:
+        self._roles = roles
+        self.dates = DateColumn() if roles.time and not roles.time[0].is_numeric else None
+        numeric = [*roles.used, *roles.limits.values(), *(roles.time if not self.dates else ())]
+        self.values = {column.position: _NumberColumn(column, decimal) for column in numeric}
         self.keys: dict[Key, int] = {}
-        self.owners = array("l")
-        """For each row, the number of its key."""
+        self.row_series = array("l")  # For each row, the index of its series in `keys`.
 
     def read(self, layout: Layout, notes: list[str]) -> None:
         width, bad, first_bad = len(layout.preview[0]), 0, ""
         header = layout.header and [cell.partition(" [")[0] for cell in layout.header[:2]]
         previous: list[str] = []
-        for number, row, ended in layout.rows:
-            if not ended and _is_cut(row, previous):
+        for number, line in layout.lines:
+            row = split_row(line, layout.delimiter)
+            if not line.endswith("\n") and _is_cut_off(row, previous):
                 notes.append("its last line looks cut off, and is left out")
                 break
             try:
-                if len(row) != width:
-                    row = _fit(row, width)
+                row = row if len(row) == width else _fit_width(row, width)
                 self._add(row)
                 previous = row
             except ValueError:
@@ -108,88 +100,84 @@ class _Table:
                     bad += 1
                     first_bad = first_bad or f"line {number}: {quote_names([layout.delimiter.join(row)])}"
             if not number % 4096:
-                check_size(len(self.keys) * len(self._plan.judged), len(self.owners) * len(self._plan.judged))
-        check_size(len(self.keys) * len(self._plan.judged), 0)
-        if bad > max(3, len(self.owners) / 10):
-            raise TraceError(f"{bad:,} of its rows are unlike the rest, first {first_bad}")
+                check_size(len(self.keys) * len(self._roles.used), len(self.row_series) * len(self._roles.used))
+        check_size(len(self.keys) * len(self._roles.used), 0)
+        if bad > max(3, len(self.row_series) / 10):
+            raise TraceError(f"{bad:,} of its rows cannot be read, first {first_bad}")
         if bad:
             notes.append(f"rows that could not be read are left out: {bad}, first {first_bad}")
 
     def _add(self, row: list[str]) -> None:
         numbers = [values.parse(row[position]) for position, values in self.values.items()]
-        plan = self._plan
+        roles = self._roles
         if self.dates:
-            self.dates.add(" ".join([row[column.position] for column in plan.time]))
+            self.dates.add(" ".join([row[column.position] for column in roles.time]))
         for values, number in zip(self.values.values(), numbers, strict=True):
             values.numbers.append(number)
-        key = tuple([row[column.position].strip() for column in plan.naming])
-        self.owners.append(self.keys.setdefault(key, len(self.keys)))
+        key = tuple([row[column.position].strip() for column in roles.naming])
+        self.row_series.append(self.keys.setdefault(key, len(self.keys)))
 
-    def traces(self, times: "array[float]", hints: ReadOptions, notes: list[str]) -> list[Trace]:
-        plan, keys, owners = self._plan, list(self.keys), self.owners
-        naming = plan.naming
-        if plan.nvidia_smi and plan.time and (count := _unnamed_gpus(times, plan)) > 1:
+    def traces(self, times: "array[float]", options: ReadOptions, notes: list[str]) -> list[Trace]:
+        """One trace for each series in each column of memory in use, in bytes and with its limit."""
+        roles, keys, row_series = self._roles, list(self.keys), self.row_series
+        if roles.nvidia_smi and roles.time and (count := _count_unnamed_gpus(times, roles)) > 1:
             notes.append(f"it has no index column, so each poll's {count} rows are read as GPUs 0 to {count - 1}")
-            keys, owners = (
-                [(str(index),) for index in range(count)],
-                array("l", (row % count for row in range(len(times)))),
-            )
-            naming = [Column(-1, "index", frozenset({"index"}), [], [], frozenset())]
-        elif plan.nvidia_smi and plan.time and any("pid" in column.words for column in naming):
-            keys, owners = _apart_by_gpu(times, keys, owners, notes)
-        found: list[tuple[Trace, _Values, float, _Values | None]] = []
-        for column in plan.judged:
+            keys = [(str(index),) for index in range(count)]
+            row_series = array("l", (row % count for row in range(len(times))))
+            roles = roles._replace(naming=[Column(-1, "index", frozenset({"index"}), [], [], frozenset())])
+        elif roles.nvidia_smi and roles.time and any("pid" in column.words for column in roles.naming):
+            keys, row_series = _split_by_gpu(times, keys, row_series, notes)
+        by_column = [[Trace(_subject(roles, c, key), percent=c.is_percent) for key in keys] for c in roles.used]
+        unitless: list[Trace] = []
+        for column, traces in zip(roles.used, by_column, strict=True):
             values = self.values[column.position]
-            limit = self.values[plan.limits[column.position].position] if column.position in plan.limits else None
-            traces = [
-                Trace(_subject(plan, naming, column, key[: len(naming)]), percent=column.is_percent) for key in keys
-            ]
-            for owner, time, number in zip(owners, times, values.numbers, strict=True):
-                traces[owner].add(time, number)
-            limits = {o: size for o, size in zip(owners, limit.numbers if limit else (), strict=False) if size > 0}
-            found += [
-                (trace, values, limits.get(owner, 0), limit) for owner, trace in enumerate(traces) if trace.values
-            ]
-        unitless = [t for t, values, _, _ in found if not (t.percent or values.in_bytes or values.column.header_unit)]
-        fallback = 2**20 if plan.nvidia_smi else settle_unit(unitless, hints, notes)
-        for trace, values, size, limit in found:
-            scale = (
-                1
-                if values.in_bytes or trace.percent
-                else max(hints.unit or 0, 0) or values.column.header_unit or fallback
-            )
+            for series, time, number in zip(row_series, times, values.numbers, strict=True):
+                traces[series].add(time, number)
+            if not (column.is_percent or values.in_bytes or column.header_unit):
+                unitless += [trace for trace in traces if trace.values]
+        default_unit = MIB if roles.nvidia_smi else infer_unit(unitless, options, notes)
+        for column, traces in zip(roles.used, by_column, strict=True):
+            unit = max(options.unit or 0, 0) or column.header_unit or default_unit
+            self._set_scale_and_limits(column, traces, row_series, unit)
+        found = [trace for traces in by_column for trace in traces if trace.values]
+        by_metric = len(roles.used) == 1 and any(c.words & {"metric", "series", "kind"} for c in roles.naming)
+        return _memory_in_use(found, notes) if by_metric else found
+
+    def _set_scale_and_limits(self, column: Column, traces: list[Trace], row_series: "array[int]", unit: int) -> None:
+        values, limit_column = self.values[column.position], self._roles.limits.get(column.position)
+        limit = self.values[limit_column.position] if limit_column else None
+        limit_cells = limit.numbers if limit else ()
+        limits = {series: size for series, size in zip(row_series, limit_cells, strict=False) if size > 0}
+        for series, trace in enumerate(traces):
+            scale = 1 if values.in_bytes or trace.percent else unit
             trace.scale(scale)
             limit_scale = 1 if limit and limit.in_bytes else (limit and limit.column.header_unit) or scale
-            trace.limit = round(min(size * limit_scale or values.out_of or 0, 2**62)) or None
-        traces = [trace for trace, _, _, _ in found]
-        by_kind = len(plan.judged) == 1 and any(column.words & {"metric", "series", "kind"} for column in naming)
-        return _memory_in_use(traces, notes) if by_kind else traces
+            trace.limit = round(min(limits.get(series, 0) * limit_scale or values.out_of or 0, 2**62)) or None
 
 
 def _memory_in_use(traces: list[Trace], notes: list[str]) -> list[Trace]:
-    """Where each kind of memory has rows of its own, and not a column."""
-    kinds: dict[str, list[Trace]] = {"used": [], "limit": [], "aside": []}
-    for trace in traces:
-        kinds[kind_of_row(trace.subject.name)].append(trace)
-    if not kinds["used"]:
+    """Keep the traces of memory in use, from a table with a row for each metric. A sole constant limit is theirs."""
+    used, limits, others = split_by_metric(traces)
+    if not used:
         raise TraceError(f"it has no memory in use, only {quote_names([trace.subject.name for trace in traces])}")
-    limit = kinds["limit"].pop() if len(kinds["limit"]) == 1 and len(set(kinds["limit"][0].values)) == 1 else None
-    for trace in kinds["used"]:
-        trace.limit = round(limit.values[-1]) or None if limit else trace.limit
-    if left := [trace.subject.name for trace in (*kinds["limit"], *kinds["aside"])]:
-        notes.append(f"not judged: {quote_names(left)}")
-    return kinds["used"]
+    if len(limits) == 1 and len(set(limits[0].values)) == 1:
+        limit = round(limits.pop().values[-1]) or None
+        for trace in used:
+            trace.limit = limit
+    if ignored := [trace.subject.name for trace in (*limits, *others)]:
+        notes.append(f"not analyzed: {quote_names(ignored)}")
+    return used
 
 
-def _fit(row: list[str], width: int) -> list[str]:
-    """Spreadsheets leave off, or add, empty cells at the end of a row."""
+def _fit_width(row: list[str], width: int) -> list[str]:
+    """Pad or trim a row to `width`, as spreadsheets leave off or add empty cells at its end. Raises ValueError."""
     if len(row) < min(2, width) or any(cell.strip() for cell in row[width:]):
         raise ValueError(row)
     return (row + [""] * width)[:width]
 
 
-def _is_cut(row: list[str], previous: list[str]) -> bool:
-    """Many programs end a whole file without a newline, so only a row that falls short of the last one is cut."""
+def _is_cut_off(row: list[str], previous: list[str]) -> bool:
+    """Whether a last row is shorter than the one before. A missing newline is no proof that it was cut off."""
     if not previous or not any(row):
         return False
     if len(row) != len(previous):
@@ -201,27 +189,29 @@ def _is_cut(row: list[str], previous: list[str]) -> bool:
     return len(re.sub(r"[.,]\d*(?=\D*$)", "", last)) < len(re.sub(r"[.,]\d*(?=\D*$)", "", before))
 
 
-def _times(table: _Table, plan: Plan, hints: ReadOptions, notes: list[str]) -> "array[float]":
+def _times(table: _Table, roles: ColumnRoles, options: ReadOptions, notes: list[str]) -> "array[float]":
+    """The time of each row, in seconds."""
     if table.dates and table.dates.two_parts:
-        column = plan.time[0]
-        if hints.time_unit == 1 or (not hints.time_unit and (table.dates.must_be_minutes() or "ss" in column.words)):
+        column = roles.time[0]
+        looks_like_minutes = table.dates.must_be_minutes() or "ss" in column.words
+        if options.time_unit == 1 or (not options.time_unit and looks_like_minutes):
             return table.dates.as_minutes()
-        if not hints.time_unit and "hh" not in column.words:
-            doubt = f"times such as {column.cells[-1]} could be hours and minutes, or minutes and seconds"
+        if not options.time_unit and "hh" not in column.words:
+            ambiguity = f"times such as {column.cells[-1]} could be hours and minutes, or minutes and seconds"
             if column.cells[0].strip("0:") == "" or "elapsed" in column.words:
-                raise TraceError(f"{doubt}. Name the unit of the second part with --time-unit min or s")
-            notes.append(f"{doubt}, and are read as a time of day. --time-unit s changes that")
+                raise TraceError(f"{ambiguity}. Name the unit of the second part with --time-unit min or s")
+            notes.append(f"{ambiguity}, and are read as a time of day. --time-unit s changes that")
     if table.dates:
-        return table.dates.times(hints.date_order)
-    if not plan.time:
+        return table.dates.times(options.date_order)
+    if not roles.time:
         rows = [0] * len(table.keys)
         times = array("d")
-        for owner in table.owners:
-            times.append(rows[owner] * (hints.interval or 0))
-            rows[owner] += 1
+        for series in table.row_series:
+            times.append(rows[series] * (options.interval or 0))
+            rows[series] += 1
         return times
-    numbers = table.values[plan.time[0].position].numbers
-    unit = hints.time_unit or _time_unit(plan.time[0], [n for n in numbers[:2000] if n >= 0] or [0], notes)
+    numbers = table.values[roles.time[0].position].numbers
+    unit = options.time_unit or _time_unit(roles.time[0], [n for n in numbers[:2000] if n >= 0] or [0], notes)
     return numbers if unit == 1 else array("d", (number * unit for number in numbers))
 
 
@@ -231,18 +221,16 @@ def _time_unit(column: Column, numbers: list[float], notes: list[str]) -> float:
     if epoch := epoch_unit(min(numbers)):
         return epoch
     step = median([abs(later - earlier) for earlier, later in pairwise(numbers)] or [0])
-    if _SPREADSHEET_DAYS[0] < min(numbers) and max(numbers) < _SPREADSHEET_DAYS[1] and 0 < step < 0.05:
-        notes.append(
-            f"{quote_names([column.title])} is read as a spreadsheet's dates, in days. --time-unit changes that"
-        )
+    if min(numbers) > _MIN_SPREADSHEET_DAY and max(numbers) < _MAX_SPREADSHEET_DAY and 0 < step < 0.05:
+        notes.append(f"{quote_names([column.title])} is read as spreadsheet dates, in days. --time-unit changes that")
         return DAY
     notes.append(f"{quote_names([column.title])} has no unit, and is read as seconds. --time-unit changes that")
     return 1.0
 
 
-def _unnamed_gpus(times: "array[float]", plan: Plan) -> int:
-    """Without an index or a UUID, nvidia-smi's GPUs show only as a burst of rows at each poll."""
-    if any(column.words & {"index", "uuid", "pid", "bus"} for column in plan.naming):
+def _count_unnamed_gpus(times: "array[float]", roles: ColumnRoles) -> int:
+    """How many GPUs an nvidia-smi log has. Without an index or UUID, they show only as a burst of rows a poll."""
+    if any(column.words & {"index", "uuid", "pid", "bus"} for column in roles.naming):
         return 1
     steps = [abs(later - earlier) for earlier, later in pairwise(times[:2000])]
     for count in range(2, min(33, len(steps) // 2)):
@@ -252,42 +240,41 @@ def _unnamed_gpus(times: "array[float]", plan: Plan) -> int:
     return 1
 
 
-def _apart_by_gpu(
-    times: "array[float]", keys: list[Key], owners: "array[int]", notes: list[str]
+def _split_by_gpu(
+    times: "array[float]", keys: list[Key], row_series: "array[int]", notes: list[str]
 ) -> tuple[list[Key], "array[int]"]:
-    """Without a gpu_uuid, a process on two GPUs has two like rows in each poll."""
+    """Give a process a series for each of its GPUs. Without a gpu_uuid, they show only as repeated rows in a poll."""
     latest: dict[int, tuple[float, int]] = {}
-    apart: dict[Key, int] = {}
+    split: dict[tuple[int, int], int] = {}
     renumbered = array("l")
-    for time, owner in zip(times, owners, strict=True):
-        before, place = latest.get(owner, (nan, 0))
+    for time, series in zip(times, row_series, strict=True):
+        before, place = latest.get(series, (nan, 0))
         place = place + 1 if abs(time - before) < _ONE_POLL_SECONDS else 0
-        latest[owner] = (time, place)
-        renumbered.append(apart.setdefault((*keys[owner], str(place)), len(apart)))
-    check_size(len(apart), 0)
-    if len(apart) > len(keys):
+        latest[series] = (time, place)
+        renumbered.append(split.setdefault((series, place), len(split)))
+    check_size(len(split), 0)
+    if len(split) > len(keys):
         notes.append("a process has several rows in a poll, which are read as several GPUs. Add gpu_uuid to the query")
-    return list(apart), renumbered
+    return [keys[series] for series, _ in split], renumbered
 
 
-def _subject(plan: Plan, naming: list[Column], column: Column, key: Key) -> Subject:
-    def part(*words: str) -> str | None:
-        found = (cell for named, cell in zip(naming, key, strict=True) if named.words & set(words))
+def _subject(roles: ColumnRoles, column: Column, key: Key) -> Subject:
+    naming = list(zip(roles.naming, key, strict=True))
+
+    def name_part(*words: str) -> str | None:
+        found = (cell for named, cell in naming if named.words & set(words))
         return printable(next(found, "")[:64]) or None
 
-    resource = plan.resource(column)
-    pid, rank = (int(text) if text and text.isdecimal() else None for text in (part("pid"), part("rank")))
-    if plan.nvidia_smi:
-        gpu = part("index") or part("uuid", "bus")
+    resource = roles.resource(column)
+    pid, rank = (int(text) if text and text.isdecimal() else None for text in (name_part("pid"), name_part("rank")))
+    if roles.nvidia_smi:
+        gpu = name_part("index") or name_part("uuid", "bus")
         if pid is not None:
-            program = (part("process") or part("name") or "process").split()[0].rpartition("/")[2]
+            program = (name_part("process") or name_part("name") or "process").split()[0].rpartition("/")[2]
             return Subject(Scope.PROCESS, resource, program, pid, gpu=gpu)
-        return Subject(Scope.DEVICE, resource, part("name") or "GPU", gpu=gpu)
-    labels = [f"{named.title} {cell}" if named.is_numeric else cell for named, cell in zip(naming, key, strict=True)]
-    name = printable(" ".join([*labels, *[column.title] * (len(plan.judged) > 1 or not labels)])[:128])
-    gpu = (
-        (part("gpu", "index", "device") or next(filter(str.isdigit, column.words), None))
-        if resource is Resource.GPU
-        else None
-    )
+        return Subject(Scope.DEVICE, resource, name_part("name") or "GPU", gpu=gpu)
+    labels = [f"{named.title} {cell}" if named.is_numeric else cell for named, cell in naming]
+    name = printable(" ".join([*labels, column.title] if len(roles.used) > 1 or not labels else labels)[:128])
+    gpu = name_part("gpu", "index", "device") or next(filter(str.isdigit, column.words), None)
+    gpu = gpu if resource is Resource.GPU else None
     return Subject(Scope.CONTAINER if pid is None else Scope.PROCESS, resource, name, pid, rank=rank, gpu=gpu)

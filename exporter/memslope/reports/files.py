@@ -1,9 +1,7 @@
-"""The files that a command writes. They are checked before a job starts, not after it has run for a day."""
+"""Writes the file of --report. Its path is checked before a job starts, not after it has run for a day."""
 
 import os
 from collections.abc import Iterable
-
-import click
 
 from memslope.console import Console
 from memslope.importers.recording import is_recording
@@ -13,10 +11,11 @@ _HTML = (".html", ".htm")
 
 
 def check_report_path(path: str, inputs: Iterable[str] = ()) -> None:
-    if not path.lower().endswith((".json", *_HTML)):
-        raise click.UsageError(f"cannot write the report {path}: its name must end in .html or .json")
+    """Raise OSError, with a message for the user, if a report cannot or must not be written there."""
     directory = os.path.dirname(os.path.realpath(path))
-    if os.path.isdir(path):
+    if not path.lower().endswith((".json", *_HTML)):
+        problem = "its name must end in .html or .json"
+    elif os.path.isdir(path):
         problem = "it is a directory"
     elif os.path.realpath(path) in map(os.path.realpath, inputs):
         problem = "it is also an input, which would be lost"
@@ -28,11 +27,11 @@ def check_report_path(path: str, inputs: Iterable[str] = ()) -> None:
         problem = "it is a recording, which would be lost"
     else:
         return
-    raise click.UsageError(f"cannot write the report {path}: {problem}")
+    raise OSError(f"cannot write the report {path}: {problem}")
 
 
 def write_report(path: str, runs: Runs, console: Console, outcome: str | None = None) -> bool:
-    """An earlier report is replaced only by a whole new one."""
+    """Write HTML or JSON, by the suffix, and return whether that worked. An earlier report is replaced atomically."""
     if path.lower().endswith(_HTML):
         from memslope.reports.html.page import render_page
 
@@ -40,14 +39,14 @@ def write_report(path: str, runs: Runs, console: Console, outcome: str | None = 
     else:
         text = render_report(build_report(runs))
     target = os.path.realpath(path)
-    draft = f"{target}.{os.getpid()}.tmp" if os.path.isfile(target) else target
+    temporary = f"{target}.{os.getpid()}.tmp" if os.path.isfile(target) else target
     try:
-        with open(draft, "w", encoding="utf-8") as file:
+        with open(temporary, "w", encoding="utf-8") as file:
             file.write(text)
-        os.replace(draft, target)
+        os.replace(temporary, target)
     except OSError as error:
-        if draft != target and os.path.exists(draft):
-            os.unlink(draft)
+        if temporary != target and os.path.exists(temporary):
+            os.unlink(temporary)
         console.say(f"cannot write the report {path}: {error.strerror}", "red")
         return False
     return True

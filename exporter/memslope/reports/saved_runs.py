@@ -1,0 +1,63 @@
+"""The work of `analyze` and `compare`: from files or Prometheus to findings and reports. Raises TraceError."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from memslope.console import Console
+from memslope.importers.files import FileFormat, open_input, read_json
+from memslope.importers.prometheus_api import PrometheusQuery, PrometheusReader
+from memslope.importers.replay import Terms, replay_file, replay_run
+from memslope.importers.trace import ReadOptions, TraceError
+from memslope.model.findings import Findings
+from memslope.reports.comparison import ComparisonError, Report, compare_reports, comparison_lines
+from memslope.reports.json_report import SCHEMA, build_report
+
+
+def analyze_file(path: str, terms: Terms, options: ReadOptions) -> Findings:
+    with _reading(path), open_input(path) as opened:
+        return replay_file(opened, terms, options)
+
+
+def analyze_prometheus(query: PrometheusQuery, terms: Terms, options: ReadOptions) -> Findings:
+    with _reading("--prometheus"):
+        reader = PrometheusReader(query)
+    with _reading(reader.url):
+        return replay_run(reader.read(options), terms)
+
+
+def compare_files(before: str, after: str, terms: Terms, options: ReadOptions) -> tuple[dict[str, Any], list[str]]:
+    """The comparison of two runs or reports, as JSON and as lines of text."""
+    reports = [_load_report(path, terms, options) for path in (before, after)]
+    try:
+        comparison = compare_reports(*reports)
+        return comparison, comparison_lines(comparison)
+    except ComparisonError as error:
+        raise TraceError(f"cannot compare: {error}") from None
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+        raise TraceError("cannot compare: a report is damaged, or was not written by memslope") from None
+
+
+def print_notes(source: str, findings: Findings) -> None:
+    for note in findings.notes:
+        Console().say(f"{source}: {note}")
+
+
+def _load_report(path: str, terms: Terms, options: ReadOptions) -> Report:
+    with _reading(path), open_input(path) as opened:
+        if opened.format is not FileFormat.REPORT:
+            findings = replay_file(opened, terms, options)
+            print_notes(path, findings)
+            return build_report([(path, findings)])
+        report = read_json(opened.text())
+        if not isinstance(report, dict) or report.get("schema") != SCHEMA:
+            raise TraceError(f"it is not a report of schema {SCHEMA}")
+        return report
+
+
+@contextmanager
+def _reading(source: str) -> Iterator[None]:
+    try:
+        yield
+    except TraceError as error:
+        raise TraceError(f"cannot read {source}: {error}") from None
