@@ -126,3 +126,14 @@ def test_a_stored_version_1_recording_still_opens():
     assert done.returncode == 3
     assert the(series, name="train_leaky.py")["slope_bytes_per_second"] == pytest.approx(10 * MIB, rel=0.1)
     assert the(series, name="train_healthy.py")["verdict"] == "stable"
+
+
+def test_analyze_prints_every_debug_record_and_only_when_asked(tmp_path):
+    path, pids = tmp_path / "run.jsonl", range(1, 151)
+    record(path, [Sample(10.0 * step, [process(pid, GIB) for pid in pids]) for step in range(30)])
+    assert memslope("analyze", "--json", path).stderr == ""
+    done = memslope("analyze", "--json", "--log-level", "debug", path)
+    assert json.loads(done.stdout)["verdict"] == "stable"
+    lines = done.stderr.splitlines()
+    assert all(line.startswith("memslope: ") for line in lines)
+    assert len({line.split(": ")[1] for line in lines if "blocked_by=" in line}) == len(pids)
