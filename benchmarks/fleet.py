@@ -18,9 +18,9 @@ from pathlib import Path
 
 from benchmarks.fleet_history import backfill
 from benchmarks.fleet_pods import make_pods
-from memslope.kube.controller.findings import Findings
-from memslope.kube.controller.objects import Kill
-from memslope.kube.controller.prometheus import Prometheus
+from memslope.kube.controller.fleet import FleetReader
+from memslope.kube.controller.objects import OomKill
+from memslope.kube.controller.prometheus import StrictPrometheus
 from memslope.web.query_api import QueryApi
 from tests.support import dashboards, needs
 from tests.support.chart import load_all
@@ -132,12 +132,12 @@ def ask_as_grafana(api):
 
 
 def ask_as_controller(api, leaking):
-    findings, first = Findings(Prometheus(api), 120), len(api.calls)
+    findings, first = FleetReader(StrictPrometheus(api), 120), len(api.calls)
     overview = findings.overview()
     reports = findings.reports(overview.leaking, overview.time)
     assert sum(any(report.leaks for report in own) for own in reports.values()) == leaking
-    kill = Kill(container="trainer", started=0, time=overview.time)
-    findings.last_growth(dict.fromkeys(sorted(overview.leaking)[:KILLED], kill), overview.time)
+    kill = OomKill(container="trainer", started=0, time=overview.time)
+    findings.growth_before(dict.fromkeys(sorted(overview.leaking)[:KILLED], kill), overview.time)
     return zip(OF_A_PASS, api.calls[first:], strict=True)
 
 

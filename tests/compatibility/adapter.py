@@ -15,7 +15,7 @@ from memslope.cli.main import memslope as command_group
 from memslope.collectors.sampler import Clock, SamplerSettings
 from memslope.detector.detector import Detector, Expectation
 from memslope.importers.recording import Recorder, Recording
-from memslope.kube.controller.growth import from_annotations, to_annotations
+from memslope.kube.controller.annotations import from_annotations, to_annotations
 from memslope.kube.controller.ledger import LedgerStore
 from memslope.kube.kubeconfig import from_kubeconfig
 from memslope.model.findings import Findings
@@ -111,7 +111,7 @@ def rewrite_ledger(kubeconfig, namespace, name, now):
     """
     store = LedgerStore(from_kubeconfig(str(kubeconfig), None, ()).api, namespace, name)
     ledger = store.read()
-    store.write(ledger, ledger.restarts, now, halt=ledger.restarts[-1])
+    store.write(ledger, ledger.entries, now, halt=ledger.entries[-1])
     return sorted(ledger.halted)
 
 

@@ -4,11 +4,11 @@ import time
 import pytest
 
 from memslope.kube.controller.cluster import Cluster
-from memslope.kube.controller.findings import Findings
+from memslope.kube.controller.fleet import FleetReader
 from memslope.kube.controller.ledger import LedgerStore
 from memslope.kube.controller.metrics import ControllerMetrics
-from memslope.kube.controller.passes import Controller
-from memslope.kube.controller.prometheus import Prometheus
+from memslope.kube.controller.prometheus import StrictPrometheus
+from memslope.kube.controller.reconciler import Reconciler
 from memslope.kube.kubeconfig import from_kubeconfig
 from memslope.web.query_api import QueryApi
 from memslope.web.server import Request
@@ -30,24 +30,22 @@ class FakeCluster:
         self.clock_offset, self.leading = 0, True
         self.start_controller()
 
-    def start_controller(self, dry_run=False, **rules):
+    def start_controller(self, **rules):
         """A new controller, which knows only what is stored in the cluster."""
         self._metrics = ControllerMetrics(lambda: True, lambda: True)
-        self.reconciler = Controller(
+        self.reconciler = Reconciler(
             Cluster(self.client, (), lambda: self.leading),
-            Findings(Prometheus(QueryApi(self.prometheus.url, dict, 30)), RULES.max_age),
+            FleetReader(StrictPrometheus(QueryApi(self.prometheus.url, dict, 30)), RULES.max_age),
             LedgerStore(self.client, "memslope", "memslope-controller"),
             RULES._replace(**rules),
             self._metrics,
-            print,
-            dry_run=dry_run,
         )
 
     def run(self, passes=3):
         """Passes 10 s apart. Returns the last one's error."""
         for _ in range(passes):
             self.clock_offset += 10
-            error = self.reconciler.run_pass().trouble
+            error = self.reconciler.run_pass().error
         return error
 
     def add_job(self, name, namespace="ml", action="restart", pods=1, seconds_left=900, **spec):

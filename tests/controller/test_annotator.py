@@ -2,6 +2,8 @@
 
 import pytest
 
+from memslope.kube.controller.fleet import FleetReader
+from memslope.logs import internal_errors
 from tests.support.fake_kube_api import failure, timestamp
 
 
@@ -68,6 +70,23 @@ def test_a_pod_that_cannot_be_patched_holds_up_no_other(fake):
     fake.api.intercept = lambda call: call.method == "PATCH" and "stuck" in call.path and failure(500, "no webhook")
     assert fake.run() == "pod ml/stuck-0: no webhook"
     assert (fake.api.evicted, fake.metric("controller_errors_total")) == (["free-0"], 3)
+
+
+def test_an_unexpected_exception_costs_one_pod_and_is_logged_with_its_traceback(fake, caplog):
+    fake.add_job("odd", podFailurePolicy={"rules": [{"onExitCodes": {"operator": "In"}}]})
+    fake.add_job("ft")
+    before = internal_errors.count
+    assert (fake.run(), fake.api.evicted) == ("pod ml/odd-0: KeyError('values')", ["ft-0"])
+    [record] = [record for record in caplog.records if record.exc_info]
+    assert ("skips pod ml/odd-0" in record.message, fake.metric("internal_errors_total")) == (True, before + 3)
+
+
+def test_an_unexpected_exception_outside_a_step_costs_one_pass(fake, monkeypatch):
+    fake.add_job("ft")
+    with monkeypatch.context() as patched:
+        patched.setattr(FleetReader, "overview", lambda _: 1 / 0)
+        assert ("ZeroDivisionError" in fake.run(1), fake.metric("controller_up")) == (True, 0)
+    assert (fake.run(), fake.api.evicted) == (None, ["ft-0"])
 
 
 def test_events_wait_for_a_busy_server_and_are_not_recorded_twice(fake):

@@ -23,7 +23,7 @@ def test_a_pod_is_evicted_once_two_samples_agree(fake):
     [
         ({"action": None}, {}, None),
         ({"action": "annotate"}, {}, None),
-        ({"action": "Restart"}, {}, "unknown-action"),
+        ({"action": "LedgerEntry"}, {}, "unknown-action"),
         ({}, {"enabled": False}, "disabled"),
         ({"seconds_left": 3600}, {}, "not-due"),
         ({}, {"min_leak_age": 7200}, "not-due"),
@@ -38,10 +38,15 @@ def test_only_a_pod_that_asks_and_is_due_is_evicted(fake, job, rules, refusal):
         assert fake.metric("controller_refusals_total", reason=refusal) == 1
 
 
-def test_a_namespace_can_opt_in(fake):
-    fake.add_job("ft", action=None)
-    fake.api.patch("namespaces", None, "ml", {"metadata": {"labels": {"memslope.io/action": "restart"}}})
-    assert (fake.run(), fake.api.evicted) == (None, ["ft-0"])
+@pytest.mark.parametrize(
+    ("of_pod", "of_namespace", "evicted"),
+    [(None, "restart", ["ft-0"]), ("annotate", "restart", []), ("restart", "ignore", ["ft-0"]), (None, "ignore", [])],
+)
+@pytest.mark.parametrize("field", ["labels", "annotations"])
+def test_a_pods_action_overrides_its_namespaces(fake, field, of_pod, of_namespace, evicted):
+    fake.add_job("ft", action=of_pod)
+    fake.api.patch("namespaces", None, "ml", {"metadata": {field: {"memslope.io/action": of_namespace}}})
+    assert (fake.run(), fake.api.evicted) == (None, evicted)
 
 
 def test_a_frozen_agent_never_confirms_its_forecast(fake):

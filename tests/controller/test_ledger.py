@@ -2,14 +2,14 @@ from pathlib import Path
 
 import pytest
 
-from memslope.kube.controller.ledger import LedgerError, Stage, parse_restarts
+from memslope.kube.controller.ledger import EvictionStage, LedgerError, parse_entries
 from tests.support.cases import restart
 
 VERSION_1 = Path(__file__).with_name("ledger-v1.json").read_text()
 
 
 def test_version_1_stays_readable():
-    assert parse_restarts(VERSION_1) == (restart(60, stage=Stage.EVICTED),)
+    assert parse_entries(VERSION_1) == (restart(60, stage=EvictionStage.EVICTED),)
 
 
 @pytest.mark.parametrize(
@@ -23,4 +23,4 @@ def test_version_1_stays_readable():
 )
 def test_what_cannot_be_read_is_not_taken_for_empty(text, cause):
     with pytest.raises(LedgerError, match=cause):
-        parse_restarts(text)
+        parse_entries(text)

@@ -4,14 +4,15 @@ import functools
 
 import pytest
 
-from memslope.kube.controller.family import Family
-from memslope.kube.controller.ledger import Ledger, Stage
-from memslope.kube.controller.policy import Case, decide, wanted_action
-from memslope.kube.controller.times import format_time
-from tests.support.cases import GROWTH, HOUR, NOW, RULES, family, job, leak, owner, pod, restart
+from memslope.kube.controller.ledger import EvictionStage, Ledger
+from memslope.kube.controller.objects import OwnerChain, format_time
+from memslope.kube.controller.policy import RestartCase, decide
+from tests.support.cases import GROWTH, HOUR, NOW, RULES, chain, job, leak, owner, pod, restart
 
 kept = functools.partial(Ledger, version="1")
-DUE = Case(NOW, pod(), "restart", leak(), NOW - 30, kept(), False, family("Job", job(), [pod()]))
+DUE = RestartCase(
+    NOW, pod(), "restart", leak(), kept(), NOW - 30, breaker_open=False, chain=chain("Job", job(), [pod()])
+)
 ACTION = "memslope.io/action"
 
 
@@ -20,24 +21,24 @@ def after(*restarts):
 
 
 def beside(other):
-    return {"family": family("Job", job(), [pod(), other])}
+    return {"chain": chain("Job", job(), [pod(), other])}
 
 
 def ending_in(seconds):
     status = {"startTime": format_time(NOW - HOUR)}
-    return {"family": family("Job", job(activeDeadlineSeconds=HOUR + seconds, status=status))}
+    return {"chain": chain("Job", job(activeDeadlineSeconds=HOUR + seconds, status=status))}
 
 
 TABLE = {
     "as it is": ({}, None),
-    "a misspelt action": ({"action": "Restart"}, "unknown-action"),
+    "a misspelt action": ({"action": "LedgerEntry"}, "unknown-action"),
     "its namespace is halted": ({"ledger": kept(halted={"ml"})}, "halted"),
     "another is halted": ({"ledger": kept(halted={"vision"})}, None),
     "the ledger cannot be read": ({"ledger": Ledger()}, "no-ledger"),
     "no grace period": ({"pod": pod(grace=0)}, "no-grace"),
     "a fellow pod crashes again and again": (beside(pod("ft-1", waiting=True)), "gang-busy"),
     "the deadline of a JobSet's Job comes first": (
-        {"family": family("JobSet", owner("JobSet"), jobs=ending_in(590)["family"].jobs)},
+        {"chain": chain("JobSet", owner("JobSet"), jobs=ending_in(590)["chain"].gang.jobs)},
         "not-due",
     ),
     "no figures": ({"leak": None}, "no-fresh-data"),
@@ -50,8 +51,8 @@ TABLE = {
     "the container is not running": ({"pod": pod(running={"memslope": 0})}, "no-fresh-data"),
     "the breaker": ({"breaker_open": True}, "breaker"),
     "the breaker, and a far limit": ({"breaker_open": True, "leak": leak(seconds_left=HOUR)}, "not-due"),
-    "a bare pod": ({"family": Family()}, "no-owner"),
-    "a bare pod is told early": ({"family": Family(), "leak": leak(seconds_left=99 * HOUR)}, "no-owner"),
+    "a bare pod": ({"chain": OwnerChain()}, "no-owner"),
+    "a bare pod is told early": ({"chain": OwnerChain(), "leak": leak(seconds_left=99 * HOUR)}, "no-owner"),
     "a fellow pod is ignored": (beside(pod("ft-1", annotations={ACTION: "ignore"})), "ignored"),
     "a young leak": ({"leak": leak(GROWTH._replace(since=NOW - 1799))}, "not-due"),
     "a leak just old enough": ({"leak": leak(GROWTH._replace(since=NOW - 1800))}, None),
@@ -70,8 +71,8 @@ TABLE = {
     "a fellow pod stops": (beside(pod("ft-1", terminating=True)), "gang-busy"),
     "a fellow pod starts": (beside(pod("ft-1", phase="Pending")), "gang-busy"),
     "a fellow pod failed long ago": (beside(pod("ft-1", phase="Failed")), None),
-    "an eviction is intended": (after(restart(HOUR, stage=Stage.INTENDED)), "gang-busy"),
-    "a replacement is awaited": (after(restart(HOUR, stage=Stage.EVICTED)), "gang-busy"),
+    "an eviction is intended": (after(restart(HOUR, stage=EvictionStage.INTENDED)), "gang-busy"),
+    "a replacement is awaited": (after(restart(HOUR, stage=EvictionStage.EVICTED)), "gang-busy"),
     "in its cooldown": (after(restart(1799)), "cooldown"),
     "after its cooldown": (after(restart(1800)), None),
     "another job's cooldown": (after(restart(5, "other")), None),
@@ -79,9 +80,9 @@ TABLE = {
     "three in two days": (after(*(restart(n * HOUR) for n in (1, 9, 24))), None),
     "five in an hour": (after(*(restart(n, f"job-{n}") for n in (1, 2, 3, 4, 3599))), "cluster-cap"),
     "five in two hours": (after(*(restart(n, f"job-{n}") for n in (1, 2, 3, 4, 3600))), None),
-    "a neighbour was just evicted": (after(restart(5, "other", Stage.EVICTED)), "awaiting-outcome"),
-    "a neighbour waits for a node": (after(restart(300, "other", Stage.EVICTED)), None),
-    "a stranger was just evicted": (after(restart(5, "other", Stage.EVICTED, "vision")), None),
+    "a neighbour was just evicted": (after(restart(5, "other", EvictionStage.EVICTED)), "awaiting-outcome"),
+    "a neighbour waits for a node": (after(restart(300, "other", EvictionStage.EVICTED)), None),
+    "a stranger was just evicted": (after(restart(5, "other", EvictionStage.EVICTED, "vision")), None),
 }
 
 
@@ -107,16 +108,3 @@ def test_a_refusal_reads_the_same_a_moment_later(changes, reason):
 )
 def test_the_breaker_needs_many_jobs_and_a_large_share(near, watched, trips):
     assert RULES.trips_breaker(near, watched) is trips
-
-
-@pytest.mark.parametrize(
-    ("own", "namespace", "action"),
-    [
-        (None, None, "annotate"),
-        (None, "restart", "restart"),
-        ("annotate", "restart", "annotate"),
-        ("restart", "ignore", "restart"),
-    ],
-)
-def test_a_pods_wish_beats_its_namespaces(own, namespace, action):
-    assert wanted_action({ACTION: own}, {ACTION: namespace}) == action

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from memslope.kube.controller.growth import to_annotations
-from memslope.kube.controller.heartbeat import Heartbeat
-from memslope.kube.controller.times import format_time
-from memslope.kube.status.survey import judge_oversight
+from memslope.kube.controller.annotations import to_annotations
+from memslope.kube.controller.lease import Heartbeat
+from memslope.kube.controller.objects import format_time
+from memslope.kube.status.lookup import controller_health
 from tests.support.cases import GROWTH, HOUR, NOW
 from tests.support.fleet import serve
 from tests.support.live import memslope
@@ -96,14 +96,14 @@ def test_an_empty_list_is_not_called_healthy_while_nothing_looks(cluster, answer
     [
         ({}, "ok"),
         ({"last_pass": NOW - 600}, "stale"),
-        ({"trouble": "Prometheus is down", "watched_jobs": None}, "failing"),
+        ({"error": "Prometheus is down", "watched_jobs": None}, "failing"),
         ({"watched_jobs": 0}, "failing"),
         ({"namespaces": ["vision"]}, "absent"),
         ({"namespaces": ["vision", "ml"]}, "ok"),
     ],
 )
-def test_oversight(changes, state):
-    assert judge_oversight([BEAT._replace(**changes)], "ml", NOW).state == state
+def test_the_controllers_health(changes, state):
+    assert controller_health([BEAT._replace(**changes)], "ml", NOW).state == state
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,7 @@ import urllib.error
 import urllib.request
 from http import HTTPStatus
 
-from memslope.kube.controller.objects import Ref, pods_path
-from memslope.kube.controller.times import format_time
+from memslope.kube.controller.objects import Ref, format_time, pods_path
 from tests.support.fleet import serve
 from tests.support.live import LISTEN, MEMSLOPE
 

@@ -232,12 +232,12 @@ def test_without_prometheus_nothing_is_evicted_or_cleared(scene):
     scene.refused(pod, "disruption-budget: The disruption budget hold")
     scene.fleet.edit = lambda page: b""
     scene.refused(pod, "no-fresh-data")
-    controller.wait_for_output("Prometheus has no figures")
+    controller.wait_for_output("Prometheus has no metrics")
     scene.kubectl("delete", "pdb", "hold")
     scene.passes()
     controller.terminate()
     blind = scene.controller("--prometheus-url=http://127.0.0.1:1")
-    blind.wait_for_output("nothing is evicted or cleared")
+    blind.wait_for_output("No pod is evicted or cleared")
     scene.fleet.edit = lambda page: page
     assert (blind.metrics().value("controller_up"), scene.gate.evictions) == (0, [])
     assert scene.note(pod, "summary").startswith("host memory +3.5 GiB/h")

@@ -8,13 +8,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from kubernetes import client
 
-from memslope.kube.api import Api, ApiError
-from memslope.kube.controller.cluster import Cluster
+from memslope.kube.api import Api
 from memslope.kube.node import pod_watch
 from memslope.kube.node.pod import NodeDuty, describe_pod
 from memslope.kube.webhook.namespaces import NamespaceChecker
 from memslope.web.query_api import QueryApi, QueryError
-from tests.support import cases
 from tests.support.live import GIB, wait_for
 from tests.support.pods import GPU, container, injected, pod
 
@@ -98,19 +96,6 @@ def test_the_limit_in_force_counts():
     status = {"name": "trainer", "containerID": "cri-o://abc", "resources": {"limits": {"memory": "1Gi"}}}
     described = describe_pod(resizing | {"status": {"containerStatuses": [status]}})
     assert (described.limits, described.containers) == ({"trainer": GIB}, {"abc": "trainer"})
-
-
-def test_a_trial_eviction_is_a_dry_run_to_webhooks_too(server):
-    server.answers.put((201, {}))
-    Cluster(server.api, (), lambda: True).evict(cases.pod(), trial=True)
-    assert server.paths == ["/api/v1/namespaces/ml/pods/ft-0/eviction?dryRun=All"]
-
-
-def test_a_webhooks_refusal_is_final_whatever_its_status(server):
-    server.answers.put((429, {"message": 'admission webhook "migrate" denied the request: not now'}))
-    server.answers.put((201, {}))
-    with pytest.raises(ApiError, match="not now"):
-        Cluster(server.api.with_waits([0]), (), lambda: True).evict(cases.pod())
 
 
 @pytest.mark.parametrize("status", [401, 429, 503])

@@ -1,19 +1,17 @@
-"""Pods, leaks and owners for the controller's pure parts."""
+"""Pods, leaks and owners for the parts of the controller that do no I/O."""
 
-from memslope.kube.controller.family import Family, Head
-from memslope.kube.controller.findings import Leak
-from memslope.kube.controller.growth import Growth, Memory, Suspect, to_annotations
-from memslope.kube.controller.ledger import Restart, Stage
-from memslope.kube.controller.objects import Ref, read_pod
-from memslope.kube.controller.policy import Rules
-from memslope.kube.controller.times import format_time
+from memslope.kube.controller.annotations import LeakRecord, NamedSuspect, PodMemory, to_annotations
+from memslope.kube.controller.fleet import ObservedLeak
+from memslope.kube.controller.ledger import EvictionStage, LedgerEntry
+from memslope.kube.controller.objects import Gang, OwnerChain, Ref, format_time, read_pod
+from memslope.kube.controller.policy import RestartRules
 from memslope.model.samples import Resource
 
 NOW, HOUR, MIB = 1_800_000_000.0, 3600, 2**20
-HOST = Memory(Resource.HOST, "trainer")
-RANK_3 = Suspect("train.py", 41, 3)
-GROWTH = Growth(HOST, MIB, NOW - HOUR, 16 * 2**30, NOW + 600, RANK_3)
-RULES = Rules(
+HOST = PodMemory(Resource.HOST, "trainer")
+RANK_3 = NamedSuspect("train.py", 41, 3)
+GROWTH = LeakRecord(HOST, MIB, NOW - HOUR, 16 * 2**30, NOW + 600, RANK_3)
+RULES = RestartRules(
     enabled=True,
     min_leak_age=1800,
     horizon=1800,
@@ -49,7 +47,7 @@ def marked(growth=GROWTH, **changes):
 
 def leak(growth=GROWTH, **changes):
     left = growth.expected_oom and growth.expected_oom - NOW
-    return Leak(growth, (growth.suspect,), left, NOW, 0.0, "ft-0", True)._replace(**changes)
+    return ObservedLeak(growth, left, sampled=NOW, age=0.0, pod_uid="ft-0", source_up=True)._replace(**changes)
 
 
 def owner(kind, name="ft", status=None, labels=None, **spec):
@@ -60,10 +58,13 @@ def job(name="ft", **spec):
     return owner("Job", name, **{"completions": 1} | spec)
 
 
-def family(kind, found, pods=(), jobs=None):
-    return Family((ref(kind),), False, Head(ref(kind), found, "name=ft"), jobs or [found] * (kind == "Job"), pods)
+def chain(kind, found, pods=(), jobs=None):
+    jobs = jobs or ([found] if kind == "Job" else [])
+    return OwnerChain((ref(kind),), gang=Gang(ref(kind), found, "name=ft", jobs, pods))
 
 
-def restart(ago, head="ft", stage=Stage.REPLACED, namespace="ml"):
+def restart(ago, head="ft", stage=EvictionStage.REPLACED, namespace="ml"):
     evicted, owners = Ref("v1", "Pod", "old", f"old-{ago}"), (ref("Job", head),)
-    return Restart(NOW - ago, stage, namespace, evicted, "7", 30.0, owners, owners[0], "name=ft", NOW - HOUR, 0, "why")
+    return LedgerEntry(
+        NOW - ago, stage, namespace, evicted, "7", 30.0, owners, owners[0], "name=ft", NOW - HOUR, 0, "why"
+    )

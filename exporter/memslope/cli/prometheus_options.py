@@ -1,4 +1,4 @@
-"""How the controller reaches Prometheus."""
+"""The options with which the controller reaches Prometheus."""
 
 import errno
 import json
@@ -11,10 +11,10 @@ import click
 
 from memslope.cli.options import option, together
 from memslope.encoding import find_encoding
-from memslope.kube.controller.prometheus import Prometheus, any_of
+from memslope.kube.controller.prometheus import StrictPrometheus, any_of
 from memslope.web.query_api import QueryApi, QueryError, basic_auth
 
-_SECONDS = 20.0
+_TIMEOUT = 20.0
 _MAX_SECRET_BYTES = 65536
 
 
@@ -32,29 +32,22 @@ def _header_text(text: str) -> str:
 
 
 prometheus_options = together(
-    option(
-        "--prometheus-url", required=True, metavar="URL", help="Of Prometheus, Thanos Query or Mimir, without /api/v1."
-    ),
-    option("--prometheus-token-file", metavar="FILE", help="A bearer token. It is read anew for each query."),
-    option("--prometheus-username", metavar="NAME", help="For basic authentication."),
+    option("--prometheus-url", required=True, metavar="URL", help="Prometheus, Thanos or Mimir, without /api/v1."),
+    option("--prometheus-token-file", metavar="FILE", help="A bearer token. It is read again for each query."),
+    option("--prometheus-username", metavar="NAME", help="The user name for basic authentication."),
     option("--prometheus-password-file", metavar="FILE", help="The password of --prometheus-username."),
-    option("--prometheus-ca-file", metavar="FILE", help="The authorities to trust, in place of the system's."),
-    option("--prometheus-tenant", type=_header_text, metavar="ID", help="The tenant to ask for."),
+    option("--prometheus-ca-file", metavar="FILE", help="The CA certificates to trust, in place of the system's."),
+    option("--prometheus-tenant", type=_header_text, metavar="ID", help="The tenant to query."),
     option(
-        "--prometheus-tenant-header", type=_header_text, default="X-Scope-OrgID", metavar="NAME", help="Where it goes."
+        "--prometheus-tenant-header", type=_header_text, default="X-Scope-OrgID", metavar="NAME", help="Its header."
     ),
-    option(
-        "--prometheus-label",
-        type=_matcher,
-        multiple=True,
-        metavar="LABEL=VALUE",
-        help="Only series with this label, such as this cluster's.",
-    ),
+    option("--prometheus-label", type=_matcher, multiple=True, metavar="LABEL=VALUE", help="Read only such series."),
 )
 
 
-def open_prometheus(values: dict[str, Any], namespaces: Sequence[str] = ()) -> Prometheus:
-    token, user, password, authorities, tenant = (
+def open_prometheus(values: dict[str, Any], namespaces: Sequence[str] = ()) -> StrictPrometheus:
+    """A client made from the options' values. Its queries see only these namespaces, if any are given."""
+    token, user, password, ca_file, tenant = (
         values[f"prometheus_{name}"] for name in ("token_file", "username", "password_file", "ca_file", "tenant")
     )
     if bool(user) != bool(password):
@@ -63,24 +56,30 @@ def open_prometheus(values: dict[str, Any], namespaces: Sequence[str] = ()) -> P
         raise click.UsageError("give Prometheus a token or a password, not both")
 
     def headers() -> dict[str, str]:
-        login = f"Bearer {_secret(token).strip()}" if token else basic_auth(user, _secret(password)) if user else None
+        login = (
+            f"Bearer {_read_secret(token).strip()}"
+            if token
+            else basic_auth(user, _read_secret(password))
+            if user
+            else None
+        )
         given = {"Authorization": login, values["prometheus_tenant_header"]: tenant}
         return {name: value for name, value in given.items() if value}
 
     try:
         headers()
-        tls = ssl.create_default_context(cafile=authorities) if authorities else None
+        tls = ssl.create_default_context(cafile=ca_file) if ca_file else None
         matchers = [*values["prometheus_label"], *([any_of("namespace", namespaces)] if namespaces else [])]
-        return Prometheus(QueryApi(values["prometheus_url"], headers, _SECONDS, tls), matchers)
+        return StrictPrometheus(QueryApi(values["prometheus_url"], headers, _TIMEOUT, tls), matchers)
     except ssl.SSLError:
-        raise click.UsageError(f"{authorities} holds no certificate in PEM form") from None
+        raise click.UsageError(f"{ca_file} holds no certificate in PEM form") from None
     except OSError as error:
-        raise click.UsageError(f"cannot read {error.filename or authorities}: {error.strerror}") from None
+        raise click.UsageError(f"cannot read {error.filename or ca_file}: {error.strerror}") from None
     except QueryError as error:
         raise click.UsageError(f"--prometheus-url: {error}") from None
 
 
-def _secret(path: str) -> str:
+def _read_secret(path: str) -> str:
     with open(path, "rb") as file:
         raw = file.read(_MAX_SECRET_BYTES + 1)
     if len(raw) > _MAX_SECRET_BYTES:

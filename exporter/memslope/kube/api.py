@@ -1,67 +1,85 @@
-"""The Kubernetes API, in plain JSON. The official client finds the cluster and its credentials.
+"""A client of the Kubernetes API that speaks plain JSON, over the official client's `DynamicClient.request`.
 
-Its generated models would nearly double the memory, and drop the fields that they do not know.
+The official client's generated models would nearly double the memory, and drop the fields that they do not know.
 """
 
 import json
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from http import HTTPStatus
 from typing import Any, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 import urllib3
-from kubernetes import client, config
+from kubernetes import client, config, dynamic
 
 from memslope import __version__
 from memslope.kube.pods import Json, dig
 from memslope.text import printable
 
-BACKOFF = (0.25, 1.0, 3.0)
-"""The waits between tries, for a caller whose requests can all be repeated."""
-_SECONDS = 10.0
-_LIST_SECONDS = 60.0
-_WATCH_SECONDS = 240
+BACKOFF = (0.25, 1.0, 3.0)  # Seconds before each retry, for a caller whose requests are all safe to repeat.
+_TIMEOUT = 10.0
+_LIST_TIMEOUT = 60.0
+_JSON = "application/json"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 Item = TypeVar("Item")
+Hook = Callable[[Json], Any]  # Replaces each JSON object as it is parsed.
+Guard = Callable[[], None]  # Runs before each try, and may raise to prevent it.
 
 
 def core_path(plural: str, namespace: str | None = None, name: str | None = None) -> str:
-    steps = [*(("namespaces", namespace) if namespace else ()), plural, *([name] if name else [])]
-    return "/api/v1/" + "/".join(quote(step, safe="") for step in steps)
+    """The URL path of an object or a collection in the core API group."""
+    parts = [*(("namespaces", namespace) if namespace else ()), plural, *([name] if name else [])]
+    return "/api/v1/" + "/".join(quote(part, safe="") for part in parts)
 
 
 class ApiError(Exception):
+    """A request that failed. `status` is None if no answer came, and `details` are those of the API's Status."""
+
     def __init__(self, message: str, status: int | None = None, details: Json | None = None) -> None:
-        """Without a status, no answer came."""
         super().__init__(printable(message[:400]))
-        self.status = status
-        self.retry_after = float((details or {}).get("retryAfterSeconds") or 0)
-        causes = (details or {}).get("causes") or ()
-        budgets = [cause.get("message", "") for cause in causes if cause.get("reason") == "DisruptionBudget"]
-        self.budget = printable(budgets[0]) if budgets else str(self) if "PodDisruptionBudget" in message else None
-        """What a disruption budget has against an eviction."""
+        self.status, details = status, details or {}
+        self.retry_after = float(details.get("retryAfterSeconds") or 0)
+        self.causes = {cause.get("reason"): cause.get("message", "") for cause in details.get("causes") or ()}
 
     @property
-    def may_pass(self) -> bool:
+    def disruption_budget(self) -> str | None:
+        """Why a PodDisruptionBudget forbids an eviction, if one does."""
+        # A pod with two budgets gets a plain 500. The API has no field for that, so only the text can tell.
+        fallback = str(self) if "PodDisruptionBudget" in str(self) else ""
+        return printable(self.causes.get("DisruptionBudget") or fallback) or None
+
+    @property
+    def is_transient(self) -> bool:
+        """Whether the server was only busy or out of reach, so that a retry may succeed."""
         status = self.status
         busy = status is None or status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR
-        # A webhook may give its refusal any status.
-        return busy and not self.budget and "denied the request" not in str(self)
+        # An admission webhook may give its denial any status. No field marks one, but the server adds these words.
+        return busy and not self.disruption_budget and "denied the request" not in str(self)
+
+
+def _drop_managed_fields(entry: Json) -> Json | None:
+    """The usual Hook. Managed fields are most of an object's metadata."""
+    return None if "fieldsV1" in entry else entry
 
 
 class Api:
+    """One cluster's API. A transient failure is retried after each of the `waits`. Methods raise ApiError."""
+
     def __init__(self, configuration: Any, waits: Sequence[float] = ()) -> None:
-        """A request that fails for a reason that may pass is tried again after each of the `waits`."""
         self._configuration, self._waits = configuration, waits
-        self._pool = client.ApiClient(configuration).rest_client.pool_manager
+        configuration.retries = False  # Else urllib3 would repeat a request, even an eviction, behind our back.
+        transport = client.ApiClient(configuration)
+        transport.user_agent = f"memslope/{__version__}"
+        # Callers give whole paths, so discovery is off. It would cost requests and a cache file.
+        self._client = dynamic.DynamicClient(transport, discoverer=lambda *_: None)  # type: ignore[no-untyped-call]
 
     @classmethod
     def in_cluster(cls, waits: Sequence[float] = ()) -> "Api":
-        """With the pod's own service account, and never a kubeconfig's current context. Raises ApiError."""
+        """The API with the pod's service account, whose token is read again as it rotates. Never a kubeconfig's."""
         configuration = client.Configuration()
         try:
             config.load_incluster_config(configuration)  # type: ignore[no-untyped-call, unused-ignore]
@@ -72,10 +90,11 @@ class Api:
     def with_waits(self, waits: Sequence[float]) -> "Api":
         return Api(self._configuration, waits)
 
-    def get(self, path: str, query: Mapping[str, str] | None = None, seconds: float = _SECONDS) -> Json:
-        return self._request("GET", path, query, seconds)
+    def get(self, path: str, query: Mapping[str, str] | None = None, seconds: float = _TIMEOUT) -> Json:
+        return self._request("GET", path, query=query or {}, timeout=seconds)
 
     def find(self, path: str) -> Json | None:
+        """The object, or None if it does not exist."""
         try:
             return self.get(path)
         except ApiError as error:
@@ -84,41 +103,35 @@ class Api:
             return None
 
     def list_metadata(self, path: str, query: Mapping[str, str]) -> list[Json]:
-        """From the API server's cache, and without the objects' specs, which are large and may hold secrets."""
-        listed = self._request("GET", path, {**query, "resourceVersion": "0"}, _SECONDS, accept=_METADATA_ONLY)
+        """Objects' metadata, from the API server's cache. Their specs are large and may hold secrets."""
+        listed = self._request("GET", path, query={**query, "resourceVersion": "0"}, accept=_METADATA_ONLY)
         return [entry["metadata"] for entry in listed["items"] or ()]
 
     def list_as(self, path: str, query: Mapping[str, str], reduce: Callable[[Json], Item]) -> list[Item]:
-        """Each object is reduced as it is read, so that a long list is never in memory whole."""
+        """Objects, each reduced as soon as it is parsed, so that a long list is never in memory whole."""
 
         def hook(entry: Json) -> Any:
             is_object = isinstance(entry.get("metadata"), dict) and "resourceVersion" in entry["metadata"]
-            return reduce(entry) if is_object and "uid" in entry["metadata"] else _without_managed_fields(entry)
+            return reduce(entry) if is_object and "uid" in entry["metadata"] else _drop_managed_fields(entry)
 
-        return list(self._request("GET", path, query, _LIST_SECONDS, hook=hook)["items"] or ())
+        return list(self._request("GET", path, hook, query=query, timeout=_LIST_TIMEOUT)["items"] or ())
 
     def running_pods(self, namespace: str | None, selector: str) -> list[Json]:
-        """Their metadata."""
+        """The metadata of the running pods that match a label selector."""
         query = {"labelSelector": selector, "fieldSelector": "status.phase=Running"}
         return self.list_metadata(core_path("pods", namespace), query)
 
-    def create(
-        self, path: str, body: Json, before_each_try: Callable[[], None] = lambda: None, *, dry_run: bool = False
-    ) -> Json:
-        return self._request(
-            "POST", path, {"dryRun": "All"} if dry_run else None, _SECONDS, body, before_each_try=before_each_try
-        )
+    def create(self, path: str, body: Json, guard: Guard = lambda: None, *, dry_run: bool = False) -> Json:
+        return self._request("POST", path, guard=guard, query={"dryRun": "All"} if dry_run else {}, body=body)
 
     def merge(self, path: str, patch: Json) -> Json:
-        """A strategic merge. With a resourceVersion, it fails with 409 if the object has changed since."""
-        return self._request("PATCH", path, None, _SECONDS, patch)
+        """Apply a strategic merge patch. With a resourceVersion, it fails with 409 if the object has changed since."""
+        return self._request("PATCH", path, query={}, body=patch)
 
-    def watch(
-        self, path: str, query: Mapping[str, str], version: str, seconds: int = _WATCH_SECONDS
-    ) -> Iterator[tuple[str, Json]]:
-        """Each event's type and object."""
-        options = {"watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(seconds)}
-        with self._call("GET", path, {**query, **options, "resourceVersion": version}, seconds + 30) as response:
+    def watch(self, path: str, query: Mapping[str, str], since: str, seconds: int = 240) -> Iterator[tuple[str, Json]]:
+        """The type and the object of each change after a resourceVersion, as they come."""
+        options = {"watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(seconds), "resourceVersion": since}
+        with self._open("GET", path, {**query, **options}, timeout=seconds + 30) as response:
             rest = b""
             for chunk in response.stream(65536):
                 *lines, rest = (rest + chunk).split(b"\n")
@@ -128,75 +141,52 @@ class Api:
                     yield event["type"], event["object"]
 
     def _request(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, str] | None,
-        seconds: float,
-        body: Json | None = None,
-        accept: str = "application/json",
-        hook: Callable[[Json], Any] | None = None,
-        before_each_try: Callable[[], None] = lambda: None,
+        self, method: str, path: str, hook: Hook = _drop_managed_fields, guard: Guard = lambda: None, **options: Any
     ) -> Json:
-        data, waits = None if body is None else json.dumps(body).encode(), list(self._waits)
+        """A request with its retries, and its parsed answer. `options` are those of `_open`."""
+        waits = list(self._waits)
         while True:
-            before_each_try()
+            guard()
             try:
-                with self._call(method, path, query, seconds, data, accept) as response:
-                    answer: Json = json.loads(response.data, object_hook=hook or _without_managed_fields)
+                with self._open(method, path, **options) as response:
+                    answer: Json = json.loads(response.data, object_hook=hook)
                     return answer
             except ApiError as error:
-                if not waits or not error.may_pass:
+                if not waits or not error.is_transient:
                     raise
-                time.sleep(max(min(error.retry_after, _SECONDS), waits.pop(0) * random.uniform(0.75, 1.25)))
-
-    def _credentials(self) -> dict[str, str]:
-        """Asking anew each time picks up a rotated token."""
-        try:
-            settings = self._configuration.auth_settings().values()
-        except (config.ConfigException, OSError) as error:
-            raise ApiError(f"the credentials cannot be read: {error}") from None
-        return {auth["key"]: auth["value"] for auth in settings if auth["value"]}
+                time.sleep(max(min(error.retry_after, _TIMEOUT), waits.pop(0) * random.uniform(0.75, 1.25)))
 
     @contextmanager
-    def _call(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, str] | None,
-        seconds: float,
-        body: bytes | None = None,
-        accept: str = "application/json",
+    def _open(
+        self, method: str, path: str, query: Json, timeout: float = _TIMEOUT, accept: str = _JSON, body: object = None
     ) -> Iterator[Any]:
-        headers = self._credentials()
-        headers |= {"User-Agent": f"memslope/{__version__}", "Accept": accept}
-        headers["Content-Type"] = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
-        url = f"{self._configuration.host}{path}?{urlencode(query or {})}"
-        timeout = urllib3.Timeout(connect=min(seconds, _SECONDS), read=seconds)
+        """One try. It yields the urllib3 response, whose body is still unread."""
         try:
-            response = self._pool.urlopen(
-                method, url, body=body, headers=headers, timeout=timeout, retries=False, preload_content=False
+            response = self._client.request(
+                method,
+                path,
+                body,
+                query_params=list(query.items()),
+                header_params={"Accept": accept},
+                content_type="application/strategic-merge-patch+json" if method == "PATCH" else _JSON,
+                serialize=False,
+                _request_timeout=(min(timeout, _TIMEOUT), timeout),
             )
-            try:
-                if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-                    raise _refusal(response)
+            with closing(response):
                 yield response
-            finally:
-                response.close()
-        except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
-            raise ApiError(f"the API server cannot be reached: {error}") from None
+        except client.ApiException as error:
+            raise _translate(error) from None
+        except (urllib3.exceptions.HTTPError, config.ConfigException, OSError, ValueError) as error:
+            raise ApiError(f"a request to the API server failed: {error}") from None
 
 
-def _without_managed_fields(entry: Json) -> Json | None:
-    """They are most of an object's metadata."""
-    return None if "fieldsV1" in entry else entry
-
-
-def _refusal(response: Any) -> ApiError:
+def _translate(error: Any) -> ApiError:
+    if not error.status:  # The client gives a TLS failure the status 0.
+        return ApiError(f"a request to the API server failed: {' '.join(error.reason.split())}")
     with suppress(ValueError, LookupError, TypeError, AttributeError):
-        answer = json.loads(response.data)
-        return ApiError(str(answer["message"]), response.status, dig(answer, "details"))
+        answer = json.loads(error.body)
+        return ApiError(str(answer["message"]), error.status, dig(answer, "details"))
     # The server's own throttling answers in plain text.
-    after = response.headers.get("Retry-After", "")
+    after = error.headers.get("Retry-After", "")
     details = {"retryAfterSeconds": after if after.isdecimal() else 0}
-    return ApiError(f"the API server answered {response.status}", response.status, details)
+    return ApiError(f"the API server answered {error.status}", error.status, details)

@@ -1,4 +1,4 @@
-"""A cluster as kubectl would find it."""
+"""Finds a cluster and its credentials as kubectl does: in a kubeconfig, or in the pod's service account."""
 
 import os
 from collections.abc import Sequence
@@ -13,22 +13,23 @@ from memslope.kube.api import Api, ApiError
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
-class Connection(NamedTuple):
+class KubeContext(NamedTuple):
+    """A cluster's API, and the namespace to use where none is given."""
+
     api: Api
     namespace: str
-    """The context's, or the pod's."""
 
 
-def from_pod(waits: Sequence[float]) -> Connection:
-    """Raises ApiError."""
+def from_pod(waits: Sequence[float]) -> KubeContext:
+    """The cluster and the namespace of the pod that this runs in. Raises ApiError."""
     api = Api.in_cluster(waits)
     with suppress(OSError):
-        return Connection(api, _OWN_NAMESPACE.read_text().strip())
-    return Connection(api, "default")
+        return KubeContext(api, _OWN_NAMESPACE.read_text().strip())
+    return KubeContext(api, "default")
 
 
-def from_kubeconfig(path: str | None, context: str | None, waits: Sequence[float]) -> Connection:
-    """In a pod that has no kubeconfig, its service account serves. Raises ApiError."""
+def from_kubeconfig(path: str | None, context: str | None, waits: Sequence[float]) -> KubeContext:
+    """A context of a kubeconfig or, in a pod that has none, the service account. Raises ApiError."""
     files = path or os.environ.get("KUBECONFIG") or "~/.kube/config"
     if not any(os.path.exists(os.path.expanduser(file)) for file in files.split(os.pathsep)):
         if path or context or "KUBERNETES_SERVICE_HOST" not in os.environ:
@@ -44,4 +45,4 @@ def from_kubeconfig(path: str | None, context: str | None, waits: Sequence[float
         # A parser's message would quote the file, which holds keys.
         cause = error if isinstance(error, config.ConfigException | OSError) else "it is not a valid kubeconfig"
         raise ApiError(f"cannot use {files}: {cause}") from None
-    return Connection(Api(configuration, waits), namespace or "default")
+    return KubeContext(Api(configuration, waits), namespace or "default")

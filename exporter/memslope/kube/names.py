@@ -1,25 +1,19 @@
-"""The names by which memslope's parts, and its users, find each other in a cluster."""
+"""The names of memslope's labels, annotations, containers and variables in a cluster. All are released."""
 
 from enum import StrEnum
 
 PREFIX = "memslope.io/"
 INJECT_LABEL = f"{PREFIX}inject"
-SIDECAR_LABEL = f"{PREFIX}sidecar"
-"""On each pod that has the sidecar. Prometheus selects by it."""
+SIDECAR_LABEL = f"{PREFIX}sidecar"  # On each pod that has the sidecar. Prometheus selects by it.
 ACTION_ANNOTATION = f"{PREFIX}action"
 CONTAINER_ANNOTATION = f"{PREFIX}container"
 PROBE_ANNOTATION = f"{PREFIX}probe"
 SCHEME_ANNOTATION = f"{PREFIX}scheme"
 PORT_ANNOTATION = f"{PREFIX}port"
 LEAKING_LABEL = f"{PREFIX}leaking"
-SYSTEM_PREFIXES = ("kube-", "openshift-")
-"""Of the namespaces that the webhook leaves alone."""
-
-CONTROLLER = "memslope-controller"
-"""The name of its Lease and its ConfigMap, in a release named memslope."""
-
-SIDECAR = "memslope"
-"""The name of the container, and of its port."""
+SYSTEM_PREFIXES = ("kube-", "openshift-")  # Of the namespaces that the webhook leaves alone.
+CONTROLLER = "memslope-controller"  # The controller's Lease and ConfigMap, in a release named memslope.
+SIDECAR = "memslope"  # The sidecar's container, and its port.
 PORT = 9847
 SIDECAR_STATE = "/memslope/state/history"
 NO_TOKEN_VOLUME = "memslope-no-token"
@@ -36,12 +30,10 @@ EXPECT_PROBE_VARIABLE, GPU_ACCESS_VARIABLE = variable_of("expect-probe"), variab
 class GpuAccess(StrEnum):
     """How a sidecar reaches its pod's GPUs."""
 
-    CLAIM = "claim"
-    TOOLKIT = "toolkit"
-    NODE = "node"
-    """It does not, and leaves them to the node agent."""
-    NONE = "none"
-    """The pod asks for none."""
+    CLAIM = "claim"  # It shares the job's resource claim.
+    TOOLKIT = "toolkit"  # The container toolkit mounts the driver into it.
+    NODE = "node"  # It does not, and leaves them to the node agent.
+    NONE = "none"  # The pod asks for no GPU.
 
     @property
     def reaches_gpus(self) -> bool:

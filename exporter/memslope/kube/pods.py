@@ -1,4 +1,4 @@
-"""Plain facts about a pod, as the API or a manifest gives it."""
+"""Reads containers, resources and GPU requests from a pod's JSON, as the API or a manifest gives it."""
 
 import re
 from collections.abc import Mapping
@@ -16,19 +16,19 @@ _SCALES: dict[str | None, Decimal] = {
     **{suffix: Decimal(1000) ** power for power, suffix in enumerate("kMGTPE", 1)},
     **{f"{suffix}i": Decimal(1024) ** power for power, suffix in enumerate("KMGTPE", 1)},
 }
-_GPU_RESOURCE = re.compile(r"nvidia\.com/(mig-.*|.*gpu.*)")
-"""NVIDIA's network cards share the prefix."""
+_GPU_RESOURCE = re.compile(r"nvidia\.com/(mig-.*|.*gpu.*)")  # NVIDIA's network cards share the prefix.
 
 
 def dig(mapping: Json, *keys: str) -> Json:
-    """The mapping under these keys. One that is absent or null is empty."""
+    """The mapping under these keys. It is empty if one of them is absent or null."""
     for key in keys:
         mapping = mapping.get(key) or {}
     return mapping
 
 
 def quantity(value: object) -> Decimal:
-    """Raises ValueError."""
+    """Parse a Kubernetes quantity, such as 100m or 64Mi. Raises ValueError."""
+    # Not kubernetes.utils.parse_quantity: each sidecar imports this module, and `import kubernetes` costs 24 MiB.
     match = _QUANTITY.fullmatch(str(value).strip())
     if not match:
         raise ValueError(f"{str(value)[:40]!r} is not a Kubernetes quantity, such as 100m or 64Mi")
@@ -36,12 +36,12 @@ def quantity(value: object) -> Decimal:
 
 
 def limit(container: Json, resource: str) -> Decimal:
-    """0 for none."""
+    """The container's limit of a resource, or 0 if it has none."""
     return quantity(dig(container, "resources", "limits").get(resource) or 0)
 
 
 def request(container: Json, resource: str) -> Decimal:
-    """0 for none. A request that is not stated is the limit."""
+    """The container's request of a resource. As in Kubernetes, it defaults to the limit."""
     stated = dig(container, "resources", "requests").get(resource)
     return limit(container, resource) if stated is None else quantity(stated)
 
@@ -55,7 +55,7 @@ def all_containers(spec: Json) -> list[Json]:
 
 
 def lasting_containers(spec: Json) -> list[Json]:
-    """Without the init containers that end before the others start."""
+    """The containers that run for the pod's whole life: the regular ones and the native sidecars."""
     sidecars = (c for c in spec.get("initContainers") or () if c.get("restartPolicy") == "Always")
     return [*(spec.get("containers") or ()), *sidecars]
 
@@ -70,7 +70,7 @@ def requests_gpus(container: Json) -> bool:
 
 
 def claims(container: Json) -> list[Json]:
-    """Of Dynamic Resource Allocation. Whether one is for a GPU cannot be told from the pod."""
+    """The container's Dynamic Resource Allocation claims. The pod does not show whether one is for a GPU."""
     return list(dig(container, "resources").get("claims") or ())
 
 

@@ -1,4 +1,4 @@
-"""Which training job a pod belongs to, from what the pod itself shows."""
+"""Names the workload (the training job) that a pod belongs to, from the pod's own name, labels and owner."""
 
 import re
 from collections.abc import Mapping
@@ -16,6 +16,7 @@ _KUBEFLOW_KINDS = {
     "paddle": "PaddleJob",
     "jax": "JAXJob",
 }
+# The label that holds each kind's name, most specific first: the pods of a JobSet carry Job labels too.
 _KINDS = {
     JOB_SET_LABEL: "JobSet",
     KUBEFLOW_LABEL: "PyTorchJob",
@@ -26,11 +27,12 @@ _KINDS = {
     "batch.kubernetes.io/job-name": "Job",
     "job-name": "Job",
 }
-"""The most specific first: the pods of a JobSet and an MPIJob's launcher carry Job labels too."""
-_RANDOM_SUFFIX = 5
+_SUFFIX_LENGTH = 5  # Of the random end of a generated pod name.
 
 
 class Workload(NamedTuple):
+    """The top-level object that a pod runs for, such as a Job or a JobSet."""
+
     kind: str
     name: str
 
@@ -48,7 +50,7 @@ def controller_of(metadata: Json) -> Workload | None:
 
 
 def find_workload(pod: str, labels: Mapping[str, str], controller: Workload | None = None) -> Workload:
-    """Labels come first, as a sidecar that was written into a template never learns its pod's controller."""
+    """The pod's workload. Labels come first: a sidecar written into a template never learns its pod's controller."""
     for label, kind in _KINDS.items():
         if name := labels.get(label):
             if label == KUBEFLOW_LABEL:
@@ -56,7 +58,7 @@ def find_workload(pod: str, labels: Mapping[str, str], controller: Workload | No
                 kind = next((known for start, known in _KUBEFLOW_KINDS.items() if operator.startswith(start)), kind)
             return Workload(kind, name)
     if template := labels.get("pod-template-hash"):
-        replica_set = controller.name if controller else pod[:-_RANDOM_SUFFIX].removesuffix("-")
+        replica_set = controller.name if controller else pod[:-_SUFFIX_LENGTH].removesuffix("-")
         # A long name is cut to make room for the pod's suffix, and the hash with it.
         name, _, tail = replica_set.rpartition("-")
         return Workload("Deployment", name if name and template.startswith(tail) else replica_set)
@@ -65,5 +67,5 @@ def find_workload(pod: str, labels: Mapping[str, str], controller: Workload | No
     if "statefulset.kubernetes.io/pod-name" in labels:
         return Workload("StatefulSet", re.sub(r"-\d+$", "", pod))
     if "pod-template-generation" in labels:
-        return Workload("DaemonSet", pod[:-_RANDOM_SUFFIX].removesuffix("-"))
+        return Workload("DaemonSet", pod[:-_SUFFIX_LENGTH].removesuffix("-"))
     return Workload("Pod", pod)

@@ -14,18 +14,19 @@ from typing import Any
 from memslope.text import printable
 
 _MAX_ANSWER_BYTES = 256 * 2**20
-_NOT_THE_QUERYS_FAULT = (401, 403, 429, 502, 503, 504)
+_SERVER_FAILURES = (401, 403, 429, 502, 503, 504)  # Statuses that no change to the query would cure.
 
 
 class QueryError(Exception):
+    """A request that got no usable answer. `status` is None if no answer came at all."""
+
     def __init__(self, message: str, status: int | None = None) -> None:
-        """Without a status, no answer came."""
         super().__init__(message)
         self.status = status
 
 
 class AnswerTooLargeError(QueryError):
-    pass
+    """The answer is over 256 MiB."""
 
 
 def basic_auth(user: str, password: str) -> str:
@@ -33,10 +34,11 @@ def basic_auth(user: str, password: str) -> str:
 
 
 class QueryApi:
+    """One server. `headers` is called for each request, as tokens are rotated. Methods raise QueryError."""
+
     def __init__(
-        self, url: str, headers: Callable[[], Mapping[str, str]], seconds: float, tls: ssl.SSLContext | None = None
+        self, url: str, headers: Callable[[], Mapping[str, str]], timeout: float, tls: ssl.SSLContext | None = None
     ) -> None:
-        """`headers` is asked at each request, as tokens are rotated. Raises QueryError."""
         try:
             parts = urllib.parse.urlsplit(url if "://" in url else f"http://{url}")
             valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -44,14 +46,13 @@ class QueryApi:
             valid = False
         if not valid:
             raise QueryError("it is not an http or https URL")
-        self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-        """Without its password."""
-        self._headers, self._seconds, self._tls = headers, seconds, tls
+        self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"  # No password.
+        self._headers, self._timeout, self._tls = headers, timeout, tls
         user, password = (urllib.parse.unquote(part or "") for part in (parts.username, parts.password))
         self._login = {"Authorization": basic_auth(user, password)} if user else {}
 
     def ask(self, endpoint: str, parameters: Mapping[str, str | float], *, post: bool = False) -> dict[str, Any]:
-        """The answer, which may tell of an error. A long query needs `post`. Raises QueryError."""
+        """The parsed answer of an endpoint, which may report an error in the query. A long query needs `post`."""
         url, form = f"{self.url}/api/v1/{endpoint}", urllib.parse.urlencode(parameters)
         request = urllib.request.Request(url, form.encode()) if post else urllib.request.Request(f"{url}?{form}")
         for name, value in {**self._headers(), **self._login}.items():
@@ -60,7 +61,7 @@ class QueryApi:
         status: int = HTTPStatus.OK
         try:
             try:
-                response = urllib.request.urlopen(request, timeout=self._seconds, context=self._tls)
+                response = urllib.request.urlopen(request, timeout=self._timeout, context=self._tls)
             except urllib.error.HTTPError as error:
                 response, status = error, error.code
             with response:
@@ -76,7 +77,7 @@ class QueryApi:
             answer = None
         if not isinstance(answer, dict) or not isinstance(answer.get("warnings") or [], list):
             raise QueryError(f"its answer (HTTP {status}) is not that of the query API", status)
-        if status in _NOT_THE_QUERYS_FAULT:
+        if status in _SERVER_FAILURES:
             cause = str(answer.get("error") or answer.get("message"))[:200]
             raise QueryError(f"HTTP {status}: {printable(cause)}", status)
         return answer

@@ -1,1 +1,1 @@
-"""The controller: it marks leaking pods, and restarts those that ask for it where that helps the job."""
+"""The controller: it annotates leaking pods, and restarts those that ask for it. Start reading at reconciler.py."""

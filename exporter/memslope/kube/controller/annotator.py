@@ -1,56 +1,164 @@
-"""Brings pods' labels and annotations into line with the findings."""
+"""Decides what a pod's label and annotations should become (`plan_annotations`, no I/O), and writes them."""
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
+from memslope.kube.controller.annotations import (
+    OOM_KILLED,
+    RESTART_REFUSAL,
+    SUMMARY,
+    LeakRecord,
+    from_annotations,
+    to_annotations,
+)
 from memslope.kube.controller.cluster import Cluster
-from memslope.kube.controller.events import Events
-from memslope.kube.controller.findings import Report
-from memslope.kube.controller.growth import Growth
-from memslope.kube.controller.marking import Change, is_calm, own_leaks, plan
-from memslope.kube.controller.metrics import ControllerMetrics
-from memslope.kube.controller.objects import Pod
-from memslope.kube.controller.policy import IGNORE, wanted_action
+from memslope.kube.controller.events import EventRecorder, PodEvent
+from memslope.kube.controller.fleet import AgentReport, ObservedLeak
+from memslope.kube.controller.metrics import AnnotationAction, ControllerMetrics
+from memslope.kube.controller.objects import OomKill, Pod, display_time, format_time
+from memslope.kube.controller.policy import PodAction
 from memslope.kube.names import LEAKING_LABEL
 from memslope.kube.pods import Json
+from memslope.model.samples import Resource
 
-SETTLE_SECONDS = 30.0
-"""A dying job frees its memory and looks calm, a moment before its pod shows what happened."""
+_RATE_TOLERANCE = 0.25  # Annotations are rewritten when the rate moves by more than this share,
+_TIME_TOLERANCE = 0.2  # or the onset or the forecast by this share of its distance from now
+_MIN_SHIFT_SECONDS = 60.0  # and by this much.
+_SETTLE_SECONDS = 30.0  # A dying job frees its memory and looks healthy, a moment before its pod shows the kill.
+_MAX_CLOCK_SKEW = 300.0  # Between a node and the API server.
+
+
+class AnnotationPlan(NamedTuple):
+    """A change to a pod. Only one with an Event counts as an action."""
+
+    labelled: bool
+    annotations: dict[str, str | None]  # None removes one.
+    action: AnnotationAction
+    event: PodEvent | None
 
 
 class Annotator:
-    def __init__(self, cluster: Cluster, events: Events, metrics: ControllerMetrics) -> None:
+    """Patches pods, and remembers since when each labelled pod has stopped leaking."""
+
+    def __init__(self, cluster: Cluster, events: EventRecorder, metrics: ControllerMetrics) -> None:
         self._cluster, self._events, self._metrics = cluster, events, metrics
-        self._calm_since: dict[str, float] = {}
+        self._recovered_at: dict[str, float] = {}  # By pod UID.
 
-    def remember_only(self, uids: Collection[str]) -> None:
-        self._calm_since = {uid: since for uid, since in self._calm_since.items() if uid in uids}
+    def forget_all_but(self, uids: Collection[str]) -> None:
+        self._recovered_at = {uid: time for uid, time in self._recovered_at.items() if uid in uids}
 
-    def annotate(self, pod: Pod, reports: Sequence[Report], last_growth: Growth | None, now: float) -> Pod:
-        """Returns the pod as it then is. Raises ApiError and DeposedError."""
-        if pod.labelled and is_calm(pod, reports):
-            self._calm_since.setdefault(pod.uid, now)
+    def annotate(self, pod: Pod, reports: Sequence[AgentReport], before_kill: LeakRecord | None, now: float) -> Pod:
+        """Update one pod, and return it as it then is. Raises ApiError and LeadershipLostError."""
+        if pod.labelled and has_recovered(pod, reports):
+            self._recovered_at.setdefault(pod.uid, now)
         else:
-            self._calm_since.pop(pod.uid, None)
-        settled = now - self._calm_since.get(pod.uid, now) >= SETTLE_SECONDS
-        wishes = self._cluster.wishes(pod.namespace)
-        change: Change | None = None
+            self._recovered_at.pop(pod.uid, None)
+        settled = now - self._recovered_at.get(pod.uid, now) >= _SETTLE_SECONDS
+        plan: AnnotationPlan | None = None
 
-        def metadata(latest: Pod) -> Json | None:
-            nonlocal change
-            ignored = wanted_action(latest.annotations, wishes) == IGNORE
-            change = plan(
-                latest, own_leaks(latest, reports), now, ignored=ignored, settled=settled, last_growth=last_growth
-            )
-            return change and {
-                "labels": {LEAKING_LABEL: "true" if change.labelled else None},
-                "annotations": change.annotations,
-            }
+        def patch(latest: Pod) -> Json | None:
+            nonlocal plan
+            leaks, ignored = own_leaks(latest, reports), self._cluster.requested_action(latest) == PodAction.IGNORE
+            plan = plan_annotations(latest, leaks, now, ignored=ignored, settled=settled, before_kill=before_kill)
+            label = "true" if plan and plan.labelled else None
+            return plan and {"labels": {LEAKING_LABEL: label}, "annotations": plan.annotations}
 
-        amended = self._cluster.amend(pod, metadata)
-        if amended and change and (notice := change.notice):
-            self._metrics.actions.labels(notice.deed).inc()
-            owners = filter(None, [pod.owner])
-            self._events.tell(
-                pod.namespace, pod.ref, owners, notice.reason, notice.text, notice.occasion, warning=notice.warning
-            )
-        return amended or pod
+        patched = self._cluster.patch_metadata(pod, patch)
+        if patched and plan and plan.event:
+            self._metrics.actions.labels(plan.action).inc()
+            self._events.record(pod.namespace, pod.ref, [pod.owner], plan.event)
+        return patched or pod
+
+
+def own_leaks(pod: Pod, reports: Sequence[AgentReport]) -> list[ObservedLeak]:
+    """The leaks of this very pod, most urgent first."""
+    leaks = (leak for report in reports for leak in report.leaks if leak.is_about(pod))
+    return sorted(leaks, key=lambda leak: leak.record.urgency)
+
+
+def has_recovered(pod: Pod, reports: Sequence[AgentReport]) -> bool:
+    """Whether an agent of this pod sees the memory that leaked, and says that it does not. Silence is not enough."""
+    if own_leaks(pod, reports):
+        return False
+    own = [report for report in reports if report.pod_uid in (pod.uid, None)]
+    if not (recorded := from_annotations(pod.annotations)):
+        return any(report.not_leaking for report in own)
+    memory = recorded.memory
+    # A GPU or a /dev/shm that a running container no longer uses has no series.
+    may_be_unused = memory.resource is not Resource.HOST and memory.container in (*pod.running, None)
+    visible = any(memory.resource in report.visible for report in own)
+    unused = may_be_unused and visible and all(memory not in report.in_use for report in own)
+    return unused or any(memory in report.not_leaking for report in own)
+
+
+def unexplained_kill(pod: Pod) -> OomKill | None:
+    """The pod's latest OOM kill, unless its annotations tell of that already."""
+    kill = max(pod.kills, key=lambda kill: kill.time, default=None)
+    return None if kill is None or pod.annotations.get(OOM_KILLED, "").startswith(format_time(kill.time)) else kill
+
+
+def plan_annotations(
+    pod: Pod, leaks: Sequence[ObservedLeak], now: float, *, ignored: bool, settled: bool, before_kill: LeakRecord | None
+) -> AnnotationPlan | None:
+    """The change to make, if any. `settled`: it recovered a while ago. `before_kill`: growth before its last kill."""
+    recorded = from_annotations(pod.annotations) if pod.labelled else None
+    if ignored:
+        return _clear(pod, "The pod is to be ignored.")
+    if plan := _explain_kill(pod, recorded, before_kill):
+        return plan
+    if pod.phase == "Succeeded" and not pod.kills:
+        return _clear(pod, "The pod finished before it reached its limit.")
+    if pod.ended or pod.terminating or (recorded and _still_holds(recorded, leaks, now)):
+        return None
+    if leaks:
+        leak = leaks[0].record
+        resource, cause = leak.memory.resource, leak.explanation.cause
+        is_news = not recorded or (recorded.memory.resource, recorded.explanation.cause) != (resource, cause)
+        event = PodEvent("MemoryLeak", leak.full_text(), (resource, leak.since // 3600, cause)) if is_news else None
+        return AnnotationPlan(True, to_annotations(leak), AnnotationAction.ANNOTATED, event)
+    if recorded and recorded.since < pod.created - _MAX_CLOCK_SKEW:
+        return _clear(pod, "The finding was copied from another pod.")
+    return _clear(pod, "Memory no longer leaks.") if settled else None
+
+
+def _clear(pod: Pod, why: str) -> AnnotationPlan | None:
+    if not pod.labelled:
+        return None
+    message = f"{why} It was: {pod.annotations.get(SUMMARY, 'labelled as leaking')}"
+    event = PodEvent("MemoryLeakEnded", message, pod.version, warning=False)
+    return AnnotationPlan(False, to_annotations(None) | {RESTART_REFUSAL: None}, AnnotationAction.CLEARED, event)
+
+
+def _explain_kill(pod: Pod, recorded: LeakRecord | None, leak: LeakRecord | None) -> AnnotationPlan | None:
+    """Put an OOM kill down to the recorded leak if that fits it, or else to `leak`."""
+    if not (kill := unexplained_kill(pod)):
+        return None
+    if recorded and recorded.memory.resource is not Resource.GPU:
+        in_time = kill.started - _MAX_CLOCK_SKEW <= recorded.since <= kill.time
+        leak = recorded if in_time and recorded.memory.container in (kill.container, None) else leak
+    if not leak:
+        return None
+    leak = leak._replace(expected_oom=None)
+    message = f"container {kill.container} was OOM-killed after growing: {leak.summary()}"
+    annotations: dict[str, str | None] = {OOM_KILLED: f"{format_time(kill.time)} {message}"}
+    if died := kill.container not in pod.running:
+        annotations |= to_annotations(leak) | {SUMMARY: f"OOM-killed at {display_time(kill.time)}: {leak.summary()}"}
+    event = PodEvent("OOMKilledAfterGrowth", message, kill.time)
+    return AnnotationPlan(pod.labelled or died, annotations, AnnotationAction.OOM_EXPLAINED, event)
+
+
+def _still_holds(recorded: LeakRecord, leaks: Sequence[ObservedLeak], now: float) -> bool:
+    """Whether the annotations are close enough. Ranks and GPUs that leak alike take turns at being the worst."""
+    same = next((leak for leak in leaks if leak.record.memory == recorded.memory), None)
+    if same is None or not same.record.explanation.agrees_with(recorded.explanation):
+        return False
+    if same.record.suspect and recorded.suspect not in (same.record.suspect, *same.other_suspects):
+        return False
+    if abs(same.record.rate - recorded.rate) > _RATE_TOLERANCE * recorded.rate:
+        return False
+    if abs(same.record.since - recorded.since) > max(_MIN_SHIFT_SECONDS, _TIME_TOLERANCE * (now - recorded.since)):
+        return False
+    was, soonest = recorded.expected_oom, leaks[0].record.expected_oom
+    if was is None or soonest is None:
+        return was is soonest
+    return abs(soonest - was) <= max(_MIN_SHIFT_SECONDS, _TIME_TOLERANCE * (soonest - now))

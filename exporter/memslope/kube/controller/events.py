@@ -1,75 +1,77 @@
-"""Kubernetes Events. Each is named after what it tells, so that telling it again changes nothing."""
+"""Records Kubernetes Events, and logs them. Each is named after its content, so recording it again changes nothing."""
 
 import hashlib
+import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from http import HTTPStatus
+from typing import NamedTuple
 
 from memslope.kube.api import Api, ApiError, core_path
-from memslope.kube.controller.objects import Ref
-from memslope.kube.controller.times import format_time
+from memslope.kube.controller.objects import Ref, format_time
 from memslope.kube.pods import Json
 
-_BACKLOG = 200
-_MESSAGE_LIMIT = 1000
+_MAX_QUEUED = 200
+_MAX_MESSAGE_LENGTH = 1000
+
+log = logging.getLogger(__name__)
 
 
-class Events:
-    def __init__(self, api: Api, say: Callable[[str], None]) -> None:
-        self._api, self._say = api, say
-        self._waiting: dict[str, deque[Json]] = {}
-        """By namespace, as a webhook of one can refuse its Events for ever."""
-        self.trouble: str | None = None
+class PodEvent(NamedTuple):
+    """Something that happened to a pod."""
 
-    def tell(
-        self,
-        namespace: str,
-        pod: Ref,
-        owners: Iterable[Ref],
-        reason: str,
-        text: str,
-        occasion: object,
-        *,
-        warning: bool = True,
-    ) -> None:
-        """On the pod and its owners. An object gets one Event for each reason and occasion."""
-        self._say(f"{namespace}/{pod.name}: {reason}: {text}")
-        now, was_waiting = format_time(time.time()), namespace in self._waiting
-        waiting = self._waiting.setdefault(namespace, deque(maxlen=_BACKLOG))
-        for about in dict.fromkeys([pod, *owners]):
-            digest = hashlib.sha256(f"{about.uid} {reason} {occasion}".encode()).hexdigest()
-            event = {
+    reason: str
+    message: str
+    key: object  # An object gets one Event for each reason and key.
+    warning: bool = True
+
+
+class EventRecorder:
+    """Sends Events, and queues those that the API server cannot take for now."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._queues: dict[str, deque[Json]] = {}  # By namespace, as a webhook in one can fail for ever.
+        self.error: str | None = None  # The latest failure since `send_queued` began.
+
+    def record(self, namespace: str, pod: Ref, owners: Iterable[Ref | None], event: PodEvent) -> None:
+        """Record the Event on a pod and on its owners."""
+        level = logging.WARNING if event.warning else logging.INFO
+        log.log(level, "%s/%s: %s: %s", namespace, pod.name, event.reason, event.message)
+        now, was_queued = format_time(time.time()), namespace in self._queues
+        queue = self._queues.setdefault(namespace, deque(maxlen=_MAX_QUEUED))
+        for about in dict.fromkeys([pod, *filter(None, owners)]):
+            digest = hashlib.sha256(f"{about.uid} {event.reason} {event.key}".encode()).hexdigest()
+            reference = {"apiVersion": about.api_version, "kind": about.kind, "name": about.name, "uid": about.uid}
+            message = event.message if about is pod else f"Pod {pod.name}: {event.message}"
+            body = {
                 "metadata": {"name": f"memslope.{digest[:32]}", "namespace": namespace},
-                "involvedObject": dict(
-                    zip(("apiVersion", "kind", "name", "uid"), about, strict=True), namespace=namespace
-                ),
-                "type": "Warning" if warning else "Normal",
-                "reason": reason,
-                "message": (text if about is pod else f"Pod {pod.name}: {text}")[:_MESSAGE_LIMIT],
+                "involvedObject": reference | {"namespace": namespace},
+                "type": "Warning" if event.warning else "Normal",
+                "reason": event.reason,
+                "message": message[:_MAX_MESSAGE_LENGTH],
                 "source": {"component": "memslope"},
                 "reportingComponent": "memslope.io/controller",
             }
-            waiting.append(event | {"firstTimestamp": now, "lastTimestamp": now, "count": 1})
-        if not was_waiting:
+            queue.append(body | {"firstTimestamp": now, "lastTimestamp": now, "count": 1})
+        if not was_queued:
             self._send(namespace)
 
-    def send_waiting(self) -> None:
-        """What the API server could not take before."""
-        self.trouble = None
-        for namespace in list(self._waiting):
+    def send_queued(self) -> None:
+        self.error = None
+        for namespace in list(self._queues):
             self._send(namespace)
 
     def _send(self, namespace: str) -> None:
-        waiting = self._waiting[namespace]
-        while waiting:
+        queue = self._queues[namespace]
+        while queue:
             try:
-                self._api.create(core_path("events", namespace), waiting[0])
+                self._api.create(core_path("events", namespace), queue[0])
             except ApiError as error:
-                # A namespace that is being deleted takes no more.
-                if error.status != HTTPStatus.CONFLICT and "being terminated" not in str(error):
-                    self.trouble = f"an Event in namespace {namespace} cannot be recorded: {error}"
-                if error.may_pass:
+                if error.status != HTTPStatus.CONFLICT and "NamespaceTerminating" not in error.causes:
+                    self.error = f"an Event in namespace {namespace} cannot be recorded: {error}"
+                if error.is_transient:
                     return
-            waiting.popleft()
-        del self._waiting[namespace]
+            queue.popleft()
+        del self._queues[namespace]

@@ -1,6 +1,6 @@
-"""What an eviction would cost a Job, and whether it can pay. Pure.
+"""Predicts whether an eviction would fail a Job, by its backoff limits and its podFailurePolicy. No I/O.
 
-The ranks of a training job fail when one of them goes. So each other pod is taken to fail once too.
+The ranks of a training job fail when one of them goes. So each other pod (a peer) is assumed to fail once too.
 """
 
 from collections.abc import Collection, Sequence
@@ -10,50 +10,49 @@ from memslope.kube.controller.objects import Pod
 from memslope.kube.names import SIDECAR
 from memslope.kube.pods import Json, dig
 
-_EVICTED_CODES = (143, 137, 1)
-"""On SIGTERM, on SIGKILL after the grace period, and from torchrun."""
-_BYSTANDER_CODES = (1, 134)
-"""A lost peer is an exception, or an abort by NCCL's watchdog."""
-_FATAL = {"FailJob": "PodFailurePolicy", "FailIndex": None}
+_EVICTED_CODES = (143, 137, 1)  # On SIGTERM, on SIGKILL after the grace period, and from torchrun.
+_PEER_CODES = (1, 134)  # Losing a rank raises an exception, or NCCL's watchdog aborts.
+_FATAL_ACTIONS = {"FailJob": "PodFailurePolicy", "FailIndex": None}  # With the JobFailure.reason of each action.
 _DEFAULT_BACKOFF_LIMIT = 6
 _IGNORE_DISRUPTION = "a first podFailurePolicy rule that ignores DisruptionTarget"
 
 
 class JobFailure(NamedTuple):
-    reason: str | None
-    """Of its Failed condition. None where an index fails, and the rest goes on without it."""
+    """One way in which a Job may fail."""
+
+    reason: str | None  # Of its Failed condition. None if only an index fails, and the rest goes on without it.
     why: str
     remedy: str
 
 
-def foresee_failures(job: Json, evicted: Pod | None, others: Sequence[Pod]) -> list[JobFailure]:
-    """Each way in which it may fail. `others` are its running pods. In a JobSet, the evicted may be another Job's."""
+def predict_failures(job: Json, evicted: Pod | None, peers: Sequence[Pod]) -> list[JobFailure]:
+    """Each way in which the Job may fail. `evicted` is None if that pod belongs to another Job of its JobSet."""
     spec = job["spec"]
     rules = dig(spec, "podFailurePolicy").get("rules") or ()
     own = _actions(rules, evicted, _EVICTED_CODES, disrupted=True) if evicted else set()
-    theirs = _actions(rules, others[0], _BYSTANDER_CODES, disrupted=False) if others else set()
+    theirs = _actions(rules, peers[0], _PEER_CODES, disrupted=False) if peers else set()
     failures: list[JobFailure | None] = [
         JobFailure(reason, f"its podFailurePolicy would answer {who} with {action}", remedy)
         for actions, who, remedy in (
             (own, "the evicted pod", f"Give its next run {_IGNORE_DISRUPTION}"),
             (theirs, "a pod that loses its peer", "Let its next run retry exit codes 1 and 134"),
         )
-        for action, reason in _FATAL.items()
+        for action, reason in _FATAL_ACTIONS.items()
         if action in actions
     ]
     counted = [evicted] if evicted and "Count" in own else []
-    if others and others[0].restart_policy == "OnFailure":
+    if peers and peers[0].restart_policy == "OnFailure":
         # These restart in place, and a Job fails when such restarts reach its limit, not when they pass it.
-        restarts = sum(pod.restarts + 1 for pod in others)
+        restarts = sum(pod.restarts + 1 for pod in peers)
         failures += _over_limit(job, len(counted), 0), _over_limit_in_place(spec, restarts)
     else:
-        bystanders = list(others) if "Count" in theirs else []
-        failures += _over_index_limit(spec, [*counted, *bystanders]), _over_limit(job, len(counted), len(bystanders))
+        failing = list(peers) if "Count" in theirs else []
+        failures += _over_index_limit(spec, [*counted, *failing]), _over_limit(job, len(counted), len(failing))
     return [failure for failure in failures if failure]
 
 
-def tally(job: Json, outcome: str) -> int:
-    """Its pods that have `failed` or `succeeded`, with those that it has seen and not yet counted."""
+def count_pods(job: Json, outcome: str) -> int:
+    """How many of a Job's pods have `failed` or `succeeded`, with those that it has seen and not yet counted."""
     status = dig(job, "status")
     return int(status.get(outcome) or 0) + len(dig(status, "uncountedTerminatedPods").get(outcome) or ())
 
@@ -72,14 +71,14 @@ def _matches(rule: Json, container: str, code: int, disrupted: bool) -> bool:
     return disrupted and ("DisruptionTarget", "True") in conditions
 
 
-def _over_limit(job: Json, own: int, bystanders: int) -> JobFailure | None:
-    limit, failed = job["spec"].get("backoffLimit", _DEFAULT_BACKOFF_LIMIT), tally(job, "failed")
-    if (needed := failed + own + bystanders) <= limit:
+def _over_limit(job: Json, own: int, peers: int) -> JobFailure | None:
+    limit, failed = job["spec"].get("backoffLimit", _DEFAULT_BACKOFF_LIMIT), count_pods(job, "failed")
+    if (needed := failed + own + peers) <= limit:
         return None
     remedy = f"Raise backoffLimit to {needed}"
     if needed - own <= limit:
         remedy += f", or give its next run {_IGNORE_DISRUPTION}"
-    cost = f", and its other pods may use {bystanders} more than this one" if bystanders else ""
+    cost = f", and its other pods may use {peers} more than this one" if peers else ""
     return JobFailure("BackoffLimitExceeded", f"it has {max(0, limit - failed)} of {limit} retries left{cost}", remedy)
 
 

@@ -1,33 +1,69 @@
-"""Leader election on a Lease, which also tells `memslope status` how the controller is doing."""
+"""Leader election on a Lease, whose annotations also tell `memslope status` how the controller is doing.
 
+kubernetes.leaderelection is not used: it cannot release the Lease on exit, has no place for those annotations,
+and has no Lease lock in the oldest client that memslope supports.
+"""
+
+import logging
+import secrets
+import socket
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from http import HTTPStatus
+from typing import NamedTuple
 
 from memslope.kube.api import Api, ApiError
-from memslope.kube.controller.times import format_time
+from memslope.kube.controller.objects import format_time, parse_time
+from memslope.kube.names import PREFIX
 from memslope.kube.pods import Json, dig
+from memslope.logs import internal_errors
 
-LABELS = {"app.kubernetes.io/name": "memslope", "app.kubernetes.io/component": "controller"}
-LEASES = "/apis/coordination.k8s.io/v1"
-_DURATION = 15
-_TRUSTED_SHARE = 2 / 3
-"""A leader stops well before another may begin."""
-_TRIES_PER_DURATION = 6
+LEASE_LABELS = {"app.kubernetes.io/name": "memslope", "app.kubernetes.io/component": "controller"}
+LEASE_API = "/apis/coordination.k8s.io/v1"
+_LEASE_SECONDS = 15
+_RENEW_DEADLINE = 10.0  # A leader that cannot renew stops acting well before another may begin.
+_RETRY_SECONDS = 2.5
+_HEARTBEAT_NAMES = [PREFIX + name for name in ("last-pass", "interval", "namespaces", "watched-jobs", "trouble")]
+
+log = logging.getLogger(__name__)
+
+
+class Heartbeat(NamedTuple):
+    """The leader's latest pass, as written in the Lease's annotations."""
+
+    last_pass: float
+    interval: float
+    namespaces: Collection[str]  # Empty for all.
+    watched_jobs: int | None
+    error: str | None
+
+    def annotations(self) -> dict[str, str | None]:
+        jobs = None if self.watched_jobs is None else str(self.watched_jobs)
+        values = format_time(self.last_pass), f"{self.interval:g}", ",".join(self.namespaces) or None, jobs, self.error
+        return dict(zip(_HEARTBEAT_NAMES, values, strict=True))
+
+
+def read_heartbeat(annotations: Mapping[str, str]) -> Heartbeat | None:
+    last_pass, interval, namespaces, jobs, error = (annotations.get(name, "") for name in _HEARTBEAT_NAMES)
+    with suppress(ValueError):
+        covered = namespaces.split(",") if namespaces else ()
+        return Heartbeat(parse_time(last_pass), float(interval), covered, int(jobs) if jobs else None, error or None)
+    return None
 
 
 class Lease:
-    def __init__(self, api: Api, namespace: str, name: str, identity: str, say: Callable[[str], None]) -> None:
-        self._api, self._name, self._identity, self._say = api.with_waits(()), name, identity, say
-        self._collection = f"{LEASES}/namespaces/{namespace}/leases"
-        self.annotations: Mapping[str, str | None] = {}
-        """Written at each renewal."""
-        self._held_until = 0.0
-        self._seen: tuple[Json, float] = ({}, 0.0)
+    """One replica's part in the election. A thread acquires and renews the Lease."""
+
+    def __init__(self, api: Api, namespace: str, name: str) -> None:
+        self._api, self._name, self._collection = api.with_waits(()), name, f"{LEASE_API}/namespaces/{namespace}/leases"
+        self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self.heartbeat: Heartbeat | None = None  # Written at each renewal.
+        self._held_until, self._last_change = 0.0, 0.0
+        self._last_spec: Json = {}
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._keep, name="memslope-lease", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="memslope-lease", daemon=True)
 
     @property
     def held(self) -> bool:
@@ -37,50 +73,52 @@ class Lease:
         self._thread.start()
 
     def release(self) -> None:
-        """So that another replica need not wait."""
+        """Give up the Lease, so that another replica need not wait for it to expire."""
         self._stopping.set()
-        self._thread.join(_DURATION / 3)
+        self._thread.join(2 * _RETRY_SECONDS)
 
-    def _keep(self) -> None:
-        said = ""
+    def _run(self) -> None:
+        logged = status = None
         while not self._stopping.is_set():
             try:
-                news = self._contend()
+                status = logging.INFO, self._acquire_or_renew()
             except ApiError as error:
-                news = said if error.status == HTTPStatus.CONFLICT else f"cannot use the Lease {self._name}: {error}"
+                if error.status != HTTPStatus.CONFLICT:  # That only means that another replica was faster.
+                    status = logging.WARNING, f"cannot use the Lease {self._name}: {error}"
             except Exception as error:
-                news = f"cannot use the Lease {self._name}: {error!r}"
-            if news and news != said:
-                self._say(said := news)
-            self._stopping.wait(_DURATION / _TRIES_PER_DURATION)
+                internal_errors.report(log, f"The Lease {self._name} was not renewed", error)
+            if status and status != logged:
+                log.log(*status)
+                logged = status
+            self._stopping.wait(_RETRY_SECONDS)
         with suppress(ApiError):
-            found = self._read()
+            found = self._api.find(f"{self._collection}/{self._name}")
             if found and dig(found, "spec").get("holderIdentity") == self._identity:
                 self._write(found, {"holderIdentity": None})
 
-    def _contend(self) -> str:
-        found = self._read()
+    def _acquire_or_renew(self) -> str:
+        """One try. Returns this replica's role, for the log."""
+        found = self._api.find(f"{self._collection}/{self._name}")
         began, spec = time.monotonic(), dig(found or {}, "spec")
-        holder = spec.get("holderIdentity")
-        # By how long it has stood unchanged here, as the holder's clock may be wrong.
-        self._seen = self._seen if spec == self._seen[0] else (spec, began)
-        if holder not in (None, "", self._identity) and began - self._seen[1] < spec.get("leaseDurationSeconds", 0):
+        # It expires by how long we have seen it unchanged, as the holder's clock may be wrong.
+        if spec != self._last_spec:
+            self._last_spec, self._last_change = spec, began
+        holder, expired = spec.get("holderIdentity"), began - self._last_change >= spec.get("leaseDurationSeconds", 0)
+        if holder and holder != self._identity and not expired:
             self._held_until = 0.0
             return f"standing by, while {holder} leads"
         now = format_time(time.time(), precise=True)
-        claim = {"holderIdentity": self._identity, "leaseDurationSeconds": _DURATION, "renewTime": now}
+        claim = {"holderIdentity": self._identity, "leaseDurationSeconds": _LEASE_SECONDS, "renewTime": now}
         if holder != self._identity:
             claim |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", 0) + 1}
         self._write(found, claim)
-        self._held_until = began + _TRUSTED_SHARE * _DURATION
+        self._held_until = began + _RENEW_DEADLINE
         return "leading"
-
-    def _read(self) -> Json | None:
-        return self._api.find(f"{self._collection}/{self._name}")
 
     def _write(self, found: Json | None, spec: Json) -> None:
         if found is None:
-            self._api.create(self._collection, {"metadata": {"name": self._name, "labels": LABELS}, "spec": spec})
+            self._api.create(self._collection, {"metadata": {"name": self._name, "labels": LEASE_LABELS}, "spec": spec})
         else:
-            metadata = {"resourceVersion": found["metadata"]["resourceVersion"], "annotations": dict(self.annotations)}
+            annotations = self.heartbeat.annotations() if self.heartbeat else {}
+            metadata = {"resourceVersion": found["metadata"]["resourceVersion"], "annotations": annotations}
             self._api.merge(f"{self._collection}/{self._name}", {"metadata": metadata, "spec": spec})

@@ -1,133 +1,126 @@
-"""The evictions of the last day, in a ConfigMap. Each is written down before it is made.
+"""The ledger: the evictions of the last day, in a ConfigMap. Each is written down before it is made.
 
 A write names the version that it has read, so two controllers cannot both act on the same limits.
 """
 
 import json
-from collections.abc import Iterable
 from enum import StrEnum
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from memslope.kube.api import Api, ApiError, core_path
 from memslope.kube.controller.objects import Ref
 from memslope.kube.pods import Json, dig
 
-VERSION = 1
-KEPT_SECONDS = 86400
-HALT_PREFIX = "halted.memslope.io/"
-"""Of the annotation that a person removes. Its name is the namespace."""
-_OUTCOME_SECONDS = 60
+RETENTION_SECONDS = 86400
+_FORMAT_VERSION = 1
+_HALT_PREFIX = "halted.memslope.io/"  # With a namespace, the annotation that halts restarts there.
+_OUTCOME_SECONDS = 60  # For an owner to react once the evicted pod's grace period is over.
 _KEY = "restarts.json"
 
 
 class LedgerError(Exception):
-    pass
+    """The ledger is missing or unreadable, so nothing may be restarted."""
 
 
-class Stage(StrEnum):
+class EvictionStage(StrEnum):
+    """How far an eviction has come. All after EVICTED are final."""
+
     INTENDED = "intended"
     EVICTED = "evicted"
     REPLACED = "replaced"
-    COMPLETED = "completed"
-    """The owner took the eviction for the end of the work."""
+    COMPLETED = "completed"  # The owner took the eviction for the end of the work.
     FAILED = "failed"
-    LOST = "lost"
+    LOST = "lost"  # The owner is gone, or has not replaced the pod in time.
 
 
-class Restart(NamedTuple):
+class LedgerEntry(NamedTuple):
+    """One eviction. The field names are the keys of the stored format."""
+
     time: float
-    stage: Stage
+    stage: EvictionStage
     namespace: str
     pod: Ref
     pod_version: str
     grace: float
     owners: tuple[Ref, ...]
-    head: Ref
-    selector: str
-    newest_pod: float
-    """When the gang's youngest pod was created. A younger one is a replacement."""
-    vanished_successes: int
-    """The Job's successes that had no pod to show for them."""
+    head: Ref  # The gang's owner.
+    selector: str  # Of the gang's pods.
+    newest_pod: float  # When the gang's youngest pod was created. A younger one is a replacement.
+    vanished_successes: int  # Before the eviction. See evictor.py.
     evidence: str
 
     @property
-    def open(self) -> bool:
-        return self.stage in (Stage.INTENDED, Stage.EVICTED)
+    def is_open(self) -> bool:
+        return self.stage in (EvictionStage.INTENDED, EvictionStage.EVICTED)
 
-    def is_fresh(self, now: float) -> bool:
-        """Its pod may still be stopping, and its owner has yet to show what it makes of that."""
-        return self.open and now < self.time + self.grace + _OUTCOME_SECONDS
+    def is_recent(self, now: float) -> bool:
+        """Whether it is open and so new that its pod may still be stopping, or its owner has yet to react."""
+        return self.is_open and now < self.time + self.grace + _OUTCOME_SECONDS
 
 
 class Ledger(NamedTuple):
-    restarts: tuple[Restart, ...] = ()
-    halted: frozenset[str] = frozenset()
-    version: str | None = None
-    """None while it cannot be read."""
-    home: str = ""
-    """Its place, in kubectl's words."""
+    """The content of the ConfigMap."""
 
-    def without(self, restart: Restart) -> list[Restart]:
-        return [other for other in self.restarts if other.pod.uid != restart.pod.uid]
+    entries: tuple[LedgerEntry, ...] = ()
+    halted: frozenset[str] = frozenset()  # Namespaces.
+    version: str | None = None  # The resourceVersion, or None while it cannot be read.
+    location: str = ""  # As kubectl's arguments.
 
-    def clearing_command(self, namespace: str) -> str:
-        return f"kubectl annotate {self.home} {HALT_PREFIX}{namespace}-"
+    def without(self, entry: LedgerEntry) -> list[LedgerEntry]:
+        return [other for other in self.entries if other.pod.uid != entry.pod.uid]
+
+    def resume_command(self, namespace: str) -> str:
+        return f"kubectl annotate {self.location} {_HALT_PREFIX}{namespace}-"
 
 
 class LedgerStore:
-    """Its methods raise ApiError and LedgerError."""
+    """Reads and writes the ConfigMap. Its methods raise ApiError and LedgerError."""
 
     def __init__(self, api: Api, namespace: str, name: str) -> None:
-        self._api, self._name, self._home = api, name, f"-n {namespace} configmap {name}"
+        self._api, self._name, self._location = api, name, f"-n {namespace} configmap {name}"
         self._collection = core_path("configmaps", namespace)
 
     def read(self) -> Ledger:
-        """The chart gives no right to make one. Were it deleted, the limits and halts would be lost unnoticed."""
+        """Read it, or create it. The chart withholds that right, so that a deletion cannot quietly reset the limits."""
         found = self._api.find(f"{self._collection}/{self._name}")
         try:
             return self._parse(found or self._api.create(self._collection, {"metadata": {"name": self._name}}))
         except ApiError as error:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
-            raise LedgerError(f"the ConfigMap {self._name} is gone. An upgrade of the chart makes it anew") from None
+            raise LedgerError(f"the ConfigMap {self._name} is gone. Upgrade the chart to create it again") from None
 
-    def write(self, ledger: Ledger, restarts: Iterable[Restart], now: float, halt: Restart | None = None) -> Ledger:
-        """Fails with 409 unless `ledger` is still the latest."""
-        kept = [restart._asdict() for restart in restarts if restart.open or now - restart.time < KEPT_SECONDS]
-        notes = (
-            {HALT_PREFIX + halt.namespace: f"{halt.owners[0]} completed on the eviction of {halt.pod.name}"}
-            if halt
-            else {}
-        )
-        body: dict[str, Any] = {"data": {_KEY: json.dumps({"version": VERSION, "restarts": kept})}}
-        body["metadata"] = {"resourceVersion": ledger.version, "annotations": notes}
-        return self._parse(self._api.merge(f"{self._collection}/{self._name}", body))
+    def write(self, base: Ledger, entries: list[LedgerEntry], now: float, halt: LedgerEntry | None = None) -> Ledger:
+        """Store these entries, and halt the namespace of `halt`. Fails with 409 unless `base` is still the latest."""
+        kept = [entry._asdict() for entry in entries if entry.is_open or now - entry.time < RETENTION_SECONDS]
+        notes = {}
+        if halt:
+            notes[_HALT_PREFIX + halt.namespace] = f"{halt.owners[0]} completed on the eviction of {halt.pod.name}"
+        data = {_KEY: json.dumps({"version": _FORMAT_VERSION, "restarts": kept})}
+        patch = {"metadata": {"resourceVersion": base.version, "annotations": notes}, "data": data}
+        return self._parse(self._api.merge(f"{self._collection}/{self._name}", patch))
 
     def _parse(self, found: Json) -> Ledger:
-        names = dig(found, "metadata", "annotations")
-        halted = frozenset(name.removeprefix(HALT_PREFIX) for name in names if name.startswith(HALT_PREFIX))
-        text = dig(found, "data").get(_KEY)
-        try:
-            restarts = parse_restarts(text) if text else ()
-        except LedgerError as error:
-            raise LedgerError(f"{_KEY} in the ConfigMap {self._name} {error}, so nothing is restarted") from None
-        return Ledger(restarts, halted, found["metadata"]["resourceVersion"], self._home)
+        names, text = dig(found, "metadata", "annotations"), dig(found, "data").get(_KEY)
+        halted = frozenset(name.removeprefix(_HALT_PREFIX) for name in names if name.startswith(_HALT_PREFIX))
+        entries = parse_entries(text, f"{_KEY} in the ConfigMap {self._name}") if text else ()
+        return Ledger(entries, halted, found["metadata"]["resourceVersion"], self._location)
 
 
-def parse_restarts(text: str) -> tuple[Restart, ...]:
+def parse_entries(text: str, where: str = _KEY) -> tuple[LedgerEntry, ...]:
     try:
         stored = json.loads(text)
-        if stored["version"] > VERSION:
-            raise LedgerError("was written by a later memslope")
-        return tuple(map(_restart, stored["restarts"]))
+        if stored["version"] > _FORMAT_VERSION:
+            raise LedgerError(f"{where} was written by a later memslope, so nothing is restarted")
+        return tuple(map(_parse_entry, stored["restarts"]))
     except (ValueError, LookupError, TypeError, RecursionError):
-        raise LedgerError("is damaged") from None
+        raise LedgerError(f"{where} is damaged, so nothing is restarted") from None
 
 
-def _restart(entry: Json) -> Restart:
-    fields = {name: entry[name] for name in Restart._fields}
-    fields |= {name: float(entry[name]) for name in ("time", "grace", "newest_pod")}
-    fields |= {"pod": Ref(*entry["pod"]), "head": Ref(*entry["head"]), "stage": Stage(entry["stage"])}
-    fields["owners"] = tuple(Ref(*owner) for owner in entry["owners"])
-    return Restart(**fields)
+def _parse_entry(stored: Json) -> LedgerEntry:
+    fields = {name: stored[name] for name in LedgerEntry._fields}
+    fields |= {name: float(stored[name]) for name in ("time", "grace", "newest_pod")}
+    fields |= {"pod": Ref(*stored["pod"]), "head": Ref(*stored["head"]), "stage": EvictionStage(stored["stage"])}
+    fields["owners"] = tuple(Ref(*owner) for owner in stored["owners"])
+    return LedgerEntry(**fields)

@@ -1,22 +1,30 @@
-"""What the controller keeps of a pod, and how it names other objects."""
+"""The controller's records of pods and their owners, read from the API's JSON, and its timestamps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 from urllib.parse import quote
 
-from memslope.kube.api import core_path
-from memslope.kube.controller.times import parse_time
+from memslope.kube.api import Api, core_path
 from memslope.kube.names import LEAKING_LABEL, PREFIX
 from memslope.kube.pods import Json, dig
 from memslope.kube.workloads import Workload, controller_of, controlling_reference, find_workload
 
+MAX_TIME = 4e9  # A later forecast means never, and might not fit in a date.
 _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 
-PodKey = tuple[str, str]
-"""Its namespace and its name."""
+
+class PodKey(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
 
 class Ref(NamedTuple):
+    """A reference to an object. The ledger stores the fields in this order."""
+
     api_version: str
     kind: str
     name: str
@@ -27,17 +35,18 @@ class Ref(NamedTuple):
 
     @property
     def group_kind(self) -> str:
-        """Volcano has a Job too."""
+        """Such as `batch/Job`. The kind alone is ambiguous: Volcano has a Job too."""
         return f"{self.api_version.rpartition('/')[0]}/{self.kind}"
 
     def path(self, namespace: str) -> str:
+        """The object's URL path. Every kind in OWNER_KINDS forms its plural with an s."""
         group, _, version = self.api_version.rpartition("/")
         parts = group, version, "namespaces", namespace, f"{self.kind.lower()}s", self.name
         return "/apis/" + "/".join(quote(part, safe="") for part in parts)
 
 
-class Kill(NamedTuple):
-    """A container's end at the hands of the OOM killer."""
+class OomKill(NamedTuple):
+    """A run of a container that the OOM killer ended."""
 
     container: str
     started: float
@@ -45,34 +54,33 @@ class Kill(NamedTuple):
 
 
 class Pod(NamedTuple):
+    """What the controller keeps of a pod. Times are Unix times."""
+
     namespace: str
     name: str
     uid: str
-    version: str
+    version: str  # Its resourceVersion.
     created: float
     workload: Workload
     owner: Ref | None
-    labelled: bool
-    annotations: Mapping[str, str]
-    """Only memslope's."""
+    labelled: bool  # As leaking.
+    annotations: Mapping[str, str]  # Only memslope's.
     phase: str
     ready: bool
-    waiting: bool
-    """A container of it is to be started, or started again."""
+    waiting: bool  # One of its containers waits to start or restart.
     terminating: bool
-    grace: float
+    grace: float  # Its terminationGracePeriodSeconds.
     deadline: float | None
     restart_policy: str
     restarts: int
-    index_failures: int
-    revision: str | None
-    running: Mapping[str, float]
-    """When each running container started."""
-    kills: tuple[Kill, ...]
+    index_failures: int  # Of its index, in an Indexed Job.
+    revision: str | None  # Of its StatefulSet's template.
+    running: Mapping[str, float]  # When each running container started.
+    kills: tuple[OomKill, ...]
 
     @property
     def key(self) -> PodKey:
-        return self.namespace, self.name
+        return PodKey(self.namespace, self.name)
 
     @property
     def ref(self) -> Ref:
@@ -82,9 +90,57 @@ class Pod(NamedTuple):
     def ended(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
 
+    @property
+    def is_leaking(self) -> bool:
+        """Whether it has the label and still runs."""
+        return self.labelled and not self.ended and not self.terminating
+
+    def is_of(self, owner: Json) -> bool:
+        """Whether this object is its direct owner."""
+        return self.owner is not None and self.owner.uid == owner["metadata"]["uid"]
+
+
+class Gang(NamedTuple):
+    """The pods that one eviction disturbs, and the owner that decides what follows it."""
+
+    owner: Ref
+    manifest: Json  # The owner's.
+    selector: str  # Of the pods.
+    jobs: Sequence[Json] = ()  # The owner if it is a Job, or the Jobs of a JobSet.
+    pods: Sequence[Pod] = ()
+
+    def peers(self, evicted: Pod, owner: Json) -> list[Pod]:
+        """The other pods of this direct owner that have not ended."""
+        return [pod for pod in self.pods if pod.uid != evicted.uid and not pod.ended and pod.is_of(owner)]
+
+
+class OwnerChain(NamedTuple):
+    """A pod's owners, from its direct one upwards."""
+
+    owners: tuple[Ref, ...] = ()
+    orphaned: bool = False  # The last of them is gone, or is being deleted.
+    gang: Gang | None = None  # None unless their kinds are supported.
+
+
+def parse_time(text: str) -> float:
+    moment = datetime.fromisoformat(text)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def format_time(seconds: float, *, precise: bool = False) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime(f"%Y-%m-%dT%H:%M:%S{'.%f' if precise else ''}Z")
+
+
+def display_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M UTC")
+
 
 def pods_path(namespace: str | None, name: str | None = None) -> str:
     return core_path("pods", namespace, name)
+
+
+def list_pods(api: Api, namespace: str | None, **query: str) -> list[Pod]:
+    return api.list_as(pods_path(namespace), query, read_pod)
 
 
 def owner_of(found: Json) -> Ref | None:
@@ -93,13 +149,12 @@ def owner_of(found: Json) -> Ref | None:
 
 
 def has_condition(found: Json, *types: str) -> bool:
-    return any(
-        c.get("type") in types and c.get("status") == "True" for c in dig(found, "status").get("conditions") or ()
-    )
+    conditions = dig(found, "status").get("conditions") or ()
+    return any(condition.get("type") in types and condition.get("status") == "True" for condition in conditions)
 
 
 def deadline_of(found: Json) -> float | None:
-    """Of a pod, a Job or a PyTorchJob."""
+    """When activeDeadlineSeconds ends a pod, a Job or a PyTorchJob."""
     spec, started = found["spec"], dig(found, "status").get("startTime")
     seconds = spec.get("activeDeadlineSeconds") or dig(spec, "runPolicy").get("activeDeadlineSeconds")
     return parse_time(started) + seconds if started and seconds else None
@@ -134,7 +189,7 @@ def read_pod(pod: Json) -> Pod:
         revision=labels.get("controller-revision-hash"),
         running={name: parse_time(start) for name, start in starts.items() if start},
         kills=tuple(
-            Kill(name, parse_time(end["startedAt"]), parse_time(end["finishedAt"]))
+            OomKill(name, parse_time(end["startedAt"]), parse_time(end["finishedAt"]))
             for name, end in ends
             if end.get("reason") == "OOMKilled" and end.get("startedAt") and end.get("finishedAt")
         ),

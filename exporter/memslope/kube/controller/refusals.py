@@ -4,7 +4,9 @@ from enum import StrEnum
 from typing import NamedTuple
 
 
-class Reason(StrEnum):
+class RefusalReason(StrEnum):
+    """The values are released, and docs/restarts.md explains each."""
+
     UNKNOWN_ACTION = "unknown-action"
     DISABLED = "disabled"
     NO_LEDGER = "no-ledger"
@@ -30,9 +32,10 @@ class Reason(StrEnum):
 
 
 class Refusal(NamedTuple):
-    reason: Reason
+    """A decision not to evict. Its message must not vary from pass to pass, as each change rewrites the pod."""
+
+    reason: RefusalReason
     message: str
-    """It has no figure that changes from pass to pass, as a change rewrites the pod."""
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.message}"

@@ -1,1 +1,1 @@
-"""`memslope status`: what the controller has written on pods, read with the user's own rights."""
+"""`memslope status`: shows what the controller has written on pods, read with the user's own rights."""

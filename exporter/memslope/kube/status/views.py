@@ -1,117 +1,122 @@
-"""Marked pods as a table, as one pod's page, and as JSON."""
+"""Prints the status: a table of jobs, one pod's details, or JSON."""
 
+import json
+import time
 from collections.abc import Sequence
 from typing import Any
 
-from memslope.kube.controller.growth import OOM_KILLED, RESTART, SUMMARY, Why
-from memslope.kube.controller.times import format_time, spoken_time
+from memslope.console import Console
+from memslope.kube.api import Api, ApiError
+from memslope.kube.controller.annotations import OOM_KILLED, RESTART_REFUSAL, SUMMARY, LeakExplanation
+from memslope.kube.controller.objects import display_time, format_time, pods_path, read_pod
 from memslope.kube.names import SIDECAR
-from memslope.kube.pods import Json, dig
-from memslope.kube.status.survey import MarkedPod, Oversight
+from memslope.kube.pods import Json, dig, find_sidecar
+from memslope.kube.status.lookup import PodFinding, find_controller_health, leaking_jobs, read_finding
 from memslope.text import printable
 from memslope.units import format_duration, format_size
 
-SCHEMA = 1
+_SCHEMA = 1
 _HEADINGS = ("NAMESPACE", "JOB", "PODS", "OOM IN", "MEMORY", "RATE", "AGE", "PROCESS", "CAUSE", "RESTART", "WORST POD")
 
-Jobs = Sequence[Sequence[MarkedPod]]
+
+def print_status(api: Api, namespace: str | None, pod: str | None, *, as_json: bool) -> None:
+    """Print one pod, or the leaking jobs of one namespace or of all. Raises ApiError."""
+    now, manifest = time.time(), None
+    if pod:
+        # A list and not a get, so that one RBAC verb is enough.
+        manifest = next(iter(api.get(pods_path(namespace), {"fieldSelector": f"metadata.name={pod}"})["items"]), None)
+        if not manifest:
+            raise ApiError(f"there is no pod {pod} in namespace {namespace}")
+    jobs = [[read_finding(read_pod(manifest))]] if manifest else leaking_jobs(api, namespace)
+    health = find_controller_health(api, namespace, now)
+    if as_json:
+        document = {"schema": _SCHEMA, "controller": health._asdict(), "jobs": [_job_json(job, now) for job in jobs]}
+        lines = json.dumps(document, indent=2).splitlines()
+    elif manifest:
+        lines = _details(jobs[0][0], manifest, now)
+    else:
+        lines = _table(jobs, now, with_namespace=namespace is None) if jobs else []
+    Console(1, strict=True).write([(line, None) for line in lines])
+    if not jobs and not as_json:
+        Console().say(f"no job is marked as leaking in {f'namespace {namespace}' if namespace else 'any namespace'}.")
+    if health.message:
+        Console().say(f"{health.message}.", "yellow")
 
 
-def table(jobs: Jobs, now: float, *, with_namespace: bool) -> list[str]:
-    rows = [row[not with_namespace :] for row in (_HEADINGS, *(_row(job, now) for job in jobs))]
+def _table(jobs: Sequence[Sequence[PodFinding]], now: float, *, with_namespace: bool) -> list[str]:
+    rows = [row if with_namespace else row[1:] for row in (_HEADINGS, *(_row(job, now) for job in jobs))]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _row(job: Sequence[MarkedPod], now: float) -> tuple[str, ...]:
-    worst = job[0]
-    pod, growth = worst
-    living = sum(not marked.pod.ended for marked in job)
+def _row(job: Sequence[PodFinding], now: float) -> tuple[str, ...]:
+    pod, leak, state = worst = job[0]
+    running = sum(not finding.pod.ended for finding in job)
     cells = (
         pod.namespace,
         f"{pod.workload.kind}/{pod.workload.name}",
-        f"{living} (+{len(job) - living} ended)" if living < len(job) else str(living),
+        f"{running} (+{len(job) - running} ended)" if running < len(job) else str(running),
         _time_left(worst, now),
-        growth and ":".join(filter(None, [growth.memory.resource, growth.memory.gpu])),
-        growth and growth.hourly_rate,
-        growth and worst.state == "leaking" and format_duration(max(0, now - growth.since)),
-        growth and growth.suspect and str(growth.suspect._replace(pid=None)),
-        growth and growth.why.cause,
-        worst.state == "leaking" and pod.annotations.get(RESTART, "").partition(":")[0][:20],
+        leak and ":".join(filter(None, [leak.memory.resource, leak.memory.gpu])),
+        leak and leak.hourly_rate,
+        leak and state == "leaking" and format_duration(max(0, now - leak.since)),
+        leak and leak.suspect and str(leak.suspect._replace(pid=None)),
+        leak and leak.explanation.cause,
+        state == "leaking" and pod.annotations.get(RESTART_REFUSAL, "").partition(":")[0][:20],
         pod.name,
     )
     return tuple(printable(cell or "-") for cell in cells)
 
 
-def _time_left(marked: MarkedPod, now: float) -> str | None:
-    expected = marked.growth and marked.growth.expected_oom
-    if marked.state != "leaking":
-        return marked.state
+def _time_left(finding: PodFinding, now: float) -> str | None:
+    if finding.state != "leaking":
+        return finding.state
+    expected = finding.leak and finding.leak.expected_oom
     return None if not expected else format_duration(expected - now) if expected > now else "overdue"
 
 
-def page(marked: MarkedPod, found: Json, now: float) -> list[str]:
-    """`found` is the pod as the API gives it."""
-    pod, growth = marked
-    fields: dict[str, object] = {"Pod": "/".join(pod.key), "Job": "/".join(pod.workload), "State": marked.state}
+def _details(finding: PodFinding, manifest: Json, now: float) -> list[str]:
+    pod, leak, state = finding
+    fields: dict[str, object] = {"Pod": pod.key, "Job": "/".join(pod.workload), "State": state}
     if not pod.labelled:
-        has_sidecar = any(container["name"] == SIDECAR for container in found["spec"].get("initContainers") or ())
-        fields["State"] = "not marked as leaking" + (
-            "" if has_sidecar else ". It has no sidecar, so only a node agent could see it"
-        )
-    if growth:
-        expected, left = growth.expected_oom, _time_left(marked, now)
-        fields |= {"Memory": growth.memory, "Container": growth.memory.container, "Process": growth.suspect}
-        fields |= {"Rate": growth.hourly_rate, "Since": spoken_time(growth.since)}
-        fields["Limit"] = growth.limit and format_size(growth.limit)
-        fields["Expected OOM"] = expected and f"{spoken_time(expected)} ({left})"
-        why = growth.why
-        fields |= {
-            "Cause": why.cause or "not known",
-            "Evidence": why.evidence,
-            "Likely": why.likely,
-            "Next": why.next_step,
-        }
-    fields |= {"Restart": pod.annotations.get(RESTART), "OOM kill": pod.annotations.get(OOM_KILLED)}
+        note = "" if find_sidecar(manifest["spec"]) else ". It has no sidecar, so only a node agent could see it"
+        fields["State"] = f"not marked as leaking{note}"
+    if leak:
+        expected, why = leak.expected_oom, leak.explanation
+        fields |= {"Memory": leak.memory, "Container": leak.memory.container, "Process": leak.suspect}
+        fields |= {"Rate": leak.hourly_rate, "Since": display_time(leak.since)}
+        fields["Limit"] = leak.limit and format_size(leak.limit)
+        fields["Expected OOM"] = expected and f"{display_time(expected)} ({_time_left(finding, now)})"
+        fields["Cause"] = why.cause or "not known"
+        fields |= {"Evidence": why.evidence, "Likely": why.likely, "Next": why.next_step}
+    fields |= {"Restart": pod.annotations.get(RESTART_REFUSAL), "OOM kill": pod.annotations.get(OOM_KILLED)}
     lines = [f"{name + ':':14}{value}" for name, value in fields.items() if value]
-    if words := last_words(found):
-        lines += ["The sidecar's last findings:", *(f"  {line}" for line in words.splitlines())]
+    for status in dig(manifest, "status").get("initContainerStatuses") or ():
+        if status["name"] == SIDECAR and (message := dig(status, "state", "terminated").get("message")):
+            lines += ["The sidecar's last findings:", *(f"  {line}" for line in message.splitlines())]
     return list(map(printable, lines))
 
 
-def last_words(found: Json) -> str | None:
-    statuses = (s for s in dig(found, "status").get("initContainerStatuses") or () if s["name"] == SIDECAR)
-    return next((dig(status, "state", "terminated").get("message") for status in statuses), None)
+def _job_json(job: Sequence[PodFinding], now: float) -> dict[str, Any]:
+    pod, pods = job[0].pod, [_pod_json(finding, now) for finding in job]
+    return {"namespace": pod.namespace, "workload": pod.workload.name, "workload_kind": pod.workload.kind, "pods": pods}
 
 
-def document(jobs: Jobs, oversight: Oversight, now: float) -> dict[str, Any]:
-    described = [
-        {
-            "namespace": job[0].pod.namespace,
-            "workload": job[0].pod.workload.name,
-            "workload_kind": job[0].pod.workload.kind,
-            "pods": [_describe(marked, now) for marked in job],
-        }
-        for job in jobs
-    ]
-    return {"schema": SCHEMA, "controller": oversight._asdict(), "jobs": described}
-
-
-def _describe(marked: MarkedPod, now: float) -> dict[str, Any]:
-    pod, growth = marked
-    memory, suspect, expected = growth and growth.memory, growth and growth.suspect, growth and growth.expected_oom
+def _pod_json(finding: PodFinding, now: float) -> dict[str, Any]:
+    pod, leak, state = finding
+    memory, suspect, expected = leak and leak.memory, leak and leak.suspect, leak and leak.expected_oom
     return {
         "name": pod.name,
-        "state": marked.state,
+        "state": state,
         "summary": pod.annotations.get(SUMMARY),
         **{name: getattr(memory, name, None) for name in ("resource", "container", "gpu")},
         **{name: getattr(suspect, name, None) for name in ("process", "pid", "rank", "group")},
-        "slope_bytes_per_second": growth and growth.rate,
-        "since": growth and format_time(growth.since),
-        "limit_bytes": growth and growth.limit,
+        "slope_bytes_per_second": leak and leak.rate,
+        "since": leak and format_time(leak.since),
+        "limit_bytes": leak and leak.limit,
         "expected_oom": format_time(expected) if expected else None,
-        "seconds_to_limit": round(max(0, expected - now)) if expected and marked.state == "leaking" else None,
-        **(growth.why if growth else Why())._asdict(),
-        "restart": pod.annotations.get(RESTART),
+        "seconds_to_limit": round(max(0, expected - now)) if expected and state == "leaking" else None,
+        **(leak.explanation if leak else LeakExplanation())._asdict(),
+        "restart": pod.annotations.get(RESTART_REFUSAL),
         "oom_killed": pod.annotations.get(OOM_KILLED),
     }

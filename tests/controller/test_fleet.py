@@ -12,17 +12,18 @@ import pytest
 
 from memslope.cli.controller import controller
 from memslope.cli.prometheus_options import open_prometheus
-from memslope.kube.controller.findings import Findings, Report
-from memslope.kube.controller.growth import Suspect
-from memslope.kube.controller.objects import Kill
-from memslope.kube.controller.prometheus import BlindError, Prometheus
+from memslope.kube.controller.annotations import NamedSuspect
+from memslope.kube.controller.fleet import AgentReport, FleetReader
+from memslope.kube.controller.objects import OomKill, PodKey
+from memslope.kube.controller.prometheus import PrometheusUnavailableError, StrictPrometheus
 from memslope.web.query_api import QueryApi
 from tests.support.cases import HOST
 from tests.support.fleet import AGE, Fleet, findings, serve
 from tests.support.live import MIB, Launcher, wait_for
 from tests.support.pods import write_certificate
 
-LEAKY, CALM = ("ml", "leaky.0"), ("ml", "calm")
+LEAKY, HEALTHY = PodKey("ml", "leaky.0"), PodKey("ml", "healthy")
+SUSPECT = "memslope_container_suspect_slope_bytes_per_second"
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,7 @@ def running(tmp_path_factory):
 def fleet(running):
     running.edit = lambda page: page
     running.put(*LEAKY, "uid-1", findings(1, left=300))
-    running.put(*CALM, "uid-2", findings())
+    running.put(*HEALTHY, "uid-2", findings())
     scraped(running)
     return running
 
@@ -51,13 +52,13 @@ def scraped(fleet):
 
 
 def client(url, *matchers):
-    return Prometheus(QueryApi(url, dict, 10), matchers, waits=(0, 0))
+    return StrictPrometheus(QueryApi(url, dict, 10), matchers, waits=(0, 0))
 
 
 def read(url, *matchers, max_age=60):
-    reader = Findings(client(url, *matchers), max_age)
+    reader = FleetReader(client(url, *matchers), max_age)
     overview = reader.overview()
-    return overview, reader.reports([LEAKY, CALM], overview.time)
+    return overview, reader.reports([LEAKY, HEALTHY], overview.time)
 
 
 def edited(fleet, pattern, replacement=""):
@@ -83,22 +84,22 @@ def front(fleet):
     server.shutdown()
 
 
-def test_a_leak_and_a_calm_pod(fleet):
+def test_a_leak_and_a_healthy_pod(fleet):
     overview, reports = read(fleet.url)
     assert (overview.jobs, overview.leaking, overview.were_near) == (2, {LEAKY}, {LEAKY})
-    [(uid, [leak], calm, *_)], [healthy] = reports[LEAKY], reports[CALM]
-    assert (uid, HOST in calm, healthy.leaks, HOST in healthy.calm) == ("uid-1", False, [], True)
-    assert (leak.growth.memory, leak.suspects) == (("host", "trainer", None), (Suspect("train.py", 41, 3),))
-    assert (leak.growth.rate, leak.seconds_left) == pytest.approx((MIB, 300), rel=0.02)
-    assert leak.sampled - leak.growth.since >= AGE - 2
+    [(uid, [leak], not_leaking, *_)], [healthy] = reports[LEAKY], reports[HEALTHY]
+    assert (uid, HOST in not_leaking, healthy.leaks, HOST in healthy.not_leaking) == ("uid-1", False, [], True)
+    assert (leak.record.memory, leak.record.suspect) == (("host", "trainer", None), NamedSuspect("train.py", 41, 3))
+    assert (leak.record.rate, leak.seconds_left) == pytest.approx((MIB, 300), rel=0.02)
+    assert leak.sampled - leak.record.since >= AGE - 2
     assert (leak.source_up, 0 <= leak.age < 60) == (True, True)
 
 
 def test_the_number_of_queries_is_fixed(fleet, front):
     read(front.url)
     few = len(front.seen)
-    reader = Findings(client(front.url), 60)
-    reader.reports([("ml", f"pod-{number}") for number in range(5000)], reader.overview().time)
+    reader = FleetReader(client(front.url), 60)
+    reader.reports([PodKey("ml", f"pod-{number}") for number in range(5000)], reader.overview().time)
     assert len(front.seen) == 2 * few
 
 
@@ -106,10 +107,10 @@ def test_another_clusters_series_are_left_out(fleet):
     assert read(fleet.url, 'cluster="east"')[0][1:] == (0, set(), set())
 
 
-def test_what_an_agent_cannot_see_is_not_calm(fleet):
+def test_what_an_agent_cannot_see_does_not_count_as_healthy(fleet):
     reports = edited(fleet, r'(memslope_source_up\{.*"procfs".*\}) 1.0', r"\1 0")
-    assert (HOST in reports[CALM][0].calm, reports[LEAKY][0].leaks[0].source_up) == (False, False)
-    assert HOST not in edited(fleet, r"memslope_container_leaking\{.*\n")[CALM][0].calm
+    assert (HOST in reports[HEALTHY][0].not_leaking, reports[LEAKY][0].leaks[0].source_up) == (False, False)
+    assert HOST not in edited(fleet, r"memslope_container_leaking\{.*\n")[HEALTHY][0].not_leaking
 
 
 def test_two_pods_under_one_name_are_neither(fleet):
@@ -124,23 +125,58 @@ def test_an_agent_from_before_the_controller(fleet):
 def test_a_job_can_export_anything(fleet, value):
     assert edited(fleet, r"(container_slope_bytes_per_second\{.*\}) .*", rf"\1 {value}")[LEAKY][0].leaks == []
     [leak] = edited(fleet, r"(container_(time_to_limit_seconds|limit_bytes)\{.*\}) .*", rf"\1 {value}")[LEAKY][0].leaks
-    assert (leak.seconds_left, leak.growth.limit) == (None, None)
+    assert (leak.seconds_left, leak.record.limit) == (None, None)
+
+
+def leak_with_suspect(fleet, labels):
+    """The leak, from an agent whose suspect series has these extra labels. With None it is an agent without one."""
+
+    def edit(page):
+        lines = [line for line in page.decode().splitlines() if SUSPECT not in line]
+        [slope] = [line for line in lines if re.match(r'memslope_container_slope_bytes\w+\{.*"leaky.0"', line)]
+        if labels is not None:
+            lines.insert(0, f"{SUSPECT}{{{labels}{slope.partition('{')[2]}")
+        return "\n".join([*lines, ""]).encode()
+
+    fleet.edit = edit
+    scraped(fleet)
+    [leak] = read(fleet.url)[1][LEAKY][0].leaks
+    return leak
+
+
+def test_the_agent_names_the_suspect(fleet):
+    """Process 41 grows fastest, and the controller does not second-guess the agent."""
+    workers, rank_5 = NamedSuspect("load.py", 7, None, "workers"), NamedSuspect("train.py", 45, 5)
+    assert leak_with_suspect(fleet, 'process="load.py",pid="7",group="workers",').record.suspect == workers
+    leak = leak_with_suspect(fleet, 'process="train.py",pid="45",rank="5",role="rank",')
+    assert (leak.record.suspect, workers in leak.other_suspects) == (rank_5, True)
+    assert leak_with_suspect(fleet, "").record.suspect is None
+
+
+def test_an_older_sidecar_still_gets_its_process_named(fleet):
+    assert leak_with_suspect(fleet, None).record.suspect == NamedSuspect("train.py", 41, 3)
+
+
+@pytest.mark.parametrize(("source", "visible"), [("nvml", True), ("another-vendor", True), ("probe", False)])
+def test_any_gpu_backend_makes_gpus_visible(fleet, source, visible):
+    [report] = edited(fleet, r'(memslope_source_up\{.*)"nvml"(.*\}) .*', rf'\1"{source}"\2 1')[LEAKY]
+    assert ("gpu" in report.visible) is visible
 
 
 def test_a_jobs_text_stays_short_and_printable(fleet):
     [leak] = edited(fleet, "train.py", "\x1b[2J" + "x" * 500)[LEAKY][0].leaks
-    assert leak.growth.suspect.process == "?[2J" + "x" * 60
+    assert leak.record.suspect.process == "?[2J" + "x" * 60
 
 
 def test_growth_before_a_kill(fleet):
-    reader, now = Findings(client(fleet.url), 60), time.time()
+    reader, now = FleetReader(client(fleet.url), 60), time.time()
 
     def explained(key=LEAKY, container="trainer", started=now - 600, ended=now):
-        return reader.last_growth({key: Kill(container, started, ended)}, time.time()).get(key)
+        return reader.growth_before({key: OomKill(container, started, ended)}, time.time()).get(key)
 
     assert explained().rate == pytest.approx(MIB, rel=0.02)
     assert [
-        explained(CALM),
+        explained(HEALTHY),
         explained(container="logger"),
         explained(started=now - 10),
         explained(ended=now + 600),
@@ -149,11 +185,11 @@ def test_growth_before_a_kill(fleet):
 
 def test_figures_that_no_scrape_renews(fleet, monkeypatch):
     """Asked about the future, Prometheus answers as one that has stopped taking samples."""
-    monkeypatch.setattr(Prometheus, "now", lambda *_: time.time() + 100)
-    assert Findings(client(fleet.url), 60).reports([LEAKY], time.time() + 100)[LEAKY] == [
-        Report("uid-1", [], present={HOST})
+    monkeypatch.setattr(StrictPrometheus, "now", lambda *_: time.time() + 100)
+    assert FleetReader(client(fleet.url), 60).reports([LEAKY], time.time() + 100)[LEAKY] == [
+        AgentReport("uid-1", [], set(), in_use={HOST})
     ]
-    with pytest.raises(BlindError, match="the newest scrape of any agent is"):
+    with pytest.raises(PrometheusUnavailableError, match="the newest scrape of any agent is"):
         read(fleet.url)
 
 
@@ -164,8 +200,8 @@ def frozen(answer):
 @pytest.mark.parametrize(
     ("answers", "edit", "cause"),
     [
-        ([], lambda answer: answer | {"warnings": ["store 3 is down"]}, "answers in part: store 3 is down"),
-        ([], lambda answer: answer | {"isPartial": True}, "answers in part"),
+        ([], lambda answer: answer | {"warnings": ["store 3 is down"]}, "partial answer: store 3 is down"),
+        ([], lambda answer: answer | {"isPartial": True}, "partial answer"),
         ([], frozen, "is off by 15 min"),
         ([], lambda answer: answer | {"data": None}, "not that of the query API"),
         ([(422, {"status": "error", "error": "too many samples"})], None, "refused a query: too many samples"),
@@ -174,9 +210,9 @@ def frozen(answer):
         ([(None, b"")] * 3, None, "no answer"),
     ],
 )
-def test_answers_that_are_not_believed(front, answers, edit, cause):
+def test_answers_that_are_rejected(front, answers, edit, cause):
     front.answers, front.edit = list(answers), edit
-    with pytest.raises(BlindError, match=cause):
+    with pytest.raises(PrometheusUnavailableError, match=cause):
         read(front.url)
 
 
@@ -200,7 +236,7 @@ def test_a_token_that_is_rotated_and_a_tenant(front, tmp_path):
     sent = [(request.headers["Authorization"], request.headers["X-Scope-OrgID"]) for request in front.seen]
     assert sent == [("Bearer first", "team-a"), ("Bearer second", "team-a")]
     token.unlink()
-    with pytest.raises(BlindError, match="cannot read"):
+    with pytest.raises(PrometheusUnavailableError, match="cannot read"):
         prometheus.now(60)
 
 
@@ -216,7 +252,7 @@ def test_a_password_and_a_private_authority(front, tmp_path):
     )
     opened(url, *login, "--prometheus-ca-file", tmp_path / "tls.crt").now(60)
     assert front.seen[0].headers["Authorization"] == "Basic " + base64.b64encode(b"me:s3 cret").decode()
-    with pytest.raises(BlindError, match="certificate"):
+    with pytest.raises(PrometheusUnavailableError, match="certificate"):
         client(url).now(60)
 
 

@@ -2,24 +2,30 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memslope.kube.controller.findings import Report
-from memslope.kube.controller.growth import Memory, Suspect, Why, from_annotations, to_annotations
-from memslope.kube.controller.marking import is_calm, own_leaks, plan
-from memslope.kube.controller.objects import Kill
+from memslope.kube.controller.annotations import (
+    LeakExplanation,
+    NamedSuspect,
+    PodMemory,
+    from_annotations,
+    to_annotations,
+)
+from memslope.kube.controller.annotator import has_recovered, own_leaks, plan_annotations
+from memslope.kube.controller.fleet import AgentReport
+from memslope.kube.controller.objects import OomKill
 from memslope.model.samples import Resource
 from tests.support.cases import GROWTH, HOST, HOUR, MIB, NOW, RANK_3, leak, marked, pod
 
 SUMMARY = "memslope.io/summary"
-KILLED = {"kills": (Kill("trainer", NOW - 2 * HOUR, NOW),), "running": {}}
-GPU = Memory(Resource.GPU, "trainer", "0")
+KILLED = {"kills": (OomKill("trainer", NOW - 2 * HOUR, NOW),), "running": {}}
+GPU = PodMemory(Resource.GPU, "trainer", "0")
 
 
-def change(of, *leaks, ignored=False, settled=False, last_growth=None):
-    return plan(of, leaks, NOW, ignored=ignored, settled=settled, last_growth=last_growth)
+def change(of, *leaks, ignored=False, settled=False, before_kill=None):
+    return plan_annotations(of, leaks, NOW, ignored=ignored, settled=settled, before_kill=before_kill)
 
 
 def test_a_new_leak():
-    labelled, annotations, notice = change(pod(), leak())
+    labelled, annotations, _, event = change(pod(), leak())
     assert labelled
     assert {name.removeprefix("memslope.io/"): value for name, value in annotations.items() if value} == {
         "summary": "host memory +3.5 GiB/h since 2027-01-15 07:00 UTC, limit of 16.0 GiB at about "
@@ -34,7 +40,7 @@ def test_a_new_leak():
         "since": "2027-01-15T07:00:00Z",
         "expected-oom": "2027-01-15T08:10:00Z",
     }
-    assert (notice.reason, notice.text) == ("MemoryLeak", annotations[SUMMARY])
+    assert (event.reason, event.message) == ("MemoryLeak", annotations[SUMMARY])
     assert from_annotations(marked().annotations) == GROWTH
 
 
@@ -46,20 +52,20 @@ def test_a_new_leak():
         ({"expected_oom": NOW + 300}, True, False),
         ({"expected_oom": None}, True, False),
         ({"since": NOW - 600}, True, False),
-        ({"suspect": Suspect("other.py", 7)}, True, False),
+        ({"suspect": NamedSuspect("other.py", 7)}, True, False),
         ({"memory": GPU}, True, True),
-        ({"why": Why("native-heap")}, True, True),
-        ({"why": Why(likely="native-heap", next_step="Look.")}, True, False),
+        ({"explanation": LeakExplanation("native-heap")}, True, True),
+        ({"explanation": LeakExplanation(likely="native-heap", next_step="Look.")}, True, False),
     ],
 )
 def test_only_a_large_change_is_written(drift, rewritten, told):
     planned = change(marked(), leak(GROWTH._replace(**drift)))
-    assert (bool(planned), bool(planned and planned.notice)) == (rewritten, told)
+    assert (bool(planned), bool(planned and planned.event)) == (rewritten, told)
 
 
 def test_ranks_and_gpus_that_take_turns_at_being_the_worst_are_no_news():
-    other = GROWTH._replace(suspect=Suspect("train.py", 42, 4))
-    assert change(marked(), leak(other, suspects=(other.suspect, RANK_3))) is None
+    other = GROWTH._replace(suspect=NamedSuspect("train.py", 42, 4))
+    assert change(marked(), leak(other, other_suspects={RANK_3})) is None
     first, second = GROWTH._replace(memory=GPU), GROWTH._replace(memory=GPU._replace(gpu="1"), expected_oom=NOW + 590)
     assert change(marked(first), leak(second), leak(first)) is None
     assert change(marked(first), leak(second._replace(expected_oom=NOW + 100)), leak(first))
@@ -88,51 +94,51 @@ def test_an_ignored_pod_is_never_marked():
 
 
 @pytest.mark.parametrize(
-    ("reports", "calm"),
+    ("reports", "recovered"),
     [
         ([], False),
-        ([Report("ft-0", [], {HOST})], True),
-        ([Report(None, [], {HOST})], True),
-        ([Report("ft-0", [], {GPU}, seen={"host"})], False),
-        ([Report("ft-0", [], {HOST._replace(container="proxy")})], False),
-        ([Report("earlier", [], {HOST})], False),
-        ([Report("ft-0", [], {HOST}), Report("ft-0", [leak(GROWTH._replace(memory=GPU))])], False),
+        ([AgentReport("ft-0", [], {HOST})], True),
+        ([AgentReport(None, [], {HOST})], True),
+        ([AgentReport("ft-0", [], {GPU}, visible={"host"})], False),
+        ([AgentReport("ft-0", [], {HOST._replace(container="proxy")})], False),
+        ([AgentReport("earlier", [], {HOST})], False),
+        ([AgentReport("ft-0", [], {HOST}), AgentReport("ft-0", [leak(GROWTH._replace(memory=GPU))])], False),
     ],
 )
-def test_silence_is_not_calm(reports, calm):
-    assert is_calm(marked(), reports) is calm
+def test_silence_is_not_recovery(reports, recovered):
+    assert has_recovered(marked(), reports) is recovered
 
 
-def test_a_gpu_is_calm_without_a_verdict_only_if_it_is_seen_to_be_unused():
-    on_gpu, unused = marked(GROWTH._replace(memory=GPU)), Report("ft-0", [], {HOST}, {HOST}, {"host", "gpu"})
-    assert is_calm(on_gpu, [unused])
-    assert not is_calm(on_gpu, [unused._replace(present={HOST, GPU})])
-    assert not is_calm(on_gpu, [unused._replace(seen={"host"})])
-    assert not is_calm(on_gpu._replace(running={}), [unused])
+def test_a_gpu_has_recovered_without_a_verdict_only_if_it_is_seen_to_be_unused():
+    on_gpu, unused = marked(GROWTH._replace(memory=GPU)), AgentReport("ft-0", [], {HOST}, {HOST}, {"host", "gpu"})
+    assert has_recovered(on_gpu, [unused])
+    assert not has_recovered(on_gpu, [unused._replace(in_use={HOST, GPU})])
+    assert not has_recovered(on_gpu, [unused._replace(visible={"host"})])
+    assert not has_recovered(on_gpu._replace(running={}), [unused])
 
 
 def test_an_earlier_pods_leak_is_not_this_ones():
-    reports = [Report("earlier", [leak(pod_uid="earlier")], set()), Report(None, [leak(pod_uid=None)], set())]
+    reports = [AgentReport("earlier", [leak(pod_uid="earlier")], set()), AgentReport(None, [leak(pod_uid=None)], set())]
     assert own_leaks(pod(), reports) == [leak(pod_uid=None)]
     assert own_leaks(pod(running={"trainer": NOW - 60}), reports) == []
 
 
 @pytest.mark.parametrize("phase", ["Failed", "Succeeded"])
-@pytest.mark.parametrize(("before", "last_growth"), [(marked, None), (pod, GROWTH)])
-def test_a_pod_that_died_of_it_is_explained_once(phase, before, last_growth):
+@pytest.mark.parametrize(("before", "before_kill"), [(marked, None), (pod, GROWTH)])
+def test_a_pod_that_died_of_it_is_explained_once(phase, before, before_kill):
     dead = before(phase=phase, **KILLED)
-    labelled, annotations, notice = change(dead, settled=True, last_growth=last_growth)
-    assert (labelled, notice.reason) == (True, "OOMKilledAfterGrowth")
+    labelled, annotations, _, event = change(dead, settled=True, before_kill=before_kill)
+    assert (labelled, event.reason) == (True, "OOMKilledAfterGrowth")
     assert annotations[SUMMARY].startswith("OOM-killed at 2027-01-15 08:00 UTC: host memory +3.5 GiB/h since")
     explained = dead._replace(labelled=True, annotations={name: text for name, text in annotations.items() if text})
-    assert change(explained, settled=True, last_growth=last_growth) is None
+    assert change(explained, settled=True, before_kill=before_kill) is None
 
 
 def test_a_kill_is_put_down_only_to_its_own_containers_host_memory():
     assert change(pod(phase="Failed", **KILLED)) is None
     assert change(marked(GROWTH._replace(memory=GPU), phase="Failed", **KILLED)) is None
-    assert change(marked(kills=(Kill("logger", 0, NOW),))) is None
-    assert change(marked(kills=(Kill("trainer", 0, NOW - 2 * HOUR),))) is None
+    assert change(marked(kills=(OomKill("logger", 0, NOW),))) is None
+    assert change(marked(kills=(OomKill("trainer", 0, NOW - 2 * HOUR),))) is None
 
 
 def test_the_explanation_outlasts_the_label_of_a_container_that_runs_again():

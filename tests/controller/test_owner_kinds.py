@@ -2,9 +2,10 @@
 
 import pytest
 
-from memslope.kube.controller.family import Family, selector_text
-from memslope.kube.controller.survival import check_survival
-from tests.support.cases import family, job, owner, pod, ref
+from memslope.kube.controller.objects import OwnerChain
+from memslope.kube.controller.owner_kinds import preflight
+from memslope.kube.controller.owners import selector_text
+from tests.support.cases import chain, job, owner, pod, ref
 
 IGNORE_DISRUPTION = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
 
@@ -21,8 +22,8 @@ def gang(size, of=ref("Job"), **changes):  # noqa: B008
     return [pod(f"{of.name}-{index}", of, **changes) for index in range(size)]
 
 
-def check(evicted, relatives, words):
-    refusal = check_survival(evicted, relatives)
+def check(evicted, owners, words):
+    refusal = preflight(evicted, owners)
     assert words in str(refusal) if words else refusal is None
 
 
@@ -58,14 +59,14 @@ def check(evicted, relatives, words):
         ({"backoffLimit": 4}, gang(3, restart_policy="OnFailure", restarts=1), "Raise backoffLimit to 5"),
         ({"backoffLimit": 0}, gang(1, restart_policy="OnFailure"), "Raise backoffLimit to 1"),
         ({"completions": None}, gang(2), None),
-        ({"completions": None, "status": {"succeeded": 1}}, gang(2), "starts no pod after one has succeeded"),
+        ({"completions": None, "status": {"succeeded": 1}}, gang(2), "starts no pod after a success"),
         ({"suspend": True}, gang(1), "suspended"),
         ({"status": {"conditions": [{"type": "FailureTarget", "status": "True"}]}}, gang(1), "has ended"),
         ({"status": {"conditions": [{"type": "Suspended", "status": "False"}]}}, gang(1), None),
     ],
 )
 def test_job(spec, pods, words):
-    check(pods[0], family("Job", job(**spec), pods), words)
+    check(pods[0], chain("Job", job(**spec), pods), words)
 
 
 def rule(action, **conditions):
@@ -109,7 +110,7 @@ def test_job_set(backoff_limits, failure_policy, status, words):
         for name, limit in limits.items()
     ]
     pods = gang(2, ref("Job", "workers")) + gang(1, ref("Job", "launcher"))
-    check(pods[0], family("JobSet", owner("JobSet", status=status, failurePolicy=failure_policy), pods, jobs), words)
+    check(pods[0], chain("JobSet", owner("JobSet", status=status, failurePolicy=failure_policy), pods, jobs), words)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +130,7 @@ def test_pytorch_job(policies, run_policy, restarts, words):
     pods = gang(3, ref("PyTorchJob"), restarts=restarts)
     check(
         pods[0],
-        family("PyTorchJob", owner("PyTorchJob", pytorchReplicaSpecs=replicas, runPolicy=run_policy), pods),
+        chain("PyTorchJob", owner("PyTorchJob", pytorchReplicaSpecs=replicas, runPolicy=run_policy), pods),
         words,
     )
 
@@ -153,7 +154,7 @@ ON_DELETE = {"updateStrategy": {"type": "OnDelete"}}
 )
 def test_sets_of_replicas(kind, spec, changes, words):
     pods = gang(2, ref(kind), **changes)
-    check(pods[1], family(kind, owner(kind, **spec), pods), words)
+    check(pods[1], chain(kind, owner(kind, **spec), pods), words)
 
 
 @pytest.mark.parametrize(("size", "words"), [(1, None), (2, "maxRestarts of 1")])
@@ -161,7 +162,7 @@ def test_a_job_set_must_survive_each_way_in_which_its_job_may_fail(size, words):
     """A disruption restarts it for free, but a peer's crash may come first."""
     jobs = [job(backoffLimit=0, **policy(IGNORE_DISRUPTION | {"action": "FailJob"}))]
     head = owner("JobSet", failurePolicy=rule(FREE, onJobFailureReasons=["PodFailurePolicy"]))
-    check(pod(), family("JobSet", head, gang(size), jobs), words)
+    check(pod(), chain("JobSet", head, gang(size), jobs), words)
 
 
 def test_a_selector_with_expressions():
@@ -170,6 +171,6 @@ def test_a_selector_with_expressions():
 
 
 def test_other_owners():
-    check(pod(), Family(), "no-owner: nothing would bring back a bare pod")
-    check(pod(), Family((ref("Job"), ref("MPIJob", "mpi"))), "unknown-owner: what MPIJob mpi does")
-    check(pod(), Family((ref("Job"),), orphaned=True), "not-replaced: Job ft is gone")
+    check(pod(), OwnerChain(), "no-owner: nothing would bring back a bare pod")
+    check(pod(), OwnerChain((ref("Job"), ref("MPIJob", "mpi"))), "unknown-owner: what MPIJob mpi does")
+    check(pod(), OwnerChain((ref("Job"),), orphaned=True), "not-replaced: Job ft is gone")

@@ -1,0 +1,160 @@
+"""One pass of the controller: follow earlier evictions, query Prometheus, annotate pods, and consider restarts."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from memslope.kube.api import ApiError
+from memslope.kube.controller.annotator import Annotator, own_leaks, unexplained_kill
+from memslope.kube.controller.cluster import Cluster, LeadershipLostError
+from memslope.kube.controller.events import EventRecorder
+from memslope.kube.controller.evictor import Evictor
+from memslope.kube.controller.fleet import FleetOverview, FleetReader
+from memslope.kube.controller.ledger import LedgerError, LedgerStore
+from memslope.kube.controller.metrics import ControllerMetrics, PassResult
+from memslope.kube.controller.objects import Pod, PodKey
+from memslope.kube.controller.policy import RestartRules
+from memslope.kube.controller.prometheus import PrometheusUnavailableError
+from memslope.kube.controller.restarter import LeakingPod, Restarter
+from memslope.logs import internal_errors
+
+_MAX_KILL_CHECKS = 100  # Pods that one pass reads only to see whether they were OOM-killed.
+_MAX_FAILURES_IN_A_ROW = 3
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+Pods = dict[PodKey, Pod]
+
+
+class _StepRunner:
+    """Runs the steps of one pass, so that a failure with one pod or namespace does not stop the rest.
+
+    A failed request has had its retries, which take seconds. So after a few in a row the namespace is skipped,
+    and all namespaces are if the API server does not answer at all.
+    """
+
+    def __init__(self, cluster: Cluster, metrics: ControllerMetrics) -> None:
+        self._cluster, self._metrics, self._unanswered = cluster, metrics, 0
+        self._failures: Counter[str | None] = Counter()  # In a row, by namespace.
+        self.errors: list[str] = []
+
+    def fail(self, message: str) -> None:
+        log.debug("step failed: %s", message)
+        self._metrics.errors.inc()
+        self.errors.append(message)
+
+    def run(self, subject: str, namespace: str | None, step: Callable[..., T], *arguments: object) -> T | None:
+        """The step's result, or None if it fails or is skipped. Raises LeadershipLostError."""
+        if max(self._failures[namespace], self._unanswered) >= _MAX_FAILURES_IN_A_ROW:
+            return None
+        self._cluster.assert_leader()
+        try:
+            result = step(*arguments)
+        except LeadershipLostError:
+            raise
+        except (ApiError, LedgerError) as error:
+            self.fail(f"{subject}: {error}")
+            if isinstance(error, ApiError) and error.is_transient:
+                self._failures[namespace] += 1
+                self._unanswered += error.status is None
+        except Exception as error:
+            internal_errors.report(log, f"This pass skips {subject}", error)
+            self.fail(f"{subject}: {error!r}")
+        else:
+            self._failures[namespace] = self._unanswered = 0
+            return result
+        return None
+
+    def for_pod(self, key: PodKey, step: Callable[..., T], *arguments: object) -> T | None:
+        return self.run(f"pod {key}", key.namespace, step, *arguments)
+
+
+class Reconciler:
+    """Brings the cluster's pods into line with what their agents report."""
+
+    def __init__(
+        self, cluster: Cluster, fleet: FleetReader, store: LedgerStore, rules: RestartRules, metrics: ControllerMetrics
+    ) -> None:
+        self._cluster, self._fleet, self._metrics = cluster, fleet, metrics
+        self._events = events = EventRecorder(cluster.api)
+        self._annotator = Annotator(cluster, events, metrics)
+        self._evictor = Evictor(cluster, store, events, metrics)
+        self._restarter = Restarter(cluster, self._evictor, events, metrics, rules)
+        self._last_kill_check: dict[PodKey, float] = {}
+
+    def run_pass(self) -> PassResult:
+        began, steps, result = time.monotonic(), _StepRunner(self._cluster, self._metrics), PassResult()
+        try:
+            result = self._reconcile(steps)
+        except LeadershipLostError:
+            steps.errors.append("this replica lost its Lease or was told to stop during a pass")
+        except Exception as failure:
+            internal_errors.report(log, "The rest of this pass is skipped", failure)
+            steps.fail(f"internal error: {failure!r}")
+        error = next(iter(steps.errors), self._events.error)
+        result = result._replace(error=error, up=not error, pass_seconds=time.monotonic() - began)
+        self._metrics.last_pass = result
+        log.debug("pass ended: %s", result)
+        return result
+
+    def follow_evictions(self) -> None:
+        """Check recent evictions between passes, so that a job that completes on one is reported at once."""
+        if any(entry.is_recent(time.time()) for entry in self._evictor.ledger.entries):
+            with suppress(LeadershipLostError):
+                self._follow(_StepRunner(self._cluster, self._metrics), only_recent=True)
+
+    def _reconcile(self, steps: _StepRunner) -> PassResult:
+        cluster = self._cluster
+        cluster.clear_cache()
+        self._follow(steps)
+        lists = [steps.run("the leaking pods", name, cluster.labelled_pods, name) for name in cluster.namespaces]
+        pods = {pod.key: pod for listed in lists for pod in listed or ()}
+        try:
+            overview = self._fleet.overview()
+            now, jobs, leaking = overview.time, overview.jobs, self._annotate(steps, overview, pods)
+        except PrometheusUnavailableError as error:
+            steps.fail(f"Prometheus query failed: {error}. No pod is evicted or cleared until it answers")
+            self._annotator.forget_all_but(())
+            now, jobs, leaking = time.time(), None, [LeakingPod(pod, None) for pod in pods.values() if pod.is_leaking]
+        # Having no metrics is an error only if some pod is watched.
+        watched = (steps.run("the watched pods", name, cluster.has_sidecars, name) for name in cluster.namespaces)
+        if jobs == 0 and (leaking or any(watched)):
+            steps.errors.append("Prometheus has no metrics of the watched pods. Check its targets, tenant and labels")
+        breaker_open = self._restarter.begin_pass(leaking, jobs or 0, now)
+        for pod, leak in leaking:
+            steps.for_pod(pod.key, self._restarter.consider, pod, leak)
+        return PassResult(watched_jobs=jobs, leaking_pods=len(leaking), breaker_open=breaker_open)
+
+    def _follow(self, steps: _StepRunner, *, only_recent: bool = False) -> None:
+        self._events.send_queued()
+        steps.run("the ledger", None, self._evictor.refresh)
+        ledger = self._evictor.ledger
+        for entry in ledger.entries if ledger.version else ():
+            if entry.is_recent(time.time()) if only_recent else entry.is_open:
+                steps.for_pod(PodKey(entry.namespace, entry.pod.name), self._evictor.follow, entry, time.time())
+
+    def _annotate(self, steps: _StepRunner, overview: FleetOverview, labelled: Pods) -> list[LeakingPod]:
+        """Update labels and annotations. Returns the running pods that then have the label, soonest to die first."""
+        pods, now, leaking = labelled | self._new_pods(steps, overview, labelled), overview.time, []
+        reports = self._fleet.reports([key for key, pod in pods.items() if not pod.ended], now)
+        kills = {key: kill for key, pod in pods.items() if (kill := unexplained_kill(pod))}
+        before_kill = self._fleet.growth_before(kills, now)
+        self._annotator.forget_all_but({pod.uid for pod in pods.values()})
+        for key, pod in pods.items():
+            own = reports.get(key, ())
+            pod = steps.for_pod(key, self._annotator.annotate, pod, own, before_kill.get(key), now) or pod
+            if pod.is_leaking:
+                leaking.append(LeakingPod(pod, next(iter(own_leaks(pod, own)), None)))
+        return sorted(leaking, key=lambda one: one.leak.record.urgency if one.leak else (0, 0))
+
+    def _new_pods(self, steps: _StepRunner, overview: FleetOverview, labelled: Pods) -> Pods:
+        """Unlabelled pods that have just begun to leak, or that were near their limit and have been OOM-killed."""
+        # By its forecast every job is near its limit while it loads, so those pods take turns.
+        checked = self._last_kill_check = {key: self._last_kill_check.get(key, 0) for key in overview.were_near}
+        turn = sorted(checked.keys() - labelled.keys(), key=checked.__getitem__)[:_MAX_KILL_CHECKS]
+        checked.update(dict.fromkeys(turn, overview.time))
+        pods = (steps.for_pod(key, self._cluster.pod, key) for key in (overview.leaking - labelled.keys()).union(turn))
+        return {pod.key: pod for pod in pods if pod and (pod.key in overview.leaking or pod.kills)}
