@@ -19,13 +19,12 @@ _MAX_SECRET_BYTES = 65536
 
 
 def _matcher(text: str) -> str:
-    match = re.fullmatch(r"([A-Za-z_]\w*)=(.*)", text, re.ASCII)
-    if not match:
+    if not (match := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", text, re.ASCII)):
         raise ValueError(f"{text!r} is not LABEL=VALUE")
     return f"{match[1]}={json.dumps(match[2], ensure_ascii=False)}"
 
 
-def _header_text(text: str) -> str:
+def _header(text: str) -> str:
     if not re.fullmatch(r"[!-9;-~]+", text):
         raise ValueError(f"{text!r} cannot be part of an HTTP header")
     return text
@@ -37,34 +36,28 @@ prometheus_options = together(
     option("--prometheus-username", metavar="NAME", help="The user name for basic authentication."),
     option("--prometheus-password-file", metavar="FILE", help="The password of --prometheus-username."),
     option("--prometheus-ca-file", metavar="FILE", help="The CA certificates to trust, in place of the system's."),
-    option("--prometheus-tenant", type=_header_text, metavar="ID", help="The tenant to query."),
-    option(
-        "--prometheus-tenant-header", type=_header_text, default="X-Scope-OrgID", metavar="NAME", help="Its header."
-    ),
+    option("--prometheus-tenant", type=_header, metavar="ID", help="The tenant to query."),
+    option("--prometheus-tenant-header", type=_header, default="X-Scope-OrgID", metavar="NAME", help="Its header."),
     option("--prometheus-label", type=_matcher, multiple=True, metavar="LABEL=VALUE", help="Read only such series."),
 )
 
 
 def open_prometheus(values: dict[str, Any], namespaces: Sequence[str] = ()) -> StrictPrometheus:
     """A client made from the options' values. Its queries see only these namespaces, if any are given."""
-    token, user, password, ca_file, tenant = (
-        values[f"prometheus_{name}"] for name in ("token_file", "username", "password_file", "ca_file", "tenant")
-    )
+    token, user, password = (values[f"prometheus_{name}"] for name in ("token_file", "username", "password_file"))
+    ca_file, tenant = values["prometheus_ca_file"], values["prometheus_tenant"]
     if bool(user) != bool(password):
         raise click.UsageError("--prometheus-username and --prometheus-password-file go together")
     if token and user:
         raise click.UsageError("give Prometheus a token or a password, not both")
 
     def headers() -> dict[str, str]:
-        login = (
-            f"Bearer {_read_secret(token).strip()}"
-            if token
-            else basic_auth(user, _read_secret(password))
-            if user
-            else None
-        )
-        given = {"Authorization": login, values["prometheus_tenant_header"]: tenant}
-        return {name: value for name, value in given.items() if value}
+        sent = {values["prometheus_tenant_header"]: tenant} if tenant else {}
+        if token:
+            sent["Authorization"] = f"Bearer {_read_secret(token).strip()}"
+        elif user:
+            sent["Authorization"] = basic_auth(user, _read_secret(password))
+        return sent
 
     try:
         headers()

@@ -39,10 +39,9 @@ def from_kubeconfig(path: str | None, context: str | None, waits: Sequence[float
     library: Any = config.kube_config
     try:
         library.load_kube_config(files, context, configuration)
-        merged = library.KubeConfigMerger(files).config
-        namespace = library.KubeConfigLoader(merged, context).current_context["context"].get("namespace")
+        chosen = library.KubeConfigLoader(library.KubeConfigMerger(files).config, context).current_context["context"]
     except Exception as error:
         # A parser's message would quote the file, which holds keys.
         cause = error if isinstance(error, config.ConfigException | OSError) else "it is not a valid kubeconfig"
         raise ApiError(f"cannot use {files}: {cause}") from None
-    return KubeContext(Api(configuration, waits), namespace or "default")
+    return KubeContext(Api(configuration, waits), chosen.get("namespace") or "default")

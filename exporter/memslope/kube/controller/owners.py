@@ -1,13 +1,35 @@
-"""Looks up a pod's owners and its gang in the API server. The functions raise ApiError."""
+"""The kinds of owner whose pods can be restarted: how to look them up, and whether each would survive an eviction.
+
+To add a kind, write its check, add it to OWNER_KINDS, and let the chart's ClusterRole get it.
+"""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
 
 from memslope.kube.api import Api
-from memslope.kube.controller.objects import Gang, OwnerChain, Pod, Ref, list_pods, owner_of
-from memslope.kube.controller.owner_kinds import JOB, OWNER_KINDS
+from memslope.kube.controller.job_budget import JobFailure, count_pods, predict_failures
+from memslope.kube.controller.objects import Gang, OwnerChain, Pod, Ref, has_condition, list_pods, owner_of
+from memslope.kube.controller.refusals import Refusal, RefusalReason
 from memslope.kube.pods import Json, dig
+from memslope.kube.workloads import JOB_SET_LABEL, KUBEFLOW_LABEL
 
+JOB = "batch/Job"
+_SUPPORTED = "a Job, JobSet, TrainJob, PyTorchJob, Deployment or StatefulSet"
+_ENDED = ("Complete", "Completed", "Succeeded", "SuccessCriteriaMet", "Failed", "FailureTarget")
 _MAX_OWNERS = 4  # More than any supported chain has. Owner references can form a cycle.
-_READABLE_KINDS = {*OWNER_KINDS, *(kind.via for kind in OWNER_KINDS.values())}
 _OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
+_REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
+
+
+class OwnerKind(NamedTuple):
+    """A kind of object that decides what follows the eviction of one of its pods. Kinds are written `group/Kind`."""
+
+    check: Callable[[Pod, Gang], Refusal | None]  # Why it would not replace the pod, or would fail.
+    via: str | None = None  # The kind through which it owns its pods, if it does not own them itself.
+    parent: str | None = None  # A kind that may own it without changing what it does.
+    name_label: str | None = None  # The pod label that holds its name, if it has no spec.selector.
+    success_condition: str | None = None  # If pods of its own that exit with 0 can complete it.
 
 
 def find_owner_chain(api: Api, pod: Pod) -> OwnerChain:
@@ -31,9 +53,8 @@ def find_owner_chain(api: Api, pod: Pod) -> OwnerChain:
 
 
 def _find_gang(api: Api, namespace: str, direct_owner: Ref, owner: Ref, manifest: Json) -> Gang:
-    kind = OWNER_KINDS[owner.group_kind]
-    label = kind.name_label
-    selector = f"{label}={owner.name}" if label else selector_text(dig(manifest, "spec", "selector"))
+    kind, spec = OWNER_KINDS[owner.group_kind], dig(manifest, "spec")
+    selector = f"{kind.name_label}={owner.name}" if kind.name_label else selector_text(dig(spec, "selector"))
     jobs = [manifest] if owner.group_kind == JOB else []
     if kind.via == JOB:
         listed = api.get(direct_owner.path(namespace).rpartition("/")[0], {"labelSelector": selector})["items"]
@@ -53,3 +74,134 @@ def selector_text(selector: Json) -> str:
     for term in selector.get("matchExpressions") or ():
         terms.append(_OPERATORS[term["operator"]].format(term["key"], ",".join(term.get("values") or ())))
     return ",".join(terms)
+
+
+def preflight(pod: Pod, chain: OwnerChain) -> Refusal | None:
+    """Why the pod's owners would not bring it back after an eviction, or would fail. None if they would survive."""
+    if not chain.owners:
+        return Refusal(RefusalReason.NO_OWNER, f"nothing would bring back a bare pod. Run it in {_SUPPORTED}.")
+    if chain.orphaned:
+        return _not_replaced(f"{chain.owners[-1]} is gone, or is being deleted.")
+    if not (gang := chain.gang):
+        message = f"what {chain.owners[-1]} does about an evicted pod is not known. Run it in {_SUPPORTED} of its own."
+        return Refusal(RefusalReason.UNKNOWN_OWNER, message)
+    spec = gang.manifest["spec"]
+    if spec.get("suspend") or dig(spec, "runPolicy").get("suspend") or has_condition(gang.manifest, *_ENDED):
+        return _not_replaced(f"{gang.owner} is suspended or has ended.")
+    return OWNER_KINDS[gang.owner.group_kind].check(pod, gang)
+
+
+def _check_job(pod: Pod, gang: Gang) -> Refusal | None:
+    failures = predict_failures(gang.manifest, pod, gang.peers(pod, gang.manifest))
+    return _check_completions(gang.manifest) or next((_would_fail(gang, one.why, one.remedy) for one in failures), None)
+
+
+def _check_completions(job: Json) -> Refusal | None:
+    if job["spec"].get("completions") is None and count_pods(job, "succeeded"):
+        return _not_replaced(f"Job {job['metadata']['name']} starts no pod after a success. Set its completions.")
+    return None
+
+
+def _check_job_set(pod: Pod, gang: Gang) -> Refusal | None:
+    """A Job that survives replaces the pod. One that fails leaves it to the JobSet's failurePolicy."""
+    own = next(filter(pod.is_of, gang.jobs), None)
+    if own is None or has_condition(own, *_ENDED):
+        return _not_replaced(f"{pod.owner} has ended.")
+    if refusal := _check_completions(own):
+        return refusal
+    policy, actions_by_job = dig(gang.manifest, "spec", "failurePolicy"), []
+    for job in gang.jobs:
+        actions: set[str] = set()
+        for failure in predict_failures(job, pod if job is own else None, gang.peers(pod, job)):
+            why = f"Job {job['metadata']['name']} would fail, as {failure.why}"
+            if not failure.reason:
+                return _would_fail(gang, why, failure.remedy)
+            if not policy:
+                return _would_fail(gang, f"{why}, and it has no failurePolicy", "Its next run needs maxRestarts")
+            actions |= _job_set_actions(policy, job, failure)
+            if not all(action.startswith("Restart") for action in actions):
+                return _would_fail(gang, f"{why}, which its failurePolicy answers with FailJobSet", failure.remedy)
+        actions_by_job.append(actions)
+    # One restart of the whole set covers all its Jobs.
+    cost = sum("RestartJob" in actions for actions in actions_by_job)
+    cost += any("RestartJobSet" in actions and "RestartJob" not in actions for actions in actions_by_job)
+    cost = max(cost, 1 if policy.get("restartStrategy") == "InPlaceRestart" else 0)
+    used, limit = _job_set_restarts(dig(gang.manifest, "status")), policy.get("maxRestarts", 0)
+    if cost and used + cost > limit:
+        why = f"it has {max(0, limit - used)} of {limit} restarts left"
+        return _would_fail(gang, why, f"Its next run needs a failurePolicy.maxRestarts of {used + cost}")
+    return None
+
+
+def _job_set_actions(policy: Json, job: Json, failure: JobFailure) -> set[str]:
+    """The actions that the failurePolicy may take. A rule on the failure's message may or may not match."""
+    actions, name = set(), dig(job, "metadata", "labels").get(_REPLICATED_JOB)
+    for rule in policy.get("rules") or ():
+        reasons, targets = rule.get("onJobFailureReasons"), rule.get("targetReplicatedJobs")
+        if (not reasons or failure.reason in reasons) and (not targets or name in targets):
+            actions.add(rule["action"])
+            if not rule.get("onJobFailureMessagePatterns"):
+                return actions
+    return actions | {"RestartJobSet"}
+
+
+def _job_set_restarts(status: Json) -> int:
+    """How many restarts count towards maxRestarts so far."""
+    of_jobs = sum(sum(job.get("jobRestartsCountTowardsMax") or ()) for job in status.get("replicatedJobsStatus") or ())
+    return int(max(status.get("restartsCountTowardsMax", 0) + of_jobs, status.get("currentInPlaceRestartAttempt") or 0))
+
+
+def _check_pytorch_job(pod: Pod, gang: Gang) -> Refusal | None:
+    for role, replica in dig(gang.manifest, "spec", "pytorchReplicaSpecs").items():
+        # ExitCode retries only from 128 up, and torchrun exits with 1.
+        policy = replica.get("restartPolicy") or "OnFailure"
+        if policy not in ("OnFailure", "Always") and replica.get("replicas") != 0:
+            return _would_fail(gang, f"its {role} has restartPolicy {policy}", "Set it to OnFailure")
+    limit = dig(gang.manifest, "spec", "runPolicy").get("backoffLimit")
+    restarts = sum(peer.restarts + 1 for peer in gang.peers(pod, gang.manifest))
+    if limit is not None and restarts >= limit:
+        why = f"its other pods would have restarted {restarts} times in all" if restarts else "it allows no retry"
+        return _would_fail(gang, why, f"Raise runPolicy.backoffLimit to {restarts + 1}")
+    return None
+
+
+def _check_deployment(pod: Pod, gang: Gang) -> Refusal | None:
+    return _not_replaced(f"{gang.owner} is scaled to zero.") if gang.manifest["spec"].get("replicas") == 0 else None
+
+
+def _check_stateful_set(pod: Pod, gang: Gang) -> Refusal | None:
+    spec, ordinal = gang.manifest["spec"], _ordinal(pod)
+    first = dig(spec, "ordinals").get("start", 0)
+    if not first <= ordinal < first + spec.get("replicas", 1):
+        return _not_replaced(f"{gang.owner} is being scaled down past this pod.")
+    ready = {_ordinal(peer) for peer in gang.peers(pod, gang.manifest) if peer.ready}
+    if spec.get("podManagementPolicy") != "Parallel" and not ready.issuperset(range(first, ordinal)):
+        return _not_replaced(f"an earlier pod of {gang.owner} is not ready. Use podManagementPolicy: Parallel.")
+    on_delete = dig(spec, "updateStrategy").get("type") == "OnDelete"
+    if on_delete and pod.revision != dig(gang.manifest, "status").get("updateRevision"):
+        return _not_replaced(f"{gang.owner} would bring it back from a changed template. Finish or undo that update.")
+    return None
+
+
+def _ordinal(pod: Pod) -> int:
+    return int(match[1]) if (match := re.search(r"-(\d+)$", pod.name)) else -1
+
+
+def _not_replaced(message: str) -> Refusal:
+    return Refusal(RefusalReason.NOT_REPLACED, message)
+
+
+def _would_fail(gang: Gang, why: str, remedy: str) -> Refusal:
+    return Refusal(RefusalReason.OWNER_WOULD_FAIL, f"{gang.owner} could fail: {why}. {remedy}.")
+
+
+OWNER_KINDS = {
+    JOB: OwnerKind(_check_job, parent="batch/CronJob", success_condition="Complete"),
+    "jobset.x-k8s.io/JobSet": OwnerKind(
+        _check_job_set, via=JOB, parent="trainer.kubeflow.org/TrainJob", name_label=JOB_SET_LABEL
+    ),
+    "kubeflow.org/PyTorchJob": OwnerKind(_check_pytorch_job, name_label=KUBEFLOW_LABEL, success_condition="Succeeded"),
+    "apps/Deployment": OwnerKind(_check_deployment, via="apps/ReplicaSet"),
+    "apps/StatefulSet": OwnerKind(_check_stateful_set),
+}
+_READABLE_KINDS = {*OWNER_KINDS, *(kind.via for kind in OWNER_KINDS.values())}

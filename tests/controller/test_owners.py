@@ -3,8 +3,7 @@
 import pytest
 
 from memslope.kube.controller.objects import OwnerChain
-from memslope.kube.controller.owner_kinds import preflight
-from memslope.kube.controller.owners import selector_text
+from memslope.kube.controller.owners import preflight, selector_text
 from tests.support.cases import chain, job, owner, pod, ref
 
 IGNORE_DISRUPTION = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
