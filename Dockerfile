@@ -26,7 +26,7 @@ LABEL org.opencontainers.image.title="memslope" \
 COPY --from=build /opt/memslope /opt/memslope
 ENV PATH=/opt/memslope/bin:$PATH
 # Nothing can cache bytecode on a read-only file system, so compile what is imported, and no more.
-RUN python -c "import memslope.cli.main, memslope.cli.agent, memslope.collectors.gpu.vendors.nvidia.helper" \
+RUN python -c "import memslope.cli.main, memslope.cli.agent, memslope.collectors.gpu.vendors._nvml_helper" \
  && python -c "import memslope.cli.injector, memslope.cli.controller" \
  && env --block-signal=TERM memslope --version \
  && echo "memslope:x:65532:65532::/nonexistent:/usr/sbin/nologin" >>/etc/passwd \

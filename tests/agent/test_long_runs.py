@@ -15,7 +15,7 @@ from memslope.agent.routes import AgentRoutes
 from memslope.agent.settings import Settings
 from memslope.analysis.analyzer import Analyzer
 from memslope.collectors.gpu.backend import Device, DeviceMemory, GpuState
-from memslope.collectors.gpu.vendors.nvidia.answers import failed
+from memslope.collectors.gpu.vendors.nvidia import failed
 from memslope.collectors.sampler import SamplerSettings
 from memslope.logs import internal_errors
 from memslope.model.issues import Reason

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from memslope.collectors.kernel.deadline import DeadlineRunner
+from memslope.collectors.kernel.files import DeadlineRunner
 from tests.support.live import wait_for
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from memslope.collectors.gpu.vendors import nvidia
-from memslope.collectors.gpu.vendors.nvidia.reader import NvmlReader
+from memslope.collectors.gpu.vendors.nvidia import NvmlReader
 from tests.support.fake_proc import OWN_PID, reading, readings, reasons
 from tests.support.gpus import (
     GIB,

@@ -7,7 +7,7 @@ from memslope.collectors.gpu.vendors import nvidia
 from memslope.collectors.platform import Platform
 from memslope.collectors.process.collector import Target
 from memslope.collectors.sampler import Sampler, SamplerSettings
-from memslope.kube.pods import requests_gpus
+from memslope.kube.pods import requested_gpu_backend
 from tests.support.fake_proc import GIB, reading
 from tests.support.pods import container, injected, pod, sidecar, variables
 
@@ -61,7 +61,10 @@ def test_without_any_driver_the_source_stays_nvml(proc):
 
 
 def test_a_pod_can_ask_for_its_gpus():
-    asked = [requests_gpus({"resources": {"limits": {name: 1}}}) for name in ("acme.example/gpu", "acme.example/nic")]
+    asked = [
+        bool(requested_gpu_backend({"resources": {"limits": {name: 1}}}))
+        for name in ("acme.example/gpu", "acme.example/nic")
+    ]
     assert asked == [True, False]
     patched = injected(pod(container(resources={"limits": {"acme.example/gpu": 1}})))
     assert variables(sidecar(patched)).keys() & {"ACME_DEVICES", "NVIDIA_VISIBLE_DEVICES"} == {"ACME_DEVICES"}

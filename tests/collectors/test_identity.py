@@ -1,6 +1,6 @@
 import pytest
 
-from memslope.collectors.process.naming import process_name
+from memslope.collectors.process.identity import process_name
 from memslope.model.samples import Details
 from tests.support.fake_proc import MIB, OWN_PID, reading, readings, reasons
 

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from memslope.collectors.gpu.vendors.nvidia import reader as client
+from memslope.collectors.gpu.vendors import nvidia as client
 from tests.support.gpus import (
     DRIVER_NOT_LOADED,
     GIB,

@@ -10,8 +10,7 @@ import urllib.request
 import click
 import pytest
 
-from memslope.cli.controller import controller
-from memslope.cli.prometheus_options import open_prometheus
+from memslope.cli.controller import controller, open_prometheus
 from memslope.kube.controller.annotations import NamedSuspect
 from memslope.kube.controller.fleet import AgentReport, FleetReader
 from memslope.kube.controller.objects import OomKill, PodKey
@@ -52,7 +51,7 @@ def scraped(fleet):
 
 
 def client(url, *matchers):
-    return StrictPrometheus(QueryApi(url, dict, 10), matchers, waits=(0, 0))
+    return StrictPrometheus(QueryApi(url, dict, 10), matchers, retry_delays=(0, 0))
 
 
 def read(url, *matchers, max_age=60):

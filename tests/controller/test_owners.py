@@ -165,8 +165,8 @@ def test_a_job_set_must_survive_each_way_in_which_its_job_may_fail(size, words):
 
 
 def test_a_selector_with_expressions():
-    terms = [{"key": "a", "operator": "NotIn", "values": ["1", "2"]}, {"key": "b", "operator": "DoesNotExist"}]
-    assert selector_text({"matchLabels": {"app": "x"}, "matchExpressions": terms}) == "app=x,a notin (1,2),!b"
+    settings = [{"key": "a", "operator": "NotIn", "values": ["1", "2"]}, {"key": "b", "operator": "DoesNotExist"}]
+    assert selector_text({"matchLabels": {"app": "x"}, "matchExpressions": settings}) == "app=x,a notin (1,2),!b"
 
 
 def test_other_owners():

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from memslope.collectors.gpu.backend import Grant
-from memslope.collectors.gpu.vendors.nvidia.reader import HANG_SECONDS, NvmlReader
+from memslope.collectors.gpu.vendors.nvidia import HANG_SECONDS, NvmlReader
 from tests.support import needs
 from tests.support.gpu_runs import cuda_job
 from tests.support.live import MIB, memslope, wait_for

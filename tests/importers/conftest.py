@@ -1,7 +1,7 @@
 import pytest
 
 from memslope.importers.files import open_input
-from memslope.importers.replay import Terms, replay_file
+from memslope.importers.replay import AnalysisSettings, replay_file
 from memslope.importers.trace import ReadOptions
 from memslope.reports.json_report import build_report
 
@@ -14,6 +14,6 @@ def analyze(tmp_path):
         path = tmp_path / "saved"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         with open_input(str(path)) as opened:
-            return build_report([("saved", replay_file(opened, Terms(limit=limit), ReadOptions(**hints)))])
+            return build_report([("saved", replay_file(opened, AnalysisSettings(limit=limit), ReadOptions(**hints)))])
 
     return run

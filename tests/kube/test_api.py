@@ -10,7 +10,7 @@ from kubernetes import client
 from kubernetes.config.incluster_config import InClusterConfigLoader
 
 from memslope import __version__
-from memslope.kube.api import Api, ApiError
+from memslope.kube.api import ApiError, KubeApi
 from memslope.kube.kubeconfig import from_kubeconfig
 from tests.support.fake_kube_api import FakeKubeApi, failure
 from tests.support.pods import write_certificate
@@ -51,10 +51,10 @@ def test_only_the_caller_retries(server, answer, method):
 
 @pytest.mark.parametrize("answer", [(429, b"later", {"Retry-After": "3"}), failure(429, "later", retryAfterSeconds=3)])
 def test_retry_after_is_obeyed(server, answer, monkeypatch):
-    waits, answers = [], [answer]
-    monkeypatch.setattr(time, "sleep", waits.append)
+    retry_delays, answers = [], [answer]
+    monkeypatch.setattr(time, "sleep", retry_delays.append)
     server.intercept = lambda call: answers and answers.pop()
-    assert (server.client.with_waits([0]).get(f"{PODS}/a")["metadata"]["name"], 3 in waits) == ("a", True)
+    assert (server.client.with_retry_delays([0]).get(f"{PODS}/a")["metadata"]["name"], 3 in retry_delays) == ("a", True)
 
 
 def test_a_server_that_never_answers(server):
@@ -84,7 +84,7 @@ def test_tls_and_a_rotated_service_account_token(tmp_path):
     loader = InClusterConfigLoader(str(token), str(tmp_path / "tls.crt"), environ=address)
     loader.load_and_set(configuration)
     configuration.proxy = None
-    api = Api(configuration)
+    api = KubeApi(configuration)
     api.get(PODS)
     token.write_text("second")
     loader.token_expires_at = datetime.datetime.min
@@ -92,6 +92,6 @@ def test_tls_and_a_rotated_service_account_token(tmp_path):
     assert [call.headers["Authorization"].lower() for call in server.calls] == ["bearer first", "bearer second"]
     configuration.ssl_ca_cert = None
     with pytest.raises(ApiError, match="CERTIFICATE_VERIFY_FAILED") as caught:
-        Api(configuration).get(PODS)
+        KubeApi(configuration).get(PODS)
     assert caught.value.status is None
     server.close()

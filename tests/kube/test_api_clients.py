@@ -8,9 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from kubernetes import client
 
-from memslope.kube.api import Api
-from memslope.kube.node import pod_watch
-from memslope.kube.node.pod import NodeDuty, describe_pod
+from memslope.kube.api import KubeApi
+from memslope.kube.node import pods as pod_watch
+from memslope.kube.node.pods import NodeDuty, describe_pod
 from memslope.kube.webhook.namespaces import NamespaceChecker
 from memslope.web.query_api import QueryApi, QueryError
 from tests.support.live import GIB, wait_for
@@ -41,7 +41,7 @@ def server():
     running.answers, running.paths = queue.Queue(), []
     configuration = client.Configuration(host=f"http://127.0.0.1:{running.server_port}")
     configuration.proxy = None
-    running.api = Api(configuration)
+    running.api = KubeApi(configuration)
     threading.Thread(target=running.serve_forever, daemon=True).start()
     return running
 

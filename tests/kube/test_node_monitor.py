@@ -9,7 +9,7 @@ from memslope.collectors.gpu.backend import Device, DeviceMemory, GpuReader, Gpu
 from memslope.collectors.gpu.vendors import nvidia
 from memslope.collectors.sampler import SamplerSettings
 from memslope.kube.node import monitor as node_monitor
-from memslope.kube.node.pod import describe_pod
+from memslope.kube.node.pods import describe_pod
 from tests.support import agent
 from tests.support.fake_proc import GIB, MIB, OWN_PID
 from tests.support.live import Metrics

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from memslope.importers.files import open_input
-from memslope.importers.replay import Terms, replay_file
+from memslope.importers.replay import AnalysisSettings, replay_file
 from memslope.importers.trace import ReadOptions
 from memslope.reports.json_report import build_report
 from tests.support import needs
@@ -30,7 +30,7 @@ def judge(launch, tmp_path, name, *command):
         while True:
             ended = running.poll() is not None
             with open_input(str(record)) as opened:
-                series = build_report([(None, replay_file(opened, Terms(), ReadOptions()))])["series"]
+                series = build_report([(None, replay_file(opened, AnalysisSettings(), ReadOptions()))])["series"]
             if ended or condition(series):
                 return series
             time.sleep(1)

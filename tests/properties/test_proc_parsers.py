@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memslope.collectors.kernel.mounts import read_mounts
-from memslope.collectors.kernel.procfs import MemoryUsage, ProcessOwner, Stat, StatusFile
+from memslope.collectors.kernel.procfs import MemoryUsage, ProcessOwner, Stat, StatusFile, read_mounts
 from tests.properties.damage import damaged_by_a_kernel
 
 PID = 7

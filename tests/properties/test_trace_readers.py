@@ -13,7 +13,7 @@ from memslope.importers.files import FileFormat, open_input
 from memslope.importers.mprof import read_mprof
 from memslope.importers.prometheus import read_prometheus
 from memslope.importers.recording import Recorder, Recording, RecordingHeader
-from memslope.importers.replay import Terms, replay_file
+from memslope.importers.replay import AnalysisSettings, replay_file
 from memslope.importers.table.reader import read_table
 from memslope.importers.trace import ReadOptions, TraceError
 from memslope.importers.wandb import read_wandb_binary, read_wandb_lines, read_wandb_list
@@ -68,7 +68,7 @@ def check_report_or_error(saved, content):
     saved.write_bytes(content)
     try:
         with open_input(str(saved)) as opened:
-            report = build_report([("saved", replay_file(opened, Terms(), ReadOptions()))])
+            report = build_report([("saved", replay_file(opened, AnalysisSettings(), ReadOptions()))])
     except TraceError as error:
         message = str(error)
     else:

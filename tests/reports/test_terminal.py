@@ -4,7 +4,7 @@ import pytest
 
 from memslope.analysis.analyzer import Analyzer
 from memslope.console import Console
-from memslope.detector.downsampled_series import DownsampledSeries
+from memslope.detector.replay_buffer import DownsampledSeries
 from memslope.model.issues import Severity, SourceIssue
 from memslope.reports.html.page import render_page
 from memslope.reports.notices import Announcer

@@ -5,7 +5,7 @@ import sys
 from typing import NamedTuple
 
 from memslope.importers.files import open_input
-from memslope.importers.replay import Terms, replay_file
+from memslope.importers.replay import AnalysisSettings, replay_file
 from memslope.importers.trace import ReadOptions
 from memslope.reports.json_report import build_report
 from tests.support.live import ROOT, select, the
@@ -57,7 +57,7 @@ FATAL = {"oom": ("torch", "fill"), "oom-jax": ("jax", "fill_jax")}
 
 def replay(path):
     with open_input(str(path)) as opened:
-        return build_report([(None, replay_file(opened, Terms(), ReadOptions()))])["series"]
+        return build_report([(None, replay_file(opened, AnalysisSettings(), ReadOptions()))])["series"]
 
 
 def check_recording(path, run):

@@ -20,9 +20,8 @@ from memslope.collectors.sampler import Sampler
 from memslope.model.findings import Findings
 from memslope.model.issues import Reason
 from memslope.model.samples import Sample
+from memslope.signals import STOP_SIGNALS
 from memslope.web.server import Routes
-
-STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from memslope.agent.daemon import STOP_SIGNALS, JobFiles, run_agent, run_daemon
+from memslope.agent.daemon import JobFiles, run_agent, run_daemon
 from memslope.agent.loop import SamplingLoop
 from memslope.agent.routes import serve_on
 from memslope.agent.settings import Settings
@@ -19,6 +19,7 @@ from memslope.kube.names import PORT, GpuAccess
 from memslope.kube.sidecar.daemon import PodFacts, run_sidecar, stand_by
 from memslope.kube.workloads import Workload
 from memslope.logs import internal_errors
+from memslope.signals import STOP_SIGNALS
 from memslope.web.server import Address
 
 _WORKLOAD_LABELS = ("workload", "workload_kind")
@@ -106,7 +107,7 @@ def _job_files(values: dict[str, Any], settings: Settings) -> JobFiles:
 
 def _on_node(values: dict[str, Any]) -> None:
     # The Kubernetes client takes 24 MiB, which the other modes need not spend.
-    from memslope.kube.api import Api, ApiError
+    from memslope.kube.api import ApiError, KubeApi
     from memslope.kube.node.monitor import NodeMonitor, PodSelection
 
     find_target(None)
@@ -119,7 +120,7 @@ def _on_node(values: dict[str, Any]) -> None:
     if values["record"] or values["termination_log"]:
         raise click.UsageError("--record and --termination-log are for one job, and do not go with --node")
     try:
-        api = Api.in_cluster()
+        api = KubeApi.in_cluster()
     except ApiError as error:
         raise click.UsageError(f"--node needs the Kubernetes API, but {error}") from None
     server = bind(values["listen"], find_tls(values["tls_cert"], values["tls_key"]))

@@ -72,10 +72,10 @@ def analyze(files: tuple[str, ...], as_json: bool, report: str | None, fail_on_l
     if report:
         check_report_path(report, inputs=files)
     _log_to_stderr(settings["log_level"])
-    terms, read_options = split_settings(settings)
+    analysis, read_options = split_settings(settings)
     with as_usage_error():
-        runs = [(settings[name], analyze_prometheus(_query(settings), terms, read_options)) for name in asked]
-        runs += [(path, analyze_file(path, terms, read_options)) for path in files]
+        runs = [(settings[name], analyze_prometheus(_query(settings), analysis, read_options)) for name in asked]
+        runs += [(path, analyze_file(path, analysis, read_options)) for path in files]
     for source, findings in runs:
         print_notes(source, findings)
         if not as_json:

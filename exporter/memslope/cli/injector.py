@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from memslope.cli import options
-from memslope.cli.serving import STOP_SIGNALS, bind, find_tls
+from memslope.cli.serving import bind, find_tls
 from memslope.cli.sidecar_options import object_name, sidecar_options, sidecar_settings
 from memslope.kube.api import ApiError
 from memslope.kube.webhook.injector import LIMITS, Injector
+from memslope.signals import STOP_SIGNALS
 
 
 @click.command()

@@ -8,7 +8,7 @@ import click
 
 from memslope import logs
 from memslope.collectors.gpu.ownership import ALL, AUTO, NONE
-from memslope.kube.names import variable_of
+from memslope.kube.names import env_var_for
 from memslope.units import DAY, MIB, format_duration, parse_duration, parse_size
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -27,7 +27,7 @@ class _Option(click.Option):
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
     """A click option that can also be set as MEMSLOPE_<OPTION>."""
-    return click.option(flag, *names, cls=_Option, envvar=variable_of(flag), show_default=True, **settings)
+    return click.option(flag, *names, cls=_Option, envvar=env_var_for(flag), show_default=True, **settings)
 
 
 def duration(minimum: float, maximum: float) -> Callable[[str], float]:

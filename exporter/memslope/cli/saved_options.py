@@ -8,7 +8,7 @@ import click
 
 from memslope.cli import options
 from memslope.cli.options import Command, option
-from memslope.importers.replay import Terms
+from memslope.importers.replay import AnalysisSettings
 from memslope.importers.table.columns import SECONDS_PER
 from memslope.importers.trace import PERCENT, ReadOptions, TraceError
 from memslope.units import parse_size
@@ -51,11 +51,11 @@ def saved_run_options(command: Command) -> Command:
     )(command)
 
 
-def split_settings(settings: dict[str, Any]) -> tuple[Terms, ReadOptions]:
+def split_settings(settings: dict[str, Any]) -> tuple[AnalysisSettings, ReadOptions]:
     """The values of these options, as the two records that take them."""
     given = {name: settings[name] for name in ReadOptions._fields}
     given |= {"time_unit": SECONDS_PER.get(settings["time_unit"]), "decimal": _DECIMAL_MARKS.get(settings["decimal"])}
-    return Terms(**{name: settings[name] for name in Terms._fields}), ReadOptions(**given)
+    return AnalysisSettings(**{name: settings[name] for name in AnalysisSettings._fields}), ReadOptions(**given)
 
 
 @contextmanager

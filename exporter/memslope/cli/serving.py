@@ -1,13 +1,9 @@
 """Turns the options of a command that listens into a server and a certificate, or into a usage error."""
 
-import signal
-
 import click
 
 from memslope.web.server import GET_ONLY, Address, Limits, Server, Tls
 from memslope.web.tls import CertificateFiles, load_context
-
-STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 
 
 def bind(listen: tuple[str, int], tls: Tls | None = None, limits: Limits = GET_ONLY) -> Server:

@@ -9,7 +9,7 @@ import click
 from memslope import __version__
 from memslope.cli.options import TUNABLE, Command, option, together
 from memslope.kube.injection.settings import MIN_MEMORY, Resources, SidecarSettings
-from memslope.kube.names import PORT, variable_of
+from memslope.kube.names import PORT, env_var_for
 from memslope.kube.pods import quantity
 from memslope.text import KUBERNETES_NAME
 
@@ -84,7 +84,7 @@ def sidecar_settings(values: dict[str, Any]) -> SidecarSettings:
     for kind in "cpu", "memory":
         if not 0 < quantity(values[f"{kind}_request"]) <= quantity(values[f"{kind}_limit"]):
             raise click.UsageError(f"--{kind}-request must be above zero and at most --{kind}-limit")
-    variables = {variable_of(name): values[name] for name in ("interval", "sustain") if values[name]}
+    variables = {env_var_for(name): values[name] for name in ("interval", "sustain") if values[name]}
     return SidecarSettings(
         image=values["image"],
         pull_policy=values["pull_policy"],

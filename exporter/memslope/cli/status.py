@@ -31,7 +31,7 @@ def status(pod: str | None, namespace: str | None, all_namespaces: bool, output:
     if pod and all_namespaces:
         raise click.UsageError("a pod cannot be found by its name in all namespaces. Give --namespace")
     try:
-        api, default_namespace = from_kubeconfig(cluster["kubeconfig"], cluster["context"], waits=(0.5,))
+        api, default_namespace = from_kubeconfig(cluster["kubeconfig"], cluster["context"], retry_delays=(0.5,))
         print_status(api, None if all_namespaces else namespace or default_namespace, pod, as_json=output == "json")
     except ApiError as error:
         raise click.UsageError(str(error)) from None

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from memslope.collectors.gpu.registry import find_backend
-from memslope.collectors.kernel.container import find_pod_container
+from memslope.collectors.kernel.containers import find_pod_container
 from memslope.collectors.kernel.procfs import Procfs
 
 RIGHTS_ADVICE = "Run memslope with the job's user, group and capabilities."

@@ -3,15 +3,13 @@
 from typing import NamedTuple
 
 from memslope.detector.assessment import Assessment, BlockedBy, Verdict
-from memslope.detector.episode import Episode
-from memslope.detector.guards import failed_guard
+from memslope.detector.episode import Episode, failed_guard
 from memslope.detector.history import BASE, History
 from memslope.detector.linear_fit import LinearFit, theil_sen
-from memslope.detector.rate import present_rate
 from memslope.detector.shape import find_fall, find_onset, find_peaks, find_steps
 from memslope.detector.thresholds import DEFAULT_THRESHOLDS, Thresholds
 from memslope.detector.window import SEGMENTS, WindowGrowth
-from memslope.detector.window_set import WindowSet
+from memslope.detector.window_set import WindowSet, present_rate
 
 DEFAULT_SUSTAIN = 600.0
 

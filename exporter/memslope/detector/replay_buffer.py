@@ -1,4 +1,4 @@
-"""What is kept of a series, in fixed memory, to judge and draw it once its run has finished."""
+"""What is kept of a series, in fixed memory, to assess and draw it once its run has finished."""
 
 from array import array
 from collections import deque
@@ -7,11 +7,54 @@ from typing import NamedTuple
 
 from memslope.detector.assessment import Assessment, Verdict
 from memslope.detector.detector import Detector, Expectation
-from memslope.detector.downsampled_series import DownsampledSeries
 from memslope.detector.thresholds import DEFAULT_THRESHOLDS, Thresholds
 
+_MAX_CELLS = 512
 _MAX_SAMPLES = 2048  # Holds a short run whole at the default settings. Beyond it, every second sample is dropped.
 _TAIL_SAMPLES = 96  # The latest samples, in which the teardown is looked for
+
+
+class Cell(NamedTuple):
+    """The lowest, highest and last value of some consecutive samples, and the time of the last."""
+
+    time: float
+    low: float
+    high: float
+    last: float
+
+
+class DownsampledSeries:
+    """Cells of equally many samples each. When there are too many, neighbours are merged in pairs."""
+
+    def __init__(self) -> None:
+        self._cells = array("d")  # Four numbers to a cell, in the order of Cell's fields
+        self._count, self._size = 0, 1  # Samples in all, and to a cell
+
+    def __bool__(self) -> bool:
+        return bool(self._count)
+
+    def add(self, time: float, value: float) -> None:
+        cells = self._cells
+        if self._count % self._size:
+            cells[-4], cells[-1] = time, value
+            if value < cells[-3]:
+                cells[-3] = value
+            elif value > cells[-2]:
+                cells[-2] = value
+        else:
+            if self._count == _MAX_CELLS * self._size:
+                self._halve()
+            self._cells.extend((time, value, value, value))
+        self._count += 1
+
+    def cells(self) -> list[Cell]:
+        return [Cell(*self._cells[start : start + 4]) for start in range(0, len(self._cells), 4)]
+
+    def _halve(self) -> None:
+        cells, self._cells = self.cells(), array("d")
+        for first, second in zip(cells[::2], cells[1::2], strict=True):
+            self._cells.extend((second.time, min(first.low, second.low), max(first.high, second.high), second.last))
+        self._size *= 2
 
 
 class AssessedSample(NamedTuple):
@@ -64,7 +107,7 @@ class ReplayBuffer:
         elif self._times:
             del self._times[:], self._values[:]
 
-    def last_moment(self, sustain: float | None = None) -> AssessedSample:
+    def last_sample(self, sustain: float | None = None) -> AssessedSample:
         """The last sample before the teardown, which is a final fall and what follows it below the former level."""
         th, tail = self._th, [AssessedSample(*fields) for fields in self._tail]
         end, count = tail[-1].time, th.teardown_level_samples
@@ -78,7 +121,7 @@ class ReplayBuffer:
     def finish(self, run_length: float) -> AssessedSample:
         """The last sample before the teardown, judged with a sustain that fits the run's length."""
         sustain = fitted_sustain(self._sustain, run_length, self._th)
-        last = self.last_moment(sustain)
+        last = self.last_sample(sustain)
         if sustain == self._sustain or not sustain:
             return last
         detector = Detector(sustain, self._expected, self._th)

@@ -48,7 +48,7 @@ class Thresholds:
     max_ramp_spans: float = 30.0  # The longest that such a ramp is taken to be, in spans of the ring
     settling_sustains: float = 0.5  # Falls in a series' first so many sustains are no drawdown
 
-    # Calling a leak, and taking it back (guards.py, window_set.py, detector.py)
+    # Calling a leak, and taking it back (episode.py, window_set.py, detector.py)
     start_up_sustains: float = 1.4  # A series of fewer sustains is starting up
     bend_max_age_share: float = 0.8  # A window's bend counts only if it covers less than this share of the series
     max_downward_bend: float = 0.07  # Share by which the rate may drop from a window's middle to its end
@@ -75,7 +75,7 @@ class Thresholds:
     old_leak_buckets: float = 96.0  # Once a leak is older than this many buckets of a ring,
     old_leak_stride: int = 4  # its windows are tested only once in this many buckets
 
-    # Rate and forecast (linear_fit.py, rate.py, detector.py)
+    # Rate and forecast (linear_fit.py, window_set.py, detector.py)
     slope_error_sigmas: float = 14.0  # Sigmas a span. Least squares needs 7 for 95%; this fit is picked from many
     max_sigma_mads: float = 2.0  # Cap on the residuals' sigma, in multiples of the MAD's estimate of it
     max_autocorrelation: float = 0.7  # Cap on the residuals' lag-1 autocorrelation coefficient

@@ -3,7 +3,7 @@
 import os
 from typing import TextIO
 
-from memslope.collectors.process.naming import process_name
+from memslope.collectors.process.identity import process_name
 from memslope.importers.files import read_lines
 from memslope.importers.inference import unix_seconds
 from memslope.importers.trace import ImportedRun, Trace, check_size

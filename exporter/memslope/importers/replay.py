@@ -16,7 +16,7 @@ from memslope.model.findings import Findings
 from memslope.model.samples import Resource, Sample, Scope
 
 
-class Terms(NamedTuple):
+class AnalysisSettings(NamedTuple):
     """The user's settings for an analysis. None leaves one to the file, or to its default."""
 
     sustain: float | None = None
@@ -24,11 +24,11 @@ class Terms(NamedTuple):
     expect_growth: int | None = None
 
 
-def replay_file(opened: InputFile, terms: Terms, hints: ReadOptions) -> Findings:
+def replay_file(opened: InputFile, analysis: AnalysisSettings, hints: ReadOptions) -> Findings:
     """The findings for a file in any known format."""
     match opened.format:
         case FileFormat.RECORDING:
-            return _replay_recording(Recording(opened.text()), terms)
+            return _replay_recording(Recording(opened.text()), analysis)
         case FileFormat.REPORT:
             raise TraceError("it is a report, which has no samples. `memslope compare` reads reports")
         case FileFormat.PROMETHEUS:
@@ -43,10 +43,10 @@ def replay_file(opened: InputFile, terms: Terms, hints: ReadOptions) -> Findings
             run = read_mprof(opened.text())
         case FileFormat.TABLE:
             run = read_table(opened.text(), hints)
-    return replay_run(run, terms)
+    return replay_run(run, analysis)
 
 
-def replay_run(run: ImportedRun, terms: Terms) -> Findings:
+def replay_run(run: ImportedRun, analysis: AnalysisSettings) -> Findings:
     """The findings for another tool's series, with a note for each repair that their rows needed."""
     traces, notes = [trace for trace in run.traces if trace.values], list(run.notes)
     if not traces:
@@ -64,16 +64,18 @@ def replay_run(run: ImportedRun, terms: Terms) -> Findings:
     if idle := [trace.subject.name for trace in traces if trace.drop_idle_end()]:
         notes.append(f"{quote_names(idle)}: the samples after memory was freed are taken to be after the job's end")
     series = [ImportedSeries(t.subject, t.times, t.values, percent=t.percent, limit=t.limit) for t in traces]
-    findings = analyze_imported(series, terms.sustain or DEFAULT_SUSTAIN, terms.limit, terms.expect_growth or 0)
+    findings = analyze_imported(
+        series, analysis.sustain or DEFAULT_SUSTAIN, analysis.limit, analysis.expect_growth or 0
+    )
     return findings._replace(notes=tuple(notes))
 
 
-def _replay_recording(recording: Recording, terms: Terms) -> Findings:
+def _replay_recording(recording: Recording, analysis: AnalysisSettings) -> Findings:
     header = recording.header
-    expected = terms.expect_growth or round(header.expect_growth)
-    analyzer = Analyzer(terms.sustain or header.sustain, expected_growth=expected, will_finish=True)
+    expected = analysis.expect_growth or round(header.expect_growth)
+    analyzer = Analyzer(analysis.sustain or header.sustain, expected_growth=expected, will_finish=True)
     for sample in recording.samples():
-        analyzer.feed(_with_limit(sample, terms.limit) if terms.limit else sample)
+        analyzer.feed(_with_limit(sample, analysis.limit) if analysis.limit else sample)
     return analyzer.finish()._replace(
         notes=("its last line was cut off, and is left out",) if recording.truncated else ()
     )

@@ -66,11 +66,11 @@ def _drop_managed_fields(entry: Json) -> Json | None:
     return None if "fieldsV1" in entry else entry
 
 
-class Api:
+class KubeApi:
     """One cluster's API. A transient failure is retried after each of the `waits`. Methods raise ApiError."""
 
-    def __init__(self, configuration: Any, waits: Sequence[float] = ()) -> None:
-        self._configuration, self._waits = configuration, waits
+    def __init__(self, configuration: Any, retry_delays: Sequence[float] = ()) -> None:
+        self._configuration, self._retry_delays = configuration, retry_delays
         configuration.retries = False  # Else urllib3 would repeat a request, even an eviction, behind our back.
         transport = client.ApiClient(configuration)
         transport.user_agent = f"memslope/{__version__}"
@@ -78,17 +78,17 @@ class Api:
         self._client = dynamic.DynamicClient(transport, discoverer=lambda *_: None)  # type: ignore[no-untyped-call]
 
     @classmethod
-    def in_cluster(cls, waits: Sequence[float] = ()) -> "Api":
+    def in_cluster(cls, retry_delays: Sequence[float] = ()) -> "KubeApi":
         """The API with the pod's service account, whose token is read again as it rotates. Never a kubeconfig's."""
         configuration = client.Configuration()
         try:
             config.load_incluster_config(configuration)  # type: ignore[no-untyped-call, unused-ignore]
         except config.ConfigException as error:
             raise ApiError(f"this is not a pod with a service account token: {error}") from None
-        return cls(configuration, waits)
+        return cls(configuration, retry_delays)
 
-    def with_waits(self, waits: Sequence[float]) -> "Api":
-        return Api(self._configuration, waits)
+    def with_retry_delays(self, retry_delays: Sequence[float]) -> "KubeApi":
+        return KubeApi(self._configuration, retry_delays)
 
     def get(self, path: str, query: Mapping[str, str] | None = None, seconds: float = _TIMEOUT) -> Json:
         return self._request("GET", path, query=query or {}, timeout=seconds)
@@ -144,7 +144,7 @@ class Api:
         self, method: str, path: str, hook: Hook = _drop_managed_fields, guard: Guard = lambda: None, **options: Any
     ) -> Json:
         """A request with its retries, and its parsed answer. `options` are those of `_open`."""
-        waits = list(self._waits)
+        retry_delays = list(self._retry_delays)
         while True:
             guard()
             try:
@@ -152,9 +152,9 @@ class Api:
                     answer: Json = json.loads(response.data, object_hook=hook)
                     return answer
             except ApiError as error:
-                if not waits or not error.is_transient:
+                if not retry_delays or not error.is_transient:
                     raise
-                time.sleep(max(min(error.retry_after, _TIMEOUT), waits.pop(0) * random.uniform(0.75, 1.25)))
+                time.sleep(max(min(error.retry_after, _TIMEOUT), retry_delays.pop(0) * random.uniform(0.75, 1.25)))
 
     @contextmanager
     def _open(

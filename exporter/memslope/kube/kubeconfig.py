@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from kubernetes import client, config
 
-from memslope.kube.api import Api, ApiError
+from memslope.kube.api import ApiError, KubeApi
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
@@ -16,25 +16,25 @@ _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 class KubeContext(NamedTuple):
     """A cluster's API, and the namespace to use where none is given."""
 
-    api: Api
+    api: KubeApi
     namespace: str
 
 
-def from_pod(waits: Sequence[float]) -> KubeContext:
+def from_pod(retry_delays: Sequence[float]) -> KubeContext:
     """The cluster and the namespace of the pod that this runs in. Raises ApiError."""
-    api = Api.in_cluster(waits)
+    api = KubeApi.in_cluster(retry_delays)
     with suppress(OSError):
         return KubeContext(api, _OWN_NAMESPACE.read_text().strip())
     return KubeContext(api, "default")
 
 
-def from_kubeconfig(path: str | None, context: str | None, waits: Sequence[float]) -> KubeContext:
+def from_kubeconfig(path: str | None, context: str | None, retry_delays: Sequence[float]) -> KubeContext:
     """A context of a kubeconfig or, in a pod that has none, the service account. Raises ApiError."""
     files = path or os.environ.get("KUBECONFIG") or "~/.kube/config"
     if not any(os.path.exists(os.path.expanduser(file)) for file in files.split(os.pathsep)):
         if path or context or "KUBERNETES_SERVICE_HOST" not in os.environ:
             raise ApiError(f"there is no kubeconfig at {files}")
-        return from_pod(waits)
+        return from_pod(retry_delays)
     configuration = client.Configuration()
     library: Any = config.kube_config
     try:
@@ -44,4 +44,4 @@ def from_kubeconfig(path: str | None, context: str | None, waits: Sequence[float
         # A parser's message would quote the file, which holds keys.
         cause = error if isinstance(error, config.ConfigException | OSError) else "it is not a valid kubeconfig"
         raise ApiError(f"cannot use {files}: {cause}") from None
-    return KubeContext(Api(configuration, waits), chosen.get("namespace") or "default")
+    return KubeContext(KubeApi(configuration, retry_delays), chosen.get("namespace") or "default")

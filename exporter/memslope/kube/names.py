@@ -19,12 +19,12 @@ SIDECAR_STATE = "/memslope/state/history"
 NO_TOKEN_VOLUME = "memslope-no-token"
 
 
-def variable_of(option: str) -> str:
+def env_var_for(option: str) -> str:
     """The environment variable that sets an option. A sidecar gets its settings that way."""
     return "MEMSLOPE_" + option.lstrip("-").replace("-", "_").upper()
 
 
-EXPECT_PROBE_VARIABLE, GPU_ACCESS_VARIABLE = variable_of("expect-probe"), variable_of("gpu-access")
+EXPECT_PROBE_VARIABLE, GPU_ACCESS_VARIABLE = env_var_for("expect-probe"), env_var_for("gpu-access")
 
 
 class GpuAccess(StrEnum):

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+from memslope.collectors.gpu.backend import GpuBackend
+from memslope.collectors.gpu.registry import all_backends
 from memslope.kube.names import ACTION_ANNOTATION, SIDECAR
 
 Json = Mapping[str, Any]
@@ -16,7 +18,6 @@ _SCALES: dict[str | None, Decimal] = {
     **{suffix: Decimal(1000) ** power for power, suffix in enumerate("kMGTPE", 1)},
     **{f"{suffix}i": Decimal(1024) ** power for power, suffix in enumerate("KMGTPE", 1)},
 }
-_GPU_RESOURCE = re.compile(r"nvidia\.com/(mig-.*|.*gpu.*)")  # NVIDIA's network cards share the prefix.
 
 
 def dig(mapping: Json, *keys: str) -> Json:
@@ -54,7 +55,7 @@ def all_containers(spec: Json) -> list[Json]:
     return [*(spec.get("containers") or ()), *(spec.get("initContainers") or ())]
 
 
-def lasting_containers(spec: Json) -> list[Json]:
+def long_running_containers(spec: Json) -> list[Json]:
     """The containers that run for the pod's whole life: the regular ones and the native sidecars."""
     sidecars = (c for c in spec.get("initContainers") or () if c.get("restartPolicy") == "Always")
     return [*(spec.get("containers") or ()), *sidecars]
@@ -64,9 +65,13 @@ def find_sidecar(spec: Json) -> Json | None:
     return next((container for container in all_containers(spec) if container.get("name") == SIDECAR), None)
 
 
-def requests_gpus(container: Json) -> bool:
-    names = {*dig(container, "resources", "limits"), *dig(container, "resources", "requests")}
-    return any(_GPU_RESOURCE.fullmatch(name) and request(container, name) for name in names)
+def requested_gpu_backend(container: Json) -> GpuBackend | None:
+    """The backend of the vendor whose GPUs a container asks for, if it asks for any."""
+    names = [name for kind in ("limits", "requests") for name in dig(container, "resources", kind)]
+    asked = (
+        (backend, name) for backend in all_backends() for name in names if backend.resource_pattern.fullmatch(name)
+    )
+    return next((backend for backend, name in asked if request(container, name)), None)
 
 
 def claims(container: Json) -> list[Json]:
@@ -75,4 +80,4 @@ def claims(container: Json) -> list[Json]:
 
 
 def may_use_gpus(container: Json) -> bool:
-    return requests_gpus(container) or bool(claims(container))
+    return bool(requested_gpu_backend(container) or claims(container))

@@ -6,8 +6,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from memslope.detector.assessment import VERDICT_RANK, Assessment, Forecast, Verdict, worst
-from memslope.detector.downsampled_series import DownsampledSeries
-from memslope.detector.replay_buffer import LeakInterval
+from memslope.detector.replay_buffer import DownsampledSeries, LeakInterval
 from memslope.model.breakdown import BreakdownHistory
 from memslope.model.evidence import Advice, Evidence
 from memslope.model.issues import Reason, SourceIssue

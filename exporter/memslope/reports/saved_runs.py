@@ -7,28 +7,30 @@ from typing import Any
 from memslope.console import Console
 from memslope.importers.files import FileFormat, open_input, read_json
 from memslope.importers.prometheus_api import PrometheusQuery, PrometheusReader
-from memslope.importers.replay import Terms, replay_file, replay_run
+from memslope.importers.replay import AnalysisSettings, replay_file, replay_run
 from memslope.importers.trace import ReadOptions, TraceError
 from memslope.model.findings import Findings
 from memslope.reports.comparison import ComparisonError, Report, compare_reports, comparison_lines
 from memslope.reports.json_report import SCHEMA, build_report
 
 
-def analyze_file(path: str, terms: Terms, options: ReadOptions) -> Findings:
+def analyze_file(path: str, analysis: AnalysisSettings, options: ReadOptions) -> Findings:
     with _reading(path), open_input(path) as opened:
-        return replay_file(opened, terms, options)
+        return replay_file(opened, analysis, options)
 
 
-def analyze_prometheus(query: PrometheusQuery, terms: Terms, options: ReadOptions) -> Findings:
+def analyze_prometheus(query: PrometheusQuery, analysis: AnalysisSettings, options: ReadOptions) -> Findings:
     with _reading("--prometheus"):
         reader = PrometheusReader(query)
     with _reading(reader.url):
-        return replay_run(reader.read(options), terms)
+        return replay_run(reader.read(options), analysis)
 
 
-def compare_files(before: str, after: str, terms: Terms, options: ReadOptions) -> tuple[dict[str, Any], list[str]]:
+def compare_files(
+    before: str, after: str, analysis: AnalysisSettings, options: ReadOptions
+) -> tuple[dict[str, Any], list[str]]:
     """The comparison of two runs or reports, as JSON and as lines of text."""
-    reports = [_load_report(path, terms, options) for path in (before, after)]
+    reports = [_load_report(path, analysis, options) for path in (before, after)]
     try:
         comparison = compare_reports(*reports)
         return comparison, comparison_lines(comparison)
@@ -43,10 +45,10 @@ def print_notes(source: str, findings: Findings) -> None:
         Console().say(f"{source}: {note}")
 
 
-def _load_report(path: str, terms: Terms, options: ReadOptions) -> Report:
+def _load_report(path: str, analysis: AnalysisSettings, options: ReadOptions) -> Report:
     with _reading(path), open_input(path) as opened:
         if opened.format is not FileFormat.REPORT:
-            findings = replay_file(opened, terms, options)
+            findings = replay_file(opened, analysis, options)
             print_notes(path, findings)
             return build_report([(path, findings)])
         report = read_json(opened.text())

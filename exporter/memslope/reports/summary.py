@@ -5,8 +5,7 @@ from math import inf
 
 from memslope.console import Console, Line
 from memslope.detector.assessment import Verdict
-from memslope.detector.downsampled_series import DownsampledSeries
-from memslope.detector.replay_buffer import fitted_sustain
+from memslope.detector.replay_buffer import DownsampledSeries, fitted_sustain
 from memslope.model.findings import Finding, Findings
 from memslope.reports import ordering, phrases
 from memslope.reports.diagnosis import explanation

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from memslope.analysis.causes import probe_rules, system_rules
+from memslope.analysis.causes import rules
 from memslope.analysis.causes.context import JobContext, RuleInput, side_evidence, summarize_heap
 from memslope.analysis.causes.hypotheses import undecided
 from memslope.logs import internal_errors
@@ -18,22 +18,22 @@ Rule = Callable[[RuleInput], Diagnosis | None]
 
 # The first rule that decides gives the cause. These are for groups, containers and devices.
 SUM_RULES: list[Rule] = [
-    system_rules.shm_files,
-    system_rules.process_pile_up,
-    system_rules.shared_memory,
-    system_rules.copy_on_write,
+    rules.shm_files,
+    rules.process_pile_up,
+    rules.shared_memory,
+    rules.copy_on_write,
 ]
 PROCESS_RULES: list[Rule] = [
-    system_rules.shared_memory,
-    system_rules.compiled_code,
-    probe_rules.reference_cycles,
-    probe_rules.retained_objects,
-    system_rules.pinned_memory,  # After the rules that can name the holder of pinned tensors.
-    probe_rules.allocator_reserve,
-    probe_rules.malloc_fragmentation,
-    probe_rules.retained_graphs,
-    probe_rules.outside_gpu_allocator,
-    probe_rules.outside_python,
+    rules.shared_memory,
+    rules.compiled_code,
+    rules.reference_cycles,
+    rules.retained_objects,
+    rules.pinned_memory,  # After the rules that can name the holder of pinned tensors.
+    rules.allocator_reserve,
+    rules.malloc_fragmentation,
+    rules.retained_graphs,
+    rules.outside_gpu_allocator,
+    rules.outside_python,
 ]
 _MAJORITY = 0.6  # A sum inherits the cause of parts that make up this share of its slope.
 _PARTS_FIRST = (Scope.PROCESS, Scope.GROUP, Scope.CONTAINER, Scope.DEVICE)
@@ -65,8 +65,8 @@ def _guarded(step: Callable[..., _T], *args: object) -> _T | None:
         return None
 
 
-def _first_decision(rules: Sequence[Rule], case: RuleInput) -> Diagnosis | None:
-    return next(filter(None, (_guarded(rule, case) for rule in rules)), None)
+def _first_decision(ordered: Sequence[Rule], case: RuleInput) -> Diagnosis | None:
+    return next(filter(None, (_guarded(rule, case) for rule in ordered)), None)
 
 
 def _diagnose_process(finding: Finding, job: JobContext, probe_advice: Advice | SourceIssue | None) -> Diagnosis:

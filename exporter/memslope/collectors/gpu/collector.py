@@ -4,8 +4,7 @@ from collections.abc import Collection, Mapping, Set
 
 from memslope.collectors.base import Collector, SampleBuilder
 from memslope.collectors.gpu.backend import Device, GpuReader, GpuState
-from memslope.collectors.gpu.grant import granted_uuids
-from memslope.collectors.gpu.ownership import DeviceUsage, Ownership, is_idle
+from memslope.collectors.gpu.ownership import DeviceUsage, Ownership, granted_uuids, is_idle
 from memslope.collectors.platform import Platform
 from memslope.collectors.process.process import Process
 from memslope.model.issues import Reason, Severity, SourceIssue

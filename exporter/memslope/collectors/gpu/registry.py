@@ -13,7 +13,8 @@ _PREFERRED_VENDOR = "nvidia"
 @cache
 def all_backends() -> list[GpuBackend]:
     """Every vendor's backend, the preferred one first."""
-    names = sorted((module.name for module in pkgutil.iter_modules(vendors.__path__)), key=_PREFERRED_VENDOR.__ne__)
+    names = [module.name for module in pkgutil.iter_modules(vendors.__path__) if not module.name.startswith("_")]
+    names.sort(key=lambda name: name != _PREFERRED_VENDOR)
     return [import_module(f"{vendors.__name__}.{name}").BACKEND for name in names]
 
 

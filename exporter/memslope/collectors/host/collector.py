@@ -7,8 +7,7 @@ from memslope.collectors.host.sharing import Obstacle, PssBudget, PssEstimator, 
 from memslope.collectors.kernel.capacity import Capacity, MachineMemory, read_machine
 from memslope.collectors.kernel.procfs import MemoryUsage
 from memslope.collectors.platform import CGROUP_ADVICE, RIGHTS_ADVICE, Platform
-from memslope.collectors.process.process import Process
-from memslope.collectors.process.remapping import RemappedMemory
+from memslope.collectors.process.process import Process, RemappedMemory
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
 from memslope.model.samples import TOTAL_NAME, Basis, Details, Reading, Resource, Scope, Subject
 

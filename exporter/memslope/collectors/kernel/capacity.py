@@ -5,8 +5,7 @@ import re
 from typing import NamedTuple
 
 from memslope.collectors.kernel.files import read_bytes
-from memslope.collectors.kernel.mounts import read_mounts
-from memslope.collectors.kernel.procfs import Procfs
+from memslope.collectors.kernel.procfs import Procfs, read_mounts
 from memslope.units import KIB
 
 _SHM = "/dev/shm"

@@ -8,10 +8,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from memslope.collectors.kernel.capacity import Capacity
-from memslope.collectors.kernel.container import container_id
+from memslope.collectors.kernel.containers import container_id
 from memslope.collectors.kernel.files import read_bytes, read_counters
-from memslope.collectors.kernel.mounts import Mount, read_mounts
-from memslope.collectors.kernel.procfs import MemoryUsage, Procfs
+from memslope.collectors.kernel.procfs import MemoryUsage, Mount, Procfs, read_mounts
 
 _UNLIMITED = 2**62
 _LIMIT_FILES = {1: ("memory.limit_in_bytes",), 2: ("memory.max", "memory.high")}

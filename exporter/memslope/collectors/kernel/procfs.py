@@ -1,4 +1,4 @@
-"""Reads processes from /proc. Every read raises OSError if it is refused or the process is gone."""
+"""Reads processes and their mounts from /proc. Every read raises OSError if it is refused or the process is gone."""
 
 import errno
 import os
@@ -8,8 +8,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from memslope.collectors.kernel.deadline import DeadlineRunner
-from memslope.collectors.kernel.files import read_bytes, read_counters
+from memslope.collectors.kernel.files import DeadlineRunner, read_bytes, read_counters
 from memslope.units import KIB
 
 _FORKED_WITHOUT_EXEC = 0x40
@@ -21,6 +20,7 @@ _RESIDENT_UNSPLIT = re.compile(rb"\nVmRSS:\s+([1-9]\d*) kB")
 _SWAPPED = re.compile(rb"\nVmSwap:\s+(\d+) kB")
 _THREAD_GROUP = re.compile(rb"\nTgid:\s+(\d+)")
 _OWNER = re.compile(rb"\nUid:\s+(\d+).*\nGid:\s+(\d+)")
+_ESCAPE = re.compile(rb"\\([0-3][0-7]{2})")
 
 
 class ProcessOwner(NamedTuple):
@@ -217,3 +217,27 @@ def _read_rollup(path: str) -> Rollup:
     # Private_Dirty also has file pages that wait to be written, which PSS by kind leaves out.
     private = min(sizes.get(b"Private_Dirty", 0), resident)
     return Rollup((resident + swap) * KIB, (private + swap) * KIB, shared * KIB, seconds)
+
+
+class Mount(NamedTuple):
+    device: str
+    root: str  # The directory of the file system that is mounted.
+    point: str
+    kind: str
+    options: tuple[str, ...]
+
+
+def read_mounts(procfs: Procfs, pid: int | str) -> list[Mount]:
+    """The mounts that a process sees. The latest is first, since it hides earlier mounts at the same point."""
+    mounts = []
+    for line in read_bytes(procfs.path(pid, "mountinfo")).split(b"\n"):
+        before, _, after = line.partition(b" - ")
+        fields, about = before.split(b" "), after.split(b" ")
+        if len(fields) >= 5 and len(about) >= 3:
+            device, root, point, kind, options = map(_decode, (*fields[2:5], about[0], about[2]))
+            mounts.append(Mount(device, root, point, kind, tuple(options.split(","))))
+    return mounts[::-1]
+
+
+def _decode(field: bytes) -> str:
+    return os.fsdecode(_ESCAPE.sub(lambda match: bytes([int(match[1], 8)]), field))

@@ -10,8 +10,8 @@ from memslope.collectors.probe.messages import MessageError, Pool
 from memslope.collectors.probe.pools import with_pools
 from memslope.collectors.probe.runtime import find_runtime
 from memslope.collectors.probe.schedule import COUNTERS, SnapshotSchedule
+from memslope.collectors.process.identity import is_data_worker
 from memslope.collectors.process.process import Process
-from memslope.collectors.process.roles import is_data_worker
 from memslope.model.findings import Finding, Findings
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
 from memslope.model.samples import ProbeResult, Resource, Role, Scope

@@ -4,16 +4,44 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from memslope.collectors.kernel.cgroup import CgroupPath, read_cgroup_path
-from memslope.collectors.kernel.container import container_id
+from memslope.collectors.kernel.containers import container_id
 from memslope.collectors.kernel.procfs import Stat, StatusFile
 from memslope.collectors.platform import Platform
-from memslope.collectors.process.naming import is_multiprocessing_child, process_name, program_name
-from memslope.collectors.process.remapping import RemappedMemory
-from memslope.collectors.process.roles import RANK_VARIABLES, Identity, Traits, identify
+from memslope.collectors.process.identity import (
+    RANK_VARIABLES,
+    Identity,
+    Traits,
+    identify,
+    is_multiprocessing_child,
+    process_name,
+    program_name,
+)
 from memslope.model.samples import Resource, Scope, Subject
 
 _MAX_RECHECK_SECONDS = 120.0
 _MAX_RECOUNT_SECONDS = 10.0
+
+
+class RemappedMemory:
+    """Shared pages that existed before they were mapped. They raise a process's RSS, but take no new memory."""
+
+    __slots__ = ("_elsewhere", "bytes")
+
+    def __init__(self) -> None:
+        self.bytes = 0
+        self._elsewhere: int | None = None
+
+    def update(self, mapped: int, on_machine: int | None) -> int:
+        """How much of `mapped` came to be mapped while the machine's shared memory did not grow."""
+        if on_machine is None or on_machine < mapped / 2:
+            self.bytes, self._elsewhere = 0, None
+        else:
+            elsewhere = on_machine - mapped
+            self.bytes = min(
+                mapped, max(0, self.bytes + (0 if self._elsewhere is None else self._elsewhere - elsewhere))
+            )
+            self._elsewhere = elsewhere
+        return self.bytes
 
 
 class Process:

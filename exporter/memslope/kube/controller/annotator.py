@@ -11,8 +11,7 @@ from memslope.kube.controller.annotations import (
     from_annotations,
     to_annotations,
 )
-from memslope.kube.controller.cluster import Cluster
-from memslope.kube.controller.events import EventRecorder, PodEvent
+from memslope.kube.controller.cluster import Cluster, EventRecorder, PodEvent
 from memslope.kube.controller.fleet import AgentReport, ObservedLeak
 from memslope.kube.controller.metrics import AnnotationAction, ControllerMetrics
 from memslope.kube.controller.objects import OomKill, Pod, display_time, format_time

@@ -1,14 +1,23 @@
-"""Reads, patches and evicts pods. Every write first checks that this replica still leads."""
+"""The controller's access to the cluster: pods, evictions and Events. Each write checks that this replica leads."""
 
+import hashlib
+import logging
 import time
-from collections.abc import Callable, Collection
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
 from http import HTTPStatus
+from typing import NamedTuple
 
-from memslope.kube.api import BACKOFF, Api, ApiError, core_path
-from memslope.kube.controller.objects import Pod, PodKey, Ref, list_pods, pods_path, read_pod
+from memslope.kube.api import BACKOFF, ApiError, KubeApi, core_path
+from memslope.kube.controller.objects import Pod, PodKey, Ref, format_time, list_pods, pods_path, read_pod
 from memslope.kube.controller.policy import PodAction
 from memslope.kube.names import ACTION_ANNOTATION, LEAKING_LABEL, SIDECAR_LABEL
 from memslope.kube.pods import Json, dig
+
+_MAX_QUEUED = 200
+_MAX_MESSAGE_LENGTH = 1000
+
+log = logging.getLogger(__name__)
 
 
 class LeadershipLostError(Exception):
@@ -18,7 +27,7 @@ class LeadershipLostError(Exception):
 class Cluster:
     """The pods of these namespaces, or of all if none is given. Methods raise ApiError and LeadershipLostError."""
 
-    def __init__(self, api: Api, namespaces: Collection[str], may_act: Callable[[], bool]) -> None:
+    def __init__(self, api: KubeApi, namespaces: Collection[str], may_act: Callable[[], bool]) -> None:
         self.api, self._may_act = api, may_act
         self.namespaces: Collection[str | None] = namespaces or [None]  # None stands for all.
         self._namespace_actions: dict[str, str | None] = {}
@@ -52,7 +61,7 @@ class Cluster:
 
     def patch_metadata(self, pod: Pod, make_patch: Callable[[Pod], Json | None]) -> Pod | None:
         """Apply a patch, made anew after each conflict. Returns the patched pod, or None if nothing was written."""
-        waits = list(BACKOFF)
+        retry_delays = list(BACKOFF)
         while metadata := make_patch(pod):
             self.assert_leader()
             try:
@@ -61,9 +70,9 @@ class Cluster:
             except ApiError as error:
                 if error.status == HTTPStatus.NOT_FOUND:
                     break
-                if error.status != HTTPStatus.CONFLICT or not waits:
+                if error.status != HTTPStatus.CONFLICT or not retry_delays:
                     raise
-            time.sleep(waits.pop(0) / 5)
+            time.sleep(retry_delays.pop(0) / 5)
             latest = self.pod(pod.key)
             if not latest or latest.uid != pod.uid:
                 break
@@ -76,3 +85,62 @@ class Cluster:
         body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options}
         # Admission webhooks learn of a dry run only from the URL.
         self.api.create(f"{pods_path(namespace, pod.name)}/eviction", body, self.assert_leader, dry_run=dry_run)
+
+
+class PodEvent(NamedTuple):
+    """Something that happened to a pod."""
+
+    reason: str
+    message: str
+    key: object  # An object gets one Event for each reason and key.
+    warning: bool = True
+
+
+class EventRecorder:
+    """Sends Events, and queues those that the API server cannot take for now."""
+
+    def __init__(self, api: KubeApi) -> None:
+        self._api = api
+        self._queues: dict[str, deque[Json]] = {}  # By namespace, as a webhook in one can fail for ever.
+        self.error: str | None = None  # The latest failure since `send_queued` began.
+
+    def record(self, namespace: str, pod: Ref, owners: Iterable[Ref | None], event: PodEvent) -> None:
+        """Record the Event on a pod and on its owners."""
+        level = logging.WARNING if event.warning else logging.INFO
+        log.log(level, "%s/%s: %s: %s", namespace, pod.name, event.reason, event.message)
+        now, was_queued = format_time(time.time()), namespace in self._queues
+        queue = self._queues.setdefault(namespace, deque(maxlen=_MAX_QUEUED))
+        for about in dict.fromkeys([pod, *filter(None, owners)]):
+            digest = hashlib.sha256(f"{about.uid} {event.reason} {event.key}".encode()).hexdigest()
+            reference = {"apiVersion": about.api_version, "kind": about.kind, "name": about.name, "uid": about.uid}
+            message = event.message if about is pod else f"Pod {pod.name}: {event.message}"
+            body = {
+                "metadata": {"name": f"memslope.{digest[:32]}", "namespace": namespace},
+                "involvedObject": reference | {"namespace": namespace},
+                "type": "Warning" if event.warning else "Normal",
+                "reason": event.reason,
+                "message": message[:_MAX_MESSAGE_LENGTH],
+                "source": {"component": "memslope"},
+                "reportingComponent": "memslope.io/controller",
+            }
+            queue.append(body | {"firstTimestamp": now, "lastTimestamp": now, "count": 1})
+        if not was_queued:
+            self._send(namespace)
+
+    def send_queued(self) -> None:
+        self.error = None
+        for namespace in list(self._queues):
+            self._send(namespace)
+
+    def _send(self, namespace: str) -> None:
+        queue = self._queues[namespace]
+        while queue:
+            try:
+                self._api.create(core_path("events", namespace), queue[0])
+            except ApiError as error:
+                if error.status != HTTPStatus.CONFLICT and "NamespaceTerminating" not in error.causes:
+                    self.error = f"an Event in namespace {namespace} cannot be recorded: {error}"
+                if error.is_transient:
+                    return
+            queue.popleft()
+        del self._queues[namespace]

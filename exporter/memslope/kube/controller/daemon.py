@@ -13,9 +13,9 @@ from memslope.kube.controller.metrics import ControllerMetrics
 from memslope.kube.controller.policy import RestartRules
 from memslope.kube.controller.reconciler import Reconciler
 from memslope.kube.kubeconfig import KubeContext
+from memslope.signals import STOP_SIGNALS
 from memslope.web.server import Server
 
-STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 _TICK_SECONDS = 1.0
 _STALL_SECONDS = 600.0  # Without progress for this long, /healthz fails.
 

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from http import HTTPStatus
 
-from memslope.kube.api import Api, ApiError
-from memslope.kube.controller.cluster import Cluster
-from memslope.kube.controller.events import EventRecorder, PodEvent
+from memslope.kube.api import ApiError, KubeApi
+from memslope.kube.controller.cluster import Cluster, EventRecorder, PodEvent
 from memslope.kube.controller.job_budget import count_pods
 from memslope.kube.controller.ledger import EvictionStage, Ledger, LedgerEntry, LedgerStore
 from memslope.kube.controller.metrics import ControllerMetrics
@@ -127,7 +126,7 @@ def _vanished_successes(job: Json, pods: Sequence[Pod], evicted_uid: str) -> int
     return count_pods(job, "succeeded") - shown
 
 
-def _next_stage(api: Api, entry: LedgerEntry, now: float) -> EvictionStage | None:
+def _next_stage(api: KubeApi, entry: LedgerEntry, now: float) -> EvictionStage | None:
     """The stage that an open eviction has reached, or None if it never took place. Raises ApiError."""
     overdue = now - entry.time > entry.grace + _REPLACEMENT_TIMEOUT
     try:
@@ -140,7 +139,7 @@ def _next_stage(api: Api, entry: LedgerEntry, now: float) -> EvictionStage | Non
     return EvictionStage.LOST if overdue and stage is entry.stage else stage
 
 
-def _observe(api: Api, entry: LedgerEntry, now: float) -> EvictionStage | None:
+def _observe(api: KubeApi, entry: LedgerEntry, now: float) -> EvictionStage | None:
     """The evicted pod is soon gone, so this mostly reads its owners and their other pods."""
     found = api.find(pods_path(entry.namespace, entry.pod.name))
     pod = read_pod(found) if found and found["metadata"]["uid"] == entry.pod.uid else None
@@ -162,7 +161,7 @@ def _observe(api: Api, entry: LedgerEntry, now: float) -> EvictionStage | None:
     return EvictionStage.LOST if gang_owner is None and pod is None else EvictionStage.EVICTED
 
 
-def _counted_as_done(api: Api, entry: LedgerEntry, owner: Json | None, pods: list[Pod], gang_gone: bool) -> bool:
+def _counted_as_done(api: KubeApi, entry: LedgerEntry, owner: Json | None, pods: list[Pod], gang_gone: bool) -> bool:
     """Whether the pod's direct owner took its exit for the end of its work."""
     kind = OWNER_KINDS.get(entry.owners[0].group_kind)
     if not kind or not kind.success_condition:
@@ -179,7 +178,7 @@ def _counted_as_done(api: Api, entry: LedgerEntry, owner: Json | None, pods: lis
     return appears_so and _last_phase(api, entry) in ("Succeeded", None)
 
 
-def _last_phase(api: Api, entry: LedgerEntry) -> str | None:
+def _last_phase(api: KubeApi, entry: LedgerEntry) -> str | None:
     """The evicted pod's last phase. A watch replays a deleted pod's changes for a few minutes."""
     phase, query = None, {"fieldSelector": f"metadata.name={entry.pod.name}"}
     with suppress(ApiError):

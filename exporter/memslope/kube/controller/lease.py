@@ -14,7 +14,7 @@ from contextlib import suppress
 from http import HTTPStatus
 from typing import NamedTuple
 
-from memslope.kube.api import Api, ApiError
+from memslope.kube.api import ApiError, KubeApi
 from memslope.kube.controller.objects import format_time, parse_time
 from memslope.kube.names import PREFIX
 from memslope.kube.pods import Json, dig
@@ -56,8 +56,12 @@ def read_heartbeat(annotations: Mapping[str, str]) -> Heartbeat | None:
 class Lease:
     """One replica's part in the election. A thread acquires and renews the Lease."""
 
-    def __init__(self, api: Api, namespace: str, name: str) -> None:
-        self._api, self._name, self._collection = api.with_waits(()), name, f"{LEASE_API}/namespaces/{namespace}/leases"
+    def __init__(self, api: KubeApi, namespace: str, name: str) -> None:
+        self._api, self._name, self._collection = (
+            api.with_retry_delays(()),
+            name,
+            f"{LEASE_API}/namespaces/{namespace}/leases",
+        )
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self.heartbeat: Heartbeat | None = None  # Written at each renewal.
         self._held_until, self._last_change = 0.0, 0.0

@@ -8,7 +8,7 @@ from enum import StrEnum
 from http import HTTPStatus
 from typing import NamedTuple
 
-from memslope.kube.api import Api, ApiError, core_path
+from memslope.kube.api import ApiError, KubeApi, core_path
 from memslope.kube.controller.objects import Ref
 from memslope.kube.pods import Json, dig
 
@@ -77,7 +77,7 @@ class Ledger(NamedTuple):
 class LedgerStore:
     """Reads and writes the ConfigMap. Its methods raise ApiError and LedgerError."""
 
-    def __init__(self, api: Api, namespace: str, name: str) -> None:
+    def __init__(self, api: KubeApi, namespace: str, name: str) -> None:
         self._api, self._name, self._location = api, name, f"-n {namespace} configmap {name}"
         self._collection = core_path("configmaps", namespace)
 

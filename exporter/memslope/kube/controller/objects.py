@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 from urllib.parse import quote
 
-from memslope.kube.api import Api, core_path
+from memslope.kube.api import KubeApi, core_path
 from memslope.kube.names import LEAKING_LABEL, PREFIX
 from memslope.kube.pods import Json, dig
 from memslope.kube.workloads import Workload, controller_of, controlling_reference, find_workload
@@ -139,7 +139,7 @@ def pods_path(namespace: str | None, name: str | None = None) -> str:
     return core_path("pods", namespace, name)
 
 
-def list_pods(api: Api, namespace: str | None, **query: str) -> list[Pod]:
+def list_pods(api: KubeApi, namespace: str | None, **query: str) -> list[Pod]:
     return api.list_as(pods_path(namespace), query, read_pod)
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from memslope.kube.api import Api
+from memslope.kube.api import KubeApi
 from memslope.kube.controller.job_budget import JobFailure, count_pods, predict_failures
 from memslope.kube.controller.objects import Gang, OwnerChain, Pod, Ref, has_condition, list_pods, owner_of
 from memslope.kube.controller.refusals import Refusal, RefusalReason
@@ -32,7 +32,7 @@ class OwnerKind(NamedTuple):
     success_condition: str | None = None  # If pods of its own that exit with 0 can complete it.
 
 
-def find_owner_chain(api: Api, pod: Pod) -> OwnerChain:
+def find_owner_chain(api: KubeApi, pod: Pod) -> OwnerChain:
     owners: tuple[Ref, ...] = ()
     manifests, owner = {}, pod.owner
     while owner and len(owners) < _MAX_OWNERS:
@@ -52,7 +52,7 @@ def find_owner_chain(api: Api, pod: Pod) -> OwnerChain:
     return OwnerChain(owners)
 
 
-def _find_gang(api: Api, namespace: str, direct_owner: Ref, owner: Ref, manifest: Json) -> Gang:
+def _find_gang(api: KubeApi, namespace: str, direct_owner: Ref, owner: Ref, manifest: Json) -> Gang:
     kind, spec = OWNER_KINDS[owner.group_kind], dig(manifest, "spec")
     selector = f"{kind.name_label}={owner.name}" if kind.name_label else selector_text(dig(spec, "selector"))
     jobs = [manifest] if owner.group_kind == JOB else []
@@ -62,7 +62,7 @@ def _find_gang(api: Api, namespace: str, direct_owner: Ref, owner: Ref, manifest
     return Gang(owner, manifest, selector, jobs=jobs, pods=list_pods(api, namespace, labelSelector=selector))
 
 
-def find_owner(api: Api, namespace: str, owner: Ref) -> Json | None:
+def find_owner(api: KubeApi, namespace: str, owner: Ref) -> Json | None:
     """The owner's manifest, or None if it is gone or another object has its name."""
     found = api.find(owner.path(namespace))
     return found if found and found["metadata"]["uid"] == owner.uid else None
@@ -70,10 +70,10 @@ def find_owner(api: Api, namespace: str, owner: Ref) -> Json | None:
 
 def selector_text(selector: Json) -> str:
     """A LabelSelector as a query parameter."""
-    terms = [f"{name}={value}" for name, value in dig(selector, "matchLabels").items()]
+    settings = [f"{name}={value}" for name, value in dig(selector, "matchLabels").items()]
     for term in selector.get("matchExpressions") or ():
-        terms.append(_OPERATORS[term["operator"]].format(term["key"], ",".join(term.get("values") or ())))
-    return ",".join(terms)
+        settings.append(_OPERATORS[term["operator"]].format(term["key"], ",".join(term.get("values") or ())))
+    return ",".join(settings)
 
 
 def preflight(pod: Pod, chain: OwnerChain) -> Refusal | None:

@@ -35,8 +35,8 @@ class QueryRow(NamedTuple):
 class StrictPrometheus:
     """A client that rejects doubtful answers. `matchers` go into every selector, and `waits` precede its retries."""
 
-    def __init__(self, api: QueryApi, matchers: Sequence[str] = (), waits: Sequence[float] = (0.5, 2.0)) -> None:
-        self._api, self._matchers, self._waits = api, matchers, waits
+    def __init__(self, api: QueryApi, matchers: Sequence[str] = (), retry_delays: Sequence[float] = (0.5, 2.0)) -> None:
+        self._api, self._matchers, self._retry_delays = api, matchers, retry_delays
 
     def select(self, names: str, *matchers: str) -> str:
         """A selector for memslope's metrics. `names` is a name or a pattern, without `memslope_`."""
@@ -65,7 +65,7 @@ class StrictPrometheus:
             raise PrometheusUnavailableError(f"the answer of {url} is not that of the query API") from None
 
     def _ask(self, parameters: Mapping[str, str | float]) -> dict[str, Any]:
-        waits, began = list(self._waits), time.monotonic()
+        retry_delays, began = list(self._retry_delays), time.monotonic()
         while True:
             try:
                 return self._api.ask("query", parameters, post=True)
@@ -74,11 +74,11 @@ class StrictPrometheus:
             except QueryError as error:
                 status = error.status or HTTPStatus.SERVICE_UNAVAILABLE
                 busy = status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.BAD_GATEWAY
-                if not (busy and waits and time.monotonic() - began < _RETRY_SECONDS):
+                if not (busy and retry_delays and time.monotonic() - began < _RETRY_SECONDS):
                     denied = status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
                     advice = ". Check the credentials and the tenant" if denied else ""
                     raise PrometheusUnavailableError(f"{self._api.url}: {error}{advice}") from None
-            time.sleep(waits.pop(0))
+            time.sleep(retry_delays.pop(0))
 
 
 def any_of(label: str, names: Iterable[str]) -> str:

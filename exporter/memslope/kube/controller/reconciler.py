@@ -9,8 +9,7 @@ from typing import TypeVar
 
 from memslope.kube.api import ApiError
 from memslope.kube.controller.annotator import Annotator, own_leaks, unexplained_kill
-from memslope.kube.controller.cluster import Cluster, LeadershipLostError
-from memslope.kube.controller.events import EventRecorder
+from memslope.kube.controller.cluster import Cluster, EventRecorder, LeadershipLostError
 from memslope.kube.controller.evictor import Evictor
 from memslope.kube.controller.fleet import FleetOverview, FleetReader
 from memslope.kube.controller.ledger import LedgerError, LedgerStore

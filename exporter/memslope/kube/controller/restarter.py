@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from memslope.kube.controller.annotations import RESTART_REFUSAL, SUMMARY, from_annotations
-from memslope.kube.controller.cluster import Cluster
-from memslope.kube.controller.events import EventRecorder, PodEvent
+from memslope.kube.controller.cluster import Cluster, EventRecorder, PodEvent
 from memslope.kube.controller.evictor import Evictor, new_entry
 from memslope.kube.controller.fleet import ObservedLeak
 from memslope.kube.controller.ledger import RETENTION_SECONDS, EvictionStage, Ledger, LedgerEntry

@@ -8,11 +8,19 @@ from typing import Any, NamedTuple
 from memslope.kube import names
 from memslope.kube.injection import probe
 from memslope.kube.injection.resources import LimitRangeError, sidecar_resources
-from memslope.kube.injection.security import is_forbidden_root, security_context
 from memslope.kube.injection.settings import SidecarSettings
-from memslope.kube.injection.sidecar import build_sidecar
-from memslope.kube.names import variable_of
-from memslope.kube.pods import Json, all_containers, dig, find_sidecar, lasting_containers, limit, may_use_gpus, request
+from memslope.kube.injection.sidecar import build_sidecar, is_forbidden_root, security_context
+from memslope.kube.names import env_var_for
+from memslope.kube.pods import (
+    Json,
+    all_containers,
+    dig,
+    find_sidecar,
+    limit,
+    long_running_containers,
+    may_use_gpus,
+    request,
+)
 from memslope.units import MIB
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
@@ -153,7 +161,7 @@ def _free_port(spec: Json, wanted: int) -> int:
 def _choose_container(spec: Json, annotations: Json) -> tuple[Json, list[str]]:
     """The container whose user the sidecar takes, and warnings. It watches the others as far as that user can."""
     named, default = annotations.get(names.CONTAINER_ANNOTATION), annotations.get(_DEFAULT_CONTAINER)
-    if chosen := next((container for container in lasting_containers(spec) if container["name"] == named), None):
+    if chosen := next((container for container in long_running_containers(spec) if container["name"] == named), None):
         return chosen, []
 
     def likelihood(container: Json) -> tuple[object, ...]:
@@ -178,7 +186,7 @@ def _annotation_variables(annotations: Json, settings: SidecarSettings) -> tuple
             except ValueError as error:
                 warnings.append(f"{names.PREFIX}{option} is ignored: {error}")
             else:
-                variables[variable_of(option)] = str(value).replace("$", "$$")
+                variables[env_var_for(option)] = str(value).replace("$", "$$")
     return variables, warnings
 
 

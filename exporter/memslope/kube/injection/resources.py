@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from memslope.kube.injection.settings import MIN_MEMORY, Resources
-from memslope.kube.pods import Json, all_containers, dig, lasting_containers, limit, quantity, request
+from memslope.kube.pods import Json, all_containers, dig, limit, long_running_containers, quantity, request
 from memslope.units import MIB
 
 _QOS_RESOURCES = ("cpu", "memory")
@@ -30,7 +30,7 @@ def sidecar_resources(spec: Json, configured: Resources, limit_ranges: Sequence[
             if quantity(dig(entry, "min").get(name, 0)):
                 raise LimitRangeError(f"a LimitRange would give it {name}")
             resources.setdefault("requests", {})[name] = resources.setdefault("limits", {})[name] = "0"
-    containers = [*lasting_containers(spec), {"resources": resources}]
+    containers = [*long_running_containers(spec), {"resources": resources}]
     for name in pod_level.keys() & resources.get("requests", {}).keys():
         if sum(request(container, name) for container in containers) > quantity(pod_level[name]):
             raise LimitRangeError(f"a LimitRange would have it request more {name} than the pod has left")

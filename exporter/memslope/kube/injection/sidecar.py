@@ -1,18 +1,19 @@
-"""Builds the spec of the sidecar container and of its volumes, for one pod."""
+"""Builds the spec of the sidecar container, with its security context and its volumes, for one pod."""
 
 import posixpath
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from memslope.kube.injection.security import security_context
+from memslope.collectors.gpu.backend import GpuBackend
 from memslope.kube.injection.settings import SidecarSettings
 from memslope.kube.names import GPU_ACCESS_VARIABLE, NO_TOKEN_VOLUME, SIDECAR, SIDECAR_STATE, GpuAccess
-from memslope.kube.pods import Json, claims, dig, lasting_containers, requests_gpus
+from memslope.kube.pods import Json, claims, dig, long_running_containers, requested_gpu_backend
 from memslope.kube.workloads import controller_of
 
 _POD_DIR, _STATE_DIR, _TLS_DIR = "/memslope/pod", posixpath.dirname(SIDECAR_STATE), "/memslope/tls"
 _TOKEN_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
-_TOOLKIT = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "utility"}
+NON_ROOT_ID = 65532  # The image's own user.
+_COPIED_KEYS = ("runAsUser", "runAsGroup", "runAsNonRoot", "seLinuxOptions", "seccompProfile", "appArmorProfile")
 
 
 class SidecarSpec(NamedTuple):
@@ -29,8 +30,9 @@ def build_sidecar(
     """A native sidecar, without health probes: a startup probe would delay the job, and a liveness probe restart it."""
     spec = pod["spec"]
     access, shared_claims = _gpu_access(spec, settings)
+    backend = _gpu_backend(spec)
     variables = {
-        **(_TOOLKIT if access is GpuAccess.TOOLKIT else {}),
+        **(backend.sidecar_variables if backend and access is GpuAccess.TOOLKIT else {}),
         **settings.variables,
         **pod_variables,
         **_identity_variables(pod, watched),
@@ -61,15 +63,19 @@ def build_sidecar(
     return SidecarSpec(container, list(mounts.values()), access)
 
 
+def _gpu_backend(spec: Json) -> GpuBackend | None:
+    return next(filter(None, map(requested_gpu_backend, long_running_containers(spec))), None)
+
+
 def _gpu_access(spec: Json, settings: SidecarSettings) -> tuple[GpuAccess, list[Json]]:
     """How the sidecar reaches the pod's GPUs, and the DRA claims that it shares for that."""
-    containers = lasting_containers(spec)
+    containers = long_running_containers(spec)
     named = [dict(claim) for container in containers for claim in claims(container)] if settings.share_claims else []
     # The API server refuses a claim that is named twice, or both whole and by one of its requests.
     whole = {claim["name"] for claim in named if not claim.get("request")}
     unique = {(c["name"], c.get("request")): c for c in named if not (c.get("request") and c["name"] in whole)}
     # Beside GPUs from the device plugin, a claim is for something else, such as a network.
-    if any(map(requests_gpus, containers)):
+    if _gpu_backend(spec):
         return (GpuAccess.TOOLKIT, list(unique.values())) if settings.use_toolkit else (GpuAccess.NODE, [])
     if unique:
         return GpuAccess.CLAIM, list(unique.values())
@@ -98,7 +104,7 @@ def _mounts(spec: Json, tls_secret: str | None) -> dict[str, dict[str, Any]]:
     # In a volume, unlike in a variable, a limit follows a resize.
     limits = [
         {"path": f"limits/{c['name']}", "resourceFieldRef": {"containerName": c["name"], "resource": "limits.memory"}}
-        for c in lasting_containers(spec)
+        for c in long_running_containers(spec)
     ]
     # A pod is evicted when it overfills an emptyDir on disk, and one there keeps the autoscaler from moving it.
     mounts: dict[str, dict[str, Any]] = {
@@ -110,3 +116,42 @@ def _mounts(spec: Json, tls_secret: str | None) -> dict[str, dict[str, Any]]:
     if tls_secret:
         mounts[_TLS_DIR] = {"name": "memslope-tls", "secret": {"secretName": tls_secret, "optional": True}}
     return mounts
+
+
+def security_context(spec: Json, watched: Json, *, non_root: bool) -> dict[str, Any]:
+    """The sidecar's securityContext, copied from the watched container's.
+
+    The kernel shows a process's environment and cgroup only to the same user and group, with the same capabilities.
+    No profile is added and no user but root is chosen, since OpenShift refuses a pod for either.
+    """
+    stated = dig(watched, "securityContext")
+    context = {name: stated[name] for name in _COPIED_KEYS if stated.get(name) is not None}
+    context |= {"runAsNonRoot": True} if non_root else {}
+    effective = _with_pod_defaults(spec, context)
+    user = effective.get("runAsUser")
+    if non_root and user == 0:
+        context |= {"runAsUser": NON_ROOT_ID, "runAsGroup": effective.get("runAsGroup") or NON_ROOT_ID}
+    elif user is None and not effective.get("runAsNonRoot"):
+        # Admission cannot see the image's USER. The agent becomes that user once it has seen the job.
+        context["runAsUser"] = 0
+    is_root = context.get("runAsUser", user) == 0
+    if capabilities := _root_capabilities(dig(stated, "capabilities")) if is_root else {"drop": ["ALL"]}:
+        context["capabilities"] = capabilities
+    return context | {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True}
+
+
+def is_forbidden_root(spec: Json, container: Json) -> bool:
+    """Whether a container runs as root although runAsNonRoot is set. The kubelet would refuse to start it."""
+    effective = _with_pod_defaults(spec, dig(container, "securityContext"))
+    return effective.get("runAsUser") == 0 and bool(effective.get("runAsNonRoot"))
+
+
+def _with_pod_defaults(spec: Json, context: Json) -> dict[str, Any]:
+    both = (*dig(spec, "securityContext").items(), *context.items())
+    return {name: value for name, value in both if value is not None}
+
+
+def _root_capabilities(stated: Json) -> dict[str, list[str]]:
+    # The API server refuses this spelling where privilege escalation is off.
+    added = [name for name in stated.get("add") or () if name != "CAP_SYS_ADMIN"]
+    return {kind: names for kind, names in (("add", added), ("drop", list(stated.get("drop") or ()))) if names}

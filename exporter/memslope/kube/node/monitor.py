@@ -8,27 +8,31 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from memslope.agent.monitor import MonitorStatus, log_notices
+from memslope.agent.last_findings import LastFindings
+from memslope.agent.monitor import JobMonitor, MonitorStatus, log_notices
 from memslope.agent.settings import Settings
-from memslope.collectors.gpu.backend import GpuReader, GpuState
+from memslope.agent.state import StateStore
+from memslope.collectors.gpu.backend import GpuReader, GpuState, as_unreachable
 from memslope.collectors.gpu.collector import read_timeout
 from memslope.collectors.gpu.registry import find_backend
-from memslope.collectors.kernel.container_index import ByContainer, ContainerIndex
+from memslope.collectors.kernel.containers import ByContainer, ContainerIndex
 from memslope.collectors.kernel.procfs import Procfs
-from memslope.collectors.sampler import Clock
-from memslope.kube.api import Api
+from memslope.collectors.platform import Platform
+from memslope.collectors.process.collector import Target
+from memslope.collectors.sampler import Clock, Sampler
+from memslope.kube.api import KubeApi
 from memslope.kube.handover import is_handed_over
 from memslope.kube.names import SIDECAR
-from memslope.kube.node.pod import NodeDuty, NodePod
-from memslope.kube.node.pod_monitor import PodMonitor
-from memslope.kube.node.pod_watch import PodWatch
-from memslope.logs import internal_errors
+from memslope.kube.node.pods import NodeDuty, NodePod, PodWatch
+from memslope.logs import PrefixedLog, internal_errors
 from memslope.model.findings import Findings
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
+from memslope.model.samples import Sample
 from memslope.reports.notices import Announcer
 from memslope.text import printable
 
 _STATE_PREFIX = "pod-"
+_REACH_GPUS = "Set the chart's node.runtimeClassName, or mount the driver's library into the agent."
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +49,12 @@ class NodeMonitor:
     """Keeps one PodMonitor for each covered pod that runs on this node."""
 
     def __init__(
-        self, api: Api, selection: PodSelection, settings: Settings, state: str | None, on_change: Callable[[], None]
+        self,
+        api: KubeApi,
+        selection: PodSelection,
+        settings: Settings,
+        state: str | None,
+        on_change: Callable[[], None],
     ) -> None:
         """`on_change` is called, on another thread, when the API server or the GPU driver starts or stops working."""
         self._settings, self._state, self._on_change = settings, state, on_change
@@ -134,3 +143,56 @@ class NodeMonitor:
             for entry in os.listdir(self._state) if self._state else ():
                 if entry.startswith(_STATE_PREFIX) and entry.removeprefix(_STATE_PREFIX) not in pods:
                     shutil.rmtree(f"{self._state}/{entry}")
+
+
+class _PodPlatform(Platform):
+    """A pod as the API server describes it, seen from the node's PID namespace."""
+
+    is_pod = host_pids = True
+
+    def __init__(self, procfs: Procfs, pod: NodePod) -> None:
+        super().__init__(procfs)
+        self.pod, self.measures_host = pod, pod.duty is not NodeDuty.GPU
+        self.node_processes: ByContainer = {}
+
+    def pids(self) -> dict[int, int]:
+        sidecar = SIDECAR if self.pod.duty is not NodeDuty.ALL else None
+        watched = (self.node_processes.get(key, {}) for key, name in self.pod.containers.items() if name != sidecar)
+        return {pid: inode for pids in watched for pid, inode in pids.items()}
+
+    def container_name(self, container_id: str, pid: int) -> str | None:
+        return self.pod.containers.get(container_id)
+
+    def declared_limit(self, container: str) -> int | None:
+        return self.pod.limits.get(container)
+
+
+class _PodSampler(Sampler):
+    """Reports only the issues that are the node agent's to report, in the terms of a pod."""
+
+    _platform: _PodPlatform
+
+    def take(self) -> Sample:
+        sample, pod = super().take(), self._platform.pod
+        issues = [issue for issue in sample.issues if self._platform.measures_host or issue.source in self.sources]
+        if pod.requests_gpus:
+            issues = [as_unreachable(issue, "the node agent", _REACH_GPUS) for issue in issues]
+        return sample._replace(issues=tuple(issues))
+
+
+class PodMonitor(JobMonitor):
+    """The monitor of one of the node's pods. The node's one GPU reader serves them all."""
+
+    def __init__(self, procfs: Procfs, pod: NodePod, gpus: GpuReader, settings: Settings, state: str | None) -> None:
+        log = PrefixedLog(logging.getLogger(__name__), f"{pod.namespace}/{pod.name}")
+        self._platform, self._user_labels = _PodPlatform(procfs, pod), settings.labels
+        sampler = _PodSampler(self._platform, Target(), gpus, settings.sampling)
+        super().__init__(sampler, settings, pod_uid=pod.uid, log=log)
+        self.listeners.append(LastFindings(log, settings.sampling.interval, None))
+        if state:
+            self.keep_state(StateStore(state, settings, log=log))
+
+    def update(self, pod: NodePod, node_processes: ByContainer) -> None:
+        """Take the pod's latest description and the node's processes, before a step."""
+        self._platform.pod, self._platform.node_processes = pod, node_processes
+        self.status = self.status._replace(labels=(*self._user_labels, *pod.labels))

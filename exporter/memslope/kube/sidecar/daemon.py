@@ -4,7 +4,7 @@ import logging
 import signal
 from typing import NamedTuple
 
-from memslope.agent.daemon import STOP_SIGNALS, JobFiles, run_daemon
+from memslope.agent.daemon import JobFiles, run_daemon
 from memslope.agent.loop import SamplingLoop
 from memslope.agent.monitor import JobMonitor
 from memslope.agent.settings import Settings
@@ -16,6 +16,7 @@ from memslope.kube.sidecar.platform import SidecarPlatform
 from memslope.kube.sidecar.port import PodPort
 from memslope.kube.sidecar.sampler import SidecarSampler
 from memslope.kube.workloads import Workload
+from memslope.signals import STOP_SIGNALS
 from memslope.web.server import Address, Tls
 
 log = logging.getLogger(__name__)

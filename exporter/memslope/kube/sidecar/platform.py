@@ -4,8 +4,7 @@ import os
 import re
 from contextlib import suppress
 
-from memslope.collectors.kernel.container import PodContainer, find_pod_container
-from memslope.collectors.kernel.container_index import ContainerIndex
+from memslope.collectors.kernel.containers import ContainerIndex, PodContainer, find_pod_container
 from memslope.collectors.kernel.files import read_bytes
 from memslope.collectors.kernel.procfs import Procfs
 from memslope.collectors.platform import Platform

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Literal, NamedTuple
 
-from memslope.kube.api import Api, ApiError
+from memslope.kube.api import ApiError, KubeApi
 from memslope.kube.controller.annotations import LeakRecord, from_annotations
 from memslope.kube.controller.lease import LEASE_API, LEASE_LABELS, Heartbeat, read_heartbeat
 from memslope.kube.controller.objects import Pod, list_pods
@@ -41,7 +41,7 @@ def read_finding(pod: Pod) -> PodFinding:
     return PodFinding(pod, from_annotations(pod.annotations), "oom-killed" if killed else state)
 
 
-def leaking_jobs(api: Api, namespace: str | None) -> list[list[PodFinding]]:
+def leaking_jobs(api: KubeApi, namespace: str | None) -> list[list[PodFinding]]:
     """The labelled pods of each job. Jobs and pods that still run come first, the soonest to die at the top."""
     findings = map(read_finding, list_pods(api, namespace, labelSelector=f"{LEAKING_LABEL}=true"))
     jobs = defaultdict(list)
@@ -55,7 +55,7 @@ def _sort_key(finding: PodFinding) -> tuple[object, ...]:
     return state != "leaking", leak is None, leak and leak.urgency, pod.key
 
 
-def find_controller_health(api: Api, namespace: str | None, now: float) -> ControllerHealth:
+def find_controller_health(api: KubeApi, namespace: str | None, now: float) -> ControllerHealth:
     """Read the controllers' Leases in all namespaces or, if that is forbidden, in the usual one."""
     query = {"labelSelector": ",".join(f"{name}={value}" for name, value in LEASE_LABELS.items())}
     everywhere = f"{LEASE_API}/leases"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from memslope.console import Console
-from memslope.kube.api import Api, ApiError
+from memslope.kube.api import ApiError, KubeApi
 from memslope.kube.controller.annotations import OOM_KILLED, RESTART_REFUSAL, SUMMARY, LeakExplanation
 from memslope.kube.controller.objects import display_time, format_time, pods_path, read_pod
 from memslope.kube.names import SIDECAR
@@ -19,7 +19,7 @@ _SCHEMA = 1
 _HEADINGS = ("NAMESPACE", "JOB", "PODS", "OOM IN", "MEMORY", "RATE", "AGE", "PROCESS", "CAUSE", "RESTART", "WORST POD")
 
 
-def print_status(api: Api, namespace: str | None, pod: str | None, *, as_json: bool) -> None:
+def print_status(api: KubeApi, namespace: str | None, pod: str | None, *, as_json: bool) -> None:
     """Print one pod, or the leaking jobs of one namespace or of all. Raises ApiError."""
     now, manifest = time.time(), None
     if pod:

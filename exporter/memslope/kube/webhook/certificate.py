@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from memslope.kube.api import Api, ApiError, core_path
+from memslope.kube.api import ApiError, KubeApi, core_path
 from memslope.kube.pods import Json, dig
 from memslope.kube.webhook.periodic import repeat
 from memslope.web.tls import load_context
@@ -90,7 +90,7 @@ def make_pair(host: str, now: datetime, replaced: bytes = b"") -> CertificatePai
 class ManagedCertificate:
     """Keeps a valid certificate for the Service `name`, in the Secret and the webhook configuration of that name."""
 
-    def __init__(self, api: Api, namespace: str, name: str) -> None:
+    def __init__(self, api: KubeApi, namespace: str, name: str) -> None:
         self._api, self._host = api, f"{name}.{namespace}.svc"
         self._secret = core_path("secrets", namespace, name)
         self._webhooks = f"/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{name}"

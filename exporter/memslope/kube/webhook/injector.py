@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from prometheus_client import Counter, Gauge
 
-from memslope.kube.api import Api, core_path
+from memslope.kube.api import KubeApi, core_path
 from memslope.kube.injection.settings import SidecarSettings
 from memslope.kube.webhook.admission import AdmissionOutcome, admit_after_error, review
 from memslope.kube.webhook.certificate import ManagedCertificate
@@ -39,7 +39,7 @@ class Injector:
 
     def join_cluster(self, own_pod: str, certificate_name: str | None, namespace_selector: str | None) -> None:
         """Start the parts that use the API server. `own_pod` is NAMESPACE/NAME. Raises ApiError."""
-        api, (namespace, _, name) = Api.in_cluster(), own_pod.partition("/")
+        api, (namespace, _, name) = KubeApi.in_cluster(), own_pod.partition("/")
         containers = api.get(core_path("pods", namespace, name))["spec"]["containers"]
         # A mirror's webhook or `kubectl set image` may have replaced the image, and the running one can be pulled.
         image = next((c for c in containers if c["name"] == "injector"), containers[0])["image"]

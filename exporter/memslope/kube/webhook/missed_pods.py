@@ -7,7 +7,7 @@ from typing import Any
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from memslope.kube.api import Api, core_path
+from memslope.kube.api import KubeApi, core_path
 from memslope.kube.names import INJECT_LABEL, SIDECAR_LABEL, SYSTEM_PREFIXES
 from memslope.kube.pods import dig, is_ignored
 from memslope.kube.webhook.periodic import repeat
@@ -20,7 +20,7 @@ _MAX_SERIES = 1000
 class MissedPodsCollector(Collector):
     """Counts pods with and without the sidecar, in the namespaces that match a label selector."""
 
-    def __init__(self, api: Api, namespace_selector: str) -> None:
+    def __init__(self, api: KubeApi, namespace_selector: str) -> None:
         self._api, self._selector = api, namespace_selector
         self._gauges: list[Metric] = []  # Empty while the API server does not answer.
 

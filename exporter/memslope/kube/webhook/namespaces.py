@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from http import HTTPStatus
 from typing import NamedTuple
 
-from memslope.kube.api import Api, ApiError, core_path
+from memslope.kube.api import ApiError, KubeApi, core_path
 from memslope.kube.pods import Json
 
 _API_TIMEOUT = 1.5  # The API server waits only a few seconds for the whole admission.
@@ -22,7 +22,7 @@ class NamespaceConstraints(NamedTuple):
 class NamespaceChecker:
     """Looks up a namespace's LimitRanges, and whether it has a Secret to pull the sidecar's image with."""
 
-    def __init__(self, api: Api, own_namespace: str, pull_secrets: Sequence[str]) -> None:
+    def __init__(self, api: KubeApi, own_namespace: str, pull_secrets: Sequence[str]) -> None:
         self._api, self._own_namespace, self._pull_secrets = api, own_namespace, pull_secrets
         self._cache: dict[str, tuple[float, NamespaceConstraints]] = {}
 

@@ -3,7 +3,7 @@
 from math import ceil, floor, inf, log10
 from typing import NamedTuple
 
-from memslope.detector.downsampled_series import Cell
+from memslope.detector.replay_buffer import Cell
 from memslope.model.findings import Finding, RunSummary
 from memslope.model.samples import BYTES_PER_PERCENT, Basis, Scope
 from memslope.reports import phrases

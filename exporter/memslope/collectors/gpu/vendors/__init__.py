@@ -1,1 +1,1 @@
-"""One module or package for each GPU vendor, with a `BACKEND` in it. The registry finds them here."""
+"""One module for each GPU vendor, with a `BACKEND` in it. The registry skips names that begin with an underscore."""

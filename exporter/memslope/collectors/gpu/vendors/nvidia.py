@@ -1,8 +1,9 @@
-"""Reads NVML through a helper process, and replaces the helper when it hangs, crashes or fails."""
+"""The backend for NVIDIA GPUs. It reads NVML through a helper process, and replaces one that hangs or crashes."""
 
 import json
 import logging
 import os
+import re
 import select
 import subprocess
 import sys
@@ -12,15 +13,29 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from memslope.collectors.gpu.backend import GpuReader, GpuState, Grant
-from memslope.collectors.gpu.vendors.nvidia.answers import SOURCE, failed, parse_answer
+from memslope.collectors.gpu.backend import Device, DeviceMemory, GpuBackend, GpuReader, GpuState, Grant
+from memslope.collectors.kernel.files import read_bytes
+from memslope.collectors.kernel.procfs import Procfs
 from memslope.model.issues import Reason, Severity, SourceIssue
+from memslope.model.samples import Attribution
+from memslope.text import printable
 
+SOURCE = "nvml"
 HANG_SECONDS = 8.0
 _RETRY_SECONDS = 8.0  # From the start of one helper to that of the next.
 _NO_DRIVER_RETRY_SECONDS = 300.0
 _MAX_UNKILLABLE = 2
 _STARTING = GpuState(issues=(SourceIssue(SOURCE, Reason.STARTING, Severity.ABSENT, "NVML has not answered yet."),))
+_BROKEN_PROCESS_LISTS = re.compile(r"535\.[4-8]\d\b")
+"""From 535.43 to 535.86, a list's entries are wider than their version says, so all but the first are misread."""
+_DRIVER_FIX = "Check that `nvidia-smi` works here, and the kernel log for Xid errors."
+_NO_DRIVER_FIX = (
+    "If the job uses a GPU, make libnvidia-ml.so.1 visible here. In a container, that takes GPU access "
+    "with the `utility` driver capability."
+)
+_OPEN_MODULE = re.compile(rb"NVRM version: NVIDIA UNIX Open Kernel Module(?: for \S+)?\s+(\d+)\.(\d+)")
+_FIRST_WITH_LOCAL_PIDS = (535, 113)
+_FIRST_WITH_LOCAL_BYTES = (565, 0)
 
 log = logging.getLogger(__name__)
 
@@ -149,7 +164,7 @@ class _HelperProcess:
         try:
             # -P keeps the job's directory off the import path. Its own session keeps the job's signals away.
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "memslope.collectors.gpu.vendors.nvidia.helper", *indexes],
+                [sys.executable, "-P", "-m", "memslope.collectors.gpu.vendors._nvml_helper", *indexes],
                 stdin=requests,
                 stdout=answers,
                 stderr=subprocess.DEVNULL,
@@ -189,3 +204,71 @@ class _HelperProcess:
     def _close_pipes(self) -> None:
         os.close(self._requests)
         os.close(self._answers)
+
+
+def failed(reason: Reason, message: str, fix: str = _DRIVER_FIX) -> GpuState:
+    """The state of a driver that should work and does not."""
+    return GpuState(issues=(SourceIssue(SOURCE, reason, Severity.FAILING, message, fix),))
+
+
+def parse_answer(answer: dict[str, Any]) -> GpuState:
+    if answer.get("no_driver"):
+        message = "No NVIDIA driver, so only host memory is watched."
+        return GpuState(issues=(SourceIssue(SOURCE, Reason.NO_DRIVER, Severity.ABSENT, message, _NO_DRIVER_FIX),))
+    if "error" in answer:
+        return failed(Reason.ERROR, f"NVML failed: {printable(answer['error'])}.")
+    devices = tuple(_parse_device(entry) for entry in answer["devices"] if "error" not in entry)
+    if _BROKEN_PROCESS_LISTS.match(answer["driver"]):
+        devices = tuple(d._replace(processes=None) if len(d.processes or ()) > 1 else d for d in devices)
+    broken = [entry for entry in answer["devices"] if "error" in entry and not (devices and entry["refused"])]
+    issues: tuple[SourceIssue, ...] = ()
+    if broken:
+        details = "; ".join(f"GPU {entry['label']}: {printable(entry['error'])}" for entry in broken)
+        issues = failed(Reason.DEVICE_ERROR, f"NVML cannot read {details}.").issues
+    elif not devices:
+        issues = (
+            SourceIssue(SOURCE, Reason.NO_DEVICES, Severity.ABSENT, "The NVIDIA driver shows no GPU.", _NO_DRIVER_FIX),
+        )
+    return GpuState(devices, issues, printable(answer["driver"]))
+
+
+def _parse_device(entry: dict[str, Any]) -> Device:
+    memory, processes = DeviceMemory(*entry["memory"]) if entry["memory"] else None, entry["processes"]
+    return Device(
+        label=entry["label"],
+        uuid=printable(entry["uuid"]),
+        model=printable(entry["model"]),
+        memory=memory if memory and memory.total else None,
+        processes=None if processes is None else [(pid, size) for pid, size in processes],
+        minor=entry["minor"],
+    )
+
+
+def _find_attribution(procfs: Procfs, host_pids: bool) -> Attribution:
+    """Outside the host's PID namespace, what NVML's process lists mean depends on the kernel module's version."""
+    if procfs.in_host_pid_namespace():
+        return Attribution.EXACT
+    try:
+        module = _OPEN_MODULE.search(read_bytes(f"{procfs.root}/driver/nvidia/version"))
+    except OSError:
+        # The node may itself be a container, as under kind.
+        return Attribution.EXACT if host_pids else Attribution.NONE
+    version = (int(module[1]), int(module[2])) if module else (0, 0)
+    if version >= _FIRST_WITH_LOCAL_BYTES:
+        return Attribution.EXACT
+    return Attribution.PRESENCE if version >= _FIRST_WITH_LOCAL_PIDS else Attribution.NONE
+
+
+BACKEND = GpuBackend(
+    source=SOURCE,
+    is_installed=lambda: os.path.exists("/proc/driver/nvidia"),
+    open_reader=NvmlReader,
+    attribution=_find_attribution,
+    attribution_fix="Run in the host's PID namespace, or use the open kernel module 565 or later.",
+    compute_nodes=("/dev/nvidia-uvm", "/dev/dxg"),
+    device_node=re.compile(r"nvidia(\d+)", re.ASCII),
+    grant_variable=b"NVIDIA_VISIBLE_DEVICES",
+    uuid_prefixes=("GPU-", "MIG-"),
+    resource_pattern=re.compile(r"nvidia\.com/(mig-.*|.*gpu.*)"),  # NVIDIA's network cards share the prefix.
+    sidecar_variables={"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "utility"},
+)

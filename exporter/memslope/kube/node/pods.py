@@ -1,30 +1,100 @@
-"""Keeps a current list of one node's pods, by listing and then watching them on the API server."""
+"""The node's pods: a list that a watch on the API server keeps current, and what the node agent must report of each."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
+from enum import Enum, auto
 from http import HTTPStatus
+from typing import NamedTuple
 
-from memslope.kube.api import Api, ApiError, core_path
-from memslope.kube.node.pod import NodePod, describe_pod
+from memslope.agent.settings import Labels
+from memslope.kube.api import ApiError, KubeApi, core_path
+from memslope.kube.names import GPU_ACCESS_VARIABLE, GpuAccess
+from memslope.kube.pods import (
+    Json,
+    all_containers,
+    dig,
+    find_sidecar,
+    is_ignored,
+    limit,
+    may_use_gpus,
+    requested_gpu_backend,
+)
+from memslope.kube.workloads import controller_of, find_workload
 from memslope.logs import internal_errors
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
 
+_STATUS_LISTS = ("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses")
 _PODS = core_path("pods")
 _MIN_WAIT, _MAX_WAIT = 0.5, 30.0
 _STARTING = SourceIssue(
     Source.KUBERNETES, Reason.STARTING, Severity.ABSENT, "The node's pods have not been listed yet."
 )
 
-
 log = logging.getLogger(__name__)
+
+
+class NodeDuty(Enum):
+    """Which of a pod's memory the node agent reports. Each is reported once: by the pod's sidecar, if that can."""
+
+    ALL = auto()
+    GPU = auto()
+    NOTHING = auto()
+
+
+class NodePod(NamedTuple):
+    """A pod, cut down to what the node agent needs."""
+
+    uid: str
+    namespace: str
+    name: str
+    labels: Labels  # Of its series.
+    containers: Mapping[str, str]  # Their names, by ID.
+    limits: Mapping[str, int]  # Their memory limits, by name.
+    duty: NodeDuty
+    requests_gpus: bool
+    may_use_gpus: bool
+
+
+def describe_pod(pod: Json) -> NodePod:
+    metadata, spec = pod["metadata"], pod["spec"]
+    name, namespace = metadata["name"], metadata["namespace"]
+    workload = find_workload(name, dig(metadata, "labels"), controller_of(metadata))
+    statuses = [status for key in _STATUS_LISTS for status in dig(pod, "status").get(key) or ()]
+    containers = all_containers(spec)
+    # A status has the limit that is in force, while a resize in the spec may still be waiting.
+    limits = {c["name"]: int(size) for c in (*containers, *statuses) if (size := limit(c, "memory"))}
+    return NodePod(
+        uid=metadata["uid"],
+        namespace=namespace,
+        name=name,
+        labels=(
+            ("namespace", namespace),
+            ("pod", name),
+            *workload.labels(),
+            *([("action", "ignore")] if is_ignored(metadata) else []),
+        ),
+        containers={s["containerID"].rpartition("/")[2]: s["name"] for s in statuses if s.get("containerID")},
+        limits=limits,
+        duty=_find_duty(spec),
+        requests_gpus=any(map(requested_gpu_backend, containers)),
+        may_use_gpus=any(map(may_use_gpus, containers)),
+    )
+
+
+def _find_duty(spec: Json) -> NodeDuty:
+    sidecar = find_sidecar(spec)
+    variables = {entry["name"]: entry.get("value") for entry in (sidecar or {}).get("env") or ()}
+    if GPU_ACCESS_VARIABLE not in variables:
+        return NodeDuty.ALL
+    return NodeDuty.GPU if variables[GPU_ACCESS_VARIABLE] in (GpuAccess.NODE, GpuAccess.NONE) else NodeDuty.NOTHING
 
 
 class PodWatch:
     """Follows the pods on a thread of its own, which starts at once and retries for ever."""
 
-    def __init__(self, api: Api, node: str, selector: str | None, on_change: Callable[[], None]) -> None:
+    def __init__(self, api: KubeApi, node: str, selector: str | None, on_change: Callable[[], None]) -> None:
         """`on_change` is called, on another thread, when the watch starts or stops working."""
         self._api, self._on_change = api, on_change
         self._query = {"fieldSelector": f"spec.nodeName={node}", **({"labelSelector": selector} if selector else {})}
