@@ -1,26 +1,16 @@
-"""The encoding of a text file, as editors and shells really save it."""
+"""Finds the encoding of a text file that a user supplies."""
 
-import codecs
+import chardet
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# What editors, shells and spreadsheets save. Among all encodings, a few bytes of Windows-1252 fit too many.
+_CANDIDATES = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 def find_encoding(head: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if head.startswith(mark):
-            return encoding
-    start = head[:400]
-    for encoding, odd, even in ("utf-16-le", start[1::2], start[::2]), ("utf-16-be", start[::2], start[1::2]):
-        if odd.count(0) > len(odd) * 0.6 and even.count(0) < len(even) * 0.1:
-            return encoding
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8"
+    """The codec for a file that starts with `head`, which may end in mid-character."""
+    # A power loss can pad a file with zeros, which would pass for binary. A UTF-32 character keeps its own.
+    length = len(head.rstrip(b"\0"))
+    text = head[: length + -length % 4]
+    found = chardet.detect(text, max_bytes=len(text) + 1, include_encodings=_CANDIDATES)["encoding"]
+    # An ASCII head says nothing about the rest of the file.
+    return "utf-8" if found in ("ascii", None) else found

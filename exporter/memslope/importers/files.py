@@ -59,7 +59,7 @@ def open_input(path: str) -> Iterator[InputFile]:
             if _peek(file, 2) == b"\x1f\x8b":
                 file = _spool(cast(BinaryIO, gzip.GzipFile(fileobj=file)), stack)
             head = _peek(file, _HEAD_BYTES)
-            encoding = find_encoding(head)
+            encoding = find_encoding(head[: len(head) // 4 * 4])  # UTF-32 is detected only in whole characters.
             found = _detect_format(head, encoding)
             _check_length(os.fstat(file.fileno()).st_size, found)
             yield InputFile(found, file, encoding)
