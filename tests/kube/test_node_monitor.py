@@ -38,7 +38,7 @@ def node(proc, tmp_path, monkeypatch):
     monkeypatch.setattr(node_monitor, "find_backend", lambda: nvidia.BACKEND._replace(open_reader=open_reader))
     settings = Settings(SamplerSettings(1), sustain=0.1, labels=(("rack", "7"),))
     monitor = node_monitor.NodeMonitor(
-        None, node_monitor.PodSelection("n", True, None), settings, str(tmp_path / "state"), print
+        None, node_monitor.PodSelection("n", True, None), settings, str(tmp_path / "state")
     )
 
     def start_pod(name, pid, **injection):

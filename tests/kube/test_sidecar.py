@@ -4,7 +4,6 @@ import shutil
 
 import pytest
 
-from memslope.agent.loop import SamplingLoop
 from memslope.collectors.sampler import SamplerSettings
 from memslope.kube.names import GpuAccess
 from memslope.kube.sidecar.platform import SidecarPlatform
@@ -38,7 +37,7 @@ def pod(proc, tmp_path, driver, monkeypatch):
             SamplerSettings(10),
         )
         assert own.workload(None) == ("Job", "ft")
-        samplers.append(SidecarSampler(own, settings, SamplingLoop(10), "trainer", access))
+        samplers.append(SidecarSampler(own, settings, "trainer", access))
         return samplers[-1]
 
     yield start

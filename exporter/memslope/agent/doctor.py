@@ -65,12 +65,9 @@ def _processes(sample: Sample) -> list[str]:
     processes = _select(sample, Scope.PROCESS, Resource.HOST)
     ranks = {reading.subject.rank for reading in processes} - {None}
     counted = sum(reading.details.descriptors is not None for reading in processes)
-    lines = (
-        [f"Processes: {len(processes)}. Ranks: {len(ranks)}. With a descriptor count: {counted}."] if processes else []
-    )
-    return lines + [
-        f"/dev/shm{_where(r)}: {_use(r)}." for r in _select(sample, Scope.CONTAINER, Resource.SHM)[:_MAX_TOTALS]
-    ]
+    counts = f"Processes: {len(processes)}. Ranks: {len(ranks)}. With a descriptor count: {counted}."
+    shm = [f"/dev/shm{_where(r)}: {_use(r)}." for r in _select(sample, Scope.CONTAINER, Resource.SHM)[:_MAX_TOTALS]]
+    return [counts, *shm] if processes else shm
 
 
 def _totals(sample: Sample) -> list[str]:
@@ -87,9 +84,8 @@ def _devices(sample: Sample, driver: str) -> list[str]:
             ownership = " It is the job's own, so all its growth counts."
         elif reading.basis != Attribution.EXACT:
             ownership = " It is not known to be the job's own, so it does not set the verdict."
-        lines.append(
-            f"GPU {reading.subject.gpu}, {reading.subject.name}: {_use(reading)}; {_BASES[reading.basis]}.{ownership}"
-        )
+        name = f"GPU {reading.subject.gpu}, {reading.subject.name}"
+        lines.append(f"{name}: {_use(reading)}; {_BASES[reading.basis]}.{ownership}")
     return lines
 
 

@@ -58,6 +58,7 @@ HELP = {
     "pod_info": "The UID of the watched pod, which tells it from an earlier one of its name.",
     "collector_duration_seconds": "How long a collector took in the last sample.",
 }
+SUBJECT_LABELS = ("resource", "pid", "process", "role", "rank", "container", "gpu", "group")
 _COUNTERS = ("process_allocator_retries_total", "container_oom_kills_total")  # All others are gauges.
 
 
@@ -95,23 +96,13 @@ class _SeriesWriter:
             family_type = CounterMetricFamily if name in _COUNTERS else GaugeMetricFamily
             family = self._families[name] = family_type(f"memslope_{name}", HELP[name])
         # `add_metric` wants the same label names on each series, and ours leave out those that do not apply.
-        family.samples.append(
-            Sample(f"memslope_{name}", self._labels | more_labels if more_labels else self._labels, value)
-        )
+        labels = self._labels | more_labels if more_labels else self._labels
+        family.samples.append(Sample(f"memslope_{name}", labels, value))
 
 
 def _subject_labels(subject: Subject) -> dict[str, str]:
-    labels = {
-        "resource": subject.resource,
-        "pid": subject.pid,
-        "process": None if subject.pid is None else subject.name,
-        "role": subject.role,
-        "rank": subject.rank,
-        "container": subject.container,
-        "gpu": subject.gpu,
-        "group": subject.group,
-    }
-    return {name: str(value) for name, value in labels.items() if value is not None}
+    labels = subject._asdict() | {"process": None if subject.pid is None else subject.name}
+    return {name: str(value) for name in SUBJECT_LABELS if (value := labels[name]) is not None}
 
 
 def _add_job(job: _SeriesWriter, status: MonitorStatus, *, stalled: bool) -> None:

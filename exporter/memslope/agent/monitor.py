@@ -36,19 +36,9 @@ class MonitorStatus(NamedTuple):
 class JobMonitor:
     """Watches one job: a command under `run`, the processes that an agent sees, or one pod."""
 
-    def __init__(
-        self,
-        sampler: Sampler,
-        settings: Settings,
-        *,
-        pod_uid: str | None = None,
-        log: Log = _log,
-        will_finish: bool = False,
-    ) -> None:
-        """With `will_finish`, enough history is kept to analyze the job as a whole at its end."""
-        self.analyzer = Analyzer(
-            settings.sustain, settings.max_processes, settings.expect_growth, will_finish=will_finish, log=log
-        )
+    def __init__(self, sampler: Sampler, settings: Settings, pod_uid: str | None = None, log: Log = _log) -> None:
+        cap, expected = settings.max_processes, settings.expect_growth
+        self.analyzer = Analyzer(settings.sustain, cap, expected, will_finish=settings.will_finish, log=log)
         self.listeners: list[Listener] = []
         self.show_notices: Callable[[list[Notice]], None] = lambda notices: log_notices(log, notices)
         self.status = MonitorStatus(Findings(), None, sampler.sources, settings.labels, pod_uid)

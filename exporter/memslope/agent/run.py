@@ -29,9 +29,7 @@ from memslope.web.server import Server
 _SIGNAL_STATUS_BASE = 128  # A shell reports a death by signal N as 128 + N.
 _FIRST_GPU_READ_SECONDS = 2.0
 _PROBE_PATH = os.path.join(os.path.dirname(os.path.dirname(__file__)), "probe", "boot")
-_PROBE_ADVICE = (
-    "It needs CPython 3.9 or later, started without -I, -E or -S, and with the PYTHONPATH that it was given."
-)
+_PROBE_ADVICE = "It needs CPython 3.9 or later, started without -I, -E or -S, and with the PYTHONPATH it was given."
 
 
 class FinishedRun(NamedTuple):
@@ -53,7 +51,7 @@ class WatchedCommand:
         sampler = Sampler(platform, Target(self._procfs.own_pid(), with_root=False), gpus, settings.sampling)
         sampler.helper_pids = self._supervisor.helper_pids
         sampler.note_gpus_in_use(_FIRST_GPU_READ_SECONDS)
-        self._monitor = JobMonitor(sampler, settings, will_finish=True)
+        self._monitor = JobMonitor(sampler, settings._replace(will_finish=True))
         self._monitor.listeners += [recording] if recording else []
         self._monitor.show_notices = lambda notices: console.write([(f"memslope: {n.text}", n.colour) for n in notices])
 
@@ -82,11 +80,8 @@ class WatchedCommand:
         """Print the summary. If Ctrl-C killed the job, this process then dies of it too."""
         console, findings = Console(shared=True), run.findings
         print_summary(console, findings, run.outcome)
-        if (
-            self._probe
-            and findings.verdict is not Verdict.UNKNOWN
-            and not any(f.probe.has_probe for f in findings.shown)
-        ):
+        has_probe = any(finding.probe.has_probe for finding in findings.shown)
+        if self._probe and findings.verdict is not Verdict.UNKNOWN and not has_probe:
             console.say(f"{PROBE_MISSING} {_PROBE_ADVICE}", "yellow")
         self._supervisor.die_if_interrupted()
 

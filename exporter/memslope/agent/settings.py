@@ -18,6 +18,7 @@ class Settings(NamedTuple):
     max_processes: int = DEFAULT_CAP  # How many processes get series of their own.
     expect_growth: int = 0
     labels: Labels = ()  # The user's, for every series of the job.
+    will_finish: bool = False  # The job is analyzed as a whole at its end, which needs more of its history.
 
     def recording_header(self, sample_time: float) -> RecordingHeader:
         """The header of a recording that begins now, `sample_time` seconds after the first sample."""

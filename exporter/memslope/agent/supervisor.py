@@ -12,12 +12,8 @@ from contextlib import suppress
 
 from memslope.collectors.kernel.files import read_bytes
 
-_FORWARDED = frozenset(
-    {
-        *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
-        *(signal.SIGALRM, signal.SIGPWR, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)),
-    }
-)
+_FORWARDED: set[int] = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
+_FORWARDED |= {signal.SIGALRM, signal.SIGPWR, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)}
 _AWAITED = _FORWARDED | {signal.SIGCHLD}
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _PR_SET_CHILD_SUBREAPER = 36
@@ -63,15 +59,9 @@ class Supervisor:
         try:
             self._spawn(list(command))
         except OSError as error:
-            path = shutil.which(command[0])
+            path = shutil.which(command[0], os.R_OK | os.X_OK)
             # As in a shell, a text file without a #! line is a shell script.
-            is_script = (
-                error.errno == errno.ENOEXEC
-                and path
-                and os.access(path, os.R_OK)
-                and b"\0" not in read_bytes(path, limit=1)
-            )
-            if not path or not is_script:
+            if error.errno != errno.ENOEXEC or not path or b"\0" in read_bytes(path, limit=1):
                 raise CannotRunError(command[0], error.strerror, missing=isinstance(error, FileNotFoundError)) from None
             self._spawn(["/bin/sh", path, *command[1:]])
         # A signal from before the job existed has not reached it, whatever the watcher saw.
@@ -111,14 +101,12 @@ class Supervisor:
             signal.raise_signal(signal.SIGINT)
 
     def _spawn(self, command: list[str]) -> None:
-        environment = _original_environment()
+        variables = _original_environment()
         if self._python_path:
             # An empty entry would mean the working directory.
-            entries = os.fsencode(self._python_path), environment.get(b"PYTHONPATH")
-            environment[b"PYTHONPATH"] = b":".join(filter(None, entries))
-        self._pid = os.posix_spawnp(
-            command[0], command, environment, setsigmask=self._mask, setsigdef=_IGNORED_BY_PYTHON
-        )
+            entries = os.fsencode(self._python_path), variables.get(b"PYTHONPATH")
+            variables[b"PYTHONPATH"] = b":".join(filter(None, entries))
+        self._pid = os.posix_spawnp(command[0], command, variables, setsigmask=self._mask, setsigdef=_IGNORED_BY_PYTHON)
 
     def _reap(self) -> int | None:
         with suppress(ChildProcessError):

@@ -9,7 +9,6 @@ from typing import Any
 import click
 
 from memslope.agent.daemon import JobFiles, run_agent, run_daemon
-from memslope.agent.loop import SamplingLoop
 from memslope.agent.routes import serve_on
 from memslope.agent.settings import Settings
 from memslope.cli import options
@@ -124,7 +123,5 @@ def _on_node(values: dict[str, Any]) -> None:
     except ApiError as error:
         raise click.UsageError(f"--node needs the Kubernetes API, but {error}") from None
     server = bind(values["listen"], find_tls(values["tls_cert"], values["tls_key"]))
-    loop = SamplingLoop(settings.sampling.interval)
-    run_daemon(
-        loop, NodeMonitor(api, selection, settings, values["state"], loop.sample_soon), partial(serve_on, server)
-    )
+    monitor = NodeMonitor(api, selection, settings, values["state"])
+    run_daemon(monitor.loop, monitor, partial(serve_on, server))

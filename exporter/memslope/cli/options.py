@@ -98,9 +98,7 @@ expect_growth_option = option(
 )
 report_option = option("--report", metavar="FILE", help="Write the findings to this .html or .json file.")
 fail_on_leak_option = option("--fail-on-leak", is_flag=True, help="Exit with 3 if all else succeeded but memory leaks.")
-pid_option = option(
-    "--pid", type=click.IntRange(1, 2**22), metavar="PID", help="Only this process and its descendants."
-)
+pid_option = option("--pid", type=click.IntRange(1, 2**22), metavar="PID", help="Only this process's tree.")
 own_gpus_option = option(
     "--own-gpus",
     type=_gpus,
@@ -110,19 +108,10 @@ own_gpus_option = option(
 )
 
 
-def log_level_option(command: Command) -> Command:
-    levels = click.Choice(logs.LEVELS, case_sensitive=False)
-    return option("--log-level", type=levels, default="info", help="`debug` also says what holds each verdict back.")(
-        command
-    )
-
-
-def log_options(command: Command) -> Command:
-    """The options of a daemon's log. It passes their values to `start_logging`."""
-    formats = click.Choice(list(logs.FORMATTERS), case_sensitive=False)
-    return together(log_level_option, option("--log-format", type=formats, default="text", help="The log's format."))(
-        command
-    )
+_LEVELS = click.Choice(logs.LEVELS, case_sensitive=False)
+_FORMATS = click.Choice(list(logs.FORMATTERS), case_sensitive=False)
+log_level_option = option("--log-level", type=_LEVELS, default="info", help="The least severe records to log.")
+log_options = together(log_level_option, option("--log-format", type=_FORMATS, default="text", help="The log format."))
 
 
 def start_logging(level: str, log_format: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from memslope.agent.metrics import SUBJECT_LABELS
 from memslope.agent.recorder import RecordingWriter
 from memslope.agent.settings import Settings
 from memslope.analysis.selection import DEFAULT_CAP
@@ -17,8 +18,7 @@ from memslope.collectors.process.collector import Target
 from memslope.collectors.sampler import SamplerSettings
 from memslope.detector.detector import DEFAULT_SUSTAIN
 
-_SERIES_LABELS = ("resource", "pid", "process", "role", "rank", "container", "gpu", "group", "kind", "cause")
-_RESERVED_LABELS = (*_SERIES_LABELS, "framework", "counter", "source", "reason", "severity", "collector")
+_RESERVED_LABELS = (*SUBJECT_LABELS, "kind", "cause", "framework", "counter", "source", "reason", "severity")
 _MAX_LABEL_LENGTH = 1024
 _WRONG_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP)
 

@@ -62,12 +62,7 @@ class Sampler:
         self._gpu = GpuCollector(platform, gpus, settings.interval, settings.own_gpus)
         self._probe = ProbeCollector(platform)
         host = [HostCollector(platform, settings.interval, settings.limit), ShmCollector(platform.procfs)]
-        self._collectors: list[Collector] = [
-            self._process,
-            *(host if platform.measures_host else ()),
-            self._gpu,
-            self._probe,
-        ]
+        self._collectors = [self._process, *(host if platform.measures_host else ()), self._gpu, self._probe]
 
     @property
     def processes(self) -> Mapping[int, Process]:

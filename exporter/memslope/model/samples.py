@@ -77,6 +77,10 @@ class Subject(NamedTuple):
     group: str | None = None  # WORKERS or CHILDREN.
     uuid: str | None = None
 
+    @classmethod
+    def of_container(cls, resource: Resource, container: str | None, gpu: str | None = None) -> "Subject":
+        return cls(Scope.CONTAINER, resource, container or TOTAL_NAME, container=container, gpu=gpu)
+
     def matches(self, scope: Scope, resource: Resource) -> bool:
         return self.scope == scope and self.resource == resource
 

@@ -6,9 +6,9 @@ from memslope.collectors.base import Collector, SampleBuilder
 from memslope.collectors.gpu.backend import Device, GpuReader, GpuState
 from memslope.collectors.gpu.ownership import DeviceUsage, Ownership, granted_uuids, is_idle
 from memslope.collectors.platform import Platform
-from memslope.collectors.process.process import Process
+from memslope.collectors.process.process import Process, Processes
 from memslope.model.issues import Reason, Severity, SourceIssue
-from memslope.model.samples import TOTAL_NAME, Attribution, Details, Reading, Resource, Role, Scope, Subject
+from memslope.model.samples import Attribution, Details, Reading, Resource, Role, Scope, Subject
 
 _MAX_WAIT_SECONDS = 0.5
 
@@ -43,9 +43,7 @@ class GpuCollector(Collector):
             return
         self._attribution = self._attribution or self._backend.attribution(platform.procfs, platform.host_pids)
         usages = [self._usage(device, self._attribution, sample.processes) for device in state.devices]
-        granted = (
-            {device.uuid for device in state.devices} if state.granted else granted_uuids(self._backend, processes)
-        )
+        granted = {d.uuid for d in state.devices} if state.granted else granted_uuids(self._backend, processes)
         own = self._ownership.own_devices(usages, processes, granted, sample.time)
         if platform.is_pod:
             usages = [usage for usage in usages if _may_belong_to_pod(usage, granted)]
@@ -92,7 +90,7 @@ def _may_belong_to_pod(usage: DeviceUsage, granted: Set[str]) -> bool:
     return bool(usage.sizes) or usage.device.uuid in granted or unknowable
 
 
-def _read_device(usage: DeviceUsage, processes: Collection[Process], *, own: bool) -> list[Reading]:
+def _read_device(usage: DeviceUsage, processes: Processes, *, own: bool) -> list[Reading]:
     """The readings of one device: of each process on it, of each container on it, and of the whole."""
     device, readings = usage.device, []
     key = f"device/{device.uuid or device.label}"
@@ -105,9 +103,7 @@ def _read_device(usage: DeviceUsage, processes: Collection[Process], *, own: boo
     # A sum with a part missing would be too low.
     if usage.attribution is Attribution.EXACT:
         for container, size in totals.items():
-            subject = Subject(
-                Scope.CONTAINER, Resource.GPU, container or TOTAL_NAME, container=container, gpu=device.label
-            )
+            subject = Subject.of_container(Resource.GPU, container, device.label)
             readings.append(Reading(f"{key}/in/{container or ''}", subject, size, part_of=key))
     if device.memory:
         total, used, free = device.memory
@@ -118,7 +114,7 @@ def _read_device(usage: DeviceUsage, processes: Collection[Process], *, own: boo
     return readings
 
 
-def _only_container(usage: DeviceUsage, processes: Collection[Process]) -> str | None:
+def _only_container(usage: DeviceUsage, processes: Processes) -> str | None:
     """The container that uses a device, unless several may."""
     users = usage.sizes or [process for process in processes if process.identity.role in (Role.MAIN, Role.RANK)]
     containers = {process.container for process in users}

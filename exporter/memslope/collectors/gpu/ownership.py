@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from memslope.collectors.gpu.backend import Device, GpuBackend, Grant
 from memslope.collectors.platform import Platform
-from memslope.collectors.process.process import Process
+from memslope.collectors.process.process import Process, Processes
 from memslope.model.samples import Attribution, Role
 from memslope.units import MIB
 
@@ -36,28 +36,20 @@ class Ownership:
 
     def __init__(self, platform: Platform, declared: Collection[str]) -> None:
         """`declared` is `auto`, `all`, `none`, or indexes and UUIDs."""
-        self._procfs, self._compute_nodes, self._declared = (
-            platform.procfs,
-            platform.gpu_backend.compute_nodes,
-            declared,
-        )
+        self._procfs, self._declared = platform.procfs, declared
+        self._compute_nodes = platform.gpu_backend.compute_nodes
         self._seen_idle: set[str] = set()
         self._used_by_others: set[str] = set()  # In use while the job was not on it, and not idle since.
         self._users = _GpuUsers(0, seen=True)
         self._counted_for: object = None
         self._recount_at = 0.0
 
-    def own_devices(
-        self, usages: list[DeviceUsage], processes: Collection[Process], granted: Set[str], now: float
-    ) -> set[str]:
+    def own_devices(self, usages: list[DeviceUsage], processes: Processes, granted: Set[str], now: float) -> set[str]:
         """The labels of the job's own devices. `granted` has the UUIDs of those that it was given, if that is known."""
         if AUTO not in self._declared:
             return {usage.device.label for usage in usages if self._is_declared(usage.device)}
-        unattributed = [
-            usage
-            for usage in usages
-            if usage.attribution is Attribution.NONE and (not granted or usage.device.uuid in granted)
-        ]
+        eligible = (usage for usage in usages if not granted or usage.device.uuid in granted)
+        unattributed = [usage for usage in eligible if usage.attribution is Attribution.NONE]
         listed = {pid for usage in unattributed for pid in usage.other_pids}
         if unattributed:
             in_use = frozenset(usage.device.label for usage in unattributed if not is_idle(usage.device))
@@ -70,9 +62,7 @@ class Ownership:
                 alone = usage.attribution is Attribution.PRESENCE and not usage.other_pids
             else:
                 present = usage in unattributed and self._users.max_count > 0
-                likely_ours = (
-                    bool(granted) or device.label in self._seen_idle or (self._users.seen and usage.other_pids)
-                )
+                likely_ours = granted or device.label in self._seen_idle or (self._users.seen and usage.other_pids)
                 alone = bool(likely_ours) and len(listed) <= self._users.max_count
             self._remember(device, present=present)
             if present and alone and device.label not in self._used_by_others and not is_idle(device):
@@ -93,7 +83,7 @@ class Ownership:
         elif not present:
             self._used_by_others.add(device.label)
 
-    def _count_users(self, processes: Collection[Process], situation: object, now: float) -> None:
+    def _count_users(self, processes: Processes, situation: object, now: float) -> None:
         if situation == self._counted_for and now < self._recount_at:
             return
         self._counted_for, self._recount_at = situation, now + _RECOUNT_SECONDS
@@ -121,7 +111,7 @@ def is_idle(device: Device) -> bool:
     return not device.processes and (device.memory is None or device.memory.used <= _IDLE_BYTES)
 
 
-def granted_uuids(backend: GpuBackend, processes: Collection[Process]) -> frozenset[str]:
+def granted_uuids(backend: GpuBackend, processes: Processes) -> frozenset[str]:
     """The UUIDs in the variable through which a Kubernetes device plugin hands a container its GPUs."""
     values = {(process.identity.traits.variables or {}).get(backend.grant_variable, b"") for process in processes}
     names = (name for value in values for name in value.decode(errors="replace").split(","))

@@ -1,15 +1,16 @@
 """Reads the cgroup of a container's processes, and decides whether its usage is theirs alone."""
 
 import os
-from collections.abc import Callable, Collection, Set
+from collections.abc import Callable, Set
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from memslope.collectors.kernel.capacity import Capacity
 from memslope.collectors.kernel.cgroup import Cgroup, CgroupPath, CgroupUsage, find_cgroup
 from memslope.collectors.kernel.procfs import Procfs
-from memslope.collectors.platform import CGROUP_ADVICE
-from memslope.collectors.process.process import Process, find_readable
+from memslope.collectors.platform import CGROUP_ADVICE, RIGHTS_ADVICE
+from memslope.collectors.process.process import Processes, find_readable
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
 from memslope.units import MIB
 
@@ -17,27 +18,15 @@ _RECHECK_SECONDS = 10.0
 _SHELL_BYTES = 16 * MIB
 _UNSEEN_BYTES = 32 * MIB
 
-_NOT_FOUND = SourceIssue(
-    Source.CGROUP,
-    Reason.NOT_FOUND,
-    Severity.ABSENT,
-    "No memory cgroup can be seen, so the total comes from the processes and the limit is the machine's.",
-    "Mount /sys/fs/cgroup, or give the limit with --limit.",
-)
-_REFUSED = SourceIssue(
-    Source.CGROUP,
-    Reason.REFUSED,
-    Severity.FAILING,
-    "The job's cgroup cannot be read, so the total comes from the processes and its limit is unknown.",
-    "Run memslope with the job's user, group and capabilities, or give the limit with --limit.",
-)
-_SHARED = SourceIssue(
-    Source.CGROUP,
-    Reason.SHARED,
-    Severity.NOTE,
-    "The job's cgroup holds other processes too, so the total comes from the job's processes.",
-    CGROUP_ADVICE,
-)
+_issue = partial(SourceIssue, Source.CGROUP)
+_NO_CGROUP = "No memory cgroup can be seen, so the total comes from the processes and the limit is the machine's."
+_UNREADABLE = "The job's cgroup cannot be read, so the total comes from the processes and its limit is unknown."
+_NOT_ALONE = "The job's cgroup holds other processes too, so the total comes from the job's processes."
+_NOT_FOUND = _issue(Reason.NOT_FOUND, Severity.ABSENT, _NO_CGROUP, "Mount /sys/fs/cgroup, or give --limit.")
+_REFUSED = _issue(Reason.REFUSED, Severity.FAILING, _UNREADABLE, f"{RIGHTS_ADVICE} Or give the limit with --limit.")
+_SHARED = _issue(Reason.SHARED, Severity.NOTE, _NOT_ALONE, CGROUP_ADVICE)
+
+_Size = Callable[[], int]  # Gives bytes, and is called only if they are needed.
 
 
 class CgroupReading(NamedTuple):
@@ -65,9 +54,7 @@ class CgroupMonitor:
         self._harmless: list[int] | None = None  # The cgroup's other members. None if any of them could matter.
         self._locate_at = self._list_members_at = 0.0
 
-    def read(
-        self, processes: Collection[Process], own_pids: Set[int], max_held: Callable[[], int], now: float
-    ) -> CgroupReading:
+    def read(self, processes: Processes, own_pids: Set[int], max_held: _Size, now: float) -> CgroupReading:
         """Read the cgroup. `max_held` gives an upper bound of what the processes hold together."""
         cgroup_path = _common_cgroup_path(processes)
         if cgroup_path != self._cgroup_path or (self._cgroup is None and now >= self._locate_at):
@@ -82,7 +69,7 @@ class CgroupMonitor:
                 self._locate(cgroup_path, processes, now)
         return CgroupReading(issue=_REFUSED if self._cgroup else self._issue)
 
-    def _locate(self, cgroup_path: CgroupPath | None, processes: Collection[Process], now: float) -> None:
+    def _locate(self, cgroup_path: CgroupPath | None, processes: Processes, now: float) -> None:
         self._cgroup_path, self._cgroup, self._issue = cgroup_path, None, _NOT_FOUND
         self._locate_at, self._list_members_at = now + _RECHECK_SECONDS, now
         if cgroup_path is None:
@@ -94,31 +81,20 @@ class CgroupMonitor:
         except OSError:
             self._locate_at = now
 
-    def _read(
-        self,
-        cgroup: Cgroup,
-        processes: Collection[Process],
-        own_pids: Set[int],
-        max_held: Callable[[], int],
-        now: float,
-    ) -> CgroupReading:
+    def _read(self, cgroup: Cgroup, processes: Processes, own: Set[int], max_held: _Size, now: float) -> CgroupReading:
         whole, capacity = cgroup.read()
         if self._exclusive:
             return CgroupReading(whole, capacity, cgroup.oom_kills())
         # Losing the cgroup must be seen at once, or a newcomer's growth would be the job's.
         if self._harmless is not None or now >= self._list_members_at:
             self._list_members_at = now + _RECHECK_SECONDS
-            self._harmless = self._find_harmless_members(cgroup, processes, own_pids)
-        usage = self._own_usage(cgroup, whole, processes, max_held) if self._harmless is not None else None
-        return (
-            CgroupReading(usage, capacity, cgroup.oom_kills())
-            if usage
-            else CgroupReading(None, capacity, issue=_SHARED)
-        )
+            self._harmless = self._find_harmless_members(cgroup, processes, own)
+        usage = self._job_usage(cgroup, whole, processes, max_held) if self._harmless is not None else None
+        if usage is None:
+            return CgroupReading(capacity=capacity, issue=_SHARED)
+        return CgroupReading(usage, capacity, cgroup.oom_kills())
 
-    def _find_harmless_members(
-        self, cgroup: Cgroup, processes: Collection[Process], own_pids: Set[int]
-    ) -> list[int] | None:
+    def _find_harmless_members(self, cgroup: Cgroup, processes: Processes, own_pids: Set[int]) -> list[int] | None:
         watched = {process.pid for process in processes}
         known = own_pids | set(self._harmless or ())
         harmless = []
@@ -153,9 +129,7 @@ class CgroupMonitor:
             return False
         return bool(ancestor)
 
-    def _own_usage(
-        self, cgroup: Cgroup, usage: CgroupUsage, processes: Collection[Process], max_held: Callable[[], int]
-    ) -> CgroupUsage | None:
+    def _job_usage(self, cgroup: Cgroup, usage: CgroupUsage, job: Processes, max_held: _Size) -> CgroupUsage | None:
         """The usage without that of the harmless members. None if the cgroup seems to have hidden members."""
         anonymous = usage.memory.anonymous
         for pid in self._harmless or ():
@@ -166,14 +140,12 @@ class CgroupMonitor:
         if may_hide and anonymous > 1.1 * max_held() + _UNSEEN_BYTES:
             return None
         # Pages that were charged before their process moved here are missing, and too much may have been taken off.
-        largest = max(process.memory.anonymous for process in processes)
+        largest = max(process.memory.anonymous for process in job)
         return usage._replace(memory=usage.memory._replace(anonymous=max(largest, anonymous)))
 
 
-def _common_cgroup_path(processes: Collection[Process]) -> CgroupPath | None:
-    cgroup_paths = {process.cgroup_path for process in processes if process.cgroup_path}
-    if len(cgroup_paths) < 2:
-        return next(iter(cgroup_paths), None)
-    return CgroupPath(
-        next(iter(cgroup_paths)).version, os.path.commonpath([cgroup_path.path for cgroup_path in cgroup_paths])
-    )
+def _common_cgroup_path(processes: Processes) -> CgroupPath | None:
+    found = list({process.cgroup_path for process in processes if process.cgroup_path})
+    if len(found) < 2:
+        return found[0] if found else None
+    return CgroupPath(found[0].version, os.path.commonpath([cgroup.path for cgroup in found]))

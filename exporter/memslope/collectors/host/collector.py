@@ -9,12 +9,10 @@ from memslope.collectors.kernel.procfs import MemoryUsage
 from memslope.collectors.platform import CGROUP_ADVICE, RIGHTS_ADVICE, Platform
 from memslope.collectors.process.process import Process, RemappedMemory
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
-from memslope.model.samples import TOTAL_NAME, Basis, Details, Reading, Resource, Scope, Subject
+from memslope.model.samples import Basis, Details, Reading, Resource, Scope, Subject
 
 _MAX_LAG_SECONDS = 30.0
-_LAGGING = (
-    "The workers are too many to measure often without stalling them, so copy-on-write growth shows late and low."
-)
+_LAGGING = "There are too many workers to measure often without stalling them, so copy-on-write growth shows late."
 _UPPER_BOUND = "The total is an upper bound, and copy-on-write growth cannot be seen: the processes share pages, and"
 _OBSTACLES = {
     Obstacle.TOO_LARGE: "some are too large to measure without stalling them",
@@ -49,14 +47,14 @@ class _ContainerMeter:
     def __init__(self, platform: Platform, budget: PssBudget, container: Container, limit: int | None) -> None:
         self._platform, self._limit, procfs = platform, limit, platform.procfs
         self._key = f"host/{container.id or ''}"
-        self._subject = Subject(Scope.CONTAINER, Resource.HOST, container.name or TOTAL_NAME, container=container.name)
+        self._subject = Subject.of_container(Resource.HOST, container.name)
         self._started = procfs.unix_time(min(p.started for p in container.processes)) if container.name else None
         self._cgroup = CgroupMonitor(procfs, exclusive=platform.is_pod and container.id is not None)
         self._pss, self._groups = PssEstimator(procfs, budget), GroupTracker()
         self._remapped: dict[Group | None, RemappedMemory] = {}  # None is for the total.
 
     def collect(self, sample: SampleBuilder, processes: list[Process], machine: MachineMemory) -> None:
-        lag = self._pss.lag()
+        self._machine, lag = machine, self._pss.lag()
         # A container's cgroup is its own, and old PSS figures would only make it look shared.
         use_rss = self._subject.container or lag > _MAX_LAG_SECONDS / 10
 
@@ -69,12 +67,12 @@ class _ContainerMeter:
         self._remapped = {key: self._remapped.get(key) or RemappedMemory() for key in (None, *groups)}
         size = None if cgroup.usage else self._pss.total(processes)
 
-        total = self._read_total(processes, cgroup, size, machine)
+        total = self._read_total(processes, cgroup, size)
         readings, group_keys = [total], {}
         for group, members in groups.items():
-            readings.append(self._read_group(group, members, machine))
+            readings.append(self._read_group(group, members))
             group_keys.update(dict.fromkeys(members, group.key))
-        sample.readings += readings + [self._read_process(p, group_keys.get(p), machine) for p in processes]
+        sample.readings += readings + [self._read_process(p, group_keys.get(p)) for p in processes]
 
         if cgroup.is_refused and self._platform.is_pod and total.limit:
             effect = "so its total comes from its processes and its limit from the pod"
@@ -87,18 +85,13 @@ class _ContainerMeter:
             message = f"{_UPPER_BOUND} {_OBSTACLES[size.obstacle]}." if size.obstacle else _LAGGING
             sample.issues.append(SourceIssue(Source.PROCFS, reason, Severity.LIMITED, message, CGROUP_ADVICE))
 
-    def _read_process(self, process: Process, group: str | None, machine: MachineMemory) -> Reading:
-        memory = process.memory
-        details, remapped = (
-            _by_kind(memory, process.descriptors),
-            process.remapped.update(memory.shared, machine.shared),
-        )
-        subject = process.host_subject()
-        return Reading(
-            process.key, subject, memory.held, details, part_of=self._key, member_of=group, doubtful=remapped
-        )
+    def _read_process(self, process: Process, group: str | None) -> Reading:
+        memory, subject = process.memory, process.host_subject()
+        details = _by_kind(memory, process.descriptors)
+        doubtful = process.remapped.update(memory.shared, self._machine.shared)
+        return Reading(process.key, subject, memory.held, details, self._key, member_of=group, doubtful=doubtful)
 
-    def _read_group(self, group: Group, members: list[Process], machine: MachineMemory) -> Reading:
+    def _read_group(self, group: Group, members: list[Process]) -> Reading:
         subject = group.owner.host_subject()._replace(scope=Scope.GROUP, role=None, group=group.kind)
         # With these, cause rules tell pages that were copied from memory that is new.
         details = Details(
@@ -107,33 +100,32 @@ class _ContainerMeter:
             resident_shared=self._pss.shared_by(members),
             faults=sum(member.faults for member in members),
         )
-        reading = self._read_sum(group, self._pss.added_by(members), members, machine)
+        reading = self._read_sum(group, self._pss.added_by(members), members)
         return reading._replace(key=group.key, subject=subject, part_of=self._key, details=details)
 
-    def _read_total(
-        self, processes: list[Process], cgroup: CgroupReading, size: SizeEstimate | None, machine: MachineMemory
-    ) -> Reading:
+    def _read_total(self, processes: list[Process], cgroup: CgroupReading, size: SizeEstimate | None) -> Reading:
         """The container's total and its limit. `size` is the sum of the processes, if the cgroup gives no usage."""
         if usage := cgroup.usage:
             details = _by_kind(usage.memory)._replace(kernel=usage.kernel or None, oom_kills=cgroup.oom_kills)
-            reading, surely_held = (
-                Reading(self._key, self._subject, usage.held, details, basis=Basis.CGROUP),
-                usage.held,
-            )
+            reading = Reading(self._key, self._subject, usage.held, details, basis=Basis.CGROUP)
         else:
             assert size
-            reading, surely_held = self._read_sum(None, size, processes, machine), size.lower_bound
-        name = self._subject.container
-        if name and cgroup.capacity is None and (declared := self._platform.declared_limit(name)):
+            reading = self._read_sum(None, size, processes)
+        surely_held = size.lower_bound if size else reading.bytes
+        if (
+            (name := self._subject.container)
+            and cgroup.capacity is None
+            and (declared := self._platform.declared_limit(name))
+        ):
             cgroup = CgroupReading(capacity=Capacity(declared, surely_held))
-        limit, occupied = Capacity(self._limit, surely_held) if self._limit else _tightest_capacity(cgroup, machine)
+        limit, occupied = (
+            Capacity(self._limit, surely_held) if self._limit else _tightest_capacity(cgroup, self._machine)
+        )
         details = reading.details._replace(processes=len(processes), started=self._started)
         return reading._replace(limit=limit, occupied=occupied, details=details)
 
-    def _read_sum(
-        self, group: Group | None, size: SizeEstimate, members: list[Process], machine: MachineMemory
-    ) -> Reading:
-        remapped = self._remapped[group].update(self._pss.shared_by(members), machine.shared)
+    def _read_sum(self, group: Group | None, size: SizeEstimate, members: list[Process]) -> Reading:
+        remapped = self._remapped[group].update(self._pss.shared_by(members), self._machine.shared)
         basis = Basis.UPPER_BOUND if size.obstacle else Basis.PROCESSES
         doubtful = min(size.bytes, size.bytes - size.lower_bound + remapped)
         return Reading(self._key, self._subject, size.bytes, basis=basis, doubtful=doubtful)

@@ -48,6 +48,9 @@ class _PssReading(NamedTuple):
     obstacle: Obstacle | None = None
 
 
+_NOT_READ = _PssReading(0, 0, 0)
+
+
 class PssBudget:
     """The time that may go into PSS reads, and the size of process that one read may stall."""
 
@@ -121,10 +124,7 @@ class PssEstimator:
 
     def shared_by(self, processes: Iterable[Process]) -> int:
         """The shared memory that these map, as it counts in their sum."""
-        return sum(
-            max(0, p.memory.shared - (reading.shared_elsewhere if (reading := self._readings.get(p)) else 0))
-            for p in processes
-        )
+        return sum(max(0, p.memory.shared - self._readings.get(p, _NOT_READ).shared_elsewhere) for p in processes)
 
     def lag(self) -> float:
         """Seconds that a sweep takes, and so how old a figure can be."""
@@ -173,13 +173,11 @@ class PssEstimator:
             if isinstance(error, TimeoutError) or not self._still_runs(process):
                 self._swept = frozenset()
                 return known
-            return known._replace(
-                obstacle=Obstacle.REFUSED if isinstance(error, PermissionError) else Obstacle.UNSUPPORTED
-            )
+            refused = isinstance(error, PermissionError)
+            return known._replace(obstacle=Obstacle.REFUSED if refused else Obstacle.UNSUPPORTED)
         self._budget.spend(rollup, process.memory.mapped)
-        return _PssReading(
-            rollup.proportional, rollup.private, process.memory.held, process.memory.shared - rollup.shared
-        )
+        memory = process.memory
+        return _PssReading(rollup.proportional, rollup.private, memory.held, memory.shared - rollup.shared)
 
     def _still_runs(self, process: Process) -> bool:
         """Whether a process is as it was. One that is exiting, or has just called exec, fails reads in several ways."""

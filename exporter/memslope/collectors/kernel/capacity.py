@@ -27,9 +27,8 @@ class MachineMemory(NamedTuple):
 def read_machine(procfs: Procfs) -> MachineMemory:
     try:
         sizes = {name: int(size) * KIB for name, size in _MEMINFO.findall(b"\n" + read_bytes(f"{procfs.root}/meminfo"))}
-        return MachineMemory(
-            Capacity(sizes[b"MemTotal"], sizes[b"MemTotal"] - sizes[b"MemAvailable"]), sizes.get(b"Shmem")
-        )
+        total = sizes[b"MemTotal"]
+        return MachineMemory(Capacity(total, total - sizes[b"MemAvailable"]), sizes.get(b"Shmem"))
     except (OSError, KeyError):
         return MachineMemory()
 

@@ -3,15 +3,16 @@
 import errno
 import glob
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from memslope.collectors.kernel.capacity import Capacity
-from memslope.collectors.kernel.containers import container_id
 from memslope.collectors.kernel.files import read_bytes, read_counters
 from memslope.collectors.kernel.procfs import MemoryUsage, Mount, Procfs, read_mounts
 
+_CONTAINER_ID = re.compile(r"(?<![0-9a-f])(?<!conmon-)[0-9a-f]{64}(?![0-9a-f])")
 _UNLIMITED = 2**62
 _LIMIT_FILES = {1: ("memory.limit_in_bytes",), 2: ("memory.max", "memory.high")}
 """At memory.high nothing is killed, but a job that cannot swap is throttled to a crawl."""
@@ -32,6 +33,12 @@ class CgroupUsage(NamedTuple):
     @property
     def held(self) -> int:
         return self.memory.held + self.kernel
+
+
+def container_id(cgroup_path: str) -> str | None:
+    """The container ID in a cgroup's path. Where containers run in containers, it is the innermost."""
+    found: list[str] = _CONTAINER_ID.findall(cgroup_path)
+    return found[-1] if found else None
 
 
 def read_cgroup_path(procfs: Procfs, pid: int | str) -> CgroupPath | None:
@@ -59,11 +66,7 @@ class Cgroup(NamedTuple):
         counters = read_counters(f"{self.directory}/memory.stat")
         usage = under_limit = self._usage(counters)
         names = _LIMIT_FILES[self.version]
-        limits = [
-            (_read_limit(f"{directory}/{name}"), directory)
-            for directory in self._self_and_ancestors()
-            for name in names
-        ]
+        limits = [(_read_limit(f"{path}/{name}"), path) for path in self._self_and_ancestors() for name in names]
         # Of equal limits the highest fills first, and min() keeps the first.
         limit, directory = min(reversed(limits), key=lambda pair: pair[0])
         # Only v1 tells of a limit that is set above the visible part of the tree.

@@ -4,10 +4,9 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from memslope.collectors.kernel.cgroup import read_cgroup_path
+from memslope.collectors.kernel.cgroup import container_id, read_cgroup_path
 from memslope.collectors.kernel.procfs import Procfs, read_mounts
 
-_ID = re.compile(r"(?<![0-9a-f])(?<!conmon-)[0-9a-f]{64}(?![0-9a-f])")
 _TERMINATION_LOG = re.compile(r"/pods/([^/]+)/containers/([a-z0-9-]{1,63})/[^/]+$")
 _RUNC = b"runc:["
 
@@ -18,12 +17,6 @@ ByContainer = dict[str | None, dict[int, int]]
 class PodContainer(NamedTuple):
     pod_uid: str
     name: str
-
-
-def container_id(cgroup_path: str) -> str | None:
-    """The container ID in a cgroup's path. Where containers run in containers, it is the innermost."""
-    found: list[str] = _ID.findall(cgroup_path)
-    return found[-1] if found else None
 
 
 def find_pod_container(procfs: Procfs, pid: int) -> PodContainer | None:
@@ -57,11 +50,8 @@ class ContainerIndex:
         for pid, inode in self._procfs.pids().items():
             old = known.get(pid)
             old = old if old and old.inode == inode else None
-            if (
-                entry := old
-                if old and old.settled and old.container in self._started
-                else self._read_entry(pid, inode, old)
-            ):
+            is_current = old and old.settled and old.container in self._started
+            if entry := old if is_current else self._read_entry(pid, inode, old):
                 self._known[pid] = entry
                 containers.setdefault(entry.container, {})[pid] = inode
         self._started &= containers.keys()

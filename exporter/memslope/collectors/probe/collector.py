@@ -142,11 +142,10 @@ class ProbeCollector(Collector):
             message, fix = f"A probe's answer is refused, as {errors[0]}.", "Use the probe of this release of memslope."
             return SourceIssue(self.source, Reason.ERROR, severity, message, fix)
         if any(now - session.answered_at >= _SILENT_SECONDS for session in connected):
-            message, fix = (
-                "A probe has not answered for a minute.",
-                "Its process may be stopped, or stuck in native code.",
+            fix = "Its process may be stopped, or stuck in native code."
+            return SourceIssue(
+                self.source, Reason.SILENT, Severity.LIMITED, "A probe has been silent for a minute.", fix
             )
-            return SourceIssue(self.source, Reason.SILENT, Severity.LIMITED, message, fix)
         if connected or not self._advice:
             return None
         since = self._unconnected_since

@@ -1,16 +1,17 @@
 """Attaches the allocators' counters to their readings, and makes GPU readings of them where the driver gives none."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from memslope.collectors.probe.messages import Pool
 from memslope.collectors.process.process import Process
-from memslope.model.samples import TOTAL_NAME, AllocatorUsage, Basis, Details, Reading, Resource, Scope, Subject
+from memslope.model.samples import AllocatorUsage, Basis, Details, Reading, Resource, Scope, Subject
 
 
 def with_pools(readings: list[Reading], pools: Mapping[Process, Sequence[Pool]]) -> list[Reading]:
     by_key = {reading.key: reading for reading in readings}
     devices = [reading for reading in readings if reading.subject.scope is Scope.DEVICE]
-    probe_only: dict[tuple[str, str | None], list[Reading]] = {}
+    probe_only: dict[tuple[str, str | None], list[Reading]] = defaultdict(list)
     for process, its_pools in pools.items():
         for pool in its_pools:
             device = None if pool.gpu is None else _find_device(process, pool, its_pools, devices, by_key)
@@ -21,20 +22,14 @@ def with_pools(readings: list[Reading], pools: Mapping[Process, Sequence[Pool]])
                     continue
                 label = device.subject.gpu if device else _label(pool, pools)
                 total_key = device.key if device else f"{_key(pool)}/in/{process.container or ''}"
-                size = pool.reserved or pool.allocated
-                by_key[key] = Reading(
-                    key, process.subject(Resource.GPU, label), size, part_of=total_key, basis=Basis.PROBE
-                )
+                subject, size = process.subject(Resource.GPU, label), pool.reserved or pool.allocated
+                by_key[key] = added = Reading(key, subject, size, part_of=total_key, basis=Basis.PROBE)
                 if not device:
-                    probe_only.setdefault((total_key, pool.uuid), []).append(
-                        by_key[key]._replace(limit=pool.total or pool.limit)
-                    )
+                    probe_only[total_key, pool.uuid].append(added._replace(limit=pool.total or pool.limit))
             if reading := by_key.get(key):
                 by_key[key] = reading._replace(details=_with_allocator(reading.details, pool))
-    return [
-        *by_key.values(),
-        *(_total(key, parts, same_device=bool(uuid)) for (key, uuid), parts in probe_only.items()),
-    ]
+    totals = [_total(key, parts, same_device=bool(uuid)) for (key, uuid), parts in probe_only.items()]
+    return [*by_key.values(), *totals]
 
 
 def _with_allocator(details: Details, pool: Pool) -> Details:
@@ -59,15 +54,9 @@ def _key(pool: Pool) -> str:
 
 def _label(pool: Pool, pools: Mapping[Process, Sequence[Pool]]) -> str:
     """A pool's `gpu` label: its number, or its UUID's start where ranks with one GPU each all call it 0."""
-    uuids = {
-        other.uuid
-        for its_pools in pools.values()
-        for other in its_pools
-        if other.gpu == pool.gpu or other.uuid == pool.uuid
-    }
-    numbers = {
-        other.gpu for its_pools in pools.values() for other in its_pools if pool.uuid and other.uuid == pool.uuid
-    }
+    every = [other for its_pools in pools.values() for other in its_pools]
+    uuids = {other.uuid for other in every if other.gpu == pool.gpu or other.uuid == pool.uuid}
+    numbers = {other.gpu for other in every if pool.uuid and other.uuid == pool.uuid}
     return pool.uuid[:8] if pool.uuid and (len(uuids) > 1 or len(numbers) > 1) else str(pool.gpu)
 
 
@@ -75,7 +64,5 @@ def _total(key: str, parts: list[Reading], *, same_device: bool) -> Reading:
     """A container's total on one GPU. Without a UUID the parts may be on different GPUs, so it is the largest."""
     first, sizes = parts[0], [part.bytes for part in parts]
     container, size = first.subject.container, sum(sizes) if same_device else max(sizes)
-    subject = Subject(
-        Scope.CONTAINER, Resource.GPU, container or TOTAL_NAME, container=container, gpu=first.subject.gpu
-    )
+    subject = Subject.of_container(Resource.GPU, container, first.subject.gpu)
     return Reading(key, subject, size, limit=first.limit, occupied=size, basis=Basis.PROBE)

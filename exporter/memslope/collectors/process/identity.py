@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from memslope.collectors.kernel.procfs import Stat
 from memslope.model.samples import Role
 from memslope.text import short_name
 
@@ -58,10 +59,6 @@ def process_name(arguments: list[bytes], comm: bytes) -> str:
     return short_name(script) if script else program_name(arguments, comm)
 
 
-def is_multiprocessing_child(arguments: list[bytes]) -> bool:
-    return b"-c" in arguments and any(argument.startswith(_MULTIPROCESSING_CHILD) for argument in arguments)
-
-
 def _python_script(arguments: list[bytes]) -> bytes | None:
     rest = iter(arguments)
     for argument in rest:
@@ -101,6 +98,12 @@ class Traits(NamedTuple):
     forked: bool
     multiprocessing_child: bool
     variables: Mapping[bytes, bytes] | None  # None where the environment cannot be read.
+
+    @classmethod
+    def of(cls, arguments: list[bytes], stat: Stat, variables: Mapping[bytes, bytes] | None) -> "Traits":
+        name, program = process_name(arguments, stat.comm), program_name(arguments, stat.comm)
+        spawned = b"-c" in arguments and any(argument.startswith(_MULTIPROCESSING_CHILD) for argument in arguments)
+        return cls(name, program, stat.comm, stat.forked, multiprocessing_child=spawned, variables=variables)
 
 
 class Identity(NamedTuple):

@@ -3,19 +3,10 @@
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from memslope.collectors.kernel.cgroup import CgroupPath, read_cgroup_path
-from memslope.collectors.kernel.containers import container_id
+from memslope.collectors.kernel.cgroup import CgroupPath, container_id, read_cgroup_path
 from memslope.collectors.kernel.procfs import Stat, StatusFile
 from memslope.collectors.platform import Platform
-from memslope.collectors.process.identity import (
-    RANK_VARIABLES,
-    Identity,
-    Traits,
-    identify,
-    is_multiprocessing_child,
-    process_name,
-    program_name,
-)
+from memslope.collectors.process.identity import RANK_VARIABLES, Identity, Traits, identify
 from memslope.model.samples import Resource, Scope, Subject
 
 _MAX_RECHECK_SECONDS = 120.0
@@ -37,9 +28,8 @@ class RemappedMemory:
             self.bytes, self._elsewhere = 0, None
         else:
             elsewhere = on_machine - mapped
-            self.bytes = min(
-                mapped, max(0, self.bytes + (0 if self._elsewhere is None else self._elsewhere - elsewhere))
-            )
+            newly_mapped = 0 if self._elsewhere is None else self._elsewhere - elsewhere
+            self.bytes = min(mapped, max(0, self.bytes + newly_mapped))
             self._elsewhere = elsewhere
         return self.bytes
 
@@ -120,14 +110,7 @@ class Process:
         with suppress(OSError):
             self.cgroup_path = read_cgroup_path(self._procfs, self.pid)
             self.container_id = container_id(self.cgroup_path.path) if self.cgroup_path else None
-        traits = Traits(
-            name=process_name(arguments, stat.comm),
-            program=program_name(arguments, stat.comm),
-            comm=stat.comm,
-            forked=stat.forked,
-            multiprocessing_child=is_multiprocessing_child(arguments),
-            variables=variables,
-        )
+        traits = Traits.of(arguments, stat, variables)
         parent = self.parent if self.parent and self.parent.container_id == self.container_id else None
         self.identity = identify(traits, parent.identity if parent else None)
         self._subject = None
@@ -140,7 +123,10 @@ class Process:
             self.descriptors = None
 
 
-def find_readable(processes: Collection[Process]) -> Process:
+Processes = Collection[Process]
+
+
+def find_readable(processes: Processes) -> Process:
     """A process through whose /proc entry its container's files can be read. A root entry point may refuse that."""
     readable = (process for process in processes if process.identity.traits.variables is not None)
     return next(readable, None) or next(iter(processes))

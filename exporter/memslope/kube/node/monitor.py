@@ -4,11 +4,12 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from memslope.agent.last_findings import LastFindings
+from memslope.agent.loop import SamplingLoop
 from memslope.agent.monitor import JobMonitor, MonitorStatus, log_notices
 from memslope.agent.settings import Settings
 from memslope.agent.state import StateStore
@@ -48,16 +49,9 @@ class PodSelection(NamedTuple):
 class NodeMonitor:
     """Keeps one PodMonitor for each covered pod that runs on this node."""
 
-    def __init__(
-        self,
-        api: KubeApi,
-        selection: PodSelection,
-        settings: Settings,
-        state: str | None,
-        on_change: Callable[[], None],
-    ) -> None:
-        """`on_change` is called, on another thread, when the API server or the GPU driver starts or stops working."""
-        self._settings, self._state, self._on_change = settings, state, on_change
+    def __init__(self, api: KubeApi, selection: PodSelection, settings: Settings, state: str | None) -> None:
+        self.loop = SamplingLoop(settings.sampling.interval)
+        self._settings, self._state, on_change = settings, state, self.loop.sample_soon
         self._procfs, self._clock, self._backend, self._announcer = Procfs(), Clock(), find_backend(), Announcer()
         self._index = ContainerIndex(self._procfs)
         self._idle = self._backend.no_reader(Reason.STARTING, "GPUs are not read until there is a pod to watch.")
@@ -120,11 +114,11 @@ class NodeMonitor:
         if not self._monitors:
             self.interrupt()
         elif self._driver is self._idle:
-            self._driver = self._backend.open_reader(self._on_change, None)
+            self._driver = self._backend.open_reader(self.loop.sample_soon, None)
         return self._driver.read(read_timeout(self._settings.sampling.interval))
 
     def _covered_pods(self) -> dict[str, NodePod]:
-        pods = {uid: pod for uid, pod in self._all.pods.items() if pod.may_use_gpus} if self._all else {}
+        pods = {uid: p for uid, p in self._all.pods.items() if p.requests_gpus or p.has_claims} if self._all else {}
         return {**pods, **(self._selected.pods if self._selected else {})}
 
     def _runs_here(self, pod: NodePod, processes: ByContainer) -> bool:

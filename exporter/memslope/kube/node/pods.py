@@ -11,16 +11,7 @@ from typing import NamedTuple
 from memslope.agent.settings import Labels
 from memslope.kube.api import ApiError, KubeApi, core_path
 from memslope.kube.names import GPU_ACCESS_VARIABLE, GpuAccess
-from memslope.kube.pods import (
-    Json,
-    all_containers,
-    dig,
-    find_sidecar,
-    is_ignored,
-    limit,
-    may_use_gpus,
-    requested_gpu_backend,
-)
+from memslope.kube.pods import Json, all_containers, claims, dig, find_sidecar, is_ignored, limit, requested_gpu_backend
 from memslope.kube.workloads import controller_of, find_workload
 from memslope.logs import internal_errors
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
@@ -28,9 +19,7 @@ from memslope.model.issues import Reason, Severity, Source, SourceIssue
 _STATUS_LISTS = ("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses")
 _PODS = core_path("pods")
 _MIN_WAIT, _MAX_WAIT = 0.5, 30.0
-_STARTING = SourceIssue(
-    Source.KUBERNETES, Reason.STARTING, Severity.ABSENT, "The node's pods have not been listed yet."
-)
+_STARTING = SourceIssue(Source.KUBERNETES, Reason.STARTING, Severity.ABSENT, "The node's pods are not listed yet.")
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +43,7 @@ class NodePod(NamedTuple):
     limits: Mapping[str, int]  # Their memory limits, by name.
     duty: NodeDuty
     requests_gpus: bool
-    may_use_gpus: bool
+    has_claims: bool  # Of Dynamic Resource Allocation, which may be for GPUs.
 
 
 def describe_pod(pod: Json) -> NodePod:
@@ -79,7 +68,7 @@ def describe_pod(pod: Json) -> NodePod:
         limits=limits,
         duty=_find_duty(spec),
         requests_gpus=any(map(requested_gpu_backend, containers)),
-        may_use_gpus=any(map(may_use_gpus, containers)),
+        has_claims=any(map(claims, containers)),
     )
 
 
@@ -114,15 +103,8 @@ class PodWatch:
                 # Gone means that the watch fell too far behind, which a new list fixes.
                 if not (isinstance(error, ApiError) and error.status == HTTPStatus.GONE):
                     message = f"The node's pods cannot be watched, so new ones are missed: {error}."
-                    self._set_issue(
-                        SourceIssue(
-                            Source.KUBERNETES,
-                            Reason.ERROR,
-                            Severity.FAILING,
-                            message,
-                            "Check the agent's RBAC and selector.",
-                        )
-                    )
+                    fix = "Check the agent's RBAC and selector."
+                    self._set_issue(SourceIssue(Source.KUBERNETES, Reason.ERROR, Severity.FAILING, message, fix))
             wait = _MIN_WAIT if time.monotonic() - began > _MAX_WAIT else min(2 * wait, _MAX_WAIT)
             time.sleep(wait)
 

@@ -5,7 +5,6 @@ import signal
 from typing import NamedTuple
 
 from memslope.agent.daemon import JobFiles, run_daemon
-from memslope.agent.loop import SamplingLoop
 from memslope.agent.monitor import JobMonitor
 from memslope.agent.settings import Settings
 from memslope.collectors.kernel.procfs import Procfs
@@ -41,14 +40,14 @@ def run_sidecar(facts: PodFacts, settings: Settings, files: JobFiles, address: A
         signal.signal(number, signal.SIG_IGN)
     probe_advice = STATE_THE_PATH if facts.expect_probe else None
     pod = SidecarPlatform(Procfs(), facts.sidecar, probe_advice, host_pids=facts.host_pid)
-    loop = SamplingLoop(settings.sampling.interval)
-    sampler = SidecarSampler(pod, settings.sampling, loop, facts.container, facts.gpu_access)
+    sampler = SidecarSampler(pod, settings.sampling, facts.container, facts.gpu_access)
     settings = settings._replace(labels=(*settings.labels, *pod.workload(facts.owner).labels()))
     monitor = JobMonitor(sampler, settings, pod_uid=pod.uid)
     files.attach(monitor, settings, any_user=True)
     if files.state and facts.gpu_access.reaches_gpus:
         monitor.listeners.append(Handover(files.state))
-    run_daemon(loop, monitor, lambda routes: PodPort(pod.uid, routes, shared=facts.host_network).open(address, tls))
+    shared = facts.host_network
+    run_daemon(sampler.loop, monitor, lambda routes: PodPort(pod.uid, routes, shared=shared).open(address, tls))
 
 
 def stand_by(cause: str) -> None:

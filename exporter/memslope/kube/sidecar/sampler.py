@@ -19,10 +19,8 @@ from memslope.model.issues import Reason, Severity, SourceIssue
 from memslope.model.samples import Sample
 
 _REACH_GPUS = "Enable the node agent, or for new pods set the chart's agent.runtimeClassName if the cluster needs one."
-_FOR_LACK_OF_RIGHTS = frozenset(
-    {Reason.REFUSED, Reason.ENVIRONMENT_REFUSED, Reason.SHM_UNREADABLE, Reason.UPPER_BOUND, Reason.LAGGING}
-    | {Reason.SHARED, Reason.SHM_MACHINE_WIDE}
-)
+_FOR_LACK_OF_RIGHTS = {Reason.REFUSED, Reason.ENVIRONMENT_REFUSED, Reason.SHM_UNREADABLE, Reason.UPPER_BOUND}
+_FOR_LACK_OF_RIGHTS |= {Reason.LAGGING, Reason.SHARED, Reason.SHM_MACHINE_WIDE}
 """In a pod, these come from the sidecar's rights, and the fixes for a plain machine do not apply."""
 _ROOT = 0
 
@@ -33,18 +31,13 @@ class SidecarSampler(Sampler):
     """Samples the sidecar's pod, and starts over with new collectors when it changes user or finds the pod's GPUs."""
 
     def __init__(
-        self,
-        pod: SidecarPlatform,
-        settings: SamplerSettings,
-        loop: SamplingLoop,
-        container: str | None,
-        access: GpuAccess,
+        self, pod: SidecarPlatform, settings: SamplerSettings, container: str | None, access: GpuAccess
     ) -> None:
         """`container` is the one whose user it becomes."""
-        self._loop, self._container, self._access, self._user = loop, container, access, UserSwitcher(pod.procfs)
+        self.loop, self._user = SamplingLoop(settings.interval), UserSwitcher(pod.procfs)
+        self._pod, self._container, self._access = pod, container, access
         self._grant: Grant | None = None  # None until the job has begun, or the driver would attach to every GPU.
-        super().__init__(pod, Target(), self._open_gpus(pod), settings)
-        self._pod = pod
+        super().__init__(pod, Target(), self._open_gpus(), settings)
 
     def take(self) -> Sample:
         sample = super().take()
@@ -72,23 +65,23 @@ class SidecarSampler(Sampler):
         if switch:
             self._user.apply(switch)
         self._grant = grant
-        self._open_collectors(self._open_gpus(self._pod))
+        self._open_collectors(self._open_gpus())
         return True
 
     def _has_container_name(self, process: Process) -> bool:
         return bool(self._container and self._pod.container_name(process.container_id or "", process.pid))
 
-    def _open_gpus(self, pod: SidecarPlatform) -> GpuReader:
-        backend = pod.gpu_backend
+    def _open_gpus(self) -> GpuReader:
+        backend = self._pod.gpu_backend
         if self._access is GpuAccess.NONE:
             return backend.no_reader(Reason.OFF, "The pod asks for no GPU, so only host memory is watched.")
         if self._access is GpuAccess.NODE:
             return backend.no_reader(Reason.LEFT_TO_NODE, "The pod's GPUs are left to the node agent.")
-        if self._grant is None or self._loop.stopping:
+        if self._grant is None or self.loop.stopping:
             return backend.no_reader(Reason.STARTING, "GPUs are not read until the job has started.")
         grant = Grant(all_visible=True) if self._access is GpuAccess.CLAIM else self._grant
         log.debug("reading the pod's GPUs: %s", grant)
-        return backend.open_reader(self._loop.sample_soon, grant)
+        return backend.open_reader(self.loop.sample_soon, grant)
 
     def _in_terms_of_the_pod(self, issue: SourceIssue) -> SourceIssue:
         if self._access is GpuAccess.TOOLKIT or (self._grant and self._grant.names_gpus):

@@ -22,6 +22,8 @@ _UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_
 _PROCESS_LISTS = ("Compute", "Graphics", "MPSCompute")
 _NO_ATTACH = 2
 
+Json = dict[str, Any]
+
 
 class _Device(NamedTuple):
     label: str
@@ -58,7 +60,7 @@ def main() -> None:
         for _ in sys.stdin.buffer:
             last_heartbeat = time.monotonic()
             heartbeat()
-            answer: dict[str, Any]
+            answer: Json
             try:
                 if driver is None:
                     _initialise(indexes, heartbeat)
@@ -84,9 +86,7 @@ def _initialise(indexes: list[int], heartbeat: Callable[[], None]) -> None:
     pynvml.nvmlInit()
 
 
-def _read_devices(
-    indexes: list[int], known: dict[int, list[_Device]], heartbeat: Callable[[], None]
-) -> Iterator[dict[str, Any]]:
+def _read_devices(indexes: list[int], known: dict[int, list[_Device]], heartbeat: Callable[[], None]) -> Iterator[Json]:
     """Read each device. `known` caches the GPUs without MIG; MIG devices come and go, and are looked up each time."""
     for index in indexes or range(pynvml.nvmlDeviceGetCount()):
         heartbeat()
@@ -107,7 +107,7 @@ def _read_devices(
                 yield _failure(device.label, error)
 
 
-def _failure(label: str, error: Any) -> dict[str, Any]:
+def _failure(label: str, error: Any) -> Json:
     # Without permission, the device belongs to another container.
     return {"label": label, "error": str(error), "refused": error.value == pynvml.NVML_ERROR_NO_PERMISSION}
 
@@ -129,18 +129,12 @@ def _mig_devices(parent: Any, index: int) -> list[_Device]:
     return devices
 
 
-def _read_device(device: _Device) -> dict[str, Any]:
-    label, handle, uuid, model, minor = device
+def _read_device(device: _Device) -> Json:
     # Memory comes first, so that whoever holds it is already in the list of processes.
-    memory = _memory(handle)
-    return {
-        "label": label,
-        "uuid": uuid,
-        "model": model,
-        "minor": minor,
-        "memory": memory and [memory.total, memory.used, memory.free],
-        "processes": _processes(handle),
-    }
+    memory = _memory(device.handle)
+    sizes = memory and [memory.total, memory.used, memory.free]
+    identity = {"label": device.label, "uuid": device.uuid, "model": device.model, "minor": device.minor}
+    return identity | {"memory": sizes, "processes": _processes(device.handle)}
 
 
 def _memory(handle: Any) -> Any:

@@ -29,10 +29,7 @@ _STARTING = GpuState(issues=(SourceIssue(SOURCE, Reason.STARTING, Severity.ABSEN
 _BROKEN_PROCESS_LISTS = re.compile(r"535\.[4-8]\d\b")
 """From 535.43 to 535.86, a list's entries are wider than their version says, so all but the first are misread."""
 _DRIVER_FIX = "Check that `nvidia-smi` works here, and the kernel log for Xid errors."
-_NO_DRIVER_FIX = (
-    "If the job uses a GPU, make libnvidia-ml.so.1 visible here. In a container, that takes GPU access "
-    "with the `utility` driver capability."
-)
+_NO_DRIVER_FIX = "If the job uses a GPU, make libnvidia-ml.so.1 visible here (the `utility` driver capability)."
 _OPEN_MODULE = re.compile(rb"NVRM version: NVIDIA UNIX Open Kernel Module(?: for \S+)?\s+(\d+)\.(\d+)")
 _FIRST_WITH_LOCAL_PIDS = (535, 113)
 _FIRST_WITH_LOCAL_BYTES = (565, 0)
@@ -211,10 +208,13 @@ def failed(reason: Reason, message: str, fix: str = _DRIVER_FIX) -> GpuState:
     return GpuState(issues=(SourceIssue(SOURCE, reason, Severity.FAILING, message, fix),))
 
 
+def _absent(reason: Reason, message: str) -> GpuState:
+    return GpuState(issues=(SourceIssue(SOURCE, reason, Severity.ABSENT, message, _NO_DRIVER_FIX),))
+
+
 def parse_answer(answer: dict[str, Any]) -> GpuState:
     if answer.get("no_driver"):
-        message = "No NVIDIA driver, so only host memory is watched."
-        return GpuState(issues=(SourceIssue(SOURCE, Reason.NO_DRIVER, Severity.ABSENT, message, _NO_DRIVER_FIX),))
+        return _absent(Reason.NO_DRIVER, "No NVIDIA driver, so only host memory is watched.")
     if "error" in answer:
         return failed(Reason.ERROR, f"NVML failed: {printable(answer['error'])}.")
     devices = tuple(_parse_device(entry) for entry in answer["devices"] if "error" not in entry)
@@ -226,9 +226,7 @@ def parse_answer(answer: dict[str, Any]) -> GpuState:
         details = "; ".join(f"GPU {entry['label']}: {printable(entry['error'])}" for entry in broken)
         issues = failed(Reason.DEVICE_ERROR, f"NVML cannot read {details}.").issues
     elif not devices:
-        issues = (
-            SourceIssue(SOURCE, Reason.NO_DEVICES, Severity.ABSENT, "The NVIDIA driver shows no GPU.", _NO_DRIVER_FIX),
-        )
+        issues = _absent(Reason.NO_DEVICES, "The NVIDIA driver shows no GPU.").issues
     return GpuState(devices, issues, printable(answer["driver"]))
 
 
