@@ -27,7 +27,8 @@ COPY --from=build /opt/memslope /opt/memslope
 ENV PATH=/opt/memslope/bin:$PATH
 # Nothing can cache bytecode on a read-only file system, so compile what is imported, and no more.
 RUN python -c "import memslope.cli.main, memslope.cli.agent, memslope.collectors.gpu.vendors._nvml_helper" \
- && python -c "import memslope.cli.injector, memslope.cli.controller" \
+ && python -c "from memslope.collectors.gpu.registry import all_backends; all_backends()" \
+ && python -c "import memslope.cli.injector, memslope.cli.controller, memslope.kube.node.monitor" \
  && env --block-signal=TERM memslope --version \
  && echo "memslope:x:65532:65532::/nonexistent:/usr/sbin/nologin" >>/etc/passwd \
  && echo "memslope:x:65532:" >>/etc/group
