@@ -64,6 +64,12 @@ def test_the_leak_is_told_and_not_the_teardown(watch, seconds, fate, when):
     assert message.splitlines()[1].strip() in logged
 
 
+def test_an_oom_kill_is_reported_again_after_a_restart_has_reset_the_count(watch):
+    counts = [0, 1, None, 1, 0, 1]
+    _, logged = watch(6, lambda t: inside("trainer", total(GIB)._replace(details=figures(oom_kills=counts[int(t)]))))
+    assert logged.count("before the kernel OOM-killed") == 2
+
+
 def test_a_killed_agent_has_left_its_message(watch):
     assert watch(90, dying, close=False)[0].startswith("container trainer, when last seen: leaking.")
 

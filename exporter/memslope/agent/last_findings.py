@@ -62,7 +62,8 @@ class LastFindings(Listener):
             ended = []
             for new in _by_container(findings):
                 key = new.total.reading.key
-                old, kills = before.pop(key, None), new.total.reading.details.oom_kills or kills_before.get(key, 0)
+                old, kills = before.pop(key, None), new.total.reading.details.oom_kills
+                kills = kills_before.get(key, 0) if kills is None else kills
                 if old and kills > kills_before[key]:
                     ended.append(old._replace(when="before the kernel OOM-killed one of its processes"))
                     old = None
