@@ -199,7 +199,7 @@ def test_workers():
 def test_a_total_that_no_process_explains_points_to_the_workers():
     readings = [process(1, GIB), group(0)._replace(details=figures(processes=8))]
     diagnosis = finding(play(Analyzer(30), 90, lambda t: [total(rising(t)), *readings])[-1], "host").diagnosis
-    assert (diagnosis.cause, diagnosis.likely[0].cause) == (None, "worker-copy-on-write")
+    assert (diagnosis.cause, diagnosis.likely[0]) == (None, "worker-copy-on-write")
 
 
 @pytest.mark.parametrize(("leaking", "words"), [({0}, "only this one grows"), ({0, 1, 2}, "all 3 ranks here grow")])

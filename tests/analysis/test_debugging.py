@@ -33,7 +33,7 @@ def causes(findings):
 
 
 def conclusions(findings):
-    return [(finding.assessment, finding.forecast, finding.suspect) for finding in findings]
+    return [(f.assessment, f.forecast, f.suspect and (f.suspect.subject, f.suspect.slope)) for f in findings]
 
 
 @pytest.fixture

@@ -49,7 +49,8 @@ EXAMPLES = {words: make(3) for words, make in DECISIVE.items()} | SUPPORTING
 
 def test_nothing_lacks_its_words_or_its_section_in_the_docs():
     page = (ROOT / "docs/causes.md").read_text()
-    assert set(diagnosis.REMEDIES) == {cause for cause in Cause if f"\n## {cause}\n" in page} == set(Cause)
+    assert set(diagnosis.FIXES) == set(diagnosis.TESTS)
+    assert set(diagnosis.FIXES) == {cause for cause in Cause if f"\n## {cause}\n" in page} == set(Cause)
     assert (set(diagnosis.ADVICE), set(diagnosis.OBSERVATIONS)) == (set(Advice), set(Observation))
     assert set(map(type, EXAMPLES.values())) == set(get_args(Evidence))
 
@@ -73,7 +74,7 @@ def test_an_error_in_wording_costs_only_those_words(monkeypatch):
     findings = play(Analyzer(30), 90, readings)[-1]
     monkeypatch.setattr(diagnosis, "internal_errors", errors := InternalErrors())
     monkeypatch.setattr(diagnosis, "OBSERVATIONS", {})
-    monkeypatch.setattr(diagnosis, "REMEDIES", {})
+    monkeypatch.setattr(diagnosis, "FIXES", {})
     series = json.loads(render_report(build_report([(None, findings)])))["series"][0]
     assert (series["verdict"], series["cause"]) == ("leaking", "shared-memory")
     assert series["evidence"][0] == "host memory +1.0 MiB/s since the start"

@@ -107,9 +107,8 @@ class LastFindings(Listener):
                 file.truncate()
         except OSError as error:
             if not self._unwritable:
-                self._log.warning(
-                    f"cannot keep the last findings in {self._file}: {error.strerror}. It is tried again."
-                )
+                problem = f"cannot keep the last findings in {self._file}: {error.strerror}"
+                self._log.warning(f"{problem}. It is tried again.")
             self._unwritable = True
         else:
             self._unwritable = False
@@ -117,14 +116,11 @@ class LastFindings(Listener):
 
 def _by_container(findings: Findings) -> list[_ContainerFindings]:
     """Each container's total is of its host memory, or of a GPU where another agent watches the host memory."""
-    totals = [finding for finding in findings.shown if finding.reading.subject.scope is Scope.CONTAINER]
+    totals = [finding for finding in findings.shown if finding.subject.scope is Scope.CONTAINER]
     containers: dict[str | None, _ContainerFindings] = {}
     for resource in Resource.HOST, Resource.GPU:
         for total in totals:
-            if (
-                total.reading.subject.resource == resource
-                and (name := total.reading.subject.container) not in containers
-            ):
-                own = [f for f in findings.shown if f.reading.own and f.reading.subject.container in (name, None)]
+            if total.subject.resource == resource and (name := total.subject.container) not in containers:
+                own = [f for f in findings.shown if f.reading.own and f.subject.container in (name, None)]
                 containers[name] = _ContainerFindings(total, Findings(findings.time, own, issues=findings.issues))
     return list(containers.values())

@@ -160,7 +160,7 @@ def _add_trend(series: _SeriesWriter, scope: Scope, finding: Finding, first_samp
     if diagnosis and diagnosis.cause:
         series.add("cause", 1, cause=diagnosis.cause)
     if diagnosis and scope is Scope.CONTAINER:
-        likely = ", ".join(hypothesis.cause for hypothesis in diagnosis.likely)
+        likely = ", ".join(diagnosis.likely)
         texts = {"cause": diagnosis.cause, "evidence": stable_evidence(diagnosis), "likely": likely}
         texts["next_step"] = next_step(diagnosis)
         series.add("diagnosis_info", 1, **{label: text for label, text in texts.items() if text})
@@ -193,9 +193,9 @@ def _add_details(series: _SeriesWriter, reading: Reading) -> None:
 
 
 def _add_allocators(series: _SeriesWriter, finding: Finding) -> None:
-    for counter in finding.counters:
-        labels = {"framework": counter.framework, "counter": counter.name}
-        series.add("allocator_bytes", counter.bytes, **labels)
+    for (framework, name), counter in finding.counters.items():
+        labels = {"framework": framework, "counter": name}
+        series.add("allocator_bytes", counter.reading.bytes, **labels)
         if trend := counter.assessment.trend:
             series.add("allocator_slope_bytes_per_second", trend.slope, **labels)
             series.add("allocator_leaking", counter.assessment.verdict is Verdict.LEAKING, **labels)

@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 from memslope.analysis import overrides
 from memslope.analysis.causes.diagnosis import diagnose
-from memslope.analysis.coverage import IssueHistory
 from memslope.analysis.selection import DEFAULT_CAP, Selection
 from memslope.analysis.series import Series, log_verdict
 from memslope.analysis.suspects import SuspectTracker
@@ -15,7 +14,7 @@ from memslope.detector.replay_buffer import fitted_sustain
 from memslope.logs import Log
 from memslope.model.evidence import Advice
 from memslope.model.findings import Finding, Findings
-from memslope.model.issues import Reason, Source, SourceIssue
+from memslope.model.issues import Reason, Severity, Source, SourceIssue
 from memslope.model.samples import Reading, Resource, Sample, Scope
 
 _MIN_GRACE_SECONDS = 60.0  # How long a series outlives its source.
@@ -40,15 +39,17 @@ class Analyzer:
         log: Log = log,
     ) -> None:
         self._sustain, self._expected_growth, self._will_finish, self._log = sustain, expected_growth, will_finish, log
-        self._selection, self._suspects, self._issues = Selection(cap), SuspectTracker(), IssueHistory()
+        self._selection, self._suspects = Selection(cap), SuspectTracker()
         self._series: dict[str, Series] = {}
         self._ended: list[Series] = []
-        self._time, self._probed = 0.0, False
+        self._issues: dict[tuple[str, Reason], SourceIssue] = {}  # Each one that the run has had, by its key.
+        self._issue_seconds: dict[tuple[str, Reason], float] = {}
+        self._last, self._probed = Sample(0.0, []), False
         self._probe_advice: Advice | SourceIssue | None = Advice.USE_PROBE  # For Python processes that have no probe.
 
     def sustain_so_far(self) -> float:
         """The sustain that `finish` would use if the run ended now."""
-        fitted = max(_MIN_FITTED_SECONDS, fitted_sustain(self._sustain, self._time))
+        fitted = max(_MIN_FITTED_SECONDS, fitted_sustain(self._sustain, self._last.time))
         return min(self._sustain, fitted) if self._will_finish else self._sustain
 
     def add(self, sample: Sample) -> Findings:
@@ -62,7 +63,7 @@ class Analyzer:
 
     def feed(self, sample: Sample) -> list[Series]:
         """Take the next sample without drawing conclusions, which a replay needs only at its end."""
-        time = self._time = sample.time
+        time = sample.time
         present = {reading.key: reading for reading in sample.readings}
         if not self._series.keys() <= present.keys():
             self._retire_absent(present, time)
@@ -83,20 +84,30 @@ class Analyzer:
             # The probe was asked for already, so all that is left to say is why it was not found.
             missing = (issue for issue in sample.issues if issue.key == (Source.PROBE, Reason.NOT_FOUND))
             self._probed, self._probe_advice = True, next(missing, None)
-        self._issues.add(sample)
+        for issue in sample.issues:
+            self._issues[issue.key] = issue
+            self._issue_seconds[issue.key] = self._issue_seconds.get(issue.key, 0.0) + time - self._last.time
+        self._last = sample
         return fed
 
     def finish(self) -> Findings:
         """The findings for the run as a whole: without its teardown, and with a sustain that fits its length."""
-        sustain = fitted_sustain(self._sustain, self._time)
+        length, sustain = self._last.time, fitted_sustain(self._sustain, self._last.time)
         reported = filter(self._belongs_in_report, (*self._series.values(), *self._ended))
-        findings = self._conclude([finding for series in reported if (finding := series.finish(self._time))], sustain)
+        findings = self._conclude([finding for series in reported if (finding := series.finish(length))], sustain)
         for finding in findings:
             log_verdict(self._log, finding.reading, finding.assessment)
         shown, folded = self._selection.split(findings)
         # A new tracker has no incumbents, so a live run and its recording name the same suspect.
-        result = Findings(self._time, SuspectTracker().assign(shown), folded, sustain=sustain, probed=self._probed)
-        return result._replace(issues=self._issues.significant(), issue_seconds=dict(self._issues.seconds))
+        result = Findings(length, SuspectTracker().assign(shown), folded, sustain=sustain, probed=self._probed)
+        issues = tuple(filter(self._is_significant, self._issues.values()))
+        return result._replace(issues=issues, issue_seconds=dict(self._issue_seconds))
+
+    def _is_significant(self, issue: SourceIssue) -> bool:
+        """True of every failure, and of each other issue that covered a tenth of the run, except a completed start."""
+        has_started = issue.reason == Reason.STARTING and issue not in self._last.issues
+        lasted = self._issue_seconds[issue.key] >= 0.1 * self._last.time
+        return issue.severity is Severity.FAILING or (lasted and not has_started)
 
     def _conclude(self, findings: list[Finding], sustain: float) -> list[Finding]:
         """Add what follows from seeing the series together."""
@@ -104,7 +115,7 @@ class Analyzer:
         if any(finding.assessment.onset is not None for finding in findings):
             overrides.lift_pool_leaks(findings)
             overrides.share_forecasts(findings)
-            diagnose(findings, self._time, sustain, self._probe_advice)
+            diagnose(findings, self._last.time, sustain, self._probe_advice)
         return findings
 
     def _begin(self, reading: Reading, time: float) -> Series:
@@ -143,8 +154,8 @@ class Analyzer:
     def _belongs_in_report(self, series: Series) -> bool:
         reading = series.reading
         if not reading.own:
-            return self._series.get(reading.key) is series and series.first_seen <= _END_OF_RUN * self._time
-        if reading.member_of is None or series.last_seen >= _END_OF_RUN * self._time:
+            return self._series.get(reading.key) is series and series.first_seen <= _END_OF_RUN * self._last.time
+        if reading.member_of is None or series.last_seen >= _END_OF_RUN * self._last.time:
             return True
         # A worker that was replaced is covered by its group. One that was not may be why the job ended.
         groups = (group for group in (*self._series.values(), *self._ended) if group.reading.key == reading.member_of)

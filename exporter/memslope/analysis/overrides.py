@@ -1,14 +1,15 @@
 """Every change to a verdict or a forecast after the detector. A function that takes a list changes it in place."""
 
-from memslope.model.findings import Finding
+from memslope.model.findings import ALLOCATED, Finding
 from memslope.model.samples import Scope
 
 POOLED_FRAMEWORKS = ("jax", "tensorflow")  # They reserve most of the GPU at their start.
 AT_LIMIT_SHARE = 0.9  # An imported series that got this near to its limit is taken to have hit it.
 
 
-def adopt_pool_leak(process: Finding, live_tensors: dict[str, Finding]) -> Finding:
+def adopt_pool_leak(process: Finding) -> Finding:
     """Give a process the growth of a framework's live tensors, if a reserved pool hides that from the driver."""
+    live_tensors = {framework: counter for (framework, name), counter in process.counters.items() if name == ALLOCATED}
     for framework, live in live_tensors.items():
         if framework in POOLED_FRAMEWORKS:
             hidden = live.grows and live.is_worse_than(process)
@@ -55,10 +56,9 @@ def mark_stand_ins(findings: list[Finding]) -> None:
 def rewind_to_fatal_leak(imported: Finding) -> Finding:
     """End a series at a leak that hit its limit and was released. That killed the job, whatever a restart did next."""
     summary, limit = imported.run_summary, imported.limit
-    if not summary or not limit or imported.grows:
+    if not summary or not limit or imported.grows or not (leak := summary.longest_leak):
         return imported
-    leak = summary.longest_leak
-    if not leak or not leak.released or leak.last.value <= AT_LIMIT_SHARE * limit:
+    if not leak.released or leak.last.value <= AT_LIMIT_SHARE * limit:
         return imported
     return imported._replace(
         reading=imported.reading._replace(bytes=round(leak.last.value)),

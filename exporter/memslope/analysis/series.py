@@ -1,7 +1,6 @@
 """One series from its first reading to its last: its detector, its limit, and its allocators' counters."""
 
 import logging
-from collections.abc import Mapping
 
 from memslope.analysis.overrides import POOLED_FRAMEWORKS, adopt_pool_leak
 from memslope.detector.assessment import Assessment
@@ -9,7 +8,7 @@ from memslope.detector.detector import Detector, Expectation
 from memslope.detector.replay_buffer import ReplayBuffer, fitted_sustain
 from memslope.logs import Log
 from memslope.model.breakdown import BreakdownHistory
-from memslope.model.findings import ALLOCATED, RESERVED, AllocatorTrend, Finding, RunSummary
+from memslope.model.findings import ALLOCATED, RESERVED, Finding, RunSummary
 from memslope.model.samples import FRAMEWORKS, Basis, ProbeResult, Reading
 
 _OOM_WAIT_SECONDS = 15.0  # An allocator whose pool is full tries for 10 s before the job fails.
@@ -60,16 +59,17 @@ class Series:
     def finding(self) -> Finding:
         """The finding after the latest reading."""
         reading, assessment, time = self.reading, self.detector.assessment, self.last_seen
-        finding = Finding(reading, assessment, self._limit, probe=self.probe)
+        forecast = breakdown = None
         if assessment.onset is not None:
             size, ceiling, breakdown = reading.bytes - reading.doubtful, self._ceiling, self._breakdown
             forecast = None if ceiling is None else assessment.forecast(ceiling, time, size)
             if breakdown and self._buffer:
                 breakdown = breakdown.between(assessment.onset, time)
-            finding = finding._replace(forecast=forecast, breakdown=breakdown)
+        finding = Finding(reading, assessment, self._limit, forecast, breakdown=breakdown, probe=self.probe)
         if not self._counters:
             return finding
-        return _with_counters(finding, {key: c.finding() for key, c in self._counters.items() if c.last_seen == time})
+        counters = {key: counter.finding() for key, counter in self._counters.items() if counter.last_seen == time}
+        return adopt_pool_leak(finding._replace(counters=counters))
 
     def finish(self, run_length: float) -> Finding | None:
         """The finding at the end of the run, if the series had any reading that counts."""
@@ -82,7 +82,7 @@ class Series:
             finding = finding._replace(reading=bound) if bound_time >= time else finding
         breakdown = self._breakdown and self._breakdown.between(finding.assessment.onset or 0, time)
         counters = {key: found for key, counter in self._counters.items() if (found := counter.finish(run_length))}
-        return _with_counters(finding._replace(breakdown=breakdown, probe=self.probe), counters)
+        return adopt_pool_leak(finding._replace(breakdown=breakdown, probe=self.probe, counters=counters))
 
     def _update_breakdown(self, time: float, size: int, *, grew: bool, grows: bool) -> None:
         # A short run is assessed anew at its end, and may then have grown where it did not seem to.
@@ -111,9 +111,8 @@ class Series:
             key = f"{reading.key}/{framework}/{name}"
             counted = Reading(key, reading.subject, size, limit=limit, occupied=max(size, occupied))
             if not (counter := self._counters.get((framework, name))):
-                counter = Series(
-                    counted, time, self._sustain, self._expected, self._log, will_finish=bool(self._buffer)
-                )
+                will_finish = bool(self._buffer)
+                counter = Series(counted, time, self._sustain, self._expected, self._log, will_finish=will_finish)
                 self._counters[framework, name] = counter
             if name == ALLOCATED and framework in POOLED_FRAMEWORKS and counter._waits_for_room(time, size):
                 counted = counted._replace(stale=True)
@@ -142,12 +141,3 @@ def log_verdict(log: Log, reading: Reading, assessment: Assessment, time: float 
         subject, when = reading.subject, "final" if time is None else f"at {time:.1f} s"
         name = f"{subject.scope} {subject.name}, {subject.resource} (series {reading.key})"
         log.debug("%s: %s, verdict=%s blocked_by=%s", name, when, assessment.verdict, assessment.blocked_by)
-
-
-def _with_counters(finding: Finding, counters: Mapping[tuple[str, str], Finding]) -> Finding:
-    trends = tuple(
-        AllocatorTrend(framework, name, f.reading.bytes, assessment=f.assessment, limit=f.limit, forecast=f.forecast)
-        for (framework, name), f in counters.items()
-    )
-    live_tensors = {framework: found for (framework, name), found in counters.items() if name == ALLOCATED}
-    return adopt_pool_leak(finding._replace(counters=trends), live_tensors)

@@ -1,6 +1,6 @@
 """Decides which process or group is most to blame for each growing total. Every view shows this one decision."""
 
-from memslope.model.findings import Finding, Suspect
+from memslope.model.findings import Finding
 from memslope.model.samples import Role, Scope
 
 _MIN_SHARE = 0.03  # Of the total's slope. A process that grows more slowly is not named.
@@ -19,21 +19,18 @@ class SuspectTracker:
         growing = {position: finding for position, finding in enumerate(shown) if finding.assessment.onset is not None}
         for position, total in growing.items():
             if total.reading.subject.scope is Scope.CONTAINER or total.stands_in_for_container:
-                # Workers are left out, as their group stands for them.
-                parts = [
-                    f for f in growing.values() if f.is_within(total) and f.reading.subject.role is not Role.WORKER
-                ]
+                parts = [part for part in growing.values() if part.is_within(total)]
                 if suspect := _most_to_blame(total, parts, incumbents.get(total.reading.key)):
                     self._incumbents[total.reading.key] = suspect.reading.key
-                    shown[position] = total._replace(suspect=Suspect(suspect.reading.subject, suspect.slope))
+                    shown[position] = total._replace(suspect=suspect)
         return shown
 
 
 def _most_to_blame(total: Finding, parts: list[Finding], incumbent: str | None) -> Finding | None:
-    """One that leaks before one that only grows, and then the fastest."""
+    """One that leaks before one that only grows, and then the fastest. Never a worker, as its group stands for it."""
 
     def weight(part: Finding) -> float:
         return part.slope * _INCUMBENT_BONUS if part.reading.key == incumbent else part.slope
 
-    candidates = [part for part in parts if weight(part) > _MIN_SHARE * total.slope]
+    candidates = [f for f in parts if f.subject.role is not Role.WORKER and weight(f) > _MIN_SHARE * total.slope]
     return max(candidates, key=lambda part: (part.leaks, weight(part)), default=None)

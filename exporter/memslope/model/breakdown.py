@@ -44,11 +44,6 @@ class BreakdownHistory:
         quarter = len(self._points) // 4
         return self._change(figure, self._points[quarter : 2 * quarter + 1], self._points[-quarter - 1 :])
 
-    def share(self, figure: Figure) -> float | None:
-        """The figure's change as a share of the growth in size."""
-        part, whole = self.change(figure), self.change()
-        return part / whole if part is not None and whole and whole > 0 else None
-
     def is_still_rising(self) -> bool:
         """Whether the size rose from the third quarter to the last."""
         points, quarter = self._points, len(self._points) // 4

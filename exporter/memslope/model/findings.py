@@ -38,38 +38,13 @@ class Cause(StrEnum):
     PROCESS_PILE_UP = "process-pile-up"
 
 
-class Hypothesis(NamedTuple):
-    """A cause that the evidence leaves open."""
-
-    cause: Cause
-    test: Advice | None = None  # None for the cause's usual test.
-
-
 class Diagnosis(NamedTuple):
     """The cause of a series' growth, or else the likely ones."""
 
     cause: Cause | None = None
     evidence: tuple[Evidence, ...] = ()  # If there is a cause, the first item is what decided it.
-    advice: Advice | SourceIssue | None = None  # None for the cause's usual fix, or else the first hypothesis' test.
-    likely: tuple[Hypothesis, ...] = ()
-
-
-class AllocatorTrend(NamedTuple):
-    """One counter of a framework's allocator, with its trend."""
-
-    framework: str
-    name: str  # ALLOCATED or RESERVED.
-    bytes: int
-    assessment: Assessment
-    limit: int | None
-    forecast: Forecast | None
-
-
-class Suspect(NamedTuple):
-    """The process or group that is most to blame for a total's growth."""
-
-    subject: Subject
-    slope: float  # Its own, in bytes per second.
+    advice: Advice | SourceIssue | None = None  # None for the cause's usual fix, or else the likeliest one's test.
+    likely: tuple[Cause, ...] = ()  # The causes that the evidence leaves open, the likeliest first.
 
 
 class Finding(NamedTuple):
@@ -82,11 +57,15 @@ class Finding(NamedTuple):
     run_summary: RunSummary | None = None
     breakdown: BreakdownHistory | None = None
     probe: ProbeResult = ProbeResult()
-    counters: tuple[AllocatorTrend, ...] = ()
+    counters: Mapping[tuple[str, str], "Finding"] = MappingProxyType({})  # By framework, and ALLOCATED or RESERVED.
     inside_pool: bool = False  # The assessment is that of live tensors in a pool, which hides them from the driver.
     diagnosis: Diagnosis | None = None  # Of sustained growth.
     stands_in_for_container: bool = False  # The job's own GPU, where no container has a series for it.
-    suspect: Suspect | None = None  # Of a growing container, or of a device that stands in for one.
+    suspect: "Finding | None" = None  # The process or group most to blame for a growing container or its stand-in.
+
+    @property
+    def subject(self) -> Subject:
+        return self.reading.subject
 
     @property
     def slope(self) -> float:

@@ -3,6 +3,7 @@
 from math import hypot
 from typing import Any
 
+from memslope.importers.trace import TraceError
 from memslope.units import format_duration, format_rate
 
 Report = dict[str, Any]
@@ -12,10 +13,6 @@ _MIN_CHANGE = 0.03  # Two runs of one program differ by about this much, however
 _MIN_SHARE_OF_RUN = 0.25
 _RISING = ("leaking", "growing")
 _TRAITS = ("resource", "scope", "name", "rank", "gpu", "container")  # To pair series by, the most important first.
-
-
-class ComparisonError(Exception):
-    """The reports cannot be compared. The message says why."""
 
 
 def compare_reports(before: Report, after: Report) -> dict[str, Any]:
@@ -42,7 +39,7 @@ def _with_verdicts(report: Report, which: str) -> list[Entry]:
     series = [_as_it_leaked(entry) for entry in report["series"] if entry["verdict"] != "unknown"]
     series.sort(key=lambda entry: entry["verdict"] != "leaking")
     if not series:
-        raise ComparisonError(f"{which} has too few samples for a verdict")
+        raise TraceError(f"{which} has too few samples for a verdict")
     return series
 
 
@@ -66,9 +63,9 @@ def _pair(before: list[Entry], after: list[Entry]) -> tuple[Entry, Entry]:
         if old["verdict"] not in _RISING or old["resource"] != new["resource"]:
             old = _counterpart(new, before) or old
     if new is None:
-        raise ComparisonError(f"AFTER has no {old['resource']} memory to compare with BEFORE's")
+        raise TraceError(f"AFTER has no {old['resource']} memory to compare with BEFORE's")
     if (old["bytes"] is None) != (new["bytes"] is None):
-        raise ComparisonError("one run has sizes and the other only percentages")
+        raise TraceError("one run has sizes and the other only percentages")
     return old, new
 
 

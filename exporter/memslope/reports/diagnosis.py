@@ -5,59 +5,37 @@ An error in wording is logged and costs only those words, as /metrics and /repor
 
 import logging
 from collections.abc import Callable
-from typing import NamedTuple, assert_never
+from typing import assert_never
 
 from memslope.logs import internal_errors
 from memslope.model import evidence as found
 from memslope.model.evidence import Advice, Evidence, Observation
-from memslope.model.findings import Cause, Diagnosis, Hypothesis
+from memslope.model.findings import Cause, Diagnosis
 from memslope.model.heap import HolderGrowth
 from memslope.model.issues import SourceIssue
 from memslope.units import MIB, format_duration, format_rate, format_size
 
 log = logging.getLogger(__name__)
 
-
-class Remedy(NamedTuple):
-    """The usual advice for a cause."""
-
-    fix: str  # When it is the cause.
-    test: str  # When it is only likely.
-
-
-REMEDIES = {
-    Cause.RETAINED_TENSORS: Remedy(
-        "Reset or bound that holder, or keep numbers there in place of tensors.",
-        "Turn off logging and metrics for a few minutes, and see whether the growth stops.",
-    ),
-    Cause.RETAINED_OBJECTS: Remedy(
-        "Reset that holder each epoch, or bound it, as deque(maxlen=N) does.",
-        "Compare two heap snapshots, as tracemalloc or your runtime's profiler takes them.",
-    ),
-    Cause.REFERENCE_CYCLES: Remedy(
-        "Call gc.collect() after each round. Then break the cycle, as with a weakref.",
-        "Force a full garbage collection each round, and see whether the growth stops.",
-    ),
-    Cause.ALLOCATOR_FRAGMENTATION: Remedy(
-        "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
-        "Run with one fixed batch size, and see whether the growth stops.",
-    ),
-    Cause.NATIVE_HEAP: Remedy(
-        "Run a short job under heaptrack, or memray --native for Python, to see which call allocates.",
-        "Run a short job under heaptrack, and see whether one call's allocations are never freed.",
-    ),
-    Cause.WORKER_COPY_ON_WRITE: Remedy(
-        "Keep the dataset's lists in NumPy or Arrow arrays, which reading does not copy.",
-        "Run with num_workers=0, and see whether the growth stops.",
-    ),
-    Cause.SHARED_MEMORY: Remedy(
-        "Clone what you keep of a batch from a worker, and release the shared segments that you make.",
-        "Count the entries of /proc/PID/fd and /dev/shm twice, a minute apart.",
-    ),
-    Cause.PROCESS_PILE_UP: Remedy(
-        "Join each pool, loader or subprocess before starting the next, or reuse one.",
-        "Count the job's processes twice, an epoch apart.",
-    ),
+FIXES = {  # The usual next step for a cause.
+    Cause.RETAINED_TENSORS: "Reset or bound that holder, or keep numbers there in place of tensors.",
+    Cause.RETAINED_OBJECTS: "Reset that holder each epoch, or bound it, as deque(maxlen=N) does.",
+    Cause.REFERENCE_CYCLES: "Call gc.collect() after each round. Then break the cycle, as with a weakref.",
+    Cause.ALLOCATOR_FRAGMENTATION: "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+    Cause.NATIVE_HEAP: "Run a short job under heaptrack, or memray --native for Python, to see which call allocates.",
+    Cause.WORKER_COPY_ON_WRITE: "Keep the dataset's lists in NumPy or Arrow arrays, which reading does not copy.",
+    Cause.SHARED_MEMORY: "Clone what you keep of a batch from a worker, and release the shared segments that you make.",
+    Cause.PROCESS_PILE_UP: "Join each pool, loader or subprocess before starting the next, or reuse one.",
+}
+TESTS = {  # How to check a cause that is only likely.
+    Cause.RETAINED_TENSORS: "Turn off logging and metrics for a few minutes, and see whether the growth stops.",
+    Cause.RETAINED_OBJECTS: "Compare two heap snapshots, as tracemalloc or your runtime's profiler takes them.",
+    Cause.REFERENCE_CYCLES: "Force a full garbage collection each round, and see whether the growth stops.",
+    Cause.ALLOCATOR_FRAGMENTATION: "Run with one fixed batch size, and see whether the growth stops.",
+    Cause.NATIVE_HEAP: "Run a short job under heaptrack, and see whether one call's allocations are never freed.",
+    Cause.WORKER_COPY_ON_WRITE: "Run with num_workers=0, and see whether the growth stops.",
+    Cause.SHARED_MEMORY: "Count the entries of /proc/PID/fd and /dev/shm twice, a minute apart.",
+    Cause.PROCESS_PILE_UP: "Count the job's processes twice, an epoch apart.",
 }
 ADVICE = {
     Advice.KEEP_NUMBERS: "Keep loss.item() or tensor.detach() there, not the tensor with its graph.",
@@ -104,11 +82,18 @@ def stable_evidence(diagnosis: Diagnosis) -> str:
 
 def next_step(diagnosis: Diagnosis) -> str:
     """What to do next: the fix for the cause, or else a way to find the cause."""
-    return _guarded(_next_step, diagnosis)
+    advice, cause = diagnosis.advice, diagnosis.cause
+    if isinstance(advice, SourceIssue):
+        return f"{advice.message} {advice.fix}".strip()
+    if advice:
+        return _guarded(lambda: ADVICE[advice])
+    return _guarded(lambda: FIXES[cause] if cause else TESTS[diagnosis.likely[0]])
 
 
-def how_to_test(hypothesis: Hypothesis) -> str:
-    return _guarded(lambda: ADVICE[hypothesis.test] if hypothesis.test else REMEDIES[hypothesis.cause].test)
+def likely_tests(diagnosis: Diagnosis) -> dict[Cause, str]:
+    """How to check each likely cause. What a DataLoader worker retains has a test of its own."""
+    tests = {cause: _guarded(TESTS.__getitem__, cause) for cause in diagnosis.likely}
+    return tests | {Cause.RETAINED_OBJECTS: next_step(diagnosis)} if diagnosis.advice is Advice.CHECK_DATASET else tests
 
 
 def explanation(diagnosis: Diagnosis, *, briefly: bool = False) -> list[str]:
@@ -117,7 +102,7 @@ def explanation(diagnosis: Diagnosis, *, briefly: bool = False) -> list[str]:
     if diagnosis.cause:
         return [f"Cause: {diagnosis.cause}: {'; '.join(evidence)}.", f"Next: {step}"]
     unknown = "; ".join(["Cause: not known", *evidence])
-    tests = {hypothesis.cause: how_to_test(hypothesis) for hypothesis in diagnosis.likely}
+    tests = likely_tests(diagnosis)
     if briefly:
         return [f"{unknown}. Likely: {', '.join(tests)}.", f"Next: {step}"]
     lines = [f"{unknown}. Likely ones, and a test for each:", *(f"  {cause}: {test}" for cause, test in tests.items())]
@@ -125,29 +110,18 @@ def explanation(diagnosis: Diagnosis, *, briefly: bool = False) -> list[str]:
 
 
 def _guarded(word: Callable[..., str], *args: object) -> str:
-    try:
+    with internal_errors.caught(log, "Part of a diagnosis could not be put into words, and is left out"):
         return word(*args)
-    except Exception as error:
-        internal_errors.report(log, "Part of a diagnosis could not be put into words, and is left out", error)
-        return "(missing because of an internal error)"
-
-
-def _next_step(diagnosis: Diagnosis) -> str:
-    if isinstance(diagnosis.advice, SourceIssue):
-        return f"{diagnosis.advice.message} {diagnosis.advice.fix}".strip()
-    if diagnosis.advice:
-        return ADVICE[diagnosis.advice]
-    return REMEDIES[diagnosis.cause].fix if diagnosis.cause else how_to_test(diagnosis.likely[0])
+    return "(missing because of an internal error)"
 
 
 def _describe(item: Evidence) -> str:
     match item:
         case Observation():
             return OBSERVATIONS[item]
-        case found.HolderGrew(gain, seconds, conclusive):
-            doubt = "" if conclusive else ", which may not explain it"
-            return f"{_count_gain(gain)} in {format_duration(seconds)}, {_kept_by(item)}{doubt}"
-        case found.GarbageGrew(gain, seconds):
+        case found.HolderGrew(conclusive=False):
+            return f"{_describe(item._replace(conclusive=True))}, which may not explain it"
+        case found.HolderGrew(gain, seconds) | found.GarbageGrew(gain, seconds):
             return f"{_count_gain(gain)} in {format_duration(seconds)}, {_kept_by(item)}"
         case found.InstancesGrew(name, added):
             return f"+{added:,} {name} objects, whose holder was not found"
@@ -155,9 +129,11 @@ def _describe(item: Evidence) -> str:
             text = f"the allocator's reserve has grown to {format_size(reserved)}"
             text += f", while live tensors stay near {format_size(live)}"
             return f"{text}; it has had to empty its cache and try again {retries:,} times" if retries else text
-        case found.MallocHeapGrew(rate, in_use, pinned_by):
-            free = f"free but unusable memory grows at {format_rate(rate)}, while what is in use does not"
-            text = f"the C library's {f'heap in use grows at {format_rate(rate)}' if in_use else free}"
+        case found.MallocHeapGrew(rate, in_use=True):
+            return f"the C library's heap in use grows at {format_rate(rate)}"
+        case found.MallocHeapGrew(rate, pinned_by=pinned_by):
+            text = f"the C library's free but unusable memory grows at {format_rate(rate)}"
+            text += ", while what is in use does not"
             return f"{text}; between its free blocks lie {_describe(pinned_by)}" if pinned_by else text
         case found.ProcessesGrew(count, bytes_each):
             return f"processes pile up: there are {count:,} now, of {format_size(bytes_each)} each"
@@ -168,9 +144,8 @@ def _describe(item: Evidence) -> str:
             one = f"of {ranks} ranks here only this one grows, so look at what it alone does, such as logging"
             return every if all_grow else one
         case found.ManagedRuntime(name):
-            return (
-                f"it runs on {name}, whose garbage collector may not count GPU or native memory, and so run too seldom"
-            )
+            collector = "whose garbage collector may not count GPU or native memory, and so run too seldom"
+            return f"it runs on {name}, {collector}"
     assert_never(item)
 
 
@@ -191,9 +166,8 @@ def _describe_without_figures(item: Evidence) -> str:
 def _kept_by(item: found.HolderGrew | found.GarbageGrew) -> str:
     if isinstance(item, found.HolderGrew):
         return f"held by the {'bounded ' if item.gain.bounded else ''}{item.gain.holder_type} `{item.gain.holder}`"
-    return (
-        f"unreachable, but kept by a reference cycle{'' if item.collector_enabled else ' while the collector is off'}"
-    )
+    condition = "" if item.collector_enabled else " while the collector is off"
+    return f"unreachable, but kept by a reference cycle{condition}"
 
 
 def _name_gain(gain: HolderGrowth) -> str:

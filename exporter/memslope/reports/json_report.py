@@ -6,9 +6,9 @@ from typing import Any
 
 from memslope.detector.assessment import worst
 from memslope.detector.linear_fit import LinearFit
-from memslope.model.findings import AllocatorTrend, Diagnosis, Finding, Findings
+from memslope.model.findings import Diagnosis, Finding, Findings
 from memslope.model.samples import BYTES_PER_PERCENT, Basis
-from memslope.reports.diagnosis import how_to_test, next_step
+from memslope.reports.diagnosis import likely_tests, next_step
 from memslope.reports.ordering import worst_first
 from memslope.reports.phrases import evidence, former_leak, issue_message
 
@@ -68,21 +68,21 @@ def _describe(finding: Finding, source: str | None) -> dict[str, Any]:
         "cause": diagnosis.cause,
         "evidence": evidence(finding),
         "next_step": finding.diagnosis and next_step(diagnosis),
-        "likely_causes": [{"cause": likely.cause, "test": how_to_test(likely)} for likely in diagnosis.likely],
-        "allocators": list(map(_describe_counter, finding.counters)),
+        "likely_causes": [{"cause": cause, "test": test} for cause, test in likely_tests(diagnosis).items()],
+        "allocators": [_describe_counter(*key, counter) for key, counter in finding.counters.items()],
     }
     return _in_percent(described) if reading.basis == Basis.PERCENT else described
 
 
-def _describe_counter(counter: AllocatorTrend) -> dict[str, Any]:
+def _describe_counter(framework: str, name: str, counter: Finding) -> dict[str, Any]:
     return {
-        "framework": counter.framework,
-        "counter": counter.name,
+        "framework": framework,
+        "counter": name,
         "verdict": counter.assessment.verdict,
-        "bytes": counter.bytes,
+        "bytes": counter.reading.bytes,
         "slope_bytes_per_second": _rounded(counter.assessment.slope),
         "limit_bytes": counter.limit,
-        "seconds_to_limit": counter.forecast and _rounded(counter.forecast.likely),
+        "seconds_to_limit": _rounded(counter.seconds_to_limit),
     }
 
 

@@ -48,13 +48,8 @@ class Announcer:
     def notices(self, findings: Findings) -> list[Notice]:
         """What has changed since the last call. Call it once for each sample."""
         own = [finding for finding in findings.shown if finding.reading.own]
-        return [
-            *self._issues(findings),
-            *self._leaks(own),
-            *self._job_verdict(own, findings),
-            *self._limits(own, findings.time),
-            *self._causes(own, findings),
-        ]
+        notices = self._issues(findings) + self._leaks(own) + self._job_verdict(own, findings)
+        return notices + self._limits(own, findings.time) + self._causes(own, findings)
 
     def _issues(self, findings: Findings) -> list[Notice]:
         notices = []
@@ -130,14 +125,14 @@ class Announcer:
         self._warnings = {key: (at, s) for key, (at, s) in self._warnings.items() if time - at < s + _NEAR_SECONDS}
         for total in own:
             key, left = total.reading.key, total.seconds_to_limit
-            if left is None or total.reading.subject.pid is not None or left > _near_seconds(total, time):
+            if left is None or total.subject.pid is not None or left > _near_seconds(total, time):
                 continue
             _, left_before = self._warnings.get(key, (None, None))
             if left_before is None or (left < _WARN_AGAIN_SHARE * left_before and left_before > 10):
                 self._warnings[key] = (time, left)
                 text = f"limit near: {phrases.growth(total)}"
                 if suspect := total.suspect:
-                    text += f"; fastest is {phrases.name_process(suspect.subject)} at {format_rate(suspect.slope)}"
+                    text += f"; fastest is {phrases.owner(suspect)} at {format_rate(suspect.slope)}"
                 notices.append(Notice(WARNING, text, "red"))
         return _abridge(notices)
 

@@ -25,9 +25,9 @@ def worst_first(findings: Iterable[Finding]) -> list[Finding]:
 def suspects_first(findings: Iterable[Finding]) -> list[Finding]:
     """The order of explanations. Within a verdict, each total's suspect leads, or the total itself if it has none."""
     ordered = worst_first(findings)
-    totals = (f for f in ordered if f.reading.subject.scope is Scope.CONTAINER or f.stands_in_for_container)
-    blamed = {(total.suspect or total.reading).subject for total in totals if total.grows and not total.is_imported}
-    return sorted(ordered, key=lambda f: (-VERDICT_RANK[f.assessment.verdict], f.reading.subject not in blamed))
+    totals = (f for f in ordered if f.subject.scope is Scope.CONTAINER or f.stands_in_for_container)
+    blamed = {(total.suspect or total).subject for total in totals if total.grows and not total.is_imported}
+    return sorted(ordered, key=lambda f: (-VERDICT_RANK[f.assessment.verdict], f.subject not in blamed))
 
 
 def without_members(findings: list[Finding]) -> list[Finding]:
@@ -52,4 +52,4 @@ def is_worth_a_row(finding: Finding) -> bool:
     if finding.reading.member_of:
         return finding.leaks
     cells = finding.run_summary.downsampled.cells() if finding.run_summary else []
-    return finding.reading.subject.resource is not Resource.SHM or any(cell.high >= MIB for cell in cells)
+    return finding.subject.resource is not Resource.SHM or any(cell.high >= MIB for cell in cells)

@@ -4,7 +4,7 @@ from memslope.detector.assessment import Verdict
 from memslope.detector.replay_buffer import LeakInterval
 from memslope.model.findings import Finding, Findings
 from memslope.model.issues import Severity, SourceIssue
-from memslope.model.samples import BYTES_PER_PERCENT, Basis, Resource, Role, Scope, Subject
+from memslope.model.samples import BYTES_PER_PERCENT, Basis, Resource, Role, Scope
 from memslope.reports.diagnosis import evidence_lines
 from memslope.units import format_duration, format_rate, format_size
 
@@ -61,32 +61,24 @@ def history(finding: Finding) -> str | None:
 
 
 def owner(finding: Finding) -> str:
-    """Whose memory it is."""
-    subject = finding.reading.subject
+    """Whose memory it is, such as `train.py rank 3 (pid 7)`, `train.py workers (of pid 7)` or `whole job`."""
+    subject = finding.subject
+    name = subject.name if subject.rank is None else f"{subject.name} rank {subject.rank}"
     if finding.is_imported:
-        return _name_and_rank(subject) + ("" if subject.pid is None else f" (pid {subject.pid})")
+        return name + ("" if subject.pid is None else f" (pid {subject.pid})")
     if finding.reading.basis == Basis.MACHINE:
         return "any program on this machine"
     if subject.scope is Scope.DEVICE:
         return "whole device"
     if subject.scope is Scope.CONTAINER:
         return f"container {subject.container}" if subject.container else "whole job"
-    return name_process(subject)
-
-
-def name_process(subject: Subject) -> str:
-    """Such as `train.py rank 3 (pid 7)`, or for a group `train.py workers (of pid 7)`."""
     if subject.group:
-        return f"{_name_and_rank(subject)} {subject.group} (of pid {subject.pid})"
-    return f"{_name_and_rank(subject)}{' worker' if subject.role is Role.WORKER else ''} (pid {subject.pid})"
-
-
-def _name_and_rank(subject: Subject) -> str:
-    return subject.name if subject.rank is None else f"{subject.name} rank {subject.rank}"
+        return f"{name} {subject.group} (of pid {subject.pid})"
+    return f"{name}{' worker' if subject.role is Role.WORKER else ''} (pid {subject.pid})"
 
 
 def memory(finding: Finding) -> str:
-    return name_memory(finding.reading.subject.resource, finding.reading.subject.gpu)
+    return name_memory(finding.subject.resource, finding.subject.gpu)
 
 
 def name_memory(resource: Resource, gpu: str | None) -> str:

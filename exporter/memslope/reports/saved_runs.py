@@ -10,19 +10,19 @@ from memslope.importers.prometheus_api import PrometheusQuery, PrometheusReader
 from memslope.importers.replay import AnalysisSettings, replay_file, replay_run
 from memslope.importers.trace import ReadOptions, TraceError
 from memslope.model.findings import Findings
-from memslope.reports.comparison import ComparisonError, Report, compare_reports, comparison_lines
+from memslope.reports.comparison import Report, compare_reports, comparison_lines
 from memslope.reports.json_report import SCHEMA, build_report
 
 
 def analyze_file(path: str, analysis: AnalysisSettings, options: ReadOptions) -> Findings:
-    with _reading(path), open_input(path) as opened:
+    with _attempt(f"read {path}"), open_input(path) as opened:
         return replay_file(opened, analysis, options)
 
 
 def analyze_prometheus(query: PrometheusQuery, analysis: AnalysisSettings, options: ReadOptions) -> Findings:
-    with _reading("--prometheus"):
+    with _attempt("read --prometheus"):
         reader = PrometheusReader(query)
-    with _reading(reader.url):
+    with _attempt(f"read {reader.url}"):
         return replay_run(reader.read(options), analysis)
 
 
@@ -31,13 +31,12 @@ def compare_files(
 ) -> tuple[dict[str, Any], list[str]]:
     """The comparison of two runs or reports, as JSON and as lines of text."""
     reports = [_load_report(path, analysis, options) for path in (before, after)]
-    try:
-        comparison = compare_reports(*reports)
-        return comparison, comparison_lines(comparison)
-    except ComparisonError as error:
-        raise TraceError(f"cannot compare: {error}") from None
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
-        raise TraceError("cannot compare: a report is damaged, or was not written by memslope") from None
+    with _attempt("compare"):
+        try:
+            comparison = compare_reports(*reports)
+            return comparison, comparison_lines(comparison)
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+            raise TraceError("a report is damaged, or was not written by memslope") from None
 
 
 def print_notes(source: str, findings: Findings) -> None:
@@ -46,7 +45,7 @@ def print_notes(source: str, findings: Findings) -> None:
 
 
 def _load_report(path: str, analysis: AnalysisSettings, options: ReadOptions) -> Report:
-    with _reading(path), open_input(path) as opened:
+    with _attempt(f"read {path}"), open_input(path) as opened:
         if opened.format is not FileFormat.REPORT:
             findings = replay_file(opened, analysis, options)
             print_notes(path, findings)
@@ -58,8 +57,8 @@ def _load_report(path: str, analysis: AnalysisSettings, options: ReadOptions) ->
 
 
 @contextmanager
-def _reading(source: str) -> Iterator[None]:
+def _attempt(action: str) -> Iterator[None]:
     try:
         yield
     except TraceError as error:
-        raise TraceError(f"cannot read {source}: {error}") from None
+        raise TraceError(f"cannot {action}: {error}") from None

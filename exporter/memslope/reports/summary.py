@@ -41,7 +41,7 @@ def _table(own: list[Finding], findings: Findings, blocks: str, width: int) -> l
     candidates = [finding for finding in own if ordering.is_worth_a_row(finding)]
     folded = [finding for finding in findings.folded if ordering.is_worth_a_row(finding)]
     # The totals always get a row. The worst and the largest of the rest fill the table.
-    totals = [finding for finding in candidates if finding.reading.subject.pid is None][: _MAX_ROWS // 2]
+    totals = [finding for finding in candidates if finding.subject.pid is None][: _MAX_ROWS // 2]
     parts = [finding for finding in candidates if finding not in totals][: _MAX_ROWS - len(totals)]
     listed = ordering.worst_first([*totals, *parts])
     rows = [_row(finding, findings.time, blocks) for finding in listed]
@@ -61,7 +61,7 @@ def _table(own: list[Finding], findings: Findings, blocks: str, width: int) -> l
 
 
 def _row(finding: Finding, length: float, blocks: str) -> tuple[str, ...]:
-    subject = finding.reading.subject
+    subject = finding.subject
     return (
         phrases.owner(finding),
         f"gpu {subject.gpu}" if subject.gpu else subject.resource,
@@ -87,9 +87,9 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
         former = [f"{phrases.owner(f)}: {phrases.memory(f)} {text}." for f in own if (text := phrases.history(f))]
         texts += former[:_MAX_LEAK_LINES]
     lines: list[Line] = [(f"  {text}", None) for text in texts]
-    attributed = {finding.reading.subject.gpu for finding in worst}
+    attributed = {finding.subject.gpu for finding in worst}
     for finding in findings.shown:
-        if not finding.reading.own and finding.leaks and (gpu := finding.reading.subject.gpu) not in attributed:
+        if not finding.reading.own and finding.leaks and (gpu := finding.subject.gpu) not in attributed:
             text = f"  GPU {gpu} is filling up, but that may be another job's memory ({phrases.growth(finding)})."
             lines.append((f"{text} If the GPU is the job's own, pass --own-gpus {gpu}.", "yellow"))
     return lines

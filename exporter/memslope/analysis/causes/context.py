@@ -97,7 +97,10 @@ class RuleInput(NamedTuple):
     def host_share(self, figure: Figure) -> float | None:
         """How much of a growth in host memory a figure accounts for."""
         breakdown = self.finding.breakdown
-        return breakdown.share(figure) if breakdown and self.finding.reading.subject.resource is Resource.HOST else None
+        if not breakdown or self.finding.reading.subject.resource is not Resource.HOST:
+            return None
+        part = breakdown.change(figure)
+        return part / whole if part is not None and (whole := self.change()) > 0 else None
 
     def descriptors_grow(self) -> bool:
         return self.change(lambda details: details.descriptors) >= _MIN_NEW_DESCRIPTORS

@@ -17,12 +17,7 @@ from memslope.model.samples import WORKERS, Resource, Scope
 Rule = Callable[[RuleInput], Diagnosis | None]
 
 # The first rule that decides gives the cause. These are for groups, containers and devices.
-SUM_RULES: list[Rule] = [
-    rules.shm_files,
-    rules.process_pile_up,
-    rules.shared_memory,
-    rules.copy_on_write,
-]
+SUM_RULES: list[Rule] = [rules.shm_files, rules.process_pile_up, rules.shared_memory, rules.copy_on_write]
 PROCESS_RULES: list[Rule] = [
     rules.shared_memory,
     rules.compiled_code,
@@ -90,9 +85,8 @@ def _diagnose_sum(finding: Finding, job: JobContext, probe_advice: Advice | Sour
     # Where the workers are too large to measure, their copies show only in a total that no process explains.
     has_workers = any(part.reading.subject.group == WORKERS and part.reading.details.processes for part in parts)
     suspect_workers = has_workers and sum(part.slope for part in parts if part.grows) < majority
-    return (
-        _first_decision(SUM_RULES, case) or inherited or undecided(case, probe_advice, suspect_workers=suspect_workers)
-    )
+    diagnosis = _first_decision(SUM_RULES, case) or inherited
+    return diagnosis or undecided(case, probe_advice, suspect_workers=suspect_workers)
 
 
 def _inherit(parts: list[Finding], min_slope: float) -> Diagnosis | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from memslope.analysis.causes.context import RuleInput
 from memslope.model.evidence import Advice, Evidence, HolderGrew, ManagedRuntime, Observation
-from memslope.model.findings import Cause, Diagnosis, Finding, Hypothesis
+from memslope.model.findings import Cause, Diagnosis, Finding
 from memslope.model.issues import SourceIssue
 from memslope.model.samples import NATIVE, PYTHON, Basis, Resource, Role
 
@@ -12,19 +12,18 @@ _MAX_HYPOTHESES = 3
 
 
 def undecided(case: RuleInput, probe_advice: Advice | SourceIssue | None, *, suspect_workers: bool) -> Diagnosis:
-    """`probe_advice` becomes the next step where a probe would decide."""
+    """The causes that are left open if no rule decides. `probe_advice` is the next step where a probe would decide."""
     probe, subject = case.finding.probe, case.finding.reading.subject
     hinted = list(_hinted_causes(case, suspect_workers))
-    likely = [Hypothesis(cause) for cause in dict.fromkeys([*hinted, *_usual_causes(case.finding)])]
-    advice = None
+    likely = [*hinted, *_usual_causes(case.finding)]
+    advice: Advice | SourceIssue | None = None
     if probe.runtime == PYTHON and not hinted:
         if subject.role is Role.WORKER:
-            others = [hypothesis for hypothesis in likely if hypothesis.cause is not Cause.RETAINED_OBJECTS]
-            likely = [Hypothesis(Cause.RETAINED_OBJECTS, Advice.CHECK_DATASET), *others]
+            likely, advice = [Cause.RETAINED_OBJECTS, *likely], Advice.CHECK_DATASET
         elif not probe.has_probe:
             advice = probe_advice
     count = 1 if subject.resource is Resource.SHM else _MAX_HYPOTHESES
-    return Diagnosis(evidence=_inconclusive_evidence(case), advice=advice, likely=tuple(likely[:count]))
+    return Diagnosis(evidence=_inconclusive_evidence(case), advice=advice, likely=tuple(dict.fromkeys(likely))[:count])
 
 
 def _hinted_causes(case: RuleInput, suspect_workers: bool) -> Iterator[Cause]:

@@ -3,17 +3,9 @@
 from mmap import PAGESIZE
 
 from memslope.analysis.causes.context import LITTLE, MOST, HeapSummary, RuleInput
-from memslope.detector.assessment import Verdict
-from memslope.model.evidence import (
-    Advice,
-    GarbageGrew,
-    HolderGrew,
-    MallocHeapGrew,
-    Observation,
-    ProcessesGrew,
-    ReserveGrew,
-)
-from memslope.model.findings import ALLOCATED, RESERVED, AllocatorTrend, Cause, Diagnosis
+from memslope.model import evidence as found
+from memslope.model.evidence import Advice, Observation
+from memslope.model.findings import ALLOCATED, RESERVED, Cause, Diagnosis, Finding
 from memslope.model.heap import HolderGrowth
 from memslope.model.samples import NATIVE, WORKERS, Basis, Resource, Scope
 from memslope.units import MIB
@@ -43,7 +35,7 @@ def process_pile_up(case: RuleInput) -> Diagnosis | None:
     bytes_each = case.change() / added
     if not _MIN_PROCESS_BYTES < bytes_each <= 1.5 * reading.bytes / count:
         return None
-    return Diagnosis(Cause.PROCESS_PILE_UP, (ProcessesGrew(count, bytes_each),))
+    return Diagnosis(Cause.PROCESS_PILE_UP, (found.ProcessesGrew(count, bytes_each),))
 
 
 def shared_memory(case: RuleInput) -> Diagnosis | None:
@@ -104,7 +96,7 @@ def reference_cycles(case: RuleInput) -> Diagnosis | None:
     if not heap or not heap.garbage or heap.share(heap.garbage) < max(_MIN_SHARE, heap.share(*heap.gains)):
         return None
     enabled = heap.diffs[-1].collecting
-    evidence = GarbageGrew(heap.garbage, heap.seconds, collector_enabled=enabled)
+    evidence = found.GarbageGrew(heap.garbage, heap.seconds, collector_enabled=enabled)
     return Diagnosis(Cause.REFERENCE_CYCLES, (evidence,), None if enabled else Advice.ENABLE_COLLECTOR)
 
 
@@ -132,13 +124,13 @@ def retained_graphs(case: RuleInput) -> Diagnosis | None:
 def allocator_reserve(case: RuleInput) -> Diagnosis | None:
     """A framework's reserve grows while its live tensors are flat."""
     finding = case.finding
-    live_tensors = {counter.framework: counter for counter in finding.counters if counter.name == ALLOCATED}
-    for reserve in (counter for counter in finding.counters if counter.name == RESERVED):
-        live, slope = live_tensors.get(reserve.framework), reserve.assessment.slope or 0
-        if live and reserve.assessment.onset is not None and slope >= finding.slope / 2 and _is_flat(live, slope):
-            usage = finding.reading.details.allocator(reserve.framework)
-            evidence = ReserveGrew(reserve.bytes, live.bytes, retries=usage.retries if usage else None)
-            advice = None if reserve.framework == "pytorch" else Advice.PAD_BATCHES
+    for (framework, name), reserve in finding.counters.items():
+        live = finding.counters.get((framework, ALLOCATED))
+        keeps_up = name == RESERVED and reserve.grows and reserve.slope >= finding.slope / 2
+        if live and keeps_up and _is_flat(live, reserve.slope):
+            usage = finding.reading.details.allocator(framework)
+            evidence = found.ReserveGrew(reserve.reading.bytes, live.reading.bytes, usage.retries if usage else None)
+            advice = None if framework == "pytorch" else Advice.PAD_BATCHES
             return Diagnosis(Cause.ALLOCATOR_FRAGMENTATION, (evidence,), advice)
     return None
 
@@ -152,8 +144,8 @@ def malloc_fragmentation(case: RuleInput) -> Diagnosis | None:
     if len(rates) < len(heap.diffs) or not all(abs(used) < LITTLE * slope and free > slope / 2 for used, free in rates):
         return None
     _, free = rates[-1]
-    pinned_by = HolderGrew(heap.gains[0], heap.seconds) if heap.gains and heap.gains[0].arrays else None
-    evidence = MallocHeapGrew(free, in_use=False, pinned_by=pinned_by)
+    pinned_by = found.HolderGrew(heap.gains[0], heap.seconds) if heap.gains and heap.gains[0].arrays else None
+    evidence = found.MallocHeapGrew(free, in_use=False, pinned_by=pinned_by)
     return Diagnosis(Cause.ALLOCATOR_FRAGMENTATION, (evidence,), Advice.TUNE_MALLOC)
 
 
@@ -162,7 +154,7 @@ def outside_gpu_allocator(case: RuleInput) -> Diagnosis | None:
     finding, heap = case.finding, case.heap
     if not heap or not heap.on_gpu or not finding.leaks or not _rules_out_python(heap):
         return None
-    if not finding.counters or not all(_is_flat(counter, finding.slope) for counter in finding.counters):
+    if not finding.counters or not all(_is_flat(counter, finding.slope) for counter in finding.counters.values()):
         return None
     return Diagnosis(Cause.NATIVE_HEAP, (Observation.GROWS_OUTSIDE_ALLOCATOR,), Advice.CHECK_CUDA_LIBRARIES)
 
@@ -182,7 +174,7 @@ def outside_python(case: RuleInput) -> Diagnosis | None:
     # Small tensors that are kept can fragment a heap whose figures are not known.
     if free > (1 - MOST) * slope or (used < slope / 2 and any(gain.arrays for gain in heap.gains)):
         return None
-    malloc = [MallocHeapGrew(used, in_use=True)] if used >= slope / 2 else []
+    malloc = [found.MallocHeapGrew(used, in_use=True)] if used >= slope / 2 else []
     return Diagnosis(Cause.NATIVE_HEAP, (Observation.GROWS_OUTSIDE_PYTHON, *malloc))
 
 
@@ -197,7 +189,7 @@ def _blame_holder(heap: HeapSummary, gain: HolderGrowth) -> Diagnosis:
         advice = Advice.CLOSE_FIGURES
     tensors = has_graph or heap.on_gpu or 2 * gain.in_tensors >= gain.host + gain.gpu
     cause = Cause.RETAINED_TENSORS if tensors else Cause.RETAINED_OBJECTS
-    return Diagnosis(cause, (HolderGrew(gain, heap.seconds),), advice)
+    return Diagnosis(cause, (found.HolderGrew(gain, heap.seconds),), advice)
 
 
 def _rules_out_python(heap: HeapSummary) -> bool:
@@ -207,9 +199,7 @@ def _rules_out_python(heap: HeapSummary) -> bool:
     return all(diff.whole for diff in heap.diffs) and not may_hide and heap.share(*seen) <= _MINOR_SHARE
 
 
-def _is_flat(counter: AllocatorTrend, slope: float) -> bool:
+def _is_flat(counter: Finding, slope: float) -> bool:
     """Whether a counter is flat beside that slope. Its error counts, as swings within a step can hide a slow rise."""
     fit = counter.assessment.trend
-    return (
-        fit is not None and counter.assessment.verdict is not Verdict.LEAKING and fit.slope + fit.error < LITTLE * slope
-    )
+    return fit is not None and not counter.leaks and fit.slope + fit.error < LITTLE * slope

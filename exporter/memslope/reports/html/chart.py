@@ -79,7 +79,7 @@ def draw_chart(title: str, findings: list[Finding], length: float) -> Chart:
         end = _MARGIN * max(length, arrival) if arrives else (1 + _SHORT_FORECAST) * length
         highest = max(highest, peaks.at(arrival if arrives else end))
     # A part meets the common limit before it gets there by itself.
-    is_total = first.reading.part_of is None or first.reading.subject.pid is None
+    is_total = first.reading.part_of is None or first.subject.pid is None
     ceiling = summary.ceiling if is_total and (arrives or (summary.ceiling or 0) <= _LIMIT_REACH * highest) else None
     axes = _Axes(end, _MARGIN * max(highest, ceiling or 0, KIB))
     curves = []
@@ -107,9 +107,8 @@ def _with_growth(chart: Chart, finding: Finding, run_summary: RunSummary, axes: 
         if chart.limit and run_summary.ceiling:
             start = run_summary.ceiling - peaks.slope * left
         arrival = Mark(axes.x(time), axes.y(start + peaks.slope * left), f"limit in {format_duration(left)}")
-    low, likely, high = (
-        (axes.end, start + (peaks.slope + side * peaks.error) * (axes.end - now)) for side in (-1, 0, 1)
-    )
+    slopes = peaks.slope - peaks.error, peaks.slope, peaks.slope + peaks.error
+    low, likely, high = ((axes.end, start + slope * (axes.end - now)) for slope in slopes)
     return chart._replace(
         onset=Mark(axes.x(onset), TOP, "onset"),
         trend=axes.points([(onset, line.at(onset)), (now, line.at(now))]),
@@ -120,7 +119,7 @@ def _with_growth(chart: Chart, finding: Finding, run_summary: RunSummary, axes: 
 
 
 def _label(finding: Finding) -> str:
-    subject, owner = finding.reading.subject, phrases.owner(finding)
+    subject, owner = finding.subject, phrases.owner(finding)
     # A file that names its devices by number alone gives them the name "GPU", or "GPU 0".
     if subject.gpu and subject.scope is Scope.DEVICE and (not finding.is_imported or owner.startswith("GPU")):
         return f"GPU {subject.gpu}"

@@ -23,9 +23,8 @@ def render_page(runs: Iterable[tuple[str | None, Findings]], outcome: str | None
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8"))
     described = [_describe(source, findings) for source, findings in runs]
-    return template.render(
-        runs=described, outcome=outcome, version=__version__, frame=chart, phrases=phrases, words=diagnosis
-    )
+    modules = {"frame": chart, "phrases": phrases, "words": diagnosis}
+    return template.render(runs=described, outcome=outcome, version=__version__, **modules)
 
 
 def _describe(source: str | None, findings: Findings) -> dict[str, Any]:
