@@ -6,7 +6,7 @@ from memslope.analysis.analyzer import Analyzer
 from memslope.console import Console
 from memslope.detector.replay_buffer import DownsampledSeries
 from memslope.model.issues import Severity, SourceIssue
-from memslope.reports.html.page import render_page
+from memslope.reports.html_report import render_page
 from memslope.reports.notices import Announcer
 from memslope.reports.summary import print_summary, sparkline
 from tests.support.findings import GIB, MIB, device, group, play, process, total, worker

@@ -5,15 +5,14 @@ from collections.abc import Collection
 
 from memslope.analysis import overrides
 from memslope.analysis.causes.diagnosis import diagnose
-from memslope.analysis.selection import DEFAULT_CAP, Selection
+from memslope.analysis.selection import DEFAULT_CAP, Selection, SuspectTracker
 from memslope.analysis.series import Series, log_verdict
-from memslope.analysis.suspects import SuspectTracker
 from memslope.detector.assessment import VERDICT_RANK
 from memslope.detector.detector import Expectation
 from memslope.detector.replay_buffer import fitted_sustain
 from memslope.logs import Log
 from memslope.model.evidence import Advice
-from memslope.model.findings import Finding, Findings
+from memslope.model.findings import Finding, Findings, NextStep
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
 from memslope.model.samples import Reading, Resource, Sample, Scope
 
@@ -45,7 +44,7 @@ class Analyzer:
         self._issues: dict[tuple[str, Reason], SourceIssue] = {}  # Each one that the run has had, by its key.
         self._issue_seconds: dict[tuple[str, Reason], float] = {}
         self._last, self._probed = Sample(0.0, []), False
-        self._probe_advice: Advice | SourceIssue | None = Advice.USE_PROBE  # For Python processes that have no probe.
+        self._probe_advice: NextStep = Advice.USE_PROBE  # For Python processes that have no probe.
 
     def sustain_so_far(self) -> float:
         """The sustain that `finish` would use if the run ended now."""
@@ -64,6 +63,10 @@ class Analyzer:
     def feed(self, sample: Sample) -> list[Series]:
         """Take the next sample without drawing conclusions, which a replay needs only at its end."""
         time = sample.time
+        for issue in sample.issues:
+            self._issues[issue.key] = issue
+            self._issue_seconds[issue.key] = self._issue_seconds.get(issue.key, 0.0) + time - self._last.time
+        self._last = sample
         present = {reading.key: reading for reading in sample.readings}
         if not self._series.keys() <= present.keys():
             self._retire_absent(present, time)
@@ -84,15 +87,12 @@ class Analyzer:
             # The probe was asked for already, so all that is left to say is why it was not found.
             missing = (issue for issue in sample.issues if issue.key == (Source.PROBE, Reason.NOT_FOUND))
             self._probed, self._probe_advice = True, next(missing, None)
-        for issue in sample.issues:
-            self._issues[issue.key] = issue
-            self._issue_seconds[issue.key] = self._issue_seconds.get(issue.key, 0.0) + time - self._last.time
-        self._last = sample
         return fed
 
     def finish(self) -> Findings:
         """The findings for the run as a whole: without its teardown, and with a sustain that fits its length."""
-        length, sustain = self._last.time, fitted_sustain(self._sustain, self._last.time)
+        length = self._last.time
+        sustain = fitted_sustain(self._sustain, length)
         reported = filter(self._belongs_in_report, (*self._series.values(), *self._ended))
         findings = self._conclude([finding for series in reported if (finding := series.finish(length))], sustain)
         for finding in findings:

@@ -60,9 +60,7 @@ def rewind_to_fatal_leak(imported: Finding) -> Finding:
         return imported
     if not leak.released or leak.last.value <= AT_LIMIT_SHARE * limit:
         return imported
-    return imported._replace(
-        reading=imported.reading._replace(bytes=round(leak.last.value)),
-        assessment=leak.last.assessment,
-        forecast=leak.last.assessment.forecast(limit, leak.last.time, leak.last.value),
-        run_summary=summary._replace(assessed_at=leak.last.time, longest_leak=None),
-    )
+    last, summary = leak.last, summary._replace(assessed_at=leak.last.time, longest_leak=None)
+    reading = imported.reading._replace(bytes=round(last.value))
+    forecast = last.assessment.forecast(limit, last.time, last.value)
+    return imported._replace(reading=reading, assessment=last.assessment, forecast=forecast, run_summary=summary)

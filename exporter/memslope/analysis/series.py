@@ -7,8 +7,7 @@ from memslope.detector.assessment import Assessment
 from memslope.detector.detector import Detector, Expectation
 from memslope.detector.replay_buffer import ReplayBuffer, fitted_sustain
 from memslope.logs import Log
-from memslope.model.breakdown import BreakdownHistory
-from memslope.model.findings import ALLOCATED, RESERVED, Finding, RunSummary
+from memslope.model.findings import ALLOCATED, RESERVED, BreakdownHistory, Finding, RunSummary
 from memslope.model.samples import FRAMEWORKS, Basis, ProbeResult, Reading
 
 _OOM_WAIT_SECONDS = 15.0  # An allocator whose pool is full tries for 10 s before the job fails.

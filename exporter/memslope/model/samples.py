@@ -12,8 +12,7 @@ FRAMEWORKS = ("pytorch", "jax", "tensorflow")
 NATIVE, PYTHON = "native", "python"  # The two runtimes that cause rules treat specially.
 WORKERS, CHILDREN = "workers", "children"  # The kinds of group.
 TOTAL_NAME = "total"  # The name of a total that belongs to no container.
-BYTES_PER_PERCENT = 2**28
-"""The detector works in bytes, so a series that is known only in percent is stored at this scale."""
+BYTES_PER_PERCENT = 2**28  # The detector works in bytes, so a series known only in percent is stored at this scale.
 
 
 class Scope(StrEnum):

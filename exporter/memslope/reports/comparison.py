@@ -37,10 +37,9 @@ def compare_reports(before: Report, after: Report) -> dict[str, Any]:
 def _with_verdicts(report: Report, which: str) -> list[Entry]:
     """The series that have a verdict, the worst first."""
     series = [_as_it_leaked(entry) for entry in report["series"] if entry["verdict"] != "unknown"]
-    series.sort(key=lambda entry: entry["verdict"] != "leaking")
     if not series:
         raise TraceError(f"{which} has too few samples for a verdict")
-    return series
+    return sorted(series, key=lambda entry: entry["verdict"] != "leaking")
 
 
 def _as_it_leaked(series: Entry) -> Entry:

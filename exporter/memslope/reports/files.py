@@ -33,7 +33,7 @@ def check_report_path(path: str, inputs: Iterable[str] = ()) -> None:
 def write_report(path: str, runs: Runs, console: Console, outcome: str | None = None) -> bool:
     """Write HTML or JSON, by the suffix, and return whether that worked. An earlier report is replaced atomically."""
     if path.lower().endswith(_HTML):
-        from memslope.reports.html.page import render_page
+        from memslope.reports.html_report import render_page
 
         text = render_page(runs, outcome)
     else:

@@ -4,8 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from memslope.detector.assessment import worst
-from memslope.detector.linear_fit import LinearFit
+from memslope.detector.assessment import Assessment, worst
 from memslope.model.findings import Diagnosis, Finding, Findings
 from memslope.model.samples import BYTES_PER_PERCENT, Basis
 from memslope.reports.diagnosis import likely_tests, next_step
@@ -38,7 +37,7 @@ def render_report(report: dict[str, Any]) -> str:
 
 def _describe(finding: Finding, source: str | None) -> dict[str, Any]:
     reading, assessment = finding.reading, finding.assessment
-    subject, line, steps, forecast = reading.subject, assessment.trend, assessment.steps, finding.forecast
+    subject, steps, forecast = reading.subject, assessment.steps, finding.forecast
     diagnosis = finding.diagnosis or Diagnosis()
     described: dict[str, Any] = {
         "source": source,
@@ -54,8 +53,7 @@ def _describe(finding: Finding, source: str | None) -> dict[str, Any]:
         "verdict": assessment.verdict,
         "bytes": reading.bytes,
         "basis": reading.basis,
-        "slope_bytes_per_second": _rounded(assessment.slope),
-        "slope_interval_bytes_per_second": line and _interval(line),
+        **_slope(assessment),
         "onset_seconds": _rounded(assessment.onset),
         "first_leaking_seconds": _rounded(assessment.first_leaking),
         "limit_bytes": finding.limit,
@@ -90,19 +88,19 @@ def _former_leak(finding: Finding) -> dict[str, Any] | None:
     leak = former_leak(finding)
     if leak is None or finding.reading.basis == Basis.PERCENT:
         return None
-    line = leak.last.assessment.trend
     return {
         "onset_seconds": _rounded(leak.onset),
         "last_seconds": _rounded(leak.last.time),
         "bytes": round(leak.last.value),
-        "slope_bytes_per_second": line and _rounded(line.slope),
-        "slope_interval_bytes_per_second": line and _interval(line),
+        **_slope(leak.last.assessment),
         "released": leak.released,
     }
 
 
-def _interval(line: LinearFit) -> list[float | None]:
-    return [_rounded(line.slope - line.error), _rounded(line.slope + line.error)]
+def _slope(assessment: Assessment) -> dict[str, Any]:
+    line = assessment.trend
+    interval = line and [_rounded(line.slope - line.error), _rounded(line.slope + line.error)]
+    return {"slope_bytes_per_second": _rounded(assessment.slope), "slope_interval_bytes_per_second": interval}
 
 
 def _in_percent(series: dict[str, Any]) -> dict[str, Any]:

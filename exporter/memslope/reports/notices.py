@@ -20,7 +20,7 @@ _MAX_EXTRAPOLATION = 3.0  # Growth that is not yet a leak is trusted for this ma
 _WARN_AGAIN_SHARE = 0.25  # A limit is warned of again when this share of the time in the last warning is left.
 _BURST, _REFILL_SECONDS = 4, 600.0  # Of each rate limit.
 _TRANSIENT = (Reason.STARTING, Reason.NO_PROCESSES, Reason.WAITING)
-_LOGGED_BY_THEIR_SOURCE = (Reason.UNWRITABLE,)
+_UNANNOUNCED = (*_TRANSIENT, Reason.UNWRITABLE)  # The source of an unwritable file logs that itself.
 _RECURRING = (Reason.BLOCKED, Reason.PAUSED)  # Announced each time that they come back, not just once.
 
 
@@ -70,7 +70,7 @@ class Announcer:
         return notices + [Notice(INFO, f"Reading {source} works again.") for source in recovered]
 
     def _is_worth_a_notice(self, issue: SourceIssue, time: float) -> bool:
-        if issue.severity is Severity.NOTE or issue.reason in (*_TRANSIENT, *_LOGGED_BY_THEIR_SOURCE):
+        if issue.severity is Severity.NOTE or issue.reason in _UNANNOUNCED:
             return False
         return issue.reason not in _RECURRING or self._recurrence_limit.allows(time)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from memslope.console import Console
 from memslope.importers.files import FileFormat, open_input, read_json
@@ -26,11 +25,9 @@ def analyze_prometheus(query: PrometheusQuery, analysis: AnalysisSettings, optio
         return replay_run(reader.read(options), analysis)
 
 
-def compare_files(
-    before: str, after: str, analysis: AnalysisSettings, options: ReadOptions
-) -> tuple[dict[str, Any], list[str]]:
+def compare_files(old: str, new: str, analysis: AnalysisSettings, options: ReadOptions) -> tuple[Report, list[str]]:
     """The comparison of two runs or reports, as JSON and as lines of text."""
-    reports = [_load_report(path, analysis, options) for path in (before, after)]
+    reports = [_load_report(path, analysis, options) for path in (old, new)]
     with _attempt("compare"):
         try:
             comparison = compare_reports(*reports)

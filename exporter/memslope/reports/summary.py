@@ -61,15 +61,10 @@ def _table(own: list[Finding], findings: Findings, blocks: str, width: int) -> l
 
 
 def _row(finding: Finding, length: float, blocks: str) -> tuple[str, ...]:
-    subject = finding.subject
-    return (
-        phrases.owner(finding),
-        f"gpu {subject.gpu}" if subject.gpu else subject.resource,
-        sparkline(finding.run_summary.downsampled, length, blocks) if finding.run_summary else "",
-        phrases.size(finding),
-        phrases.rate(finding) if finding.grows else "",
-        finding.assessment.verdict,
-    )
+    memory = f"gpu {finding.subject.gpu}" if finding.subject.gpu else finding.subject.resource
+    curve = sparkline(finding.run_summary.downsampled, length, blocks) if finding.run_summary else ""
+    rate = phrases.rate(finding) if finding.grows else ""
+    return phrases.owner(finding), memory, curve, phrases.size(finding), rate, finding.assessment.verdict
 
 
 def _explanations(own: list[Finding], findings: Findings) -> list[Line]:

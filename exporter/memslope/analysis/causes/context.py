@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from memslope.detector.assessment import Verdict
-from memslope.model.breakdown import Figure
 from memslope.model.evidence import DescriptorsGrew, Evidence, InstancesGrew, Observation, RanksGrew
-from memslope.model.findings import Finding
+from memslope.model.findings import Figure, Finding
 from memslope.model.heap import HeapDiff, HolderGrowth
 from memslope.model.samples import Resource, Role, Scope
 

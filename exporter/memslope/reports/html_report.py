@@ -1,17 +1,25 @@
-"""Works out the geometry of one chart of the HTML report. The template turns it into SVG."""
+"""The HTML report: one file, with no script and nothing to fetch. This gathers its text and draws its charts."""
 
+from collections.abc import Iterable
+from importlib.resources import files
 from math import ceil, floor, inf, log10
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from jinja2 import Environment, StrictUndefined
+
+from memslope import __version__
 from memslope.detector.replay_buffer import Cell
-from memslope.model.findings import Finding, RunSummary
-from memslope.model.samples import BYTES_PER_PERCENT, Basis, Scope
-from memslope.reports import phrases
+from memslope.model.findings import Finding, Findings, RunSummary
+from memslope.model.issues import Severity
+from memslope.model.samples import BYTES_PER_PERCENT, Basis, Resource, Scope
+from memslope.reports import diagnosis, ordering, phrases
+from memslope.text import printable
 from memslope.units import KIB, format_duration
 
+_MAX_ROWS, _MAX_CURVES, _MAX_COLOURS = 200, 40, 10
 WIDTH, HEIGHT = 560, 260
 LEFT, RIGHT, TOP, BOTTOM = 62, WIDTH - 10, 20, HEIGHT - 24
-_MAX_COLOURS = 10
+_FRAME = {"WIDTH": WIDTH, "HEIGHT": HEIGHT, "LEFT": LEFT, "RIGHT": RIGHT, "TOP": TOP, "BOTTOM": BOTTOM}
 _LIMIT_REACH = 2.5  # A limit above this multiple of the data would flatten it, and is named but not drawn.
 _MAX_FORECAST, _SHORT_FORECAST = 1.5, 0.3  # In run lengths: drawn up to the limit if it is that near, else briefly.
 _MARGIN = 1.08
@@ -67,7 +75,65 @@ class _Axes(NamedTuple):
         return " ".join(f"{self.x(time)},{self.y(size)}" for time, size in pairs)
 
 
-def draw_chart(title: str, findings: list[Finding], length: float) -> Chart:
+def render_page(runs: Iterable[tuple[str | None, Findings]], outcome: str | None = None) -> str:
+    """The whole page. Each run comes with the file that it was read from, or None."""
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string(files(__package__).joinpath("html_report.jinja").read_text(encoding="utf-8"))
+    described = [_describe(source, findings) for source, findings in runs]
+    helpers = {"frame": _FRAME, "phrases": phrases, "words": diagnosis}
+    return template.render(runs=described, outcome=outcome, version=__version__, **helpers)
+
+
+def _describe(source: str | None, findings: Findings) -> dict[str, Any]:
+    """The template's variables for one run."""
+    ordered = ordering.suspects_first(f for f in findings.shown if f.run_summary and ordering.is_worth_a_row(f))
+    ordered.sort(key=lambda finding: not finding.reading.own)
+    worst = ordered[0] if ordered and ordered[0].reading.own and ordered[0].grows else None
+    serious = (issue for issue in findings.issues if issue.severity in (Severity.FAILING, Severity.LIMITED))
+    issues = [f"{phrases.issue_message(issue, findings)} {issue.fix}" for issue in serious]
+    return {
+        "source": source and printable(source),
+        "verdict": findings.verdict,
+        "headline": _headline(worst, findings),
+        "details": phrases.details(worst) if worst else [],
+        "causes": ordering.diagnosed(ordered),
+        "length": format_duration(findings.time),
+        "sustain": format_duration(findings.sustain or 0),
+        "host": _charts(ordered, Resource.HOST, findings.time) + _charts(ordered, Resource.SHM, findings.time),
+        "gpu": _charts(ordered, Resource.GPU, findings.time),
+        "rows": ordered[:_MAX_ROWS],
+        "left_out": len(ordered[_MAX_ROWS:]) + len(findings.folded),
+        "notes": [*issues, *(f"{note[0].upper()}{note[1:]}." for note in findings.notes)],
+    }
+
+
+def _headline(worst: Finding | None, findings: Findings) -> str:
+    if worst is None:
+        return f"The verdict is {phrases.headline(findings)}."
+    leaks, owner, memory = worst.leaks, phrases.owner(worst), phrases.memory(worst)
+    text = f"{owner} {'leaks' if leaks else 'gains'} {memory}"
+    # A column's title is not always the name of something that can leak.
+    if worst.is_imported:
+        text = f"{memory[0].upper()}{memory[1:]} (“{owner}”) {'leaks' if leaks else 'grows'}"
+    text += f" at {phrases.rate(worst).lstrip('+')} {phrases.since(worst)}"
+    if prediction := phrases.forecast(worst):
+        text += f", and is {prediction}" if phrases.is_at_limit(worst) else f", and will meet the {prediction}"
+    return f"{text}." if leaks else f"{text}. The verdict is {phrases.headline(findings)}."
+
+
+def _charts(findings: list[Finding], resource: Resource, length: float) -> list[Chart]:
+    """Totals and their parts differ too much in size to share a chart, and percentages cannot share one with sizes."""
+    panels: dict[str, list[Finding]] = {}
+    for finding in findings:
+        reading = finding.reading
+        if reading.subject.resource is resource:
+            title = "By process" if reading.subject.scope in (Scope.PROCESS, Scope.GROUP) else "Totals"
+            title = "/dev/shm" if resource is Resource.SHM else title
+            panels.setdefault(f"{title}, in percent" if reading.basis == Basis.PERCENT else title, []).append(finding)
+    return [_draw_chart(title, panels[title][:_MAX_CURVES], length) for title in sorted(panels, reverse=True)]
+
+
+def _draw_chart(title: str, findings: list[Finding], length: float) -> Chart:
     """One curve for each finding. The first also gets its limit, onset, trend and forecast."""
     drawn = [(finding, finding.run_summary) for finding in findings if finding.run_summary]
     first, summary = drawn[0]
