@@ -105,13 +105,14 @@ def report_after_restart(directory, path):
 
 
 def rewrite_ledger(kubeconfig, namespace, name, now):
-    """Read the ledger's ConfigMap and write it back, halting the namespace of its last entry.
+    """Read the ledger's ConfigMap and write its last entry back, which is completed and so halts its namespace.
 
     Returns the namespaces that were halted before.
     """
     store = LedgerStore(from_kubeconfig(str(kubeconfig), None, ()).api, namespace, name)
-    ledger = store.read()
-    store.write(ledger, ledger.entries, now, halt=ledger.entries[-1])
+    store.refresh()
+    ledger = store.ledger
+    store.write(ledger.entries[-1], now)
     return sorted(ledger.halted)
 
 

@@ -156,7 +156,7 @@ def test_an_older_sidecar_still_gets_its_process_named(fleet):
     assert leak_with_suspect(fleet, None).record.suspect == NamedSuspect("train.py", 41, 3)
 
 
-@pytest.mark.parametrize(("source", "visible"), [("nvml", True), ("another-vendor", True), ("probe", False)])
+@pytest.mark.parametrize(("source", "visible"), [("nvml", True), ("other-vendor", True), ("probe", False), ("", False)])
 def test_any_gpu_backend_makes_gpus_visible(fleet, source, visible):
     [report] = edited(fleet, r'(memslope_source_up\{.*)"nvml"(.*\}) .*', rf'\1"{source}"\2 1')[LEAKY]
     assert ("gpu" in report.visible) is visible

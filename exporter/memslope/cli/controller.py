@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from memslope.cli import options
-from memslope.cli.options import Command, duration, option, together
+from memslope.cli.options import Command, duration, option
 from memslope.cli.serving import bind, find_tls
 from memslope.cli.sidecar_options import object_name
 from memslope.encoding import find_encoding
@@ -42,18 +42,6 @@ def _header(text: str) -> str:
     if not re.fullmatch(r"[!-9;-~]+", text):
         raise ValueError(f"{text!r} cannot be part of an HTTP header")
     return text
-
-
-prometheus_options = together(
-    option("--prometheus-url", required=True, metavar="URL", help="Prometheus, Thanos or Mimir, without /api/v1."),
-    option("--prometheus-token-file", metavar="FILE", help="A bearer token. It is read again for each query."),
-    option("--prometheus-username", metavar="NAME", help="The user name for basic authentication."),
-    option("--prometheus-password-file", metavar="FILE", help="The password of --prometheus-username."),
-    option("--prometheus-ca-file", metavar="FILE", help="The CA certificates to trust, in place of the system's."),
-    option("--prometheus-tenant", type=_header, metavar="ID", help="The tenant to query."),
-    option("--prometheus-tenant-header", type=_header, default="X-Scope-OrgID", metavar="NAME", help="Its header."),
-    option("--prometheus-label", type=_matcher, multiple=True, metavar="LABEL=VALUE", help="Read only such series."),
-)
 
 
 def open_prometheus(values: dict[str, Any], namespaces: Sequence[str] = ()) -> StrictPrometheus:
@@ -101,7 +89,14 @@ def _seconds(flag: str, default: str, text: str, low: float = 0, high: float = 7
 
 
 @click.command()
-@prometheus_options
+@option("--prometheus-url", required=True, metavar="URL", help="Prometheus, Thanos or Mimir, without /api/v1.")
+@option("--prometheus-token-file", metavar="FILE", help="A bearer token. It is read again for each query.")
+@option("--prometheus-username", metavar="NAME", help="The user name for basic authentication.")
+@option("--prometheus-password-file", metavar="FILE", help="The password of --prometheus-username.")
+@option("--prometheus-ca-file", metavar="FILE", help="The CA certificates to trust, in place of the system's.")
+@option("--prometheus-tenant", type=_header, metavar="ID", help="The tenant to query.")
+@option("--prometheus-tenant-header", type=_header, default="X-Scope-OrgID", metavar="NAME", help="Its header.")
+@option("--prometheus-label", type=_matcher, multiple=True, metavar="LABEL=VALUE", help="Read only such series.")
 @_seconds("--interval", "30s", "Time between passes.", low=0.1, high=3600)
 @_seconds("--max-age", "2m", "Older metrics are not acted on.", low=1, high=300)
 @option("--watch-namespace", type=object_name, multiple=True, metavar="NAME", help="Watch only these namespaces.")

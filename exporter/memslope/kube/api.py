@@ -67,7 +67,7 @@ def _drop_managed_fields(entry: Json) -> Json | None:
 
 
 class KubeApi:
-    """One cluster's API. A transient failure is retried after each of the `waits`. Methods raise ApiError."""
+    """One cluster's API. A transient failure is retried after each of `retry_delays`. Methods raise ApiError."""
 
     def __init__(self, configuration: Any, retry_delays: Sequence[float] = ()) -> None:
         self._configuration, self._retry_delays = configuration, retry_delays

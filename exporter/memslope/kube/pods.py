@@ -68,10 +68,10 @@ def find_sidecar(spec: Json) -> Json | None:
 def requested_gpu_backend(container: Json) -> GpuBackend | None:
     """The backend of the vendor whose GPUs a container asks for, if it asks for any."""
     names = [name for kind in ("limits", "requests") for name in dig(container, "resources", kind)]
-    asked = (
-        (backend, name) for backend in all_backends() for name in names if backend.resource_pattern.fullmatch(name)
-    )
-    return next((backend for backend, name in asked if request(container, name)), None)
+    for backend in all_backends():
+        if any(backend.resource_pattern.fullmatch(name) and request(container, name) for name in names):
+            return backend
+    return None
 
 
 def claims(container: Json) -> list[Json]:

@@ -8,14 +8,7 @@ from memslope.kube.pods import Json
 
 JOB_SET_LABEL, KUBEFLOW_LABEL = "jobset.sigs.k8s.io/jobset-name", "training.kubeflow.org/job-name"
 _KUBEFLOW_OPERATOR = "training.kubeflow.org/operator-name"
-_KUBEFLOW_KINDS = {
-    "pytorch": "PyTorchJob",
-    "mpi": "MPIJob",
-    "tf": "TFJob",
-    "xgboost": "XGBoostJob",
-    "paddle": "PaddleJob",
-    "jax": "JAXJob",
-}
+_KUBEFLOW_FRAMEWORKS = ("PyTorch", "MPI", "TF", "XGBoost", "Paddle", "JAX")  # Each has a kind, such as MPIJob.
 # The label that holds each kind's name, most specific first: the pods of a JobSet carry Job labels too.
 _KINDS = {
     JOB_SET_LABEL: "JobSet",
@@ -55,7 +48,7 @@ def find_workload(pod: str, labels: Mapping[str, str], controller: Workload | No
         if name := labels.get(label):
             if label == KUBEFLOW_LABEL:
                 operator = labels.get(_KUBEFLOW_OPERATOR, "")
-                kind = next((known for start, known in _KUBEFLOW_KINDS.items() if operator.startswith(start)), kind)
+                kind = next((f"{one}Job" for one in _KUBEFLOW_FRAMEWORKS if operator.startswith(one.lower())), kind)
             return Workload(kind, name)
     if template := labels.get("pod-template-hash"):
         replica_set = controller.name if controller else pod[:-_SUFFIX_LENGTH].removesuffix("-")

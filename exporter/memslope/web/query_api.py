@@ -8,7 +8,6 @@ import urllib.error
 import urllib.parse
 import urllib.request
 from collections.abc import Callable, Mapping
-from http import HTTPStatus
 from typing import Any
 
 from memslope.text import printable
@@ -58,14 +57,13 @@ class QueryApi:
         for name, value in {**self._headers(), **self._login}.items():
             # Credentials must not follow a redirect.
             request.add_unredirected_header(name, value)
-        status: int = HTTPStatus.OK
         try:
             try:
                 response = urllib.request.urlopen(request, timeout=self._timeout, context=self._tls)
             except urllib.error.HTTPError as error:
-                response, status = error, error.code
+                response = error
             with response:
-                body = response.read(_MAX_ANSWER_BYTES + 1)
+                status, body = response.status, response.read(_MAX_ANSWER_BYTES + 1)
         except (OSError, http.client.HTTPException, ValueError) as error:
             # The text of a ValueError can quote a header.
             raise QueryError(f"no answer: {getattr(error, 'reason', type(error).__name__)}") from None

@@ -12,9 +12,6 @@ from memslope.reports.phrases import name_memory
 from memslope.text import printable, short_text
 from memslope.units import format_rate, format_size
 
-SUMMARY = f"{PREFIX}summary"
-RESTART_REFUSAL = f"{PREFIX}restart"  # Why a pod that asks for a restart has not had one.
-OOM_KILLED = f"{PREFIX}oom-killed"  # It outlasts the label, for a container that is restarted in place.
 _EXPLANATION_NAMES = ("cause", "evidence", "likely-causes", "next-step")  # For the fields of LeakExplanation.
 
 T = TypeVar("T")

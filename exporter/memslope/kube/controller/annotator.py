@@ -3,20 +3,13 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from memslope.kube.controller.annotations import (
-    OOM_KILLED,
-    RESTART_REFUSAL,
-    SUMMARY,
-    LeakRecord,
-    from_annotations,
-    to_annotations,
-)
-from memslope.kube.controller.cluster import Cluster, EventRecorder, PodEvent
+from memslope.kube.controller.annotations import LeakRecord, from_annotations, to_annotations
+from memslope.kube.controller.cluster import Cluster, PodEvent
 from memslope.kube.controller.fleet import AgentReport, ObservedLeak
 from memslope.kube.controller.metrics import AnnotationAction, ControllerMetrics
 from memslope.kube.controller.objects import OomKill, Pod, display_time, format_time
 from memslope.kube.controller.policy import PodAction
-from memslope.kube.names import LEAKING_LABEL
+from memslope.kube.names import LEAKING_LABEL, OOM_KILLED, RESTART_REFUSAL, SUMMARY
 from memslope.kube.pods import Json
 from memslope.model.samples import Resource
 
@@ -39,8 +32,8 @@ class AnnotationPlan(NamedTuple):
 class Annotator:
     """Patches pods, and remembers since when each labelled pod has stopped leaking."""
 
-    def __init__(self, cluster: Cluster, events: EventRecorder, metrics: ControllerMetrics) -> None:
-        self._cluster, self._events, self._metrics = cluster, events, metrics
+    def __init__(self, cluster: Cluster, metrics: ControllerMetrics) -> None:
+        self._cluster, self._metrics = cluster, metrics
         self._recovered_at: dict[str, float] = {}  # By pod UID.
 
     def forget_all_but(self, uids: Collection[str]) -> None:
@@ -65,7 +58,7 @@ class Annotator:
         patched = self._cluster.patch_metadata(pod, patch)
         if patched and plan and plan.event:
             self._metrics.actions.labels(plan.action).inc()
-            self._events.record(pod.namespace, pod.ref, [pod.owner], plan.event)
+            self._cluster.events.record(pod.namespace, pod.ref, [pod.owner], plan.event)
         return patched or pod
 
 

@@ -14,7 +14,7 @@ from memslope.kube.controller.policy import PodAction
 from memslope.kube.names import ACTION_ANNOTATION, LEAKING_LABEL, SIDECAR_LABEL
 from memslope.kube.pods import Json, dig
 
-_MAX_QUEUED = 200
+_MAX_QUEUED = 200  # Events of one namespace.
 _MAX_MESSAGE_LENGTH = 1000
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class Cluster:
     """The pods of these namespaces, or of all if none is given. Methods raise ApiError and LeadershipLostError."""
 
     def __init__(self, api: KubeApi, namespaces: Collection[str], may_act: Callable[[], bool]) -> None:
-        self.api, self._may_act = api, may_act
+        self.api, self.events, self._may_act = api, EventRecorder(api), may_act
         self.namespaces: Collection[str | None] = namespaces or [None]  # None stands for all.
         self._namespace_actions: dict[str, str | None] = {}
 

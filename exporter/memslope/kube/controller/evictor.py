@@ -5,9 +5,9 @@ from contextlib import suppress
 from http import HTTPStatus
 
 from memslope.kube.api import ApiError, KubeApi
-from memslope.kube.controller.cluster import Cluster, EventRecorder, PodEvent
+from memslope.kube.controller.cluster import Cluster, PodEvent
 from memslope.kube.controller.job_budget import count_pods
-from memslope.kube.controller.ledger import EvictionStage, Ledger, LedgerEntry, LedgerStore
+from memslope.kube.controller.ledger import EvictionStage, LedgerEntry, LedgerStore
 from memslope.kube.controller.metrics import ControllerMetrics
 from memslope.kube.controller.objects import OwnerChain, Pod, has_condition, list_pods, pods_path, read_pod
 from memslope.kube.controller.owners import JOB, OWNER_KINDS, find_owner
@@ -18,78 +18,75 @@ from memslope.units import format_duration
 _POD_GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)  # A conflict means that another pod has its name.
 _REPLACEMENT_TIMEOUT = 900.0
 _IN_FLIGHT_SECONDS = 180.0  # Longer than all retries, plus the minute that the API server may spend on the last.
+_STAGE_EVENTS = {  # The reason and the message of each stage's Event.
+    EvictionStage.EVICTED: ("EvictedBeforeOOM", "Evicted, with {grace} to save its work. {entry.evidence}"),
+    EvictionStage.REPLACED: ("ReplacedAfterEviction", "{entry.head} has started a pod in its place."),
+    EvictionStage.FAILED: ("FailedAfterEviction", "{entry.head} failed after the eviction. {entry.evidence}"),
+    EvictionStage.LOST: ("NotReplaced", "{entry.head} is gone, or no pod has replaced this one within {timeout}."),
+    EvictionStage.COMPLETED: (
+        "CompletedOnEviction",
+        "The pod exited with 0 when it was evicted, so {entry.owners[0]} counts its work as done. The training is "
+        "probably unfinished. It must exit non-zero on SIGTERM. Nothing more is restarted in this namespace until "
+        "you run: {resume}",
+    ),
+}
 
 
 class Evictor:
     """Makes evictions and keeps their ledger. Its methods raise ApiError, LedgerError and LeadershipLostError."""
 
-    def __init__(self, cluster: Cluster, store: LedgerStore, events: EventRecorder, metrics: ControllerMetrics) -> None:
-        self._cluster, self._store, self._events, self._metrics = cluster, store, events, metrics
-        self.ledger = Ledger()
-
-    def refresh(self) -> None:
-        """Read the ledger again. If that fails it is left without a version, which stops all evictions."""
-        self.ledger = self.ledger._replace(version=None)
-        self._set_ledger(self._store.read())
+    def __init__(self, cluster: Cluster, store: LedgerStore, metrics: ControllerMetrics) -> None:
+        self._cluster, self.store, self._metrics = cluster, store, metrics
 
     def evict(self, entry: LedgerEntry) -> Refusal | None:
+        """Write the entry, then evict its pod. Returns why the API server refuses, if it does."""
         try:
             # A disruption budget can refuse for hours, and that is not worth two writes of the ledger at each pass.
             self._cluster.evict(entry.namespace, entry.pod, dry_run=True)
         except ApiError as error:
             return None if error.status in _POD_GONE else _refusal(error)
-        self._write(entry, entry.time)
+        self._cluster.assert_leader()
+        self.store.write(entry, entry.time)
         try:
             self._cluster.evict(entry.namespace, entry.pod)
         except ApiError as error:
             # An earlier try may have gone through. If so, or if no answer came, `follow` finds out.
             if error.is_transient or error.status in _POD_GONE:
                 return None
-            self._set_ledger(self._store.write(self.ledger, self.ledger.without(entry), entry.time))
+            self.store.write(entry, entry.time, remove=True)
             return _refusal(error)
         self._advance(entry, EvictionStage.EVICTED, entry.time)
         return None
 
     def follow(self, entry: LedgerEntry, now: float) -> None:
         """Move an open eviction on to its next stage, or drop it if it never took place."""
-        stage = _next_stage(self._cluster.api, entry, now)
+        overdue = now - entry.time > entry.grace + _REPLACEMENT_TIMEOUT
+        try:
+            stage = _observe(self._cluster.api, entry, now)
+        except ApiError:
+            # Turning restarts off in the chart takes away the right to read owners.
+            if not overdue:
+                raise
+            stage = EvictionStage.LOST
         if stage is None:
             self._cluster.assert_leader()
-            self._set_ledger(self._store.write(self.ledger, self.ledger.without(entry), now))
+            self.store.write(entry, now, remove=True)
         elif stage is not entry.stage:
             self._advance(entry, stage, now)
+        elif overdue:
+            self._advance(entry, EvictionStage.LOST, now)
 
     def _advance(self, entry: LedgerEntry, stage: EvictionStage, now: float) -> None:
-        # The Event comes first. If the write then fails, recording it again changes nothing.
-        event = PodEvent(*self._describe(entry, stage), entry.pod.uid, warning=stage is not EvictionStage.REPLACED)
-        self._events.record(entry.namespace, entry.pod, entry.owners, event)
-        self._write(entry._replace(stage=stage, evidence=entry.evidence if stage is EvictionStage.EVICTED else ""), now)
-        self._metrics.actions.labels(stage).inc()
-
-    def _describe(self, entry: LedgerEntry, stage: EvictionStage) -> tuple[str, str]:
-        """The reason and the message of a stage's Event."""
+        (reason, template), resume = _STAGE_EVENTS[stage], self.store.ledger.resume_command(entry.namespace)
         grace, timeout = format_duration(entry.grace), format_duration(_REPLACEMENT_TIMEOUT)
-        if stage is EvictionStage.EVICTED:
-            return "EvictedBeforeOOM", f"Evicted, with {grace} to save its work. {entry.evidence}"
-        if stage is EvictionStage.REPLACED:
-            return "ReplacedAfterEviction", f"{entry.head} has started a pod in its place."
-        if stage is EvictionStage.FAILED:
-            return "FailedAfterEviction", f"{entry.head} failed after the eviction. {entry.evidence}"
-        if stage is EvictionStage.LOST:
-            return "NotReplaced", f"{entry.head} is gone, or no pod has replaced this one within {timeout}."
-        return "CompletedOnEviction", (
-            f"The pod exited with 0 when it was evicted, so {entry.owners[0]} counts its work as done. The training "
-            f"is probably unfinished. It must exit non-zero on SIGTERM. Nothing more is restarted in this namespace "
-            f"until you run: {self.ledger.resume_command(entry.namespace)}"
-        )
-
-    def _write(self, entry: LedgerEntry, now: float) -> None:
+        message = template.format(entry=entry, grace=grace, timeout=timeout, resume=resume)
+        # The Event comes first. If the write then fails, recording it again changes nothing.
+        event = PodEvent(reason, message, entry.pod.uid, warning=stage is not EvictionStage.REPLACED)
+        self._cluster.events.record(entry.namespace, entry.pod, entry.owners, event)
         self._cluster.assert_leader()
-        halt = entry if entry.stage is EvictionStage.COMPLETED else None
-        self._set_ledger(self._store.write(self.ledger, [*self.ledger.without(entry), entry], now, halt))
-
-    def _set_ledger(self, ledger: Ledger) -> None:
-        self.ledger, self._metrics.halted = ledger, ledger.halted
+        evidence = entry.evidence if stage is EvictionStage.EVICTED else ""
+        self.store.write(entry._replace(stage=stage, evidence=evidence), now)
+        self._metrics.actions.labels(stage).inc()
 
 
 def new_entry(pod: Pod, chain: OwnerChain, now: float, evidence: str) -> LedgerEntry:
@@ -126,21 +123,8 @@ def _vanished_successes(job: Json, pods: Sequence[Pod], evicted_uid: str) -> int
     return count_pods(job, "succeeded") - shown
 
 
-def _next_stage(api: KubeApi, entry: LedgerEntry, now: float) -> EvictionStage | None:
-    """The stage that an open eviction has reached, or None if it never took place. Raises ApiError."""
-    overdue = now - entry.time > entry.grace + _REPLACEMENT_TIMEOUT
-    try:
-        stage = _observe(api, entry, now)
-    except ApiError:
-        # Turning restarts off in the chart takes away the right to read owners.
-        if not overdue:
-            raise
-        return EvictionStage.LOST
-    return EvictionStage.LOST if overdue and stage is entry.stage else stage
-
-
 def _observe(api: KubeApi, entry: LedgerEntry, now: float) -> EvictionStage | None:
-    """The evicted pod is soon gone, so this mostly reads its owners and their other pods."""
+    """An open eviction's stage, or None if it never took place. The pod is soon gone, so this asks its owners."""
     found = api.find(pods_path(entry.namespace, entry.pod.name))
     pod = read_pod(found) if found and found["metadata"]["uid"] == entry.pod.uid else None
     if entry.stage is EvictionStage.INTENDED:

@@ -127,7 +127,7 @@ def _report(
     uid, sampled = next(iter(uids), None), max(row.value for row in by_name[_LAST_SAMPLE])
     up = {row.labels.get("source") for row in by_name["source_up"] if row.value == 1}
     visible = {Resource.HOST, Resource.SHM} if Source.PROCFS in up else set()
-    if up.difference(Source):  # Each GPU backend is a source under a name of its own.
+    if up - {*Source, None}:  # Each GPU backend is a source under a name of its own.
         visible.add(Resource.GPU)
     verdicts = {key: row.value for row in by_name["container_leaking"] if (key := _memory(row)) and key in scraped}
     leaks = []

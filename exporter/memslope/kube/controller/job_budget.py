@@ -42,9 +42,11 @@ def predict_failures(job: Json, evicted: Pod | None, peers: Sequence[Pod]) -> li
     ]
     counted = [evicted] if evicted and "Count" in own else []
     if peers and peers[0].restart_policy == "OnFailure":
-        # These restart in place, and a Job fails when such restarts reach its limit, not when they pass it.
-        restarts = sum(pod.restarts + 1 for pod in peers)
-        failures += _over_limit(job, len(counted), 0), _over_limit_in_place(spec, restarts)
+        failures.append(_over_limit(job, len(counted), 0))
+        # The peers restart in place, and a Job fails when such restarts reach its limit, not when they pass it.
+        if (restarts := sum(pod.restarts + 1 for pod in peers)) >= spec.get("backoffLimit", _DEFAULT_BACKOFF_LIMIT):
+            why = f"its other pods would have restarted {restarts} times in all"
+            failures.append(JobFailure("BackoffLimitExceeded", why, f"Raise backoffLimit to {restarts + 1}"))
     else:
         failing = list(peers) if "Count" in theirs else []
         failures += _over_index_limit(spec, [*counted, *failing]), _over_limit(job, len(counted), len(failing))
@@ -80,13 +82,6 @@ def _over_limit(job: Json, own: int, peers: int) -> JobFailure | None:
         remedy += f", or give its next run {_IGNORE_DISRUPTION}"
     cost = f", and its other pods may use {peers} more than this one" if peers else ""
     return JobFailure("BackoffLimitExceeded", f"it has {max(0, limit - failed)} of {limit} retries left{cost}", remedy)
-
-
-def _over_limit_in_place(spec: Json, restarts: int) -> JobFailure | None:
-    if restarts < spec.get("backoffLimit", _DEFAULT_BACKOFF_LIMIT):
-        return None
-    why = f"its other pods would have restarted {restarts} times in all"
-    return JobFailure("BackoffLimitExceeded", why, f"Raise backoffLimit to {restarts + 1}")
 
 
 def _over_index_limit(spec: Json, failing: Sequence[Pod]) -> JobFailure | None:

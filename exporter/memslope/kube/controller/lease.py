@@ -57,14 +57,11 @@ class Lease:
     """One replica's part in the election. A thread acquires and renews the Lease."""
 
     def __init__(self, api: KubeApi, namespace: str, name: str) -> None:
-        self._api, self._name, self._collection = (
-            api.with_retry_delays(()),
-            name,
-            f"{LEASE_API}/namespaces/{namespace}/leases",
-        )
+        self._api = api.with_retry_delays(())  # A late renewal is of no use, and the thread soon tries again.
+        self._name, self._collection = name, f"{LEASE_API}/namespaces/{namespace}/leases"
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self.heartbeat: Heartbeat | None = None  # Written at each renewal.
-        self._held_until, self._last_change = 0.0, 0.0
+        self._held_until = self._last_change = 0.0
         self._last_spec: Json = {}
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="memslope-lease", daemon=True)

@@ -67,45 +67,44 @@ class Ledger(NamedTuple):
     version: str | None = None  # The resourceVersion, or None while it cannot be read.
     location: str = ""  # As kubectl's arguments.
 
-    def without(self, entry: LedgerEntry) -> list[LedgerEntry]:
-        return [other for other in self.entries if other.pod.uid != entry.pod.uid]
-
     def resume_command(self, namespace: str) -> str:
         return f"kubectl annotate {self.location} {_HALT_PREFIX}{namespace}-"
 
 
 class LedgerStore:
-    """Reads and writes the ConfigMap. Its methods raise ApiError and LedgerError."""
+    """Reads and writes the ConfigMap, and holds its content as `ledger`. Its methods raise ApiError and LedgerError."""
 
     def __init__(self, api: KubeApi, namespace: str, name: str) -> None:
         self._api, self._name, self._location = api, name, f"-n {namespace} configmap {name}"
-        self._collection = core_path("configmaps", namespace)
+        self._collection, self.ledger = core_path("configmaps", namespace), Ledger()
 
-    def read(self) -> Ledger:
+    def refresh(self) -> None:
         """Read it, or create it. The chart withholds that right, so that a deletion cannot quietly reset the limits."""
+        self.ledger = self.ledger._replace(version=None)  # If the read fails, this stops all evictions.
         found = self._api.find(f"{self._collection}/{self._name}")
         try:
-            return self._parse(found or self._api.create(self._collection, {"metadata": {"name": self._name}}))
+            self._load(found or self._api.create(self._collection, {"metadata": {"name": self._name}}))
         except ApiError as error:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
             raise LedgerError(f"the ConfigMap {self._name} is gone. Upgrade the chart to create it again") from None
 
-    def write(self, base: Ledger, entries: list[LedgerEntry], now: float, halt: LedgerEntry | None = None) -> Ledger:
-        """Store these entries, and halt the namespace of `halt`. Fails with 409 unless `base` is still the latest."""
-        kept = [entry._asdict() for entry in entries if entry.is_open or now - entry.time < RETENTION_SECONDS]
-        notes = {}
-        if halt:
-            notes[_HALT_PREFIX + halt.namespace] = f"{halt.owners[0]} completed on the eviction of {halt.pod.name}"
+    def write(self, entry: LedgerEntry, now: float, *, remove: bool = False) -> None:
+        """Add, replace or remove one pod's entry. Fails with 409 if the ConfigMap has changed since it was read."""
+        others = [other for other in self.ledger.entries if other.pod.uid != entry.pod.uid]
+        entries, halts = others if remove else [*others, entry], {}
+        if entry.stage is EvictionStage.COMPLETED:
+            halts[_HALT_PREFIX + entry.namespace] = f"{entry.owners[0]} completed on the eviction of {entry.pod.name}"
+        kept = [one._asdict() for one in entries if one.is_open or now - one.time < RETENTION_SECONDS]
         data = {_KEY: json.dumps({"version": _FORMAT_VERSION, "restarts": kept})}
-        patch = {"metadata": {"resourceVersion": base.version, "annotations": notes}, "data": data}
-        return self._parse(self._api.merge(f"{self._collection}/{self._name}", patch))
+        patch = {"metadata": {"resourceVersion": self.ledger.version, "annotations": halts}, "data": data}
+        self._load(self._api.merge(f"{self._collection}/{self._name}", patch))
 
-    def _parse(self, found: Json) -> Ledger:
+    def _load(self, found: Json) -> None:
         names, text = dig(found, "metadata", "annotations"), dig(found, "data").get(_KEY)
         halted = frozenset(name.removeprefix(_HALT_PREFIX) for name in names if name.startswith(_HALT_PREFIX))
         entries = parse_entries(text, f"{_KEY} in the ConfigMap {self._name}") if text else ()
-        return Ledger(entries, halted, found["metadata"]["resourceVersion"], self._location)
+        self.ledger = Ledger(entries, halted, found["metadata"]["resourceVersion"], self._location)
 
 
 def parse_entries(text: str, where: str = _KEY) -> tuple[LedgerEntry, ...]:

@@ -166,6 +166,7 @@ def read_pod(pod: Json) -> Pod:
     containers = [*(status.get("containerStatuses") or ()), *(status.get("initContainerStatuses") or ())]
     starts = {container["name"]: dig(container, "state", "running").get("startedAt") for container in containers}
     ends = [(c["name"], dig(c, state, "terminated")) for c in containers for state in ("state", "lastState")]
+    kills = [(name, e.get("startedAt"), e.get("finishedAt")) for name, e in ends if e.get("reason") == "OOMKilled"]
     failures = annotations.get(_INDEX_FAILURES, "")
     return Pod(
         namespace=metadata["namespace"],
@@ -188,9 +189,5 @@ def read_pod(pod: Json) -> Pod:
         index_failures=int(failures[:10]) if failures.isdecimal() else 0,
         revision=labels.get("controller-revision-hash"),
         running={name: parse_time(start) for name, start in starts.items() if start},
-        kills=tuple(
-            OomKill(name, parse_time(end["startedAt"]), parse_time(end["finishedAt"]))
-            for name, end in ends
-            if end.get("reason") == "OOMKilled" and end.get("startedAt") and end.get("finishedAt")
-        ),
+        kills=tuple(OomKill(name, parse_time(start), parse_time(end)) for name, start, end in kills if start and end),
     )

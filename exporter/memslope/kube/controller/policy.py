@@ -11,8 +11,6 @@ from memslope.kube.controller.refusals import Refusal, RefusalReason
 from memslope.kube.names import ACTION_ANNOTATION
 from memslope.units import format_duration
 
-_MIN_GRACE_SECONDS = 1
-
 
 class PodAction(StrEnum):
     """The values of memslope.io/action."""
@@ -94,7 +92,7 @@ def check_eligibility(case: RestartCase, rules: RestartRules) -> Refusal | None:
 
 def _check_timing(case: RestartCase, leak: ObservedLeak, gang: Gang, rules: RestartRules) -> Refusal | None:
     pod, horizon, grace = case.pod, format_duration(rules.horizon), format_duration(case.pod.grace)
-    if pod.grace < _MIN_GRACE_SECONDS:
+    if pod.grace < 1:
         message = f"it could save nothing in a grace period of {grace}. Raise its terminationGracePeriodSeconds."
         return Refusal(RefusalReason.NO_GRACE, message)
     if pod.grace >= rules.horizon:

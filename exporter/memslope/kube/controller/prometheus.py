@@ -33,7 +33,7 @@ class QueryRow(NamedTuple):
 
 
 class StrictPrometheus:
-    """A client that rejects doubtful answers. `matchers` go into every selector, and `waits` precede its retries."""
+    """A client that rejects doubtful answers. `matchers` go into every selector, and `retry_delays` are in seconds."""
 
     def __init__(self, api: QueryApi, matchers: Sequence[str] = (), retry_delays: Sequence[float] = (0.5, 2.0)) -> None:
         self._api, self._matchers, self._retry_delays = api, matchers, retry_delays

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from memslope.kube.api import ApiError
 from memslope.kube.controller.annotator import Annotator, own_leaks, unexplained_kill
-from memslope.kube.controller.cluster import Cluster, EventRecorder, LeadershipLostError
+from memslope.kube.controller.cluster import Cluster, LeadershipLostError
 from memslope.kube.controller.evictor import Evictor
 from memslope.kube.controller.fleet import FleetOverview, FleetReader
 from memslope.kube.controller.ledger import LedgerError, LedgerStore
@@ -77,11 +77,10 @@ class Reconciler:
     def __init__(
         self, cluster: Cluster, fleet: FleetReader, store: LedgerStore, rules: RestartRules, metrics: ControllerMetrics
     ) -> None:
-        self._cluster, self._fleet, self._metrics = cluster, fleet, metrics
-        self._events = events = EventRecorder(cluster.api)
-        self._annotator = Annotator(cluster, events, metrics)
-        self._evictor = Evictor(cluster, store, events, metrics)
-        self._restarter = Restarter(cluster, self._evictor, events, metrics, rules)
+        self._cluster, self._fleet, self._store, self._metrics = cluster, fleet, store, metrics
+        self._annotator = Annotator(cluster, metrics)
+        self._evictor = Evictor(cluster, store, metrics)
+        self._restarter = Restarter(cluster, self._evictor, metrics, rules)
         self._last_kill_check: dict[PodKey, float] = {}
 
     def run_pass(self) -> PassResult:
@@ -93,7 +92,7 @@ class Reconciler:
         except Exception as failure:
             internal_errors.report(log, "The rest of this pass is skipped", failure)
             steps.fail(f"internal error: {failure!r}")
-        error = next(iter(steps.errors), self._events.error)
+        error = next(iter(steps.errors), self._cluster.events.error)
         result = result._replace(error=error, up=not error, pass_seconds=time.monotonic() - began)
         self._metrics.last_pass = result
         log.debug("pass ended: %s", result)
@@ -101,7 +100,7 @@ class Reconciler:
 
     def follow_evictions(self) -> None:
         """Check recent evictions between passes, so that a job that completes on one is reported at once."""
-        if any(entry.is_recent(time.time()) for entry in self._evictor.ledger.entries):
+        if any(entry.is_recent(time.time()) for entry in self._store.ledger.entries):
             with suppress(LeadershipLostError):
                 self._follow(_StepRunner(self._cluster, self._metrics), only_recent=True)
 
@@ -118,8 +117,8 @@ class Reconciler:
             steps.fail(f"Prometheus query failed: {error}. No pod is evicted or cleared until it answers")
             self._annotator.forget_all_but(())
             now, jobs, leaking = time.time(), None, [LeakingPod(pod, None) for pod in pods.values() if pod.is_leaking]
-        # Having no metrics is an error only if some pod is watched.
         watched = (steps.run("the watched pods", name, cluster.has_sidecars, name) for name in cluster.namespaces)
+        # Having no metrics is an error only if some pod is watched.
         if jobs == 0 and (leaking or any(watched)):
             steps.errors.append("Prometheus has no metrics of the watched pods. Check its targets, tenant and labels")
         breaker_open = self._restarter.begin_pass(leaking, jobs or 0, now)
@@ -128,12 +127,13 @@ class Reconciler:
         return PassResult(watched_jobs=jobs, leaking_pods=len(leaking), breaker_open=breaker_open)
 
     def _follow(self, steps: _StepRunner, *, only_recent: bool = False) -> None:
-        self._events.send_queued()
-        steps.run("the ledger", None, self._evictor.refresh)
-        ledger = self._evictor.ledger
+        self._cluster.events.send_queued()
+        steps.run("the ledger", None, self._store.refresh)
+        ledger = self._store.ledger
         for entry in ledger.entries if ledger.version else ():
             if entry.is_recent(time.time()) if only_recent else entry.is_open:
                 steps.for_pod(PodKey(entry.namespace, entry.pod.name), self._evictor.follow, entry, time.time())
+        self._metrics.halted = self._store.ledger.halted
 
     def _annotate(self, steps: _StepRunner, overview: FleetOverview, labelled: Pods) -> list[LeakingPod]:
         """Update labels and annotations. Returns the running pods that then have the label, soonest to die first."""

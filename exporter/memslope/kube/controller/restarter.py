@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from memslope.kube.controller.annotations import RESTART_REFUSAL, SUMMARY, from_annotations
-from memslope.kube.controller.cluster import Cluster, EventRecorder, PodEvent
+from memslope.kube.controller.annotations import from_annotations
+from memslope.kube.controller.cluster import Cluster, PodEvent
 from memslope.kube.controller.evictor import Evictor, new_entry
 from memslope.kube.controller.fleet import ObservedLeak
 from memslope.kube.controller.ledger import RETENTION_SECONDS, EvictionStage, Ledger, LedgerEntry
@@ -14,6 +14,7 @@ from memslope.kube.controller.objects import OwnerChain, Pod, Ref
 from memslope.kube.controller.owners import find_owner_chain
 from memslope.kube.controller.policy import PodAction, RestartCase, RestartRules, check_eligibility, decide
 from memslope.kube.controller.refusals import Refusal, RefusalReason
+from memslope.kube.names import RESTART_REFUSAL, SUMMARY
 from memslope.kube.pods import Json
 from memslope.units import format_duration
 
@@ -33,11 +34,9 @@ class LeakingPod(NamedTuple):
 class Restarter:
     """Evicts the leaking pods that ask for it and are due, and writes on the others why it does not."""
 
-    def __init__(
-        self, cluster: Cluster, evictor: Evictor, events: EventRecorder, metrics: ControllerMetrics, rules: RestartRules
-    ) -> None:
-        self._cluster, self._evictor, self._events, self._metrics = cluster, evictor, events, metrics
-        self._rules, self._now, self._breaker_open, self._lookup_seconds_left = rules, 0.0, False, 0.0
+    def __init__(self, cluster: Cluster, evictor: Evictor, metrics: ControllerMetrics, rules: RestartRules) -> None:
+        self._cluster, self._evictor, self._metrics, self._rules = cluster, evictor, metrics, rules
+        self._now, self._breaker_open, self._lookup_seconds_left = 0.0, False, 0.0  # Of the current pass.
         self._near_since: dict[str, float] = {}  # By pod UID. See RestartCase.
         self._chains: dict[str, tuple[float, OwnerChain]] = {}  # With when each was read, by the direct owner's UID.
         self._dry_runs: dict[str, LedgerEntry] = {}  # By pod UID. They count against the limits, in memory only.
@@ -60,7 +59,7 @@ class Restarter:
         if action in (PodAction.ANNOTATE, PodAction.IGNORE):
             self._write_refusal(pod, None)
             return
-        if any(entry.pod.uid == pod.uid for entry in self._evictor.ledger.entries):
+        if any(entry.pod.uid == pod.uid for entry in self._evictor.store.ledger.entries):
             return
         near_since = self._near_since.get(pod.uid)
         case = RestartCase(self._now, pod, action, leak, self._ledger(), near_since, breaker_open=self._breaker_open)
@@ -83,7 +82,7 @@ class Restarter:
         if self._cluster.requested_action(pod, cached=False) != case.action:
             return None
         assert case.leak
-        self._evictor.refresh()
+        self._evictor.store.refresh()
         waited = max(0.0, time.time() - case.now)
         leak, chain = case.leak._replace(age=case.leak.age + waited), self._look_up(pod)
         case = case._replace(now=case.now + waited, pod=pod, leak=leak, ledger=self._ledger(), chain=chain)
@@ -98,7 +97,8 @@ class Restarter:
         return refusal
 
     def _ledger(self) -> Ledger:
-        return self._evictor.ledger._replace(entries=(*self._evictor.ledger.entries, *self._dry_runs.values()))
+        stored = self._evictor.store.ledger
+        return stored._replace(entries=(*stored.entries, *self._dry_runs.values()))
 
     def _was_near(self, pod: Pod) -> bool:
         """Whether the forecast in the pod's annotations is within the horizon."""
@@ -130,7 +130,7 @@ class Restarter:
             note = " (This is a dry run.)" if self._rules.dry_run and refusal is not _DRY_RUN else ""
             message, reason = f"{refusal}{note} {_evidence(case)}", _NORMAL_EVENTS.get(refusal.reason)
             event = PodEvent(reason or "RestartRefused", message, f"{refusal} {case.now // 3600}", warning=not reason)
-            self._events.record(case.pod.namespace, case.pod.ref, case.chain.owners or [case.pod.owner], event)
+            self._cluster.events.record(case.pod.namespace, case.pod.ref, case.chain.owners or [case.pod.owner], event)
 
     def _write_refusal(self, pod: Pod, text: str | None) -> bool:
         """Set or remove the annotation. Returns whether that changed the pod."""

@@ -7,9 +7,9 @@ from typing import Any
 
 from memslope.console import Console
 from memslope.kube.api import ApiError, KubeApi
-from memslope.kube.controller.annotations import OOM_KILLED, RESTART_REFUSAL, SUMMARY, LeakExplanation
+from memslope.kube.controller.annotations import LeakExplanation
 from memslope.kube.controller.objects import display_time, format_time, pods_path, read_pod
-from memslope.kube.names import SIDECAR
+from memslope.kube.names import OOM_KILLED, RESTART_REFUSAL, SIDECAR, SUMMARY
 from memslope.kube.pods import Json, dig, find_sidecar
 from memslope.kube.status.lookup import PodFinding, find_controller_health, leaking_jobs, read_finding
 from memslope.text import printable
@@ -71,8 +71,9 @@ def _row(job: Sequence[PodFinding], now: float) -> tuple[str, ...]:
 def _time_left(finding: PodFinding, now: float) -> str | None:
     if finding.state != "leaking":
         return finding.state
-    expected = finding.leak and finding.leak.expected_oom
-    return None if not expected else format_duration(expected - now) if expected > now else "overdue"
+    if not (expected := finding.leak and finding.leak.expected_oom):
+        return None
+    return format_duration(expected - now) if expected > now else "overdue"
 
 
 def _details(finding: PodFinding, manifest: Json, now: float) -> list[str]:
