@@ -13,9 +13,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from memslope.kube.api import BACKOFF
+from memslope.kube.api import BACKOFF, from_kubeconfig
 from memslope.kube.controller.objects import pods_path
-from memslope.kube.kubeconfig import from_kubeconfig
 from tests.e2e.stage import Stage, controller_command, owned_by, template
 from tests.support.fleet import Fleet, findings
 from tests.support.live import Launcher, wait_for

@@ -20,8 +20,7 @@ from benchmarks.fleet_history import backfill
 from benchmarks.fleet_pods import make_pods
 from memslope.kube.controller.fleet import FleetReader
 from memslope.kube.controller.objects import OomKill
-from memslope.kube.controller.prometheus import StrictPrometheus
-from memslope.web.query_api import QueryApi
+from memslope.web.query_api import QueryApi, StrictPrometheus
 from tests.support import dashboards, needs
 from tests.support.chart import load_all
 from tests.support.fleet import serve

@@ -10,8 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from memslope.kube.api import BACKOFF, core_path
-from memslope.kube.kubeconfig import from_kubeconfig
+from memslope.kube.api import BACKOFF, core_path, from_kubeconfig
 from tests.e2e.harness import HOME, Cluster, job, trainer
 from tests.e2e.node import WATCHED, Node
 from tests.support import gpus

@@ -15,9 +15,9 @@ from memslope.cli.main import memslope as command_group
 from memslope.collectors.sampler import Clock, SamplerSettings
 from memslope.detector.detector import Detector, Expectation
 from memslope.importers.recording import Recorder, Recording
+from memslope.kube.api import from_kubeconfig
 from memslope.kube.controller.annotations import from_annotations, to_annotations
 from memslope.kube.controller.ledger import LedgerStore
-from memslope.kube.kubeconfig import from_kubeconfig
 from memslope.model.findings import Findings
 from memslope.reports.json_report import build_report
 from memslope.web.server import Request

@@ -3,14 +3,13 @@ import time
 
 import pytest
 
+from memslope.kube.api import from_kubeconfig
 from memslope.kube.controller.cluster import Cluster
 from memslope.kube.controller.fleet import FleetReader
 from memslope.kube.controller.ledger import LedgerStore
 from memslope.kube.controller.metrics import ControllerMetrics
-from memslope.kube.controller.prometheus import StrictPrometheus
 from memslope.kube.controller.reconciler import Reconciler
-from memslope.kube.kubeconfig import from_kubeconfig
-from memslope.web.query_api import QueryApi
+from memslope.web.query_api import QueryApi, StrictPrometheus
 from memslope.web.server import Request
 from tests.support.cases import RULES
 from tests.support.fake_kube_api import FakeKubeApi, timestamp

@@ -14,8 +14,7 @@ from memslope.cli.controller import controller, open_prometheus
 from memslope.kube.controller.annotations import NamedSuspect
 from memslope.kube.controller.fleet import AgentReport, FleetReader
 from memslope.kube.controller.objects import OomKill, PodKey
-from memslope.kube.controller.prometheus import PrometheusUnavailableError, StrictPrometheus
-from memslope.web.query_api import QueryApi
+from memslope.web.query_api import PrometheusUnavailableError, QueryApi, StrictPrometheus
 from tests.support.cases import HOST
 from tests.support.fleet import AGE, Fleet, findings, serve
 from tests.support.live import MIB, Launcher, wait_for

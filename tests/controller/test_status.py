@@ -11,7 +11,7 @@ import pytest
 from memslope.kube.controller.annotations import to_annotations
 from memslope.kube.controller.lease import Heartbeat
 from memslope.kube.controller.objects import format_time
-from memslope.kube.status.lookup import controller_health
+from memslope.kube.status import controller_health
 from tests.support.cases import GROWTH, HOUR, NOW
 from tests.support.fleet import serve
 from tests.support.live import memslope

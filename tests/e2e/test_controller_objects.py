@@ -11,7 +11,7 @@ import signal
 
 import pytest
 
-from memslope.kube.kubeconfig import from_kubeconfig
+from memslope.kube.api import from_kubeconfig
 from tests.e2e.harness import OURS, THROWAWAY, eventually
 from tests.e2e.stage import KINDS, Gate, Stage, controller_command, is_eviction, owned_by, template
 from tests.support.fleet import Fleet, findings

@@ -10,8 +10,7 @@ from kubernetes import client
 from kubernetes.config.incluster_config import InClusterConfigLoader
 
 from memslope import __version__
-from memslope.kube.api import ApiError, KubeApi
-from memslope.kube.kubeconfig import from_kubeconfig
+from memslope.kube.api import ApiError, KubeApi, from_kubeconfig
 from tests.support.fake_kube_api import FakeKubeApi, failure
 from tests.support.pods import write_certificate
 

@@ -15,19 +15,16 @@ from memslope.cli.options import Command, duration, option
 from memslope.cli.serving import bind, find_tls
 from memslope.cli.sidecar_options import object_name
 from memslope.encoding import find_encoding
-from memslope.kube.api import BACKOFF, ApiError
-from memslope.kube.controller.daemon import Controller
+from memslope.kube.api import BACKOFF, ApiError, KubeContext, from_kubeconfig, from_pod
 from memslope.kube.controller.fleet import FleetReader
 from memslope.kube.controller.ledger import RETENTION_SECONDS
 from memslope.kube.controller.policy import RestartRules
-from memslope.kube.controller.prometheus import StrictPrometheus, any_of
-from memslope.kube.kubeconfig import KubeContext, from_kubeconfig, from_pod
+from memslope.kube.controller.reconciler import Controller
 from memslope.kube.names import CONTROLLER, PORT
 from memslope.signals import STOP_SIGNALS
 from memslope.units import DAY
-from memslope.web.query_api import QueryApi, QueryError, basic_auth
+from memslope.web.query_api import QueryApi, QueryError, StrictPrometheus, any_of, basic_auth
 
-_TIMEOUT = 20.0
 _MAX_SECRET_BYTES = 65536
 _COUNT, _SHARE = click.IntRange(1), click.FloatRange(0, 1)
 
@@ -65,7 +62,7 @@ def open_prometheus(values: dict[str, Any], namespaces: Sequence[str] = ()) -> S
         headers()
         tls = ssl.create_default_context(cafile=ca_file) if ca_file else None
         matchers = [*values["prometheus_label"], *([any_of("namespace", namespaces)] if namespaces else [])]
-        return StrictPrometheus(QueryApi(values["prometheus_url"], headers, _TIMEOUT, tls), matchers)
+        return StrictPrometheus(QueryApi(values["prometheus_url"], headers, timeout=20, tls=tls), matchers)
     except ssl.SSLError:
         raise click.UsageError(f"{ca_file} holds no certificate in PEM form") from None
     except OSError as error:

@@ -4,9 +4,8 @@ import click
 
 from memslope.cli.options import option
 from memslope.cli.sidecar_options import object_name
-from memslope.kube.api import ApiError
-from memslope.kube.kubeconfig import from_kubeconfig
-from memslope.kube.status.views import print_status
+from memslope.kube.api import ApiError, from_kubeconfig
+from memslope.kube.status import print_status
 
 
 def _pod_name(text: str) -> str:

@@ -1,15 +1,18 @@
-"""A client of the Kubernetes API that speaks plain JSON, over the official client's `DynamicClient.request`.
+"""A client of the Kubernetes API that speaks plain JSON, and finds its cluster and credentials as kubectl does.
 
-The official client's generated models would nearly double the memory, and drop the fields that they do not know.
+It uses the official client's `DynamicClient.request`, as the generated models would nearly double the memory, and
+drop the fields that they do not know.
 """
 
 import json
+import os
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from http import HTTPStatus
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 import urllib3
@@ -21,7 +24,6 @@ from memslope.text import printable
 
 BACKOFF = (0.25, 1.0, 3.0)  # Seconds before each retry, for a caller whose requests are all safe to repeat.
 _TIMEOUT = 10.0
-_LIST_TIMEOUT = 60.0
 _JSON = "application/json"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
@@ -114,7 +116,7 @@ class KubeApi:
             is_object = isinstance(entry.get("metadata"), dict) and "resourceVersion" in entry["metadata"]
             return reduce(entry) if is_object and "uid" in entry["metadata"] else _drop_managed_fields(entry)
 
-        return list(self._request("GET", path, hook, query=query, timeout=_LIST_TIMEOUT)["items"] or ())
+        return list(self._request("GET", path, hook, query=query, timeout=60)["items"] or ())
 
     def running_pods(self, namespace: str | None, selector: str) -> list[Json]:
         """The metadata of the running pods that match a label selector."""
@@ -132,13 +134,10 @@ class KubeApi:
         """The type and the object of each change after a resourceVersion, as they come."""
         options = {"watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(seconds), "resourceVersion": since}
         with self._open("GET", path, {**query, **options}, timeout=seconds + 30) as response:
-            rest = b""
-            for chunk in response.stream(65536):
-                *lines, rest = (rest + chunk).split(b"\n")
-                for event in map(json.loads, lines):
-                    if event["type"] == "ERROR":
-                        raise ApiError(event["object"].get("message", "the watch failed"), event["object"].get("code"))
-                    yield event["type"], event["object"]
+            for event in (json.loads(line) for line in response if line.endswith(b"\n")):
+                if event["type"] == "ERROR":
+                    raise ApiError(event["object"].get("message", "the watch failed"), event["object"].get("code"))
+                yield event["type"], event["object"]
 
     def _request(
         self, method: str, path: str, hook: Hook = _drop_managed_fields, guard: Guard = lambda: None, **options: Any
@@ -190,3 +189,37 @@ def _translate(error: Any) -> ApiError:
     after = error.headers.get("Retry-After", "")
     details = {"retryAfterSeconds": after if after.isdecimal() else 0}
     return ApiError(f"the API server answered {error.status}", error.status, details)
+
+
+class KubeContext(NamedTuple):
+    """A cluster's API, and the namespace to use where none is given."""
+
+    api: KubeApi
+    namespace: str
+
+
+def from_pod(retry_delays: Sequence[float]) -> KubeContext:
+    """The cluster and the namespace of the pod that this runs in. Raises ApiError."""
+    api = KubeApi.in_cluster(retry_delays)
+    with suppress(OSError):
+        return KubeContext(api, Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace").read_text().strip())
+    return KubeContext(api, "default")
+
+
+def from_kubeconfig(path: str | None, context: str | None, retry_delays: Sequence[float]) -> KubeContext:
+    """A context of a kubeconfig or, in a pod that has none, the service account. Raises ApiError."""
+    files = path or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    if not any(os.path.exists(os.path.expanduser(file)) for file in files.split(os.pathsep)):
+        if path or context or "KUBERNETES_SERVICE_HOST" not in os.environ:
+            raise ApiError(f"there is no kubeconfig at {files}")
+        return from_pod(retry_delays)
+    configuration = client.Configuration()
+    library: Any = config.kube_config
+    try:
+        library.load_kube_config(files, context, configuration)
+        chosen = library.KubeConfigLoader(library.KubeConfigMerger(files).config, context).current_context["context"]
+    except Exception as error:
+        # A parser's message would quote the file, which holds keys.
+        cause = error if isinstance(error, config.ConfigException | OSError) else "it is not a valid kubeconfig"
+        raise ApiError(f"cannot use {files}: {cause}") from None
+    return KubeContext(KubeApi(configuration, retry_delays), chosen.get("namespace") or "default")

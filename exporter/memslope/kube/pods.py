@@ -30,8 +30,7 @@ def dig(mapping: Json, *keys: str) -> Json:
 def quantity(value: object) -> Decimal:
     """Parse a Kubernetes quantity, such as 100m or 64Mi. Raises ValueError."""
     # Not kubernetes.utils.parse_quantity: each sidecar imports this module, and `import kubernetes` costs 24 MiB.
-    match = _QUANTITY.fullmatch(str(value).strip())
-    if not match:
+    if not (match := _QUANTITY.fullmatch(str(value).strip())):
         raise ValueError(f"{str(value)[:40]!r} is not a Kubernetes quantity, such as 100m or 64Mi")
     return Decimal(match[1]) * _SCALES[match[2]]
 

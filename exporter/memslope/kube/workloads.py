@@ -7,7 +7,6 @@ from typing import NamedTuple
 from memslope.kube.pods import Json
 
 JOB_SET_LABEL, KUBEFLOW_LABEL = "jobset.sigs.k8s.io/jobset-name", "training.kubeflow.org/job-name"
-_KUBEFLOW_OPERATOR = "training.kubeflow.org/operator-name"
 _KUBEFLOW_FRAMEWORKS = ("PyTorch", "MPI", "TF", "XGBoost", "Paddle", "JAX")  # Each has a kind, such as MPIJob.
 # The label that holds each kind's name, most specific first: the pods of a JobSet carry Job labels too.
 _KINDS = {
@@ -20,7 +19,6 @@ _KINDS = {
     "batch.kubernetes.io/job-name": "Job",
     "job-name": "Job",
 }
-_SUFFIX_LENGTH = 5  # Of the random end of a generated pod name.
 
 
 class Workload(NamedTuple):
@@ -47,11 +45,12 @@ def find_workload(pod: str, labels: Mapping[str, str], controller: Workload | No
     for label, kind in _KINDS.items():
         if name := labels.get(label):
             if label == KUBEFLOW_LABEL:
-                operator = labels.get(_KUBEFLOW_OPERATOR, "")
+                operator = labels.get("training.kubeflow.org/operator-name", "")
                 kind = next((f"{one}Job" for one in _KUBEFLOW_FRAMEWORKS if operator.startswith(one.lower())), kind)
             return Workload(kind, name)
+    stem = pod[:-5].removesuffix("-")  # A generated name, without its random end.
     if template := labels.get("pod-template-hash"):
-        replica_set = controller.name if controller else pod[:-_SUFFIX_LENGTH].removesuffix("-")
+        replica_set = controller.name if controller else stem
         # A long name is cut to make room for the pod's suffix, and the hash with it.
         name, _, tail = replica_set.rpartition("-")
         return Workload("Deployment", name if name and template.startswith(tail) else replica_set)
@@ -60,5 +59,5 @@ def find_workload(pod: str, labels: Mapping[str, str], controller: Workload | No
     if "statefulset.kubernetes.io/pod-name" in labels:
         return Workload("StatefulSet", re.sub(r"-\d+$", "", pod))
     if "pod-template-generation" in labels:
-        return Workload("DaemonSet", pod[:-_SUFFIX_LENGTH].removesuffix("-"))
+        return Workload("DaemonSet", stem)
     return Workload("Pod", pod)

@@ -14,9 +14,6 @@ from memslope.kube.controller.policy import PodAction
 from memslope.kube.names import ACTION_ANNOTATION, LEAKING_LABEL, SIDECAR_LABEL
 from memslope.kube.pods import Json, dig
 
-_MAX_QUEUED = 200  # Events of one namespace.
-_MAX_MESSAGE_LENGTH = 1000
-
 log = logging.getLogger(__name__)
 
 
@@ -109,7 +106,7 @@ class EventRecorder:
         level = logging.WARNING if event.warning else logging.INFO
         log.log(level, "%s/%s: %s: %s", namespace, pod.name, event.reason, event.message)
         now, was_queued = format_time(time.time()), namespace in self._queues
-        queue = self._queues.setdefault(namespace, deque(maxlen=_MAX_QUEUED))
+        queue = self._queues.setdefault(namespace, deque(maxlen=200))
         for about in dict.fromkeys([pod, *filter(None, owners)]):
             digest = hashlib.sha256(f"{about.uid} {event.reason} {event.key}".encode()).hexdigest()
             reference = {"apiVersion": about.api_version, "kind": about.kind, "name": about.name, "uid": about.uid}
@@ -119,7 +116,7 @@ class EventRecorder:
                 "involvedObject": reference | {"namespace": namespace},
                 "type": "Warning" if event.warning else "Normal",
                 "reason": event.reason,
-                "message": message[:_MAX_MESSAGE_LENGTH],
+                "message": message[:1000],
                 "source": {"component": "memslope"},
                 "reportingComponent": "memslope.io/controller",
             }

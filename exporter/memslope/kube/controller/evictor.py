@@ -6,11 +6,10 @@ from http import HTTPStatus
 
 from memslope.kube.api import ApiError, KubeApi
 from memslope.kube.controller.cluster import Cluster, PodEvent
-from memslope.kube.controller.job_budget import count_pods
 from memslope.kube.controller.ledger import EvictionStage, LedgerEntry, LedgerStore
 from memslope.kube.controller.metrics import ControllerMetrics
 from memslope.kube.controller.objects import OwnerChain, Pod, has_condition, list_pods, pods_path, read_pod
-from memslope.kube.controller.owners import JOB, OWNER_KINDS, find_owner
+from memslope.kube.controller.owners import JOB, OWNER_KINDS, count_pods, find_owner
 from memslope.kube.controller.refusals import Refusal, RefusalReason
 from memslope.kube.pods import Json, dig
 from memslope.units import format_duration

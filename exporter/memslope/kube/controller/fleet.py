@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from memslope.kube.controller.annotations import LeakExplanation, LeakRecord, NamedSuspect, PodMemory, short_sentence
 from memslope.kube.controller.objects import MAX_TIME, OomKill, Pod, PodKey
-from memslope.kube.controller.prometheus import PrometheusUnavailableError, QueryRow, StrictPrometheus, any_of
 from memslope.model.issues import Source
 from memslope.model.samples import Resource
 from memslope.text import KUBERNETES_NAME, short_text
 from memslope.units import format_duration
+from memslope.web.query_api import PrometheusUnavailableError, QueryRow, StrictPrometheus, any_of
 
 _ONSET = "growth_onset_timestamp_seconds"
 _FIGURES = f"slope_bytes_per_second|{_ONSET}|time_to_limit_seconds|limit_bytes"
@@ -23,6 +23,7 @@ _LOOK_BACK = "10m"
 _NEAR_SECONDS = 600  # An OOM kill is put down to growth only if the forecast was shorter than this,
 _MAX_SECONDS_BEFORE_KILL = 180  # in a scrape no longer than this before it.
 _START_SLACK = 5.0  # A container's start is known to the second, and is noted after its first process has begun.
+Rows = list[QueryRow]
 
 
 class ObservedLeak(NamedTuple):
@@ -113,11 +114,9 @@ def _legacy_suspects(rows: Iterable[QueryRow]) -> list[NamedSuspect | None]:
     return sorted(figures, key=lambda one: (figures[one].get(True, 0), figures[one].get(False, 0)), reverse=True)
 
 
-def _report(
-    rows: list[QueryRow], scraped: Mapping[PodMemory | None, float], suspects: list[QueryRow], now: float
-) -> AgentReport | None:
+def _report(rows: Rows, scraped: Mapping[PodMemory | None, float], suspects: Rows, now: float) -> AgentReport | None:
     """One agent's report on one pod. `scraped` has the time of each memory's scrape, if that is fresh."""
-    by_name: dict[str, list[QueryRow]] = defaultdict(list)
+    by_name: dict[str, Rows] = defaultdict(list)
     for row in rows:
         by_name[row.name].append(row)
     uids = {row.labels.get("uid") for row in by_name["pod_info"]}
@@ -165,7 +164,7 @@ def _record(memory: PodMemory, figures: Mapping[str, float], at: float) -> LeakR
     return LeakRecord(memory, rate, since, limit=limit if limit and 0 < limit < 2**62 else None, expected_oom=expected)
 
 
-def _last_forecast(kill: OomKill, rows: list[QueryRow]) -> LeakRecord | None:
+def _last_forecast(kill: OomKill, rows: Rows) -> LeakRecord | None:
     """The last scrape with a forecast, if that explains the kill. After it, the dying job may have freed its memory."""
     scrapes: dict[float, dict[str, float]] = defaultdict(dict)
     for row in rows:
@@ -195,7 +194,7 @@ def _pods(rows: Iterable[QueryRow]) -> set[PodKey]:
     return {pod for pod, _ in _by_agent(rows) if all(map(KUBERNETES_NAME.fullmatch, pod))}
 
 
-def _by_agent(rows: Iterable[QueryRow]) -> dict[tuple[PodKey, str], list[QueryRow]]:
+def _by_agent(rows: Iterable[QueryRow]) -> dict[tuple[PodKey, str], Rows]:
     """Rows by their pod and by the agent that exports them."""
     grouped = defaultdict(list)
     for row in rows:

@@ -53,53 +53,50 @@ def read_heartbeat(annotations: Mapping[str, str]) -> Heartbeat | None:
     return None
 
 
-class Lease:
-    """One replica's part in the election. A thread acquires and renews the Lease."""
+class Lease(threading.Thread):
+    """One replica's part in the election: a thread that acquires and renews the Lease."""
 
     def __init__(self, api: KubeApi, namespace: str, name: str) -> None:
+        super().__init__(name="memslope-lease", daemon=True)
         self._api = api.with_retry_delays(())  # A late renewal is of no use, and the thread soon tries again.
-        self._name, self._collection = name, f"{LEASE_API}/namespaces/{namespace}/leases"
+        self._lease_name, self._collection = name, f"{LEASE_API}/namespaces/{namespace}/leases"
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self.heartbeat: Heartbeat | None = None  # Written at each renewal.
         self._held_until = self._last_change = 0.0
         self._last_spec: Json = {}
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="memslope-lease", daemon=True)
 
     @property
     def held(self) -> bool:
         return time.monotonic() < self._held_until and not self._stopping.is_set()
 
-    def start(self) -> None:
-        self._thread.start()
-
     def release(self) -> None:
         """Give up the Lease, so that another replica need not wait for it to expire."""
         self._stopping.set()
-        self._thread.join(2 * _RETRY_SECONDS)
+        self.join(2 * _RETRY_SECONDS)
 
-    def _run(self) -> None:
+    def run(self) -> None:
         logged = status = None
         while not self._stopping.is_set():
             try:
                 status = logging.INFO, self._acquire_or_renew()
             except ApiError as error:
                 if error.status != HTTPStatus.CONFLICT:  # That only means that another replica was faster.
-                    status = logging.WARNING, f"cannot use the Lease {self._name}: {error}"
+                    status = logging.WARNING, f"cannot use the Lease {self._lease_name}: {error}"
             except Exception as error:
-                internal_errors.report(log, f"The Lease {self._name} was not renewed", error)
+                internal_errors.report(log, f"The Lease {self._lease_name} was not renewed", error)
             if status and status != logged:
                 log.log(*status)
                 logged = status
             self._stopping.wait(_RETRY_SECONDS)
         with suppress(ApiError):
-            found = self._api.find(f"{self._collection}/{self._name}")
+            found = self._api.find(f"{self._collection}/{self._lease_name}")
             if found and dig(found, "spec").get("holderIdentity") == self._identity:
                 self._write(found, {"holderIdentity": None})
 
     def _acquire_or_renew(self) -> str:
         """One try. Returns this replica's role, for the log."""
-        found = self._api.find(f"{self._collection}/{self._name}")
+        found = self._api.find(f"{self._collection}/{self._lease_name}")
         began, spec = time.monotonic(), dig(found or {}, "spec")
         # It expires by how long we have seen it unchanged, as the holder's clock may be wrong.
         if spec != self._last_spec:
@@ -118,8 +115,9 @@ class Lease:
 
     def _write(self, found: Json | None, spec: Json) -> None:
         if found is None:
-            self._api.create(self._collection, {"metadata": {"name": self._name, "labels": LEASE_LABELS}, "spec": spec})
+            metadata: Json = {"name": self._lease_name, "labels": LEASE_LABELS}
+            self._api.create(self._collection, {"metadata": metadata, "spec": spec})
         else:
             annotations = self.heartbeat.annotations() if self.heartbeat else {}
             metadata = {"resourceVersion": found["metadata"]["resourceVersion"], "annotations": annotations}
-            self._api.merge(f"{self._collection}/{self._name}", {"metadata": metadata, "spec": spec})
+            self._api.merge(f"{self._collection}/{self._lease_name}", {"metadata": metadata, "spec": spec})

@@ -15,7 +15,6 @@ from memslope.kube.pods import Json, dig
 RETENTION_SECONDS = 86400
 _FORMAT_VERSION = 1
 _HALT_PREFIX = "halted.memslope.io/"  # With a namespace, the annotation that halts restarts there.
-_OUTCOME_SECONDS = 60  # For an owner to react once the evicted pod's grace period is over.
 _KEY = "restarts.json"
 
 
@@ -55,8 +54,8 @@ class LedgerEntry(NamedTuple):
         return self.stage in (EvictionStage.INTENDED, EvictionStage.EVICTED)
 
     def is_recent(self, now: float) -> bool:
-        """Whether it is open and so new that its pod may still be stopping, or its owner has yet to react."""
-        return self.is_open and now < self.time + self.grace + _OUTCOME_SECONDS
+        """Whether it is open, and within its pod's grace period plus a minute for the owner to react."""
+        return self.is_open and now < self.time + self.grace + 60
 
 
 class Ledger(NamedTuple):

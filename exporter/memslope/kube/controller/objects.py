@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -11,7 +12,7 @@ from memslope.kube.pods import Json, dig
 from memslope.kube.workloads import Workload, controller_of, controlling_reference, find_workload
 
 MAX_TIME = 4e9  # A later forecast means never, and might not fit in a date.
-_INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
+pods_path = partial(core_path, "pods")
 
 
 class PodKey(NamedTuple):
@@ -135,10 +136,6 @@ def display_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M UTC")
 
 
-def pods_path(namespace: str | None, name: str | None = None) -> str:
-    return core_path("pods", namespace, name)
-
-
 def list_pods(api: KubeApi, namespace: str | None, **query: str) -> list[Pod]:
     return api.list_as(pods_path(namespace), query, read_pod)
 
@@ -167,7 +164,7 @@ def read_pod(pod: Json) -> Pod:
     starts = {container["name"]: dig(container, "state", "running").get("startedAt") for container in containers}
     ends = [(c["name"], dig(c, state, "terminated")) for c in containers for state in ("state", "lastState")]
     kills = [(name, e.get("startedAt"), e.get("finishedAt")) for name, e in ends if e.get("reason") == "OOMKilled"]
-    failures = annotations.get(_INDEX_FAILURES, "")
+    failures = annotations.get("batch.kubernetes.io/job-index-failure-count", "")
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],

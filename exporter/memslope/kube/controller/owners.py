@@ -4,22 +4,28 @@ To add a kind, write its check, add it to OWNER_KINDS, and let the chart's Clust
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from memslope.kube.api import KubeApi
-from memslope.kube.controller.job_budget import JobFailure, count_pods, predict_failures
 from memslope.kube.controller.objects import Gang, OwnerChain, Pod, Ref, has_condition, list_pods, owner_of
 from memslope.kube.controller.refusals import Refusal, RefusalReason
+from memslope.kube.names import SIDECAR
 from memslope.kube.pods import Json, dig
 from memslope.kube.workloads import JOB_SET_LABEL, KUBEFLOW_LABEL
 
 JOB = "batch/Job"
+_TRAIN_JOB = "trainer.kubeflow.org/TrainJob"
 _SUPPORTED = "a Job, JobSet, TrainJob, PyTorchJob, Deployment or StatefulSet"
 _ENDED = ("Complete", "Completed", "Succeeded", "SuccessCriteriaMet", "Failed", "FailureTarget")
-_MAX_OWNERS = 4  # More than any supported chain has. Owner references can form a cycle.
 _OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
-_REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
+_EVICTED_CODES = (143, 137, 1)  # On SIGTERM, on SIGKILL after the grace period, and from torchrun.
+_PEER_CODES = (1, 134)  # Losing a rank raises an exception, or NCCL's watchdog aborts.
+_FATAL_ACTIONS = {"FailJob": "PodFailurePolicy", "FailIndex": None}  # With the JobFailure.reason of each action.
+_DEFAULT_BACKOFF_LIMIT = 6
+_IGNORE_DISRUPTION = "a first podFailurePolicy rule that ignores DisruptionTarget"
+_not_replaced = partial(Refusal, RefusalReason.NOT_REPLACED)
 
 
 class OwnerKind(NamedTuple):
@@ -32,10 +38,18 @@ class OwnerKind(NamedTuple):
     success_condition: str | None = None  # If pods of its own that exit with 0 can complete it.
 
 
+class JobFailure(NamedTuple):
+    """One way in which a Job may fail."""
+
+    reason: str | None  # Of its Failed condition. None if only an index fails, and the rest goes on without it.
+    why: str
+    remedy: str
+
+
 def find_owner_chain(api: KubeApi, pod: Pod) -> OwnerChain:
     owners: tuple[Ref, ...] = ()
     manifests, owner = {}, pod.owner
-    while owner and len(owners) < _MAX_OWNERS:
+    while owner and len(owners) < 4:  # More than any supported chain has. Owner references can form a cycle.
         owners += (owner,)
         if owner.group_kind not in _READABLE_KINDS:
             break
@@ -135,7 +149,7 @@ def _check_job_set(pod: Pod, gang: Gang) -> Refusal | None:
 
 def _job_set_actions(policy: Json, job: Json, failure: JobFailure) -> set[str]:
     """The actions that the failurePolicy may take. A rule on the failure's message may or may not match."""
-    actions, name = set(), dig(job, "metadata", "labels").get(_REPLICATED_JOB)
+    actions, name = set(), dig(job, "metadata", "labels").get("jobset.sigs.k8s.io/replicatedjob-name")
     for rule in policy.get("rules") or ():
         reasons, targets = rule.get("onJobFailureReasons"), rule.get("targetReplicatedJobs")
         if (not reasons or failure.reason in reasons) and (not targets or name in targets):
@@ -187,19 +201,82 @@ def _ordinal(pod: Pod) -> int:
     return int(match[1]) if (match := re.search(r"-(\d+)$", pod.name)) else -1
 
 
-def _not_replaced(message: str) -> Refusal:
-    return Refusal(RefusalReason.NOT_REPLACED, message)
-
-
 def _would_fail(gang: Gang, why: str, remedy: str) -> Refusal:
     return Refusal(RefusalReason.OWNER_WOULD_FAIL, f"{gang.owner} could fail: {why}. {remedy}.")
 
 
+def predict_failures(job: Json, evicted: Pod | None, peers: Sequence[Pod]) -> list[JobFailure]:
+    """Each way in which the Job may fail. `evicted` is None if that pod belongs to another Job of its JobSet."""
+    # The ranks of a training job fail when one of them goes, so each peer is assumed to fail once too.
+    spec = job["spec"]
+    rules = dig(spec, "podFailurePolicy").get("rules") or ()
+    own = _job_actions(rules, evicted, _EVICTED_CODES, disrupted=True) if evicted else set()
+    theirs = _job_actions(rules, peers[0], _PEER_CODES, disrupted=False) if peers else set()
+    failures: list[JobFailure | None] = [
+        JobFailure(reason, f"its podFailurePolicy would answer {who} with {action}", remedy)
+        for actions, who, remedy in (
+            (own, "the evicted pod", f"Give its next run {_IGNORE_DISRUPTION}"),
+            (theirs, "a pod that loses its peer", "Let its next run retry exit codes 1 and 134"),
+        )
+        for action, reason in _FATAL_ACTIONS.items()
+        if action in actions
+    ]
+    counted = [evicted] if evicted and "Count" in own else []
+    if peers and peers[0].restart_policy == "OnFailure":
+        failures.append(_over_limit(job, len(counted), 0))
+        # The peers restart in place, and a Job fails when such restarts reach its limit, not when they pass it.
+        if (restarts := sum(pod.restarts + 1 for pod in peers)) >= spec.get("backoffLimit", _DEFAULT_BACKOFF_LIMIT):
+            why = f"its other pods would have restarted {restarts} times in all"
+            failures.append(JobFailure("BackoffLimitExceeded", why, f"Raise backoffLimit to {restarts + 1}"))
+    else:
+        failing = list(peers) if "Count" in theirs else []
+        failures += _over_index_limit(spec, [*counted, *failing]), _over_limit(job, len(counted), len(failing))
+    return [failure for failure in failures if failure]
+
+
+def count_pods(job: Json, outcome: str) -> int:
+    """How many of a Job's pods have `failed` or `succeeded`, with those that it has seen and not yet counted."""
+    status = dig(job, "status")
+    return int(status.get(outcome) or 0) + len(dig(status, "uncountedTerminatedPods").get(outcome) or ())
+
+
+def _job_actions(rules: Sequence[Json], pod: Pod, codes: Collection[int], *, disrupted: bool) -> set[str]:
+    """For each container that may exit with each code, the action of the first rule that matches."""
+    exits = [(container, code) for container in pod.running.keys() - {SIDECAR} or {""} for code in codes]
+    return {next((rule["action"] for rule in rules if _matches(rule, *one, disrupted)), "Count") for one in exits}
+
+
+def _matches(rule: Json, container: str, code: int, disrupted: bool) -> bool:
+    if codes := rule.get("onExitCodes"):
+        listed, wanted = code in codes["values"], bool(codes["operator"] == "In")
+        return listed == wanted and codes.get("containerName") in (None, container)
+    conditions = {(pattern["type"], pattern.get("status", "True")) for pattern in rule.get("onPodConditions") or ()}
+    return disrupted and ("DisruptionTarget", "True") in conditions
+
+
+def _over_limit(job: Json, own: int, peers: int) -> JobFailure | None:
+    limit, failed = job["spec"].get("backoffLimit", _DEFAULT_BACKOFF_LIMIT), count_pods(job, "failed")
+    if (needed := failed + own + peers) <= limit:
+        return None
+    remedy = f"Raise backoffLimit to {needed}"
+    if needed - own <= limit:
+        remedy += f", or give its next run {_IGNORE_DISRUPTION}"
+    cost = f", and its other pods may use {peers} more than this one" if peers else ""
+    return JobFailure("BackoffLimitExceeded", f"it has {max(0, limit - failed)} of {limit} retries left{cost}", remedy)
+
+
+def _over_index_limit(spec: Json, failing: Sequence[Pod]) -> JobFailure | None:
+    limit = spec.get("backoffLimitPerIndex")
+    worst = max(failing, key=lambda pod: pod.index_failures, default=None)
+    if limit is None or worst is None or worst.index_failures < limit:
+        return None
+    remedy = f"Its next run needs a backoffLimitPerIndex of {worst.index_failures + 1}"
+    return JobFailure(None, "one of its indexes is on its last retry", remedy)
+
+
 OWNER_KINDS = {
     JOB: OwnerKind(_check_job, parent="batch/CronJob", success_condition="Complete"),
-    "jobset.x-k8s.io/JobSet": OwnerKind(
-        _check_job_set, via=JOB, parent="trainer.kubeflow.org/TrainJob", name_label=JOB_SET_LABEL
-    ),
+    "jobset.x-k8s.io/JobSet": OwnerKind(_check_job_set, via=JOB, parent=_TRAIN_JOB, name_label=JOB_SET_LABEL),
     "kubeflow.org/PyTorchJob": OwnerKind(_check_pytorch_job, name_label=KUBEFLOW_LABEL, success_condition="Succeeded"),
     "apps/Deployment": OwnerKind(_check_deployment, via="apps/ReplicaSet"),
     "apps/StatefulSet": OwnerKind(_check_stateful_set),

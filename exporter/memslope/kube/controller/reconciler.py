@@ -1,31 +1,36 @@
-"""One pass of the controller: follow earlier evictions, query Prometheus, annotate pods, and consider restarts."""
+"""The control loop. Each pass follows earlier evictions, queries Prometheus, annotates pods and considers restarts."""
 
 import logging
+import signal
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from memslope.kube.api import ApiError
+from memslope.kube.api import ApiError, KubeContext
 from memslope.kube.controller.annotator import Annotator, own_leaks, unexplained_kill
 from memslope.kube.controller.cluster import Cluster, LeadershipLostError
 from memslope.kube.controller.evictor import Evictor
 from memslope.kube.controller.fleet import FleetOverview, FleetReader
+from memslope.kube.controller.lease import Heartbeat, Lease
 from memslope.kube.controller.ledger import LedgerError, LedgerStore
 from memslope.kube.controller.metrics import ControllerMetrics, PassResult
 from memslope.kube.controller.objects import Pod, PodKey
 from memslope.kube.controller.policy import RestartRules
-from memslope.kube.controller.prometheus import PrometheusUnavailableError
 from memslope.kube.controller.restarter import LeakingPod, Restarter
 from memslope.logs import internal_errors
+from memslope.signals import STOP_SIGNALS
+from memslope.web.query_api import PrometheusUnavailableError
+from memslope.web.server import Server
 
 _MAX_KILL_CHECKS = 100  # Pods that one pass reads only to see whether they were OOM-killed.
 _MAX_FAILURES_IN_A_ROW = 3
+_STALL_SECONDS = 600.0  # Without progress for this long, /healthz fails.
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 Pods = dict[PodKey, Pod]
+log = logging.getLogger(__name__)
 
 
 class _StepRunner:
@@ -157,3 +162,45 @@ class Reconciler:
         checked.update(dict.fromkeys(turn, overview.time))
         pods = (steps.for_pod(key, self._cluster.pod, key) for key in (overview.leaking - labelled.keys()).union(turn))
         return {pod.key: pod for pod in pods if pod and (pod.key in overview.leaking or pod.kills)}
+
+
+class Controller:
+    """One replica. Its Lease and its ledger are called `name`, in the namespace of `home`."""
+
+    def __init__(
+        self, home: KubeContext, name: str, fleet: FleetReader, rules: RestartRules, namespaces: Sequence[str]
+    ) -> None:
+        self._rules, self._namespaces, self._stalls_at = rules, namespaces, time.monotonic() + _STALL_SECONDS
+        self._lease = Lease(home.api, home.namespace, name)
+        self._metrics = ControllerMetrics(lambda: self._lease.held, is_alive=lambda: time.monotonic() < self._stalls_at)
+        cluster, store = Cluster(home.api, namespaces, self._may_act), LedgerStore(home.api, home.namespace, name)
+        self._reconciler = Reconciler(cluster, fleet, store, rules, self._metrics)
+
+    def run(self, server: Server, interval: float) -> None:
+        """Work until one of STOP_SIGNALS comes. The caller must have blocked them in every thread."""
+        server.start(self._metrics.route)
+        mode = "in a dry run" if self._rules.dry_run else "on" if self._rules.enabled else "off"
+        log.info("serving %s/metrics. Restarts are %s", server.url, mode)
+        self._lease.start()
+        next_pass, last_status = 0.0, None
+        while not signal.sigtimedwait(STOP_SIGNALS, min(1.0, interval)):
+            if not self._may_act():
+                next_pass = 0.0
+            elif time.monotonic() >= next_pass:
+                next_pass = time.monotonic() + interval
+                result = self._reconciler.run_pass()
+                jobs, error = result.watched_jobs, result.error
+                self._lease.heartbeat = Heartbeat(time.time(), interval, self._namespaces, jobs, error)
+                status = error or ("watching jobs" if jobs else "Prometheus has no memslope metrics of any job")
+                if status != last_status:
+                    log.log(logging.WARNING if error else logging.INFO, "%s", status)
+                    last_status = status
+            else:
+                self._reconciler.follow_evictions()
+        log.info("stopping")
+        self._lease.release()
+
+    def _may_act(self) -> bool:
+        """Whether this replica leads and is not stopping. Every step asks, so each call also counts as progress."""
+        self._stalls_at = time.monotonic() + _STALL_SECONDS
+        return self._lease.held and not signal.sigpending() & STOP_SIGNALS
