@@ -83,17 +83,14 @@ class Assessment(NamedTuple):
 
     def forecast(self, ceiling: float, time: float, value: float) -> Forecast | None:
         """When the peaks will reach `ceiling`, given the latest sample. A job dies in a spike, not on its trend."""
-        peaks = self.peaks
-        if peaks is None:
+        if (peaks := self.peaks) is None:
             return None
         step = self.steps.size if self.steps else 0.0
         # A series that has drifted off its line goes on from where it is.
         headroom = max(0.0, ceiling - min(max(value, peaks.at(time)), value + self.fall + step))
         margin = self.scatter + step / 2
         slowest = peaks.slope - peaks.error
+        soonest = max(0.0, headroom - margin) / (peaks.slope + peaks.error)
         # The peaks' line can pass the limit between two spikes, so those widen only the far end.
-        return Forecast(
-            likely=headroom / peaks.slope,
-            soonest=max(0.0, headroom - margin) / (peaks.slope + peaks.error),
-            latest=(headroom + margin + self.fall / 2) / slowest if slowest > 0 else None,
-        )
+        latest = (headroom + margin + self.fall / 2) / slowest if slowest > 0 else None
+        return Forecast(headroom / peaks.slope, soonest, latest)

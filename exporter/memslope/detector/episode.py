@@ -90,26 +90,16 @@ def failed_guard(history: History, growths: list[WindowGrowth], sustained: list[
     if age < th.start_up_sustains * history.sustain - history.interval / 2:
         return BlockedBy.START_UP
     min_span, max_span = th.brief_sustains * history.sustain, th.bend_max_age_share * age
-    if any(_bends_down(growth, th) for growth in growths if min_span < growth.span < max_span):
+    # The rate drops towards a window's end, by more than its error.
+    windows = (growth for growth in growths if min_span < growth.span < max_span)
+    if any(growth.bend < -max(th.max_downward_bend, growth.line.error / growth.line.slope) for growth in windows):
         return BlockedBy.BENDS_DOWN
-    samples = history.rings[0].edge(peaks=False).values
-    if _has_just_fallen(sustained[0], samples[-1], th):
+    samples, shortest, longest = history.rings[0].edge(peaks=False).values, sustained[0], sustained[-1]
+    # The latest sample, which no closed bucket holds yet, has given back a good part of the rise.
+    floor = shortest.ring.level(shortest.buckets // SEGMENTS, peaks=False)
+    if samples[-1] < floor - shortest.line.slope * shortest.span * th.recent_fall_share:
         return BlockedBy.JUST_FELL
-    return BlockedBy.ALIASING if _could_be_aliasing(sustained[-1], samples, th) else None
-
-
-def _bends_down(growth: WindowGrowth, th: Thresholds) -> bool:
-    """The rate drops towards the window's end, by more than its error."""
-    return growth.bend < -max(th.max_downward_bend, growth.line.error / growth.line.slope)
-
-
-def _has_just_fallen(growth: WindowGrowth, value: float, th: Thresholds) -> bool:
-    """The latest sample, which no closed bucket holds yet, has given back a good part of the rise."""
-    floor = growth.ring.level(growth.buckets // SEGMENTS, peaks=False)
-    return value < floor - growth.line.slope * growth.span * th.recent_fall_share
-
-
-def _could_be_aliasing(growth: WindowGrowth, samples: list[float], th: Thresholds) -> bool:
-    """As samples drift along a sawtooth, its floor and peaks seem to creep by up to one sample's rise."""
+    # As samples drift along a sawtooth, its floor and peaks seem to creep by up to one sample's rise.
     gains: list[float] = sorted(map(sub, samples[1:], samples))
-    return growth.line.slope * growth.span < th.min_sample_rises * gains[int(len(gains) * th.aliasing_quantile)]
+    sample_rise = gains[int(len(gains) * th.aliasing_quantile)]
+    return BlockedBy.ALIASING if longest.line.slope * longest.span < th.min_sample_rises * sample_rise else None
