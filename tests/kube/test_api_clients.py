@@ -11,7 +11,7 @@ from kubernetes import client
 from memslope.kube.api import KubeApi
 from memslope.kube.node import pods as pod_watch
 from memslope.kube.node.pods import NodeDuty, describe_pod
-from memslope.kube.webhook.namespaces import NamespaceChecker
+from memslope.kube.webhook.admission import NamespaceChecker
 from memslope.web.query_api import QueryApi, QueryError
 from tests.support.live import GIB, wait_for
 from tests.support.pods import GPU, container, injected, pod

@@ -10,7 +10,7 @@ from memslope.cli.agent import agent
 from memslope.cli.controller import controller
 from memslope.cli.injector import injector
 from memslope.cli.sidecar_options import sidecar_settings
-from memslope.kube.injection.settings import Resources
+from memslope.kube.injection.resources import Resources
 from tests.support import needs
 from tests.support.chart import CHART, load_all, named, render, scrape_configs, template
 from tests.support.live import ROOT

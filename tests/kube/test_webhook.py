@@ -3,6 +3,7 @@
 import base64
 import json
 from datetime import UTC, datetime, timedelta
+from threading import Event
 from types import SimpleNamespace
 
 import jsonpatch
@@ -11,6 +12,7 @@ import pytest
 from memslope.kube.api import ApiError
 from memslope.kube.webhook.admission import review
 from memslope.kube.webhook.certificate import CertificatePair, ManagedCertificate, make_pair
+from memslope.kube.webhook.injector import repeat
 from memslope.kube.webhook.missed_pods import MissedPodsCollector
 from memslope.logs import internal_errors
 from tests.faults.injector import LABELLED, Injector
@@ -125,14 +127,28 @@ class StandInApi:
 def test_a_managed_certificate_is_served_once_it_is_stored_and_trusted():
     api = StandInApi(403, 409)
     certificate = ManagedCertificate(api, "memslope", "injector")
-    with pytest.raises(ApiError):
-        certificate.reconcile()
+    for _ in range(2):
+        with pytest.raises(ApiError):
+            certificate.reconcile()
+        assert certificate.context is None
     certificate.reconcile()
-    assert certificate.context() is None
-    certificate.start()
-    wait_for(certificate.context)
+    assert certificate.context
     assert CertificatePair.from_secret(api.secret).is_valid_for("injector.memslope.svc", datetime.now(UTC))
     assert api.webhooks["webhooks"][0]["clientConfig"]["caBundle"] == api.secret["data"]["ca.crt"]
+
+
+def test_a_repeated_task_warns_once_of_a_failure_and_never_of_a_conflict(caplog):
+    errors, done = [ApiError("conflict", 409), ApiError("forbidden", 403), ApiError("forbidden", 403)], Event()
+
+    def task():
+        if errors:
+            raise errors.pop(0)
+        done.set()
+
+    repeat(task, lambda: 3600 if done.is_set() else 0, "Cannot do it")
+    wait_for(done.is_set)
+    warnings = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    assert warnings == ["Cannot do it: forbidden"]
 
 
 def test_missed_pods_are_counted_and_absent_while_the_api_server_is_down():

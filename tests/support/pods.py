@@ -6,7 +6,7 @@ import jsonpatch
 
 from memslope.cli.options import TUNABLE
 from memslope.kube.injection.patch import inject
-from memslope.kube.injection.settings import SidecarSettings
+from memslope.kube.injection.sidecar import SidecarSettings
 from memslope.kube.webhook.certificate import make_pair
 
 SETTINGS = SidecarSettings("registry.example/memslope:1", tunable=TUNABLE)

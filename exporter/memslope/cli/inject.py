@@ -1,13 +1,11 @@
 """The options of `memslope inject`."""
 
-import sys
 from typing import Any
 
 import click
 
 from memslope.cli.sidecar_options import DEFAULT_IMAGE, sidecar_options, sidecar_settings
-from memslope.kube.manifests.documents import ManifestError, read_manifests
-from memslope.kube.manifests.rewrite import rewrite
+from memslope.kube.manifests import ManifestError, read_manifests, rewrite
 from memslope.text import printable
 
 
@@ -27,16 +25,12 @@ def inject(file: str, **values: Any) -> int:
     except (OSError, ManifestError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise click.UsageError(f"cannot inject {'standard input' if file == '-' else file}: {cause}") from None
-    for warning in rewritten.warnings:
-        _warn(warning)
+    notes = rewritten.warnings
     if not rewritten.template_count:
-        _warn("there is no pod or pod template to inject, so nothing was changed.")
+        notes.append("there is no pod or pod template to inject, so nothing was changed.")
     elif settings.image == DEFAULT_IMAGE:
-        _warn(f"the pods will not start unless the cluster can pull {DEFAULT_IMAGE}. Name yours with --image.")
-    sys.stdout.buffer.write(rewritten.text.encode(errors="backslashreplace"))
-    sys.stdout.buffer.flush()
+        notes.append(f"the pods will not start unless the cluster can pull {DEFAULT_IMAGE}. Name yours with --image.")
+    for note in notes:
+        click.echo(f"memslope: {printable(note)}", err=True)
+    click.echo(rewritten.text.encode(errors="backslashreplace"), nl=False)
     return 0
-
-
-def _warn(text: str) -> None:
-    click.echo(f"memslope: {printable(text)}", err=True)

@@ -6,33 +6,26 @@ from typing import Any
 import click
 
 from memslope.cli import options
+from memslope.cli.options import option
 from memslope.cli.serving import bind, find_tls
 from memslope.cli.sidecar_options import object_name, sidecar_options, sidecar_settings
 from memslope.kube.api import ApiError
 from memslope.kube.webhook.injector import LIMITS, Injector
 from memslope.signals import STOP_SIGNALS
 
+_MANAGE = "In place of --tls-cert: keep a certificate for the Service, Secret and webhook configuration of this name."
+_COUNT = "With --own-pod: export the opted-in pods that run without the sidecar, in namespaces with these labels."
+
 
 @click.command()
-@options.option("--listen", type=options.address, default=":9443", metavar="HOST:PORT", help="The webhook's port.")
+@option("--listen", type=options.address, default=":9443", metavar="HOST:PORT", help="The webhook's port.")
 @options.tls_options("the webhook")
-@options.option(
-    "--manage-certificate",
-    type=object_name,
-    metavar="NAME",
-    help="In place of --tls-cert: keep a certificate for the Service, Secret and webhook configuration of this name.",
-)
-@options.option(
-    "--own-pod", metavar="NAMESPACE/NAME", help="Inject the image that this pod runs, and check namespaces."
-)
-@options.option(
-    "--count-missed-in",
-    metavar="SELECTOR",
-    help="With --own-pod: export the opted-in pods that run without the sidecar, in namespaces with these labels.",
-)
-@options.option("--status-listen", type=options.address, metavar="HOST:PORT", help="Serve /metrics and probes here.")
-@options.option("--status-tls-cert", metavar="FILE", help="Serve those over TLS.")
-@options.option("--status-tls-key", metavar="FILE", help="The key of --status-tls-cert.")
+@option("--manage-certificate", type=object_name, metavar="NAME", help=_MANAGE)
+@option("--own-pod", metavar="NAMESPACE/NAME", help="Inject the image that this pod runs, and check namespaces.")
+@option("--count-missed-in", metavar="SELECTOR", help=_COUNT)
+@option("--status-listen", type=options.address, metavar="HOST:PORT", help="Serve /metrics and probes here.")
+@option("--status-tls-cert", metavar="FILE", help="Serve those over TLS.")
+@option("--status-tls-key", metavar="FILE", help="The key of --status-tls-cert.")
 @sidecar_options()
 @options.log_options
 def injector(own_pod: str | None, manage_certificate: str | None, count_missed_in: str | None, **values: Any) -> int:
@@ -54,5 +47,5 @@ def injector(own_pod: str | None, manage_certificate: str | None, count_missed_i
     webhook, status = bind(values["listen"], daemon.tls, LIMITS), None
     if values["status_listen"]:
         status = bind(values["status_listen"], find_tls(values["status_tls_cert"], values["status_tls_key"]))
-    daemon.run(webhook, status, STOP_SIGNALS)
+    daemon.run(webhook, status)
     return 0

@@ -8,7 +8,8 @@ import click
 
 from memslope import __version__
 from memslope.cli.options import TUNABLE, Command, option, together
-from memslope.kube.injection.settings import MIN_MEMORY, Resources, SidecarSettings
+from memslope.kube.injection.resources import MIN_MEMORY, Resources
+from memslope.kube.injection.sidecar import SidecarSettings
 from memslope.kube.names import PORT, env_var_for
 from memslope.kube.pods import quantity
 from memslope.text import KUBERNETES_NAME
@@ -41,17 +42,17 @@ def _validated(check: Callable[[str], object]) -> Callable[[str], str]:
 object_name = _matching(KUBERNETES_NAME.pattern, "the name of a Kubernetes object")
 _image = _matching(r"[a-zA-Z0-9\[][\w.:/@\[\]-]*\w", "an image, such as registry.example/memslope:1.0")
 _variable = _matching(r"[A-Za-z_]\w*=.*", "NAME=VALUE")
-_quantity = _validated(quantity)
 
 
 def sidecar_options() -> Callable[[Command], Command]:
     def quantity_option(flag: str, default: str, text: str) -> Callable[[Command], Command]:
-        return option(flag, type=_quantity, default=default, metavar="QUANTITY", help=text)
+        return option(flag, type=_validated(quantity), default=default, metavar="QUANTITY", help=text)
 
     def agent_option(name: str, metavar: str) -> Callable[[Command], Command]:
         return option(f"--{name}", type=_validated(TUNABLE[name]), metavar=metavar, help=f"The agent's --{name}.")
 
     policies = click.Choice(["IfNotPresent", "Always", "Never"])
+    route_help = "How it reaches GPUs: by a shared claim or else the toolkit's variables, by a claim only, or not."
     return together(
         option("--image", type=_image, default=DEFAULT_IMAGE, metavar="IMAGE", help="The sidecar's image."),
         option("--pull-policy", type=policies, default="IfNotPresent"),
@@ -61,12 +62,7 @@ def sidecar_options() -> Callable[[Command], Command]:
         option("--env", type=_variable, multiple=True, metavar="NAME=VALUE", help="A variable for the agent."),
         option("--sidecar-port", type=click.IntRange(1024, 65000), default=PORT, metavar="PORT"),
         option("--non-root", is_flag=True, help="Never start as root, at the cost of ranks and totals of root jobs."),
-        option(
-            "--gpu-route",
-            type=click.Choice(["auto", "claim", "none"]),
-            default="auto",
-            help="How it reaches GPUs: by a shared claim or else the toolkit's variables, by a claim only, or not.",
-        ),
+        option("--gpu-route", type=click.Choice(["auto", "claim", "none"]), default="auto", help=route_help),
         option("--runtime-class", type=object_name, metavar="NAME", help="For GPU pods that name no RuntimeClass."),
         option("--tls-secret", type=object_name, metavar="NAME", help="Serve /metrics with this Secret's certificate."),
         quantity_option("--cpu-request", _DEFAULTS.cpu_request, "For Burstable pods."),

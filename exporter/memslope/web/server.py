@@ -15,7 +15,7 @@ from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from memslope.logs import internal_errors
 from memslope.units import MIB
@@ -29,7 +29,6 @@ MAX_HEADER_BYTES = 32768  # With the request line. http.server alone would hold 
 _SMALL_BODY_BYTES = 65536  # This much of a body is always kept.
 _MAX_DISCARDED_BYTES = 64 * MIB
 _CROWDED_SECONDS, _CROWDED_LOG_SECONDS = 60.0, 3600.0
-_ACCEPT_RETRY_SECONDS = 0.1
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +118,7 @@ class Server(ThreadingTCPServer):
             accepted, peer = self.socket.accept()
         except OSError:
             # Descriptors have run out, which may pass. socketserver would try again at once, and spin.
-            time.sleep(_ACCEPT_RETRY_SECONDS)
+            time.sleep(0.1)
             raise
         client = ClientSocket(accepted, self.limits.grace_seconds)
         self.connections.acquire(client)
@@ -140,8 +139,8 @@ class Server(ThreadingTCPServer):
             log.warning(CROWDED)
 
 
-class _RefusedRequestError(Exception):
-    """A request that no route gets. Its argument is the Response."""
+class _RefusedError(Exception):
+    """A request that no route gets. Its arguments are the status and the reason."""
 
 
 class _BoundedReader(io.BufferedReader):
@@ -153,7 +152,7 @@ class _BoundedReader(io.BufferedReader):
         line = super().readline(self.header_bytes_left + 1)
         self.header_bytes_left -= len(line)
         if self.header_bytes_left < 0:
-            _refuse(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, f"the limit is {MAX_HEADER_BYTES} bytes")
+            raise _RefusedError(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, f"the limit is {MAX_HEADER_BYTES} bytes")
         return line
 
 
@@ -180,9 +179,10 @@ class _Handler(BaseHTTPRequestHandler):
                     return
                 self.request.start_tls(context)
             super().handle()
-        except _RefusedRequestError as refusal:
+        except _RefusedError as refusal:
+            status, reason = refusal.args
             with suppress(OSError):
-                self._respond(refusal.args[0], has_unread_input=True)
+                self._respond(Response(status, f"{reason}\n".encode()), has_unread_input=True)
         except OSError as error:
             self.log_message("connection closed: %s", error)
 
@@ -205,11 +205,11 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         limits, length = self.server.limits, self._body_length()
         if not limits.body_bytes:
-            _refuse(HTTPStatus.METHOD_NOT_ALLOWED, "only GET is served")
+            raise _RefusedError(HTTPStatus.METHOD_NOT_ALLOWED, "only GET is served")
         if length is None or "Content-Length" not in self.headers:
-            _refuse(HTTPStatus.LENGTH_REQUIRED, "a Content-Length is needed")
+            raise _RefusedError(HTTPStatus.LENGTH_REQUIRED, "a Content-Length is needed")
         if length > max(limits.body_bytes, _MAX_DISCARDED_BYTES):
-            _refuse(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the limit is {limits.body_bytes} bytes")
+            raise _RefusedError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the limit is {limits.body_bytes} bytes")
         kept = min(length, limits.body_bytes, _SMALL_BODY_BYTES)
         if kept < length <= limits.body_bytes:
             # The wait is short, because it holds a connection that a small request may need.
@@ -224,7 +224,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._respond(self._route(body, truncated=kept < length))
 
     def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
-        _refuse(code, HTTPStatus(code).phrase)
+        raise _RefusedError(code, HTTPStatus(code).phrase)
 
     def log_message(self, format: str, *args: Any) -> None:
         log.debug("%s: " + format, self.client_address, *args)
@@ -267,10 +267,6 @@ class _Handler(BaseHTTPRequestHandler):
     def _flush(self) -> None:
         self.request.send(self.wfile.getvalue())
         self.wfile = io.BytesIO()
-
-
-def _refuse(status: int, reason: str) -> NoReturn:
-    raise _RefusedRequestError(Response(status, f"{reason}\n".encode()))
 
 
 def _resolve(address: Address | str) -> tuple[int, Any]:

@@ -5,22 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from memslope.kube import names
+from memslope.kube import names, pods
 from memslope.kube.injection import probe
 from memslope.kube.injection.resources import LimitRangeError, sidecar_resources
-from memslope.kube.injection.settings import SidecarSettings
-from memslope.kube.injection.sidecar import build_sidecar, is_forbidden_root, security_context
-from memslope.kube.names import env_var_for
-from memslope.kube.pods import (
-    Json,
-    all_containers,
-    dig,
-    find_sidecar,
-    limit,
-    long_running_containers,
-    may_use_gpus,
-    request,
-)
+from memslope.kube.injection.sidecar import SidecarSettings, build_sidecar, is_forbidden_root, security_context
+from memslope.kube.pods import Json, dig
 from memslope.units import MIB
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
@@ -72,7 +61,7 @@ def _inject(pod: Json, settings: SidecarSettings, limit_ranges: Sequence[Json]) 
     spec, labels, annotations = pod["spec"], dig(pod, "metadata", "labels"), dig(pod, "metadata", "annotations")
     if labels.get(names.INJECT_LABEL, "true") not in ("true", True):
         return Injection()
-    if find_sidecar(spec):
+    if pods.find_sidecar(spec):
         return Injection(_repair(pod))
     port = _free_port(spec, settings.port)
     if skip_reason := _skip_reason(pod, settings, port):
@@ -154,23 +143,23 @@ def _skip_reason(pod: Json, settings: SidecarSettings, port: int) -> str | None:
 
 def _free_port(spec: Json, wanted: int) -> int:
     """The first port from `wanted` on that no container declares. The sidecar starts first, and would take it."""
-    taken = {port.get("containerPort") for container in all_containers(spec) for port in container.get("ports") or ()}
+    taken = {port.get("containerPort") for c in pods.all_containers(spec) for port in c.get("ports") or ()}
     return next(port for port in itertools.count(wanted) if port not in taken)
 
 
 def _choose_container(spec: Json, annotations: Json) -> tuple[Json, list[str]]:
     """The container whose user the sidecar takes, and warnings. It watches the others as far as that user can."""
     named, default = annotations.get(names.CONTAINER_ANNOTATION), annotations.get(_DEFAULT_CONTAINER)
-    if chosen := next((container for container in long_running_containers(spec) if container["name"] == named), None):
+    if chosen := next((c for c in pods.long_running_containers(spec) if c["name"] == named), None):
         return chosen, []
 
     def likelihood(container: Json) -> tuple[object, ...]:
-        name, size = container["name"], max(limit(container, "memory"), request(container, "memory"))
+        name, size = container["name"], max(pods.limit(container, "memory"), pods.request(container, "memory"))
         # A trainer may well state no memory where a small helper beside it does.
-        size_counts = all_sized or size >= _MIN_TRAINER_BYTES
-        return may_use_gpus(container), name == default, not _HELPER_NAME.search(name), size if size_counts else 0
+        counted_size = size if all_sized or size >= _MIN_TRAINER_BYTES else 0
+        return pods.may_use_gpus(container), name == default, not _HELPER_NAME.search(name), counted_size
 
-    all_sized = all(request(container, "memory") for container in spec["containers"])
+    all_sized = all(pods.request(container, "memory") for container in spec["containers"])
     chosen = max(spec["containers"], key=likelihood)
     ignored = f"{names.CONTAINER_ANNOTATION} names no container of this pod, so {chosen['name']} is watched"
     return chosen, [ignored] if named else []
@@ -183,10 +172,9 @@ def _annotation_variables(annotations: Json, settings: SidecarSettings) -> tuple
         if (value := annotations.get(names.PREFIX + option)) is not None:
             try:
                 check(str(value))
+                variables[names.env_var_for(option)] = str(value).replace("$", "$$")
             except ValueError as error:
                 warnings.append(f"{names.PREFIX}{option} is ignored: {error}")
-            else:
-                variables[env_var_for(option)] = str(value).replace("$", "$$")
     return variables, warnings
 
 

@@ -3,14 +3,24 @@
 import math
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import NamedTuple
 
-from memslope.kube.injection.settings import MIN_MEMORY, Resources
 from memslope.kube.pods import Json, all_containers, dig, limit, long_running_containers, quantity, request
 from memslope.units import MIB
 
+MIN_MEMORY = 64 * MIB  # Under a lower limit the agent could be OOM-killed, which can fail its job.
 _QOS_RESOURCES = ("cpu", "memory")
 
 ResourceBlock = dict[str, dict[str, str]]  # A container's `resources`.
+
+
+class Resources(NamedTuple):
+    """The sidecar's requests and limits, before they are fitted to a pod."""
+
+    cpu_request: str = "10m"
+    memory_request: str = "64Mi"
+    cpu_limit: str = "100m"  # Only for pods whose containers all have one.
+    memory_limit: str = "256Mi"
 
 
 class LimitRangeError(Exception):

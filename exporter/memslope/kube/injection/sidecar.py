@@ -1,19 +1,37 @@
-"""Builds the spec of the sidecar container, with its security context and its volumes, for one pod."""
+"""Builds one pod's sidecar container, with its security context and its volumes, from the administrator's settings."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from memslope.collectors.gpu.backend import GpuBackend
-from memslope.kube.injection.settings import SidecarSettings
-from memslope.kube.names import GPU_ACCESS_VARIABLE, NO_TOKEN_VOLUME, SIDECAR, SIDECAR_STATE, GpuAccess
+from memslope.kube.injection.resources import Resources
+from memslope.kube.names import GPU_ACCESS_VARIABLE, NO_TOKEN_VOLUME, PORT, SIDECAR, SIDECAR_STATE, GpuAccess
 from memslope.kube.pods import Json, claims, dig, long_running_containers, requested_gpu_backend
 from memslope.kube.workloads import controller_of
 
 _POD_DIR, _STATE_DIR, _TLS_DIR = "/memslope/pod", posixpath.dirname(SIDECAR_STATE), "/memslope/tls"
 _TOKEN_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
-NON_ROOT_ID = 65532  # The image's own user.
+_NON_ROOT_ID = 65532  # The image's own user.
 _COPIED_KEYS = ("runAsUser", "runAsGroup", "runAsNonRoot", "seLinuxOptions", "seccompProfile", "appArmorProfile")
+
+
+class SidecarSettings(NamedTuple):
+    """The options of `inject` and `injector` that shape the sidecar."""
+
+    image: str
+    pull_policy: str = "IfNotPresent"
+    pull_secrets: tuple[str, ...] = ()
+    resources: Resources = Resources()
+    port: int = PORT
+    non_root: bool = False
+    share_claims: bool = True  # Reach GPUs through the pod's DRA claims.
+    use_toolkit: bool = True  # Reach GPUs through the container toolkit's variables.
+    runtime_class: str | None = None  # For pods that request GPUs and name none.
+    tls_secret: str | None = None
+    variables: Mapping[str, str] = MappingProxyType({})  # The agent's environment.
+    # The agent's options that a pod may set by an annotation, each with a check that raises ValueError.
+    tunable: Mapping[str, Callable[[str], object]] = MappingProxyType({})
 
 
 class SidecarSpec(NamedTuple):
@@ -29,15 +47,11 @@ def build_sidecar(
 ) -> SidecarSpec:
     """A native sidecar, without health probes: a startup probe would delay the job, and a liveness probe restart it."""
     spec = pod["spec"]
-    access, shared_claims = _gpu_access(spec, settings)
-    backend = _gpu_backend(spec)
-    variables = {
-        **(backend.sidecar_variables if backend and access is GpuAccess.TOOLKIT else {}),
-        **settings.variables,
-        **pod_variables,
-        **_identity_variables(pod, watched),
-        GPU_ACCESS_VARIABLE: access.value,
-    }
+    backend = next(filter(None, map(requested_gpu_backend, long_running_containers(spec))), None)
+    access, shared_claims = _gpu_access(spec, settings, requests_gpus=backend is not None)
+    toolkit_variables = backend.sidecar_variables if backend and access is GpuAccess.TOOLKIT else {}
+    variables = {**toolkit_variables, **settings.variables, **pod_variables, **_identity_variables(pod, watched)}
+    variables[GPU_ACCESS_VARIABLE] = access.value
     mounts = _mounts(spec, settings.tls_secret)
     container: dict[str, Any] = {
         "name": SIDECAR,
@@ -63,11 +77,7 @@ def build_sidecar(
     return SidecarSpec(container, list(mounts.values()), access)
 
 
-def _gpu_backend(spec: Json) -> GpuBackend | None:
-    return next(filter(None, map(requested_gpu_backend, long_running_containers(spec))), None)
-
-
-def _gpu_access(spec: Json, settings: SidecarSettings) -> tuple[GpuAccess, list[Json]]:
+def _gpu_access(spec: Json, settings: SidecarSettings, *, requests_gpus: bool) -> tuple[GpuAccess, list[Json]]:
     """How the sidecar reaches the pod's GPUs, and the DRA claims that it shares for that."""
     containers = long_running_containers(spec)
     named = [dict(claim) for container in containers for claim in claims(container)] if settings.share_claims else []
@@ -75,7 +85,7 @@ def _gpu_access(spec: Json, settings: SidecarSettings) -> tuple[GpuAccess, list[
     whole = {claim["name"] for claim in named if not claim.get("request")}
     unique = {(c["name"], c.get("request")): c for c in named if not (c.get("request") and c["name"] in whole)}
     # Beside GPUs from the device plugin, a claim is for something else, such as a network.
-    if _gpu_backend(spec):
+    if requests_gpus:
         return (GpuAccess.TOOLKIT, list(unique.values())) if settings.use_toolkit else (GpuAccess.NODE, [])
     if unique:
         return GpuAccess.CLAIM, list(unique.values())
@@ -102,10 +112,8 @@ def _mounts(spec: Json, tls_secret: str | None) -> dict[str, dict[str, Any]]:
     """The sidecar's volumes, by mount path."""
     metadata = [{"path": name, "fieldRef": {"fieldPath": f"metadata.{name}"}} for name in ("name", "uid", "labels")]
     # In a volume, unlike in a variable, a limit follows a resize.
-    limits = [
-        {"path": f"limits/{c['name']}", "resourceFieldRef": {"containerName": c["name"], "resource": "limits.memory"}}
-        for c in long_running_containers(spec)
-    ]
+    fields = [{"containerName": c["name"], "resource": "limits.memory"} for c in long_running_containers(spec)]
+    limits = [{"path": f"limits/{field['containerName']}", "resourceFieldRef": field} for field in fields]
     # A pod is evicted when it overfills an emptyDir on disk, and one there keeps the autoscaler from moving it.
     mounts: dict[str, dict[str, Any]] = {
         _POD_DIR: {"name": "memslope-pod", "downwardAPI": {"items": metadata + limits}},
@@ -130,7 +138,7 @@ def security_context(spec: Json, watched: Json, *, non_root: bool) -> dict[str, 
     effective = _with_pod_defaults(spec, context)
     user = effective.get("runAsUser")
     if non_root and user == 0:
-        context |= {"runAsUser": NON_ROOT_ID, "runAsGroup": effective.get("runAsGroup") or NON_ROOT_ID}
+        context |= {"runAsUser": _NON_ROOT_ID, "runAsGroup": effective.get("runAsGroup") or _NON_ROOT_ID}
     elif user is None and not effective.get("runAsNonRoot"):
         # Admission cannot see the image's USER. The agent becomes that user once it has seen the job.
         context["runAsUser"] = 0

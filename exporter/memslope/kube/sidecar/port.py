@@ -19,7 +19,6 @@ from memslope.units import MIB
 from memslope.web.server import TEXT, Address, Request, Response, Routes, Server, Tls
 
 _SOCKET_PREFIX = "\0memslope/"  # Sidecars of different versions find each other by this name.
-_RETRY_SECONDS = 0.5
 _RELAY_TIMEOUT = 8.0
 _MAX_RELAYED_BYTES = 4 * MIB
 _UID = re.compile(r"[0-9a-zA-Z-]{1,64}")
@@ -50,7 +49,7 @@ class PodPort:
                     hint = " Another pod's sidecar may be serving it for both." if self._shared else ""
                     level = logging.INFO if self._shared else logging.WARNING
                     log.log(level, "cannot listen on %s yet: %s.%s", where, error.strerror, hint)
-                time.sleep(_RETRY_SECONDS)
+                time.sleep(0.5)
         server.start(routes)
         if server.url:
             log.info("serving %s/metrics", server.url)

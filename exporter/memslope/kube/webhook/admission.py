@@ -1,24 +1,75 @@
-"""Answers one AdmissionReview. Whatever goes wrong, the pod is admitted."""
+"""Answers one AdmissionReview, after checking the pod's namespace. Whatever goes wrong, the pod is admitted."""
 
 import base64
 import json
 import logging
 import re
+import time
+from collections.abc import Sequence
 from enum import StrEnum
+from http import HTTPStatus
 from typing import Any, NamedTuple
 
+from memslope.kube.api import ApiError, KubeApi, core_path
 from memslope.kube.injection.patch import Injection, MalformedPodError, inject
-from memslope.kube.injection.settings import SidecarSettings
+from memslope.kube.injection.sidecar import SidecarSettings
 from memslope.kube.names import INJECT_LABEL, SYSTEM_PREFIXES
 from memslope.kube.pods import Json, dig, find_sidecar
-from memslope.kube.webhook.namespaces import NamespaceChecker, NamespaceConstraints
 from memslope.logs import internal_errors
 from memslope.text import printable
 
+_API_TIMEOUT = 1.5  # The API server waits only a few seconds for the whole admission.
+_CACHE_SECONDS = 2.0  # The pods of a job come together, and one lookup serves them all.
 _MAX_WARNING_LENGTH = 256
 _UID = re.compile(rb'"request"\s*:\s*\{\s*"uid"\s*:\s*"([\w-]{1,64})"')
 
 log = logging.getLogger(__name__)
+
+
+class NamespaceConstraints(NamedTuple):
+    """What one namespace demands of the sidecar."""
+
+    limit_ranges: Sequence[Json] = ()  # The entries of all its LimitRanges.
+    skip_reason: str | None = None  # Why none of its pods can have the sidecar now.
+
+
+class NamespaceChecker:
+    """Looks up a namespace's LimitRanges, and whether it has a Secret to pull the sidecar's image with."""
+
+    def __init__(self, api: KubeApi, own_namespace: str, pull_secrets: Sequence[str]) -> None:
+        self._api, self._own_namespace, self._pull_secrets = api, own_namespace, pull_secrets
+        self._cache: dict[str, tuple[float, NamespaceConstraints]] = {}
+
+    def constraints(self, namespace: str) -> NamespaceConstraints:
+        expiry, cached = self._cache.get(namespace, (0.0, NamespaceConstraints()))
+        if time.monotonic() < expiry:
+            return cached
+        try:
+            listed = self._api.get(core_path("limitranges", namespace), seconds=_API_TIMEOUT)["items"] or ()
+            has_one = any(self._has_secret(namespace, name) for name in self._pull_secrets)
+            # The injector runs the same image, so a Secret that its own namespace lacks too is not needed.
+            needed = (name for name in self._pull_secrets if self._has_secret(self._own_namespace, name))
+            if not has_one and (missing := list(needed)):
+                reason = f"namespace {namespace} lacks the image's pull secret {' or '.join(missing)}"
+                return NamespaceConstraints(skip_reason=reason)
+        except ApiError as error:
+            reason = f"its namespace's limits and pull secrets cannot be checked: {error}"
+            return NamespaceConstraints(skip_reason=reason)
+        found = NamespaceConstraints([entry for item in listed for entry in item["spec"]["limits"] or ()])
+        now = time.monotonic()
+        # Replaced and not changed, because other threads read it.
+        unexpired = {name: (expiry, cached) for name, (expiry, cached) in self._cache.items() if now < expiry}
+        self._cache = unexpired | {namespace: (now + _CACHE_SECONDS, found)}
+        return found
+
+    def _has_secret(self, namespace: str, name: str) -> bool:
+        try:
+            self._api.get(core_path("secrets", namespace, name), seconds=_API_TIMEOUT)
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return False
+            raise
+        return True
 
 
 class AdmissionOutcome(StrEnum):
@@ -54,7 +105,10 @@ def review(
         return admit_after_error(body, f"cannot be read: {type(error).__name__}: {error}", uid, subject)
     try:
         constraints = namespaces.constraints(namespace) if namespaces and is_eligible else NamespaceConstraints()
-        injection = _inject(pod, settings, constraints) if is_eligible else Injection()
+        injection = inject(pod, settings, constraints.limit_ranges) if is_eligible else Injection()
+        # A patch that only repairs an existing sidecar goes through in any namespace.
+        if constraints.skip_reason and injection.patch and not find_sidecar(pod["spec"]):
+            injection = Injection(skip_reason=constraints.skip_reason)
     except MalformedPodError as error:
         return admit_after_error(body, f"cannot be read: {error}", uid, subject)
     except Exception as error:
@@ -74,14 +128,6 @@ def admit_after_error(body: bytes, problem: str, uid: str = "", subject: str = "
     if not uid and (found := _UID.search(body)):
         uid = found[1].decode()
     return _admit_without_sidecar(AdmissionOutcome.ERROR, uid, subject, f"the request {problem}")
-
-
-def _inject(pod: Json, settings: SidecarSettings, constraints: NamespaceConstraints) -> Injection:
-    injection = inject(pod, settings, constraints.limit_ranges)
-    # A patch that only repairs an existing sidecar goes through in any namespace.
-    if constraints.skip_reason and injection.patch and not find_sidecar(pod["spec"]):
-        return Injection(skip_reason=constraints.skip_reason)
-    return injection
 
 
 def _admit_without_sidecar(outcome: AdmissionOutcome, uid: str, subject: str, reason: str) -> Admission:

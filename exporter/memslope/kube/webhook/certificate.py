@@ -7,9 +7,7 @@ import base64
 import logging
 import os
 import ssl
-from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
-from http import HTTPStatus
 from typing import NamedTuple
 
 from cryptography import x509
@@ -17,15 +15,13 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from memslope.kube.api import ApiError, KubeApi, core_path
+from memslope.kube.api import KubeApi, core_path
 from memslope.kube.pods import Json, dig
-from memslope.kube.webhook.periodic import repeat
 from memslope.web.tls import load_context
 
 _VALIDITY = timedelta(days=3650)
 _CLOCK_SKEW = timedelta(days=1)
 _RENEW_AT_SHARE = 0.9  # Of the time for which it is valid.
-_CHECK_SECONDS, _RETRY_SECONDS = 10.0, 1.0
 _PEM = serialization.Encoding.PEM
 _SECRET_KEYS = ("tls.crt", "tls.key", "ca.crt")
 
@@ -51,13 +47,10 @@ class CertificatePair(NamedTuple):
     def context(self) -> ssl.SSLContext:
         """A server's TLS context. Raises OSError."""
         # OpenSSL loads only from a path, and the key should touch no disk.
-        with ExitStack() as stack:
-            paths = []
-            for content in self.certificate, self.key:
-                file = stack.enter_context(open(os.memfd_create("pem"), "wb", buffering=0))
-                file.write(content)
-                paths.append(f"/proc/self/fd/{file.fileno()}")
-            return load_context(*paths)
+        with open(os.memfd_create("crt"), "wb", 0) as certificate, open(os.memfd_create("key"), "wb", 0) as key:
+            certificate.write(self.certificate)
+            key.write(self.key)
+            return load_context(f"/proc/self/fd/{certificate.fileno()}", f"/proc/self/fd/{key.fileno()}")
 
     def is_valid_for(self, host: str, now: datetime) -> bool:
         """Whether it loads, names the host, and is not yet due for renewal."""
@@ -95,15 +88,7 @@ class ManagedCertificate:
         self._secret = core_path("secrets", namespace, name)
         self._webhooks = f"/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{name}"
         self._pair: CertificatePair | None = None
-        self._context: ssl.SSLContext | None = None
-
-    def context(self) -> ssl.SSLContext | None:
-        """The context for the next handshake, or None until the API server trusts the certificate."""
-        return self._context
-
-    def start(self) -> None:
-        failure = "Cannot keep the webhook's certificate in place"
-        repeat(self.reconcile, lambda: _CHECK_SECONDS if self._context else _RETRY_SECONDS, failure)
+        self.context: ssl.SSLContext | None = None  # None until the API server trusts the certificate.
 
     def reconcile(self) -> None:
         """Renew the Secret if it is due, make the API server trust it, and serve it. Raises ApiError."""
@@ -111,23 +96,15 @@ class ManagedCertificate:
         pair, now = CertificatePair.from_secret(secret), datetime.now(UTC)
         if not pair.is_valid_for(self._host, now):
             pair = make_pair(self._host, now, self._pair.certificate if self._pair else b"")
-            if not self._update(self._secret, secret, {"data": pair.data()}):
-                return
+            self._update(self._secret, secret, {"data": pair.data()})
         configuration, bundle = self._api.get(self._webhooks), pair.data()["ca.crt"]
         stale = [hook["name"] for hook in configuration["webhooks"] if hook["clientConfig"].get("caBundle") != bundle]
-        hooks = [{"name": name, "clientConfig": {"caBundle": bundle}} for name in stale]
-        if hooks and not self._update(self._webhooks, configuration, {"webhooks": hooks}):
-            return
+        if hooks := [{"name": name, "clientConfig": {"caBundle": bundle}} for name in stale]:
+            self._update(self._webhooks, configuration, {"webhooks": hooks})
         if pair != self._pair:
             log.info("serving %s certificate for %s", "a new" if self._pair else "the", self._host)
-            self._pair, self._context = pair, pair.context()
+            self._pair, self.context = pair, pair.context()
 
-    def _update(self, path: str, current: Json, patch: Json) -> bool:
-        """Patch an object, or return False if another replica has changed it since `current` was read."""
-        try:
-            self._api.merge(path, {"metadata": {"resourceVersion": current["metadata"]["resourceVersion"]}, **patch})
-        except ApiError as error:
-            if error.status == HTTPStatus.CONFLICT:
-                return False
-            raise
-        return True
+    def _update(self, path: str, current: Json, patch: Json) -> None:
+        """Patch an object. This fails with status 409 if another replica has changed it since `current` was read."""
+        self._api.merge(path, {"metadata": {"resourceVersion": current["metadata"]["resourceVersion"]}, **patch})

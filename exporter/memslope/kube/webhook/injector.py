@@ -2,23 +2,28 @@
 
 import logging
 import signal
+import threading
+import time
+from collections.abc import Callable
 from http import HTTPStatus
 
 from prometheus_client import Counter, Gauge
 
-from memslope.kube.api import KubeApi, core_path
-from memslope.kube.injection.settings import SidecarSettings
-from memslope.kube.webhook.admission import AdmissionOutcome, admit_after_error, review
+from memslope.kube.api import ApiError, KubeApi, core_path
+from memslope.kube.injection.sidecar import SidecarSettings
+from memslope.kube.webhook.admission import AdmissionOutcome, NamespaceChecker, admit_after_error, review
 from memslope.kube.webhook.certificate import ManagedCertificate
 from memslope.kube.webhook.missed_pods import MissedPodsCollector
-from memslope.kube.webhook.namespaces import NamespaceChecker
+from memslope.logs import internal_errors
+from memslope.signals import STOP_SIGNALS
 from memslope.units import MIB
 from memslope.web.metrics import metrics_response, new_registry
 from memslope.web.server import Limits, Request, Response, Server, Tls
 
 # The API server accepts no object over 3 MiB, and the pods of a large job come all at once.
 LIMITS = Limits(connections=256, body_bytes=4 * MIB, grace_seconds=1.0)
-_DRAIN_SECONDS = 5.0
+_COUNT_SECONDS = 30.0  # Between counts of the missed pods.
+_CHECK_SECONDS, _RETRY_SECONDS = 10.0, 1.0  # Between checks of the certificate, once it is served and before.
 _NOT_FOUND = Response(HTTPStatus.NOT_FOUND, b"not found\n")
 
 log = logging.getLogger(__name__)
@@ -49,24 +54,25 @@ class Injector:
         self._namespaces = NamespaceChecker(api, namespace, self._settings.pull_secrets)
         if certificate_name and not self.tls:
             certificate = ManagedCertificate(api, namespace, certificate_name)
-            certificate.start()
-            self.tls = certificate.context
+            self.tls = lambda: certificate.context
+            failure = "Cannot keep the webhook's certificate in place"
+            repeat(certificate.reconcile, lambda: _CHECK_SECONDS if certificate.context else _RETRY_SECONDS, failure)
         if namespace_selector:
             missed_pods = MissedPodsCollector(api, namespace_selector)
             self._registry.register(missed_pods)
-            missed_pods.start()
+            repeat(missed_pods.refresh, lambda: _COUNT_SECONDS, "Cannot count the pods that lack the sidecar")
 
-    def run(self, webhook: Server, status: Server | None, stop_signals: set[signal.Signals]) -> None:
-        """Serve until one of the signals comes, which the caller has blocked."""
+    def run(self, webhook: Server, status: Server | None) -> None:
+        """Serve until one of the STOP_SIGNALS comes. The caller must have blocked them."""
         if status:
             status.start(self._route_status)
             log.info("serving %s/metrics", status.url)
         webhook.start(self._route_webhook)
         log.info("injecting %s at %s/inject", self._settings.image, webhook.url)
-        signal.sigwait(stop_signals)
+        signal.sigwait(STOP_SIGNALS)
         if self._namespaces:
-            # In a cluster the Service sends requests for a moment more, and an unanswered pod gets no sidecar.
-            signal.sigtimedwait(stop_signals, _DRAIN_SECONDS)
+            # In a cluster the Service sends requests for some seconds more, and an unanswered pod gets no sidecar.
+            signal.sigtimedwait(STOP_SIGNALS, 5.0)
 
     def _route_webhook(self, request: Request) -> Response:
         if request.method != "POST":
@@ -84,3 +90,24 @@ class Injector:
         if request.path == "/metrics":
             return metrics_response(self._registry, request)
         return Response(HTTPStatus.OK, b"ok\n") if request.path == "/healthz" else _NOT_FOUND
+
+
+def repeat(task: Callable[[], None], interval: Callable[[], float], failure: str) -> None:
+    """Start a thread that calls `task` for ever. `failure` starts the log message when a call fails."""
+
+    def loop() -> None:
+        last_error = None
+        while True:
+            try:
+                task()
+                last_error = None
+            except ApiError as error:
+                # A conflict means that another replica has just done the same work.
+                is_news = str(error) != last_error and error.status != HTTPStatus.CONFLICT
+                log.log(logging.WARNING if is_news else logging.DEBUG, "%s: %s", failure, error)
+                last_error = str(error)
+            except Exception as error:
+                internal_errors.report(log, failure, error)
+            time.sleep(interval())
+
+    threading.Thread(target=loop, name=f"memslope-{task.__name__}", daemon=True).start()

@@ -10,10 +10,8 @@ from prometheus_client.registry import Collector
 from memslope.kube.api import KubeApi, core_path
 from memslope.kube.names import INJECT_LABEL, SIDECAR_LABEL, SYSTEM_PREFIXES
 from memslope.kube.pods import dig, is_ignored
-from memslope.kube.webhook.periodic import repeat
 from memslope.kube.workloads import controller_of, find_workload
 
-_INTERVAL_SECONDS = 30.0
 _MAX_SERIES = 1000
 
 
@@ -23,9 +21,6 @@ class MissedPodsCollector(Collector):
     def __init__(self, api: KubeApi, namespace_selector: str) -> None:
         self._api, self._selector = api, namespace_selector
         self._gauges: list[Metric] = []  # Empty while the API server does not answer.
-
-    def start(self) -> None:
-        repeat(self.refresh, lambda: _INTERVAL_SECONDS, "Cannot count the pods that lack the sidecar")
 
     def refresh(self) -> None:
         """List the pods again. Raises ApiError."""
@@ -43,7 +38,7 @@ class MissedPodsCollector(Collector):
         ]
 
     def collect(self) -> Iterator[Metric]:
-        gauges = self._gauges
+        gauges = self._gauges  # Read once, because another thread replaces it.
         yield _gauge("memslope_source_up", "1 if the source works.", ["source"], {("kubernetes",): bool(gauges)})
         yield from gauges
 

@@ -1,1 +1,0 @@
-"""`memslope inject`: writes the sidecar into manifest files, for clusters that want no webhook."""
