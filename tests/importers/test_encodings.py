@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from memslope.encoding import find_encoding
+from memslope.importers.files import open_input
 
 MARK = "\ufeff"
 ENCODINGS = [
@@ -21,6 +22,12 @@ def rows(pod, count):
 
 def sizes(report):
     return {series["name"]: series["bytes"] for series in report["series"]}
+
+
+def check_text_comes_back(folder, text, codec):
+    (folder / "saved").write_bytes(text.encode(codec))
+    with open_input(str(folder / "saved")) as opened:
+        assert opened.text().read()[-40:] == text[-40:]
 
 
 @pytest.mark.parametrize(("mark", "codec"), ENCODINGS)
@@ -59,6 +66,22 @@ def test_the_first_accent_may_come_late(analyze, codec, rows_before):
     """In UTF-8 it comes after the 256 KiB that are examined, and in Windows-1252 shortly before their end."""
     text = HEADER + rows("a" * 100, rows_before) + rows("café", 40)
     assert set(sizes(analyze(text.encode(codec)))) == {"a" * 100, "café"}
+
+
+@pytest.mark.parametrize(("codec", "name"), [("utf-8", "é"), ("utf-8", "内"), ("utf-8", "🙂"), ("cp1252", "é")])
+@pytest.mark.parametrize("bytes_left", [1, 2, 3])
+def test_the_first_accent_may_straddle_the_end_of_what_is_examined(tmp_path, codec, name, bytes_left):
+    check_text_comes_back(tmp_path, "a" * (256 * 1024 - bytes_left) + f"{name},1024\n", codec)
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("pod", ["é", "fé", "afé", "café"])
+def test_the_only_accent_may_end_the_file(tmp_path, codec, pod):
+    check_text_comes_back(tmp_path, f"seconds,MiB,pod\n0,1024,{pod}\n", codec)
+
+
+def test_utf_32_may_be_cut_off_in_mid_character(analyze):
+    assert sizes(analyze((HEADER + rows("café", 40) + "4").encode("utf-32")[:-1])) == {"café": 2**30}
 
 
 def test_the_agent_does_not_load_the_detector_of_encodings():

@@ -59,7 +59,10 @@ def open_input(path: str) -> Iterator[InputFile]:
             if _peek(file, 2) == b"\x1f\x8b":
                 file = _spool(cast(BinaryIO, gzip.GzipFile(fileobj=file)), stack)
             head = _peek(file, _HEAD_BYTES)
-            encoding = find_encoding(head[: len(head) // 4 * 4])  # UTF-32 is detected only in whole characters.
+            if not head[-1:].isascii():  # Half of a UTF-8 character would pass for Windows-1252.
+                head = _peek(file, _HEAD_BYTES + 4)
+            # UTF-32, which has zeros in each character, is detected only in whole characters.
+            encoding = find_encoding(head[: len(head) // 4 * 4] if 0 in head[:4] else head)
             found = _detect_format(head, encoding)
             _check_length(os.fstat(file.fileno()).st_size, found)
             yield InputFile(found, file, encoding)
