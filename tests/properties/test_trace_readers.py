@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memslope.importers.files import FileFormat, open_input
+from memslope.importers.files import FileFormat, open_input, read_json
 from memslope.importers.mprof import read_mprof
-from memslope.importers.prometheus import read_prometheus
+from memslope.importers.prometheus import matrix_of, parse_series
 from memslope.importers.recording import Recorder, Recording, RecordingHeader
 from memslope.importers.replay import AnalysisSettings, replay_file
 from memslope.importers.table.reader import read_table
@@ -33,7 +33,7 @@ LEAK = [(START + 10 * row, 1024 + 90 * row) for row in range(24)]
 READERS = {
     FileFormat.TABLE: lambda opened: read_table(opened.text(), ReadOptions()),
     FileFormat.MPROF: lambda opened: read_mprof(opened.text()),
-    FileFormat.PROMETHEUS: lambda opened: read_prometheus(opened.text(), ReadOptions()),
+    FileFormat.PROMETHEUS: lambda opened: parse_series(matrix_of(read_json(opened.text())), ReadOptions()),
     FileFormat.WANDB_LINES: lambda opened: read_wandb_lines(opened.text()),
     FileFormat.WANDB_LIST: lambda opened: read_wandb_list(opened.text()),
     FileFormat.WANDB_BINARY: lambda opened: read_wandb_binary(opened.binary),

@@ -1,8 +1,9 @@
-"""The options of `memslope analyze`."""
+"""The options of `memslope analyze`, with those for reading saved runs that `compare` takes too."""
 
 import logging
 import re
 import time
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -10,29 +11,71 @@ import click
 
 from memslope import logs
 from memslope.cli import options
-from memslope.cli.options import option
-from memslope.cli.saved_options import as_usage_error, saved_run_options, split_settings
+from memslope.cli.options import Command, option
 from memslope.console import Console
 from memslope.detector.assessment import Verdict, worst
-from memslope.importers.prometheus_api import PrometheusQuery
+from memslope.importers.prometheus import PrometheusQuery
+from memslope.importers.replay import AnalysisSettings
+from memslope.importers.table.columns import SECONDS_PER
+from memslope.importers.trace import PERCENT, ReadOptions, TraceError
 from memslope.reports.files import check_report_path, write_report
 from memslope.reports.json_report import build_report, render_report
 from memslope.reports.saved_runs import analyze_file, analyze_prometheus, print_notes
 from memslope.reports.summary import print_summary
-from memslope.units import format_duration, parse_duration
+from memslope.units import format_duration, parse_duration, parse_size
+
+_DECIMAL_MARKS = {"point": ".", "comma": ","}
+
+
+def _parse_unit(text: str) -> int:
+    if text in ("%", "percent"):
+        return PERCENT
+    if text.lower() in ("byte", "bytes"):
+        return 1
+    with suppress(ValueError):
+        if size := parse_size(text if text[:1].isdigit() else f"1{text}"):
+            return size
+    raise ValueError(f"{text!r} is not a unit such as B, KiB, MB, GiB or %")
+
+
+class _ColumnName(click.types.StringParamType):
+    envvar_list_splitter = ","
+
+
+def saved_run_options(command: Command) -> Command:
+    times, orders = click.Choice(["ns", "us", "ms", "s", "min", "h", "days"]), click.Choice(["dmy", "mdy", "ymd"])
+    names: dict[str, Any] = {"type": _ColumnName(), "multiple": True, "metavar": "NAME"}
+    return options.together(
+        options.sustain_option(None, " By default 10m, or as recorded."),
+        options.limit_option,
+        options.expect_growth_option,
+        option("--json", "as_json", is_flag=True, help="Print JSON in place of the summary."),
+        option("--unit", type=_parse_unit, metavar="UNIT", help="The unit of bare numbers, such as MiB."),
+        option("--column", **names, help="A column to analyze, by name or number."),
+        option("--time-column", metavar="NAME", help="The column of times."),
+        option("--series-column", **names, help="A column that tells series apart."),
+        option("--time-unit", type=times, help="The unit of times that are bare numbers."),
+        options.interval_option(None, "Time between rows that have no times, or between the points of --query."),
+        option("--date-order", type=orders, help="How to read dates such as 03/04/25."),
+        option("--decimal", type=click.Choice(list(_DECIMAL_MARKS)), help="The decimal mark in numbers such as 1,234."),
+    )(command)
+
+
+def split_settings(settings: dict[str, Any]) -> tuple[AnalysisSettings, ReadOptions]:
+    """The values of these options, as the two records that take them."""
+    given = {name: settings[name] for name in ReadOptions._fields}
+    given |= {"time_unit": SECONDS_PER.get(settings["time_unit"]), "decimal": _DECIMAL_MARKS.get(settings["decimal"])}
+    return AnalysisSettings(**{name: settings[name] for name in AnalysisSettings._fields}), ReadOptions(**given)
 
 
 def _parse_time(text: str) -> float:
     if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
         return float(text)
-    try:
+    with suppress(ValueError, OverflowError):
         return datetime.fromisoformat(text).timestamp()
-    except (ValueError, OverflowError):
-        pass
-    try:
+    with suppress(ValueError):
         return time.time() - parse_duration(text)
-    except ValueError:
-        raise ValueError(f"{text!r} is not a time such as 2026-03-01T14:00Z, or a duration ago such as 6h") from None
+    raise ValueError(f"{text!r} is not a time such as 2026-03-01T14:00Z, or a duration ago such as 6h")
 
 
 def _parse_header(text: str) -> tuple[str, str]:
@@ -71,11 +114,18 @@ def analyze(files: tuple[str, ...], as_json: bool, report: str | None, fail_on_l
         raise click.UsageError("give a FILE, or --prometheus URL with one of --pod and --query")
     if report:
         check_report_path(report, inputs=files)
+    start, end = settings["since"], settings["until"] or time.time()
+    if asked and start >= end:
+        raise click.UsageError("--since must be before --until. By default it is 24h ago")
+    url, headers = settings["prometheus"], dict(settings["header"])
+    query = PrometheusQuery(url, headers, start=start, end=end, pod=settings["pod"], promql=settings["query"])
     _log_to_stderr(settings["log_level"])
     analysis, read_options = split_settings(settings)
-    with as_usage_error():
-        runs = [(settings[name], analyze_prometheus(_query(settings), analysis, read_options)) for name in asked]
+    try:
+        runs = [(settings[name], analyze_prometheus(query, analysis, read_options)) for name in asked]
         runs += [(path, analyze_file(path, analysis, read_options)) for path in files]
+    except TraceError as error:
+        raise click.UsageError(str(error)) from None
     for source, findings in runs:
         print_notes(source, findings)
         if not as_json:
@@ -94,11 +144,3 @@ def _log_to_stderr(level: str) -> None:
     handler.setFormatter(logs.TerminalFormatter())
     logging.basicConfig(handlers=[handler])
     logging.getLogger("memslope").setLevel(level.upper())
-
-
-def _query(settings: dict[str, Any]) -> PrometheusQuery:
-    start, end = settings["since"], settings["until"] or time.time()
-    if start >= end:
-        raise click.UsageError("--since must be before --until. By default it is 24h ago")
-    url, headers = settings["prometheus"], dict(settings["header"])
-    return PrometheusQuery(url, headers, start=start, end=end, pod=settings["pod"], promql=settings["query"])

@@ -5,8 +5,9 @@ from typing import Any
 import click
 
 from memslope.cli import options
-from memslope.cli.saved_options import as_usage_error, saved_run_options, split_settings
+from memslope.cli.analyze import saved_run_options, split_settings
 from memslope.console import Console
+from memslope.importers.trace import TraceError
 from memslope.reports.json_report import render_report
 from memslope.reports.saved_runs import compare_files
 
@@ -23,8 +24,10 @@ def compare(before: str, after: str, as_json: bool, fail_on_leak: bool, **settin
 
     BEFORE and AFTER are any files that `analyze` reads, or JSON reports.
     """
-    with as_usage_error():
+    try:
         result, (first, *rest) = compare_files(before, after, *split_settings(settings))
+    except TraceError as error:
+        raise click.UsageError(str(error)) from None
     if as_json:
         click.echo(render_report(result), nl=False)
     else:

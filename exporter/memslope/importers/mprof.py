@@ -5,8 +5,7 @@ from typing import TextIO
 
 from memslope.collectors.process.identity import process_name
 from memslope.importers.files import read_lines
-from memslope.importers.inference import unix_seconds
-from memslope.importers.trace import ImportedRun, Trace, check_size
+from memslope.importers.trace import ImportedRun, Trace, check_size, unix_seconds
 from memslope.model.samples import Resource, Scope, Subject
 from memslope.units import MIB
 

@@ -1,26 +1,31 @@
 """Writes and reads memslope's own recordings: a header, then a line of JSON per sample. See docs/formats.md.
 
 A line holds only what changed. It goes out in one write, so a kill can cut only the last line, which is then ignored.
+The keys are a stored format. A field of the model is recorded only once it is listed here, and a field that is
+renamed there needs a translation here. Decoding ignores unknown keys, which a later release may have written.
 """
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from memslope import __version__
-from memslope.collectors.probe.messages import MessageError
-from memslope.importers import recording_fields as codec
-from memslope.importers.recording_fields import MAX_NUMBER, Fields, parse_number
+from memslope.collectors.probe.messages import MessageError, read_difference, write_difference
 from memslope.importers.trace import TraceError
-from memslope.model.issues import SourceIssue
-from memslope.model.samples import Reading, Sample
-from memslope.text import printable, short_text
+from memslope.model.issues import Reason, Severity, SourceIssue
+from memslope.model.samples import AllocatorUsage, Details, ProbeResult, Reading, Resource, Role, Sample, Scope, Subject
+from memslope.text import NAME_LIMIT, printable, short_text
 
 FORMAT, VERSION = "memslope-recording", 1
 _MAX_HEADER_BYTES, _MAX_LINE_BYTES = 4096, 16 * 2**20
 _HEADER_KEYS = ("started", "interval", "sustain", "expect_growth")
+_MAX_NUMBER = 2**63
+_MAX_HEAP_DIFFS = 8
+
+Fields = dict[str, Any]
+_Parsers = dict[str, Callable[[Any], Any]]
 
 
 class RecordingHeader(NamedTuple):
@@ -73,18 +78,17 @@ class Recorder:
         if self._descriptor is None:
             return
         self._flush()
-        series = {reading.key: codec.encode_reading(reading) for reading in sample.readings}
-        last, last_series = self._last, self._last_series
+        series = {reading.key: _encode_reading(reading) for reading in sample.readings}
         line: Fields = {"t": sample.time}
-        if changed := [key for key, fields in series.items() if fields != last_series.get(key)]:
-            line["set"] = {key: _changed_fields(last_series.get(key, {}), series[key]) for key in changed}
-        if gone := [key for key in last_series if key not in series]:
+        if changed := [key for key, fields in series.items() if fields != self._last_series.get(key)]:
+            line["set"] = {key: _changed_fields(self._last_series.get(key, {}), series[key]) for key in changed}
+        if gone := [key for key in self._last_series if key not in series]:
             line["gone"] = gone
-        if sample.issues != last.issues:
-            line["gaps"] = list(map(codec.encode_issue, sample.issues))
-        if changed := [key for key, result in sample.probes.items() if result != last.probes.get(key)]:
-            line["clues"] = {key: codec.encode_probe(sample.probes[key]) for key in changed}
-        if sample.probed != last.probed:
+        if sample.issues != self._last.issues:
+            line["gaps"] = list(map(_encode_issue, sample.issues))
+        if changed := [key for key, result in sample.probes.items() if result != self._last.probes.get(key)]:
+            line["clues"] = {key: _encode_probe(sample.probes[key]) for key in changed}
+        if sample.probed != self._last.probed:
             line["probed"] = sample.probed
         self._last, self._last_series = sample, series
         self._write(line)
@@ -119,8 +123,8 @@ def _is_standard_stream(descriptor: int) -> bool:
 
 
 def _changed_fields(old: Fields, new: Fields) -> Fields:
-    removed = {key: None for key in old if key not in new}
-    return {key: value for key, value in new.items() if old.get(key) != value} | removed
+    """The fields that differ, with None for those that are gone."""
+    return {key: new.get(key) for key in new | old if new.get(key) != old.get(key)}
 
 
 def is_recording(path: str) -> bool:
@@ -145,15 +149,15 @@ class Recording:
         while text := self._next_line():
             try:
                 line = json.loads(text)
-                time = parse_number(line["t"])
+                time = _parse_number(line["t"])
                 if time <= last_time:
                     raise ValueError("its time is not after the last sample's")
                 for key in line.get("gone", ()):
                     del fields[key], readings[key]
                 for key, change in line.get("set", {}).items():
-                    readings[key] = codec.decode_reading(key, fields.setdefault(key, {}), change, readings.get(key))
-                issues = tuple(map(codec.decode_issue, line["gaps"])) if "gaps" in line else issues
-                probes = {key: codec.decode_probe(entry) for key, entry in line.get("clues", {}).items()}
+                    readings[key] = _decode_reading(key, fields.setdefault(key, {}), change, readings.get(key))
+                issues = tuple(map(_decode_issue, line["gaps"])) if "gaps" in line else issues
+                probes = {key: _decode_probe(entry) for key, entry in line.get("clues", {}).items()}
                 probed = line.get("probed", probed) is True
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
                 number = self._line_number
@@ -169,23 +173,22 @@ class Recording:
             raise TraceError("it is empty")
         try:
             header = json.loads(text)
-            known = header["format"] == FORMAT
-        except (ValueError, LookupError, TypeError, RecursionError):
-            known = False
-        if not known:
+        except (ValueError, RecursionError):
+            header = None
+        if not isinstance(header, dict) or header.get("format") != FORMAT:
             raise TraceError("it is not a recording made with --record")
         if header.get("version") != VERSION:
             version = printable(repr(header.get("version"))[:20])
             raise TraceError(f"its format version is {version}, and this memslope reads version {VERSION}")
         try:
             stored = {"expect_growth": 0} | header
-            found = RecordingHeader(**{key: parse_number(stored[key]) for key in _HEADER_KEYS})
+            found = RecordingHeader(**{key: _parse_number(stored[key]) for key in _HEADER_KEYS})
         except (ValueError, LookupError) as error:
             raise TraceError(f"its header is damaged: {_describe_damage(error)}") from None
         if found.sustain < 0.001:
             raise TraceError("its header is damaged: `sustain` is zero")
         boot, uptime = header.get("boot"), header.get("uptime")
-        if type(boot) is str and type(uptime) is float and abs(uptime) < MAX_NUMBER:
+        if type(boot) is str and type(uptime) is float and abs(uptime) < _MAX_NUMBER:
             self.origin = ClockOrigin(boot, uptime)
         return found
 
@@ -206,3 +209,104 @@ def _describe_damage(error: Exception) -> str:
         return f"{short_text(str(error))} is missing"
     plain = type(error) in (ValueError, MessageError)
     return printable(str(error)[:200]) if plain else "it is not the JSON of a sample"
+
+
+def _parse_number(value: Any) -> float:
+    if type(value) not in (int, float) or not 0 <= value < _MAX_NUMBER:
+        raise ValueError(f"{str(value)[:40]!r} is not a size or a time")
+    return float(value)
+
+
+def _count(value: Any) -> int:
+    _parse_number(value)
+    return int(value)
+
+
+def _text(value: Any, max_length: int = 2 * NAME_LIMIT) -> str:
+    return printable(str(value)[:max_length])
+
+
+# A series is stored flat. These are the keys of its Subject, its Reading, its Details and each AllocatorUsage.
+_SUBJECT: _Parsers = {"scope": Scope, "resource": Resource, "name": _text, "pid": _count, "role": Role, "rank": _count}
+_SUBJECT |= {"container": _text, "gpu": _text, "group": _text, "uuid": _text}
+_READING: _Parsers = {"bytes": _count, "part_of": str, "member_of": str, "limit": _count, "occupied": _count}
+_READING |= {"basis": _text, "own": bool, "doubtful": _count, "stale": bool}
+_DETAILS: tuple[str, ...] = ("anonymous", "shared", "file", "swap", "kernel", "descriptors", "processes", "resident")
+_DETAILS += ("resident_shared", "faults", "oom_kills", "started", "unexplained")
+_ALLOCATORS = {
+    framework: {name: f"{framework}_{name}" for name in ("allocated", "reserved", "retries", "limit")}
+    for framework in ("pytorch", "jax", "tensorflow")
+}
+_REQUIRED = frozenset({"scope", "resource", "name", "bytes"})
+_RARELY_CHANGED = frozenset({*_SUBJECT, *_READING}) - {"bytes", "occupied"}
+_REASONS: Fields = {str(reason): reason for reason in Reason}
+
+
+def _encode_reading(reading: Reading) -> Fields:
+    parts = (reading.subject, _SUBJECT), (reading, _READING), (reading.details, _DETAILS)
+    fields = {key: value for record, keys in parts for key in keys if (value := getattr(record, key)) is not None}
+    for usage in reading.details.allocators:
+        keys = _ALLOCATORS[usage.framework]
+        fields |= {key: value for name, key in keys.items() if (value := getattr(usage, name)) is not None}
+    return fields
+
+
+def _decode_reading(key: str, fields: Fields, change: Fields, previous: Reading | None) -> Reading:
+    """Apply one line's `change` to the stored `fields` of a series, and return its new reading."""
+    fields.update(change)
+    only_counts = all(type(value) is int and 0 <= value < _MAX_NUMBER for value in change.values())
+    if previous and only_counts and _RARELY_CHANGED.isdisjoint(change):  # The fast path, for most lines.
+        size, occupied = change.get("bytes", previous.bytes), change.get("occupied", previous.occupied)
+        return previous._replace(bytes=size, occupied=occupied, details=_decode_details(fields))
+    for name in change.keys() - _SUBJECT.keys() - _READING.keys():
+        if type(fields[name]) is int:
+            _parse_number(abs(fields[name]))  # A detail that is the difference of two kernel counters can be negative.
+        else:
+            del fields[name]
+    subject = Subject(**_parse(fields, _SUBJECT))
+    return Reading(key, subject, details=_decode_details(fields), **_parse(fields, _READING))
+
+
+def _parse(fields: Fields, parsers: _Parsers) -> Fields:
+    present = [key for key in parsers if key in _REQUIRED or fields.get(key) is not None]
+    return {key: parsers[key](fields[key]) for key in present}
+
+
+def _decode_details(fields: Fields) -> Details:
+    # By position, as keywords would slow a replay down. The keys are listed in the order of the records' fields.
+    allocators = [
+        AllocatorUsage._make([framework, *map(fields.get, keys.values())])
+        for framework, keys in _ALLOCATORS.items()
+        if keys["allocated"] in fields
+    ]
+    return Details._make([*map(fields.get, _DETAILS), tuple(allocators)])
+
+
+def _encode_probe(result: ProbeResult) -> Fields:
+    return {
+        "runtime": result.runtime,
+        "censuses": list(map(write_difference, result.heap_diffs)),
+        "counted_at": result.snapshot_time,
+        "has_probe": result.has_probe,
+        "rose": result.host_growth,
+    }
+
+
+def _decode_probe(fields: Fields) -> ProbeResult:
+    return ProbeResult(
+        runtime=None if fields["runtime"] is None else _text(fields["runtime"]),
+        heap_diffs=tuple(map(read_difference, fields["censuses"][:_MAX_HEAP_DIFFS])),
+        snapshot_time=_parse_number(fields["counted_at"]),
+        has_probe=fields["has_probe"] is True,
+        host_growth=_count(fields["rose"]),
+    )
+
+
+def _encode_issue(issue: SourceIssue) -> Fields:
+    return {key: getattr(issue, key) for key in ("source", "reason", "severity", "message", "fix")}
+
+
+def _decode_issue(fields: Fields) -> SourceIssue:
+    """A reason that this release does not know stays a plain string, so that reports still show it."""
+    source, reason, message, fix = (_text(fields[key], 1000) for key in ("source", "reason", "message", "fix"))
+    return SourceIssue(source, _REASONS.get(reason, reason), Severity(fields["severity"]), message, fix)

@@ -5,15 +5,15 @@ from typing import NamedTuple
 from memslope.analysis.analyzer import Analyzer
 from memslope.analysis.imported import ImportedSeries, analyze_imported
 from memslope.detector.detector import DEFAULT_SUSTAIN
-from memslope.importers.files import FileFormat, InputFile
+from memslope.importers.files import FileFormat, InputFile, read_json
 from memslope.importers.mprof import read_mprof
-from memslope.importers.prometheus import read_prometheus
+from memslope.importers.prometheus import matrix_of, parse_series
 from memslope.importers.recording import Recording
 from memslope.importers.table.reader import read_table
 from memslope.importers.trace import ImportedRun, ReadOptions, TraceError, quote_names
 from memslope.importers.wandb import read_wandb_binary, read_wandb_lines, read_wandb_list
 from memslope.model.findings import Findings
-from memslope.model.samples import Resource, Sample, Scope
+from memslope.model.samples import Reading, Resource, Scope
 
 
 class AnalysisSettings(NamedTuple):
@@ -24,7 +24,7 @@ class AnalysisSettings(NamedTuple):
     expect_growth: int | None = None
 
 
-def replay_file(opened: InputFile, analysis: AnalysisSettings, hints: ReadOptions) -> Findings:
+def replay_file(opened: InputFile, analysis: AnalysisSettings, options: ReadOptions) -> Findings:
     """The findings for a file in any known format."""
     match opened.format:
         case FileFormat.RECORDING:
@@ -32,7 +32,7 @@ def replay_file(opened: InputFile, analysis: AnalysisSettings, hints: ReadOption
         case FileFormat.REPORT:
             raise TraceError("it is a report, which has no samples. `memslope compare` reads reports")
         case FileFormat.PROMETHEUS:
-            run = read_prometheus(opened.text(), hints)
+            run = parse_series(matrix_of(read_json(opened.text())), options)
         case FileFormat.WANDB_LINES:
             run = read_wandb_lines(opened.text())
         case FileFormat.WANDB_LIST:
@@ -42,7 +42,7 @@ def replay_file(opened: InputFile, analysis: AnalysisSettings, hints: ReadOption
         case FileFormat.MPROF:
             run = read_mprof(opened.text())
         case FileFormat.TABLE:
-            run = read_table(opened.text(), hints)
+            run = read_table(opened.text(), options)
     return replay_run(run, analysis)
 
 
@@ -64,10 +64,8 @@ def replay_run(run: ImportedRun, analysis: AnalysisSettings) -> Findings:
     if idle := [trace.subject.name for trace in traces if trace.drop_idle_end()]:
         notes.append(f"{quote_names(idle)}: the samples after memory was freed are taken to be after the job's end")
     series = [ImportedSeries(t.subject, t.times, t.values, percent=t.percent, limit=t.limit) for t in traces]
-    findings = analyze_imported(
-        series, analysis.sustain or DEFAULT_SUSTAIN, analysis.limit, analysis.expect_growth or 0
-    )
-    return findings._replace(notes=tuple(notes))
+    sustain = analysis.sustain or DEFAULT_SUSTAIN
+    return analyze_imported(series, sustain, analysis.limit, analysis.expect_growth or 0)._replace(notes=tuple(notes))
 
 
 def _replay_recording(recording: Recording, analysis: AnalysisSettings) -> Findings:
@@ -75,18 +73,14 @@ def _replay_recording(recording: Recording, analysis: AnalysisSettings) -> Findi
     expected = analysis.expect_growth or round(header.expect_growth)
     analyzer = Analyzer(analysis.sustain or header.sustain, expected_growth=expected, will_finish=True)
     for sample in recording.samples():
-        analyzer.feed(_with_limit(sample, analysis.limit) if analysis.limit else sample)
-    return analyzer.finish()._replace(
-        notes=("its last line was cut off, and is left out",) if recording.truncated else ()
-    )
+        if analysis.limit:
+            sample = sample._replace(readings=[_with_limit(reading, analysis.limit) for reading in sample.readings])
+        analyzer.feed(sample)
+    notes = ("its last line was cut off, and is left out",) if recording.truncated else ()
+    return analyzer.finish()._replace(notes=notes)
 
 
-def _with_limit(sample: Sample, limit: int) -> Sample:
-    """The sample as if each container had this limit on its host memory, all to itself."""
-    readings = [
-        reading._replace(limit=limit, occupied=reading.bytes - reading.doubtful)
-        if reading.subject.matches(Scope.CONTAINER, Resource.HOST)
-        else reading
-        for reading in sample.readings
-    ]
-    return sample._replace(readings=readings)
+def _with_limit(reading: Reading, limit: int) -> Reading:
+    """If it is a container's host memory, the reading as if the container had this limit all to itself."""
+    is_total = reading.subject.matches(Scope.CONTAINER, Resource.HOST)
+    return reading._replace(limit=limit, occupied=reading.bytes - reading.doubtful) if is_total else reading

@@ -1,7 +1,8 @@
-"""What the readers of other tools' formats share: their options, the traces that they return, and size limits."""
+"""What the readers of other tools' formats share: traces, options, size limits and the inference of units."""
 
 from array import array
 from bisect import bisect_left
+from collections.abc import Sequence
 from itertools import compress, count, islice, pairwise
 from operator import gt, lt
 from typing import NamedTuple
@@ -16,23 +17,13 @@ PERCENT = -1  # The value of `ReadOptions.unit` for `--unit %`.
 _MAX_RESTARTS = 50
 _MIN_ROWS = 8  # Fewer rows in a row are noise, not a restarted run or an idle end.
 _IDLE_BYTES = 64 * 2**20
+_SURELY_BYTES = 10**8  # As KiB this would be 95 GiB.
+_PAGE = 4096
+_EPOCH_UNITS = ((1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3), (1e8, 1.0))  # A Unix time's minimum, and its unit in seconds.
 
 
 class TraceError(Exception):
     """A saved run cannot be read. The message names the cause and any option that would help."""
-
-
-class ReadOptions(NamedTuple):
-    """The command-line options that replace a reader's guesses."""
-
-    unit: int | None = None  # Bytes per unit of a bare number, or PERCENT.
-    column: tuple[str, ...] = ()
-    time_column: str | None = None
-    series_column: tuple[str, ...] = ()
-    time_unit: float | None = None  # In seconds.
-    interval: float | None = None
-    date_order: str | None = None
-    decimal: str | None = None  # "." or ",".
 
 
 class Trace:
@@ -97,6 +88,33 @@ class Trace:
         return conflicts
 
 
+class ReadOptions(NamedTuple):
+    """The command-line options that replace a reader's guesses."""
+
+    unit: int | None = None  # Bytes per unit of a bare number, or PERCENT.
+    column: tuple[str, ...] = ()
+    time_column: str | None = None
+    series_column: tuple[str, ...] = ()
+    time_unit: float | None = None  # In seconds.
+    interval: float | None = None
+    date_order: str | None = None
+    decimal: str | None = None  # "." or ",".
+
+    def infer_unit(self, traces: list[Trace], notes: list[str]) -> int:
+        """Bytes per unit for series that state none. They are taken as bytes only where nothing else is plausible."""
+        if self.unit == PERCENT:
+            for trace in traces:
+                trace.percent = True
+            return 1
+        if self.unit or not any(any(trace.values) for trace in traces):
+            return self.unit or 1
+        names = quote_names([trace.subject.name for trace in traces])
+        if any(map(_could_be_from_ps, traces)) or not any(looks_like_bytes(trace.values) for trace in traces):
+            raise TraceError(f"no unit is stated for {names}. Give it with --unit, such as B, KiB, MiB or %")
+        notes.append(f"no unit is stated for {names}, so bytes are assumed. --unit changes that")
+        return 1
+
+
 class ImportedRun(NamedTuple):
     """What a reader returns."""
 
@@ -116,3 +134,24 @@ def quote_names(names: list[str], max_names: int = 5) -> str:
     distinct = list(dict.fromkeys(names))
     more = f" and {len(distinct) - max_names} more" if len(distinct) > max_names else ""
     return ", ".join(f'"{printable(name[:60])}"' for name in distinct[:max_names]) + more
+
+
+def epoch_unit(time: float) -> float | None:
+    """Seconds per unit of a Unix time, which its magnitude shows. None if it is too small to be one."""
+    return next((unit for minimum, unit in _EPOCH_UNITS if time >= minimum), None)
+
+
+def unix_seconds(time: float | str) -> float:
+    time = float(time)
+    return time if time < 1e11 else time * (epoch_unit(time) or 1)  # The first case is only a shortcut.
+
+
+def _could_be_from_ps(trace: Trace) -> bool:
+    """Whether it looks like the RSS of ps or top, which is whole pages in KiB."""
+    pages_in_kib = all(value % 4 == 0 for value in trace.values) and any(value % _PAGE for value in trace.values)
+    return trace.subject.name.lower() in ("rss", "res") and max(trace.values) < 2**31 and pages_in_kib
+
+
+def looks_like_bytes(values: Sequence[float]) -> bool:
+    largest = max(values, default=0)
+    return largest >= _SURELY_BYTES or (largest > 1000 * _PAGE and all(value % _PAGE == 0 for value in values))

@@ -5,12 +5,12 @@ import re
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, BinaryIO, TextIO
 
 from memslope.importers.files import read_lines
-from memslope.importers.inference import unix_seconds
-from memslope.importers.trace import MAX_SIZE, ImportedRun, Trace, TraceError, check_size
+from memslope.importers.trace import MAX_SIZE, ImportedRun, Trace, TraceError, check_size, unix_seconds
 from memslope.model.samples import Resource, Scope, Subject
 from memslope.units import MIB
 
@@ -105,11 +105,9 @@ def _collect_traces(events: Iterable[Event]) -> list[Trace]:
             if "mory" in key and (metric := _MEMORY_METRIC.fullmatch(key)):  # The first test is only for speed.
                 if metric[1] not in found:
                     found[metric[1]] = _new_trace(metric[1])
-                try:
+                with suppress(TypeError, ValueError, OverflowError):
                     found[metric[1]].add(time, float(value))
-                except (TypeError, ValueError, OverflowError):
-                    continue
-                count += 1
+                    count += 1
         check_size(len(found), count)
     found = {key: trace for key, trace in found.items() if trace.values}
     if not found.keys() - {_AVAILABLE}:

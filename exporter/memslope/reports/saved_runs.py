@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from memslope.console import Console
 from memslope.importers.files import FileFormat, open_input, read_json
-from memslope.importers.prometheus_api import PrometheusQuery, PrometheusReader
+from memslope.importers.prometheus import PrometheusQuery, PrometheusReader
 from memslope.importers.replay import AnalysisSettings, replay_file, replay_run
 from memslope.importers.trace import ReadOptions, TraceError
 from memslope.model.findings import Findings

@@ -4,23 +4,17 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
-from memslope.importers.inference import looks_like_bytes
-from memslope.importers.table.cells import UNIT, is_missing, split_quantity, to_number_with_any_mark, unit_in_title
-from memslope.importers.table.dates import has_clock, is_date
+from memslope.importers.table.cells import UNIT, bytes_per, has_clock, is_date, is_missing, split_quantity, to_number
 from memslope.importers.table.layout import Layout
-from memslope.importers.trace import ReadOptions, Trace, TraceError, quote_names
+from memslope.importers.trace import ReadOptions, Trace, TraceError, looks_like_bytes, quote_names
 from memslope.model.samples import Resource
 from memslope.text import printable
 
-SECONDS_PER = {
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("ms", "millis", "milliseconds"), 1e-3),
-    **dict.fromkeys(("min", "mins", "minute", "minutes"), 60.0),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
-    **dict.fromkeys(("day", "days"), 86400.0),
-    "us": 1e-6,
-    "ns": 1e-9,
-}
+SECONDS_PER = {"ns": 1e-9, "us": 1e-6, "day": 86400.0, "days": 86400.0}
+SECONDS_PER |= dict.fromkeys(("ms", "millis", "milliseconds"), 1e-3)
+SECONDS_PER |= dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0)
+SECONDS_PER |= dict.fromkeys(("min", "mins", "minute", "minutes"), 60.0)
+SECONDS_PER |= dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0)
 
 
 def _words(text: str) -> frozenset[str]:
@@ -28,21 +22,19 @@ def _words(text: str) -> frozenset[str]:
 
 
 _TIME = _words("time timestamp date datetime elapsed runtime uptime t ts unix wall walltime zeit temps tiempo")
-_NAMING = _words(
-    "index uuid pid name pod container namespace series metric rank host hostname node instance"
-    " device bus id idx worker card"
-)
+_NAMING = _words("name pod container namespace host hostname node instance series metric")
+_NAMING |= _words("index idx id uuid pid rank worker device bus card")
 _MEMORY = _words("mem memory ram rss pss uss vram heap swap shm fb vmrss resident allocated alloc speicher")
 _LIMIT = _words("total limit limits capacity")
-_IGNORED = _words(
-    """free available avail util utilization utilisation cache cached buffer buffers buff virtual vms vsz vmsize
-    request requests requested network net sent recv received rx tx disk io bandwidth clock clocks delta diff"""
-)
-_NOT_MEMORY = _words(
-    "cpu loss step steps epoch iter iteration batch lr temp temperature power fan tokens samples count"
-)
+_IGNORED = _words("free available avail cache cached buffer buffers buff virtual vms vsz vmsize")
+_IGNORED |= _words("util utilization utilisation request requests requested delta diff")
+_IGNORED |= _words("network net sent recv received rx tx disk io bandwidth clock clocks")
+_NOT_MEMORY = _words("loss step steps epoch iter iteration batch lr tokens samples count")
+_NOT_MEMORY |= _words("cpu temp temperature power fan")
 _IN_USE = _words("used usage rss pss uss allocated alloc reserved resident")
 _DURATION = _words("step batch iter iteration data load loading per avg mean duration")
+_IN_BRACKETS = re.compile(rf"[\[(]\s*(?:in )?({UNIT})\s*[\])]", re.IGNORECASE)
+_PLAIN_UNIT = re.compile(r"[kmgt]i?b|[a-z]{0,4}bytes?")
 _POD_NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*-[a-z]*\d[a-z0-9]*")
 _WANDB_PERCENT = re.compile(r"system[./]gpu.*memoryAllocated$")
 _WANDB_IGNORED = re.compile(r"system[./](gpu.*\.)?memory$|__M(IN|AX)$")
@@ -92,9 +84,7 @@ class ColumnRoles(NamedTuple):
 def assign_roles(layout: Layout, options: ReadOptions, notes: list[str]) -> ColumnRoles:
     columns = [_describe_column(layout, position) for position in range(len(layout.preview[0]))]
     nvidia_smi = any(_NVIDIA_SMI.search(column.title) for column in columns)
-    time = (
-        [_find_by_name(columns, options.time_column)] if options.time_column else _find_time(columns, layout, options)
-    )
+    time = _find_time(columns, layout, options)
     rest = [column for column in columns if column not in time]
     chosen = [_find_by_name(columns, name) for name in options.column]
     naming = [_find_by_name(columns, name) for name in options.series_column]
@@ -114,12 +104,23 @@ def _describe_column(layout: Layout, position: int) -> Column:
     title = printable((layout.header[position] if layout.header else "")[:100]) or f"column {position + 1}"
     cells = [cell for row in layout.preview if not is_missing(cell := row[position].strip())]
     quantities = [quantity for cell in cells if (quantity := split_quantity(cell))]
-    numbers = [to_number_with_any_mark(quantity.digits) for quantity in quantities]
+    numbers = [to_number(quantity.digits) for quantity in quantities]
     words = _split_words(title)
-    units, unit = frozenset(quantity.unit for quantity in quantities), unit_in_title(title, words)
+    units, unit = frozenset(quantity.unit for quantity in quantities), _unit_in_title(title, words)
     # The words in a pod's name, such as feature-cache-0, say nothing about its column.
     pod = _POD_NAME.fullmatch(title) and (looks_like_bytes(numbers) or units - {"", "%", "m"})
     return Column(position, title, frozenset(() if pod else words), cells, numbers, units=units, header_unit=unit)
+
+
+def _unit_in_title(title: str, words: list[str]) -> int | None:
+    """The bytes per unit that a title states. Outside brackets, `go` or `mi` is more likely part of a name."""
+    if bracketed := _IN_BRACKETS.search(title):
+        return bytes_per(bracketed[1])
+    if re.search(r"DCGM_FI_DEV_FB_|system[./].*MB\b", title):
+        return 2**20
+    found = [word for word in (words[-1:] if re.search(r"\w-\w", title) else words) if _PLAIN_UNIT.fullmatch(word)]
+    found += [word for word in words[-1:] if re.fullmatch("[kmgt]i", word)]
+    return max(map(bytes_per, found)) if found else None
 
 
 def _split_words(title: str) -> list[str]:
@@ -128,30 +129,38 @@ def _split_words(title: str) -> list[str]:
     return re.findall(r"[^\W_]+", spaced.lower())
 
 
-def split_by_metric(traces: list[Trace]) -> tuple[list[Trace], list[Trace], list[Trace]]:
-    """Where each metric has rows and not a column: the traces of memory in use, the limits, and the others."""
+def keep_memory_metrics(traces: list[Trace], notes: list[str]) -> list[Trace]:
+    """Keep the traces of memory in use, from a table with a row for each metric. A sole constant limit is theirs."""
     used, limits, others = list[Trace](), list[Trace](), list[Trace]()
     for trace in traces:
         words = set() if _POD_NAME.fullmatch(trace.subject.name) else set(_split_words(trace.subject.name))
         is_limit = words & _LIMIT and not words & _IN_USE
         (others if words & (_IGNORED | _NOT_MEMORY) else limits if is_limit else used).append(trace)
-    return used, limits, others
+    if not used:
+        raise TraceError(f"it has no memory in use, only {quote_names([trace.subject.name for trace in traces])}")
+    if len(limits) == 1 and len(set(limits[0].values)) == 1:
+        limit = round(limits.pop().values[-1]) or None
+        for trace in used:
+            trace.limit = limit
+    if ignored := [trace.subject.name for trace in (*limits, *others)]:
+        notes.append(f"not analyzed: {quote_names(ignored)}")
+    return used
 
 
 def _find_by_name(columns: list[Column], name: str) -> Column:
     """The column that an option names: by its title, by its title without the unit, or by its number."""
     wanted = name.strip().lower()
-    for matches in (
-        lambda column: column.title.lower() == wanted,
-        lambda column: re.sub(r"\s*[\[(].*", "", column.title).lower() == wanted,
-        lambda column: str(column.position + 1) == wanted,
-    ):
-        if found := next(filter(matches, columns), None):
-            return found
+    found = [column for column in columns if column.title.lower() == wanted]
+    found += [column for column in columns if re.sub(r"\s*[\[(].*", "", column.title).lower() == wanted]
+    found += [column for column in columns if str(column.position + 1) == wanted]
+    if found:
+        return found[0]
     raise TraceError(f"it has no column {quote_names([name])}, only {quote_names([c.title for c in columns], 12)}")
 
 
 def _find_time(columns: list[Column], layout: Layout, options: ReadOptions) -> list[Column]:
+    if options.time_column:
+        return [_find_by_name(columns, options.time_column)]
     text = [column for column in columns if not column.is_numeric]
     dated = [column for column in text if sum(map(is_date, column.cells[:20])) > len(column.cells[:20]) / 2]
     if dated:
@@ -161,17 +170,16 @@ def _find_time(columns: list[Column], layout: Layout, options: ReadOptions) -> l
     # A column called `time` may hold each step's duration, which does not run in one direction.
     numeric = [c for c in columns if c.numbers and not c.has_size_unit and not c.words & _DURATION]
     ordered = [column for column in numeric if _is_mostly_monotonic(column.numbers)]
-    for fits in (
-        lambda column: column.words & _TIME and not column.words & _MEMORY,
-        lambda column: column.words and column.words <= SECONDS_PER.keys(),
-        lambda column: column.words <= {"epoch", *SECONDS_PER} and min(column.numbers) > 10**9,
-        lambda column: not layout.header and column.position == 0 and len(columns) > 1 and not options.interval,
-    ):
-        if found := next(filter(fits, ordered), None):
-            return [found]
-    plain = [c for c in numeric if c.words <= _TIME | SECONDS_PER.keys() and _could_be_shuffled_times(c.numbers)]
-    if plain or options.interval:
-        return plain[:1]
+    # The candidates, from the most likely to the least.
+    found = [c for c in ordered if c.words & _TIME and not c.words & _MEMORY]
+    found += [c for c in ordered if c.words and c.words <= SECONDS_PER.keys()]
+    found += [c for c in ordered if c.words <= {"epoch", *SECONDS_PER} and min(c.numbers) > 10**9]
+    found += [c for c in ordered if not layout.header and c.position == 0 and len(columns) > 1 and not options.interval]
+    # Rows may be shuffled. Their times are then known by being Unix times, or by starting near zero.
+    shuffled = [c for c in numeric if min(c.numbers) > 10**8 or min(c.numbers) <= max(c.numbers) / 4]
+    found += [c for c in shuffled if c.words <= _TIME | SECONDS_PER.keys()]
+    if found or options.interval:
+        return found[:1]
     raise TraceError("it has no column of times. Name one with --time-column, or give the --interval between rows")
 
 
@@ -179,10 +187,6 @@ def _is_mostly_monotonic(numbers: list[float]) -> bool:
     steps = [later - earlier for earlier, later in pairwise(numbers)]
     against_the_trend = min(sum(step > 0 for step in steps), sum(step < 0 for step in steps))
     return against_the_trend <= len(steps) / 5 and (len(set(numbers)) > 1 or not steps)
-
-
-def _could_be_shuffled_times(numbers: list[float]) -> bool:
-    return min(numbers) > 10**8 or min(numbers) <= max(numbers) / 4
 
 
 def _names_series(column: Column, rows: int) -> bool:
@@ -225,8 +229,9 @@ def _find_memory(columns: list[Column], layout: Layout, options: ReadOptions, nv
         percentages = [c for c in possible if c.is_percent and c.words & _MEMORY]
         unknown = [c for c in sizes if not c.words & _NOT_MEMORY]
         found = percentages or (unknown if len(unknown) == 1 or options.unit else found)
+    indexes = [c for c in columns if c.units <= {""} and 1 < len(set(c.cells)) <= min(64, len(c.cells) / 2)]
     advice = f"Pick from {quote_names([c.title for c in columns], 12)} with --column"
-    if not layout.header and len(columns) > 1 and (len(found) != 1 or any(map(_is_index, columns))):
+    if not layout.header and len(columns) > 1 and (len(found) != 1 or indexes):
         raise TraceError(f"it has no header. {advice}, and name any that tells series apart with --series-column")
     if not columns:
         raise TraceError("it has no column of bare sizes. Cut it down to times and sizes")
@@ -239,10 +244,6 @@ def _is_ignored(column: Column) -> bool:
     in_cores = "cpu" in column.words and (column.units & {"m"} or "cores" in column.words)
     second_clock = column.words & _TIME and not column.words & _MEMORY and not column.has_size_unit
     return bool(column.words & _IGNORED or in_cores or second_clock or _WANDB_IGNORED.search(column.title))
-
-
-def _is_index(column: Column) -> bool:
-    return not column.units - {""} and 1 < len(set(column.cells)) <= min(64, len(column.cells) / 2)
 
 
 def _resource(column: Column) -> Resource:

@@ -8,8 +8,7 @@ from itertools import chain, islice
 from typing import NamedTuple, TextIO
 
 from memslope.importers.files import read_lines
-from memslope.importers.table.cells import UNIT, is_missing, split_quantity
-from memslope.importers.table.dates import is_date
+from memslope.importers.table.cells import UNIT, is_date, is_missing, split_quantity
 from memslope.importers.trace import TraceError
 
 _PREVIEW_LINES = 2000
@@ -78,9 +77,8 @@ def _find_first_data_row(rows: list[list[str]], data: set[int], width: int) -> i
     below = [number for number in range(first + 1, min(first + 20, len(rows))) if _could_be_header(rows[number], width)]
     if below and below[0] not in data and not _find_header(rows[:first], width) and below[0] + 1 in data:
         return below[0] + 1
-    following = rows[first + 1 : first + 2]
-    named = re.fullmatch(r"(?i)\s*(time|timestamp|date|seconds)\b.*", rows[first][0]) and following
-    return first + 1 if named else first
+    names_time = re.fullmatch(r"(?i)\s*(time|timestamp|date|seconds)\b.*", rows[first][0])
+    return first + 1 if names_time and first + 1 < len(rows) else first
 
 
 def _could_be_header(row: list[str], width: int) -> bool:

@@ -2,17 +2,15 @@
 
 import re
 from array import array
-from itertools import pairwise
-from math import isnan, nan
+from itertools import count, pairwise
+from math import nan
 from statistics import median
 from typing import TextIO
 
-from memslope.importers.inference import epoch_unit, infer_unit
-from memslope.importers.table.cells import bytes_per, find_decimal_mark, is_missing, split_quantity, to_number
-from memslope.importers.table.columns import SECONDS_PER, Column, ColumnRoles, assign_roles, split_by_metric
-from memslope.importers.table.dates import DateColumn
+from memslope.importers.table.cells import DateColumn, NumberColumn, find_decimal_mark, is_missing
+from memslope.importers.table.columns import SECONDS_PER, Column, ColumnRoles, assign_roles, keep_memory_metrics
 from memslope.importers.table.layout import Layout, find_layout, split_row
-from memslope.importers.trace import ImportedRun, ReadOptions, Trace, TraceError, check_size, quote_names
+from memslope.importers.trace import ImportedRun, ReadOptions, Trace, TraceError, check_size, epoch_unit, quote_names
 from memslope.model.samples import Resource, Scope, Subject
 from memslope.text import printable
 from memslope.units import DAY, MIB
@@ -30,44 +28,9 @@ def read_table(file: TextIO, options: ReadOptions) -> ImportedRun:
     roles = assign_roles(layout, options, notes)
     numeric = [column for column in (*roles.time, *roles.used, *roles.limits.values()) if column.is_numeric]
     decimal = options.decimal or find_decimal_mark((cell for c in numeric for cell in c.cells), layout.delimiter)
-    table = _Table(roles, decimal or ("," if layout.delimiter == ";" else "."))
+    table = _Table(roles, decimal)
     table.read(layout, notes)
     return ImportedRun(table.traces(_times(table, roles, options, notes), options, notes), notes)
-
-
-class _NumberColumn:
-    """One column's cells as numbers. Cells with a unit of their own are converted to bytes as they are read."""
-
-    def __init__(self, column: Column, decimal: str) -> None:
-        self.column, self._decimal = column, decimal
-        self.numbers = array("d")
-        self.in_bytes = bool(column.units - {"", "%"})
-        self.out_of: float | None = None  # The limit in the last cell like `1.2GiB / 4GiB`.
-        self._plain = decimal == "." and not self.in_bytes
-
-    def parse(self, cell: str) -> float:
-        """The number in a cell, or NaN for an empty one. Raises ValueError."""
-        if self._plain:
-            try:
-                return float(cell)
-            except ValueError:
-                pass
-        quantity = split_quantity(cell)
-        if quantity is None:
-            if is_missing(cell):
-                return nan
-            raise ValueError(cell)
-        number = to_number(quantity.digits, self._decimal)
-        if quantity.unit in ("", "%"):
-            if self.in_bytes and number and not self.column.header_unit:
-                raise ValueError(cell)
-            return number * (self.column.header_unit or 1) if self.in_bytes else number
-        if not self.in_bytes and not all(map(isnan, self.numbers)):
-            raise ValueError(cell)
-        self.in_bytes, self._plain = True, False
-        if quantity.out_of:
-            self.out_of = self.parse(quantity.out_of)
-        return number * bytes_per(quantity.unit)
 
 
 class _Table:
@@ -77,7 +40,7 @@ class _Table:
         self._roles = roles
         self.dates = DateColumn() if roles.time and not roles.time[0].is_numeric else None
         numeric = [*roles.used, *roles.limits.values(), *(roles.time if not self.dates else ())]
-        self.values = {column.position: _NumberColumn(column, decimal) for column in numeric}
+        self.values = {c.position: NumberColumn(decimal, c.units, c.header_unit) for c in numeric}
         self.keys: dict[Key, int] = {}
         self.row_series = array("l")  # For each row, the index of its series in `keys`.
 
@@ -109,21 +72,20 @@ class _Table:
 
     def _add(self, row: list[str]) -> None:
         numbers = [values.parse(row[position]) for position, values in self.values.items()]
-        roles = self._roles
         if self.dates:
-            self.dates.add(" ".join([row[column.position] for column in roles.time]))
+            self.dates.add(" ".join([row[column.position] for column in self._roles.time]))
         for values, number in zip(self.values.values(), numbers, strict=True):
             values.numbers.append(number)
-        key = tuple([row[column.position].strip() for column in roles.naming])
+        key = tuple([row[column.position].strip() for column in self._roles.naming])
         self.row_series.append(self.keys.setdefault(key, len(self.keys)))
 
     def traces(self, times: "array[float]", options: ReadOptions, notes: list[str]) -> list[Trace]:
         """One trace for each series in each column of memory in use, in bytes and with its limit."""
         roles, keys, row_series = self._roles, list(self.keys), self.row_series
-        if roles.nvidia_smi and roles.time and (count := _count_unnamed_gpus(times, roles)) > 1:
-            notes.append(f"it has no index column, so each poll's {count} rows are read as GPUs 0 to {count - 1}")
-            keys = [(str(index),) for index in range(count)]
-            row_series = array("l", (row % count for row in range(len(times))))
+        if roles.nvidia_smi and roles.time and (gpus := _count_unnamed_gpus(times, roles)) > 1:
+            notes.append(f"it has no index column, so each poll's {gpus} rows are read as GPUs 0 to {gpus - 1}")
+            keys = [(str(index),) for index in range(gpus)]
+            row_series = array("l", (row % gpus for row in range(len(times))))
             roles = roles._replace(naming=[Column(-1, "index", frozenset({"index"}), [], [], frozenset())])
         elif roles.nvidia_smi and roles.time and any("pid" in column.words for column in roles.naming):
             keys, row_series = _split_by_gpu(times, keys, row_series, notes)
@@ -135,13 +97,13 @@ class _Table:
                 traces[series].add(time, number)
             if not (column.is_percent or values.in_bytes or column.header_unit):
                 unitless += [trace for trace in traces if trace.values]
-        default_unit = MIB if roles.nvidia_smi else infer_unit(unitless, options, notes)
+        default_unit = MIB if roles.nvidia_smi else options.infer_unit(unitless, notes)
         for column, traces in zip(roles.used, by_column, strict=True):
             unit = max(options.unit or 0, 0) or column.header_unit or default_unit
             self._set_scale_and_limits(column, traces, row_series, unit)
         found = [trace for traces in by_column for trace in traces if trace.values]
         by_metric = len(roles.used) == 1 and any(c.words & {"metric", "series", "kind"} for c in roles.naming)
-        return _memory_in_use(found, notes) if by_metric else found
+        return keep_memory_metrics(found, notes) if by_metric else found
 
     def _set_scale_and_limits(self, column: Column, traces: list[Trace], row_series: "array[int]", unit: int) -> None:
         values, limit_column = self.values[column.position], self._roles.limits.get(column.position)
@@ -151,22 +113,8 @@ class _Table:
         for series, trace in enumerate(traces):
             scale = 1 if values.in_bytes or trace.percent else unit
             trace.scale(scale)
-            limit_scale = 1 if limit and limit.in_bytes else (limit and limit.column.header_unit) or scale
+            limit_scale = 1 if limit and limit.in_bytes else (limit and limit.header_unit) or scale
             trace.limit = round(min(limits.get(series, 0) * limit_scale or values.out_of or 0, 2**62)) or None
-
-
-def _memory_in_use(traces: list[Trace], notes: list[str]) -> list[Trace]:
-    """Keep the traces of memory in use, from a table with a row for each metric. A sole constant limit is theirs."""
-    used, limits, others = split_by_metric(traces)
-    if not used:
-        raise TraceError(f"it has no memory in use, only {quote_names([trace.subject.name for trace in traces])}")
-    if len(limits) == 1 and len(set(limits[0].values)) == 1:
-        limit = round(limits.pop().values[-1]) or None
-        for trace in used:
-            trace.limit = limit
-    if ignored := [trace.subject.name for trace in (*limits, *others)]:
-        notes.append(f"not analyzed: {quote_names(ignored)}")
-    return used
 
 
 def _fit_width(row: list[str], width: int) -> list[str]:
@@ -204,12 +152,8 @@ def _times(table: _Table, roles: ColumnRoles, options: ReadOptions, notes: list[
     if table.dates:
         return table.dates.times(options.date_order)
     if not roles.time:
-        rows = [0] * len(table.keys)
-        times = array("d")
-        for series in table.row_series:
-            times.append(rows[series] * (options.interval or 0))
-            rows[series] += 1
-        return times
+        row_counters = [count() for _ in table.keys]
+        return array("d", (next(row_counters[series]) * (options.interval or 0) for series in table.row_series))
     numbers = table.values[roles.time[0].position].numbers
     unit = options.time_unit or _time_unit(roles.time[0], [n for n in numbers[:2000] if n >= 0] or [0], notes)
     return numbers if unit == 1 else array("d", (number * unit for number in numbers))
@@ -233,10 +177,10 @@ def _count_unnamed_gpus(times: "array[float]", roles: ColumnRoles) -> int:
     if any(column.words & {"index", "uuid", "pid", "bus"} for column in roles.naming):
         return 1
     steps = [abs(later - earlier) for earlier, later in pairwise(times[:2000])]
-    for count in range(2, min(33, len(steps) // 2)):
-        within = [step for row, step in enumerate(steps) if (row + 1) % count]
-        if sorted(within)[len(within) * 19 // 20] < _BURST_SHARE * min(steps[count - 1 :: count]):
-            return count
+    for gpus in range(2, min(33, len(steps) // 2)):
+        within = [step for row, step in enumerate(steps) if (row + 1) % gpus]
+        if sorted(within)[len(within) * 19 // 20] < _BURST_SHARE * min(steps[gpus - 1 :: gpus]):
+            return gpus
     return 1
 
 
