@@ -1,3 +1,5 @@
+"""`python -m memslope`."""
+
 from memslope.cli.main import main
 
 main()
