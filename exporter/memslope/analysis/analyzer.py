@@ -5,8 +5,9 @@ from collections.abc import Collection
 
 from memslope.analysis import overrides
 from memslope.analysis.causes.diagnosis import diagnose
-from memslope.analysis.selection import DEFAULT_CAP, Selection, SuspectTracker
+from memslope.analysis.selection import DEFAULT_CAP, Selection
 from memslope.analysis.series import Series, log_verdict
+from memslope.analysis.suspects import SuspectTracker
 from memslope.detector.assessment import VERDICT_RANK
 from memslope.detector.detector import Expectation
 from memslope.detector.replay_buffer import fitted_sustain
