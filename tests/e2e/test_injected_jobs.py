@@ -267,7 +267,7 @@ def test_the_forecast_meets_the_oom_kill_and_the_findings_outlive_it(ml, prometh
     assert forecast == pytest.approx(actual, rel=0.2)
     for text in status(pod, "memslope")["state"]["terminated"]["message"], ml.sidecar_log("leaky"):
         assert re.search(
-            r"container trainer, .*: leaking\.\n  trainer.py rank 3 \(pid \d+\): host memory 2\d\d MiB", text
+            r"container trainer, .*: leaking\.\s+trainer.py rank 3 \(pid \d+\): host memory 2\d\d MiB", text
         )
 
 
@@ -277,6 +277,13 @@ def test_healthy_jobs_were_never_flagged(ml, prometheus):
     here = f'namespace=~"{HOME}.*",namespace!~"{HOME}-(restarts|careless)"'
     flagged = prometheus.query(f"max_over_time(memslope_container_leaking{{{here}}}[20m]) == 1")
     assert {series["metric"]["workload"] for series in flagged} <= {"leaky", "restarted", "forger"}
+
+
+def test_no_daemon_has_had_an_internal_error(prometheus):
+    errors = prometheus.query("max by (job) (max_over_time(memslope_internal_errors_total[30m]))")
+    counts = {series["metric"]["job"]: series["value"][1] for series in errors}
+    assert (counts["memslope-sidecar"], set(counts.values())) == ("0", {"0"})
+    assert prometheus.query('max_over_time(process_resident_memory_bytes{job="memslope-sidecar"}[30m])')
 
 
 def test_the_injector_is_scraped(ml, either):

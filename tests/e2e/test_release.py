@@ -107,7 +107,7 @@ def test_pull_secrets_and_tls(cluster, ml):
     ml.apply(pull, job("secured"))
     pod = ml.wait_for("secured", "Running")
     assert pod["spec"]["imagePullSecrets"] == [{"name": "registry"}]
-    eventually(lambda: "Nothing is served until they can be" in ml.sidecar_log("secured"))
+    eventually(lambda: "Nothing is served until they load" in ml.sidecar_log("secured"))
     ml.apply(tls)
     # A change to the pod makes the kubelet look at its volumes now, and not in a minute.
     ml.kubectl("annotate", "pod", pod["metadata"]["name"], "touched=yes")
