@@ -35,7 +35,7 @@ class Console:
         except OSError:
             return 0
 
-    def say(self, message: str, colour: str | None = None) -> None:
+    def print_line(self, message: str, colour: str | None = None) -> None:
         self.write([(f"memslope: {message}", colour)])
 
     def write(self, lines: list[Line]) -> None:
@@ -45,6 +45,9 @@ class Console:
         with suppress(self._ignored):
             while data:
                 data = data[os.write(self._descriptor, data) :]
+
+    def flush(self) -> None:
+        """Wait a moment for all that was written to get out."""
 
     def _fresh_line(self) -> str:
         """What must be written first to be at the start of a line."""
@@ -87,7 +90,6 @@ class BackgroundConsole(Console):
                 self._queue.put_nowait(lines)
 
     def flush(self) -> None:
-        """Wait a moment for all that is queued to be written."""
         with self._queue.all_tasks_done:
             self._queue.all_tasks_done.wait_for(lambda: not self._queue.unfinished_tasks, _FLUSH_SECONDS)
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from memslope.console import BackgroundConsole
+from memslope.console import BackgroundConsole, Console
 from memslope.text import printable
 
 LEVELS = ("debug", "info", "warning", "error")
@@ -69,9 +69,9 @@ FORMATTERS: dict[str, logging.Formatter] = {"text": TextFormatter(), "json": Jso
 
 
 class _ConsoleHandler(logging.Handler):
-    """Hands records to a background thread. A StreamHandler would stop the caller while standard error is blocked."""
+    """Writes records to a console. With a StreamHandler, a daemon would stop while standard error is blocked."""
 
-    def __init__(self, console: BackgroundConsole) -> None:
+    def __init__(self, console: Console) -> None:
         super().__init__()
         self._console = console
 
@@ -85,7 +85,7 @@ class _ConsoleHandler(logging.Handler):
         self._console.flush()
 
 
-def configure(level: str, formatter: logging.Formatter, console: BackgroundConsole | None = None) -> None:
+def configure(level: str, formatter: logging.Formatter, console: Console | None = None) -> None:
     """Send all log records and warnings to standard error. `level` applies to memslope's own loggers."""
     handler = _ConsoleHandler(console or BackgroundConsole())
     handler.setFormatter(formatter)
@@ -95,6 +95,11 @@ def configure(level: str, formatter: logging.Formatter, console: BackgroundConso
     logging.captureWarnings(True)
     sys.excepthook = lambda _, error, __: internal_errors.report(log, "memslope has to exit", error)
     threading.excepthook = lambda failure: internal_errors.report(log, "A thread has died", failure.exc_value)
+
+
+def is_json() -> bool:
+    """Whether the log is in JSON, so that nothing else may be written to standard error."""
+    return any(isinstance(handler.formatter, JsonFormatter) for handler in logging.getLogger().handlers)
 
 
 class InternalErrors:

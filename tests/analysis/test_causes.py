@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memslope.analysis.analyzer import Analyzer
-from memslope.collectors.probe.messages import Answer, MessageError, read_answer, write_difference
+from memslope.collectors.probe.protocol import Answer, MessageError, read_answer, write_difference
 from memslope.collectors.probe.schedule import SnapshotSchedule
 from memslope.model.evidence import Advice
 from memslope.model.heap import ArraySummary, HeapDiff, HolderGrowth

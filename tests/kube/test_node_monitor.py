@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from memslope.agent.loop import SamplingLoop
 from memslope.agent.settings import Settings
 from memslope.collectors.gpu.backend import Device, DeviceMemory, GpuReader, GpuState
 from memslope.collectors.gpu.vendors import nvidia
@@ -38,7 +39,7 @@ def node(proc, tmp_path, monkeypatch):
     monkeypatch.setattr(node_monitor, "find_backend", lambda: nvidia.BACKEND._replace(open_reader=open_reader))
     settings = Settings(SamplerSettings(1), sustain=0.1, labels=(("rack", "7"),))
     monitor = node_monitor.NodeMonitor(
-        None, node_monitor.PodSelection("n", True, None), settings, str(tmp_path / "state")
+        None, node_monitor.NodeOptions("n", True, None, str(tmp_path / "state")), settings, SamplingLoop(1)
     )
 
     def start_pod(name, pid, **injection):

@@ -4,9 +4,10 @@ import shutil
 
 import pytest
 
+from memslope.agent.loop import SamplingLoop
 from memslope.collectors.sampler import SamplerSettings
 from memslope.kube.names import GpuAccess
-from memslope.kube.sidecar.platform import SidecarPlatform
+from memslope.kube.sidecar.platform import PodFacts, SidecarPlatform
 from memslope.kube.sidecar.sampler import SidecarSampler
 from tests.support.fake_proc import GIB, MIB, OWN_PID, readings, reasons, total
 from tests.support.gpus import NOT_SUPPORTED, PROPRIETARY, device, fault, mig, open_module, process
@@ -37,7 +38,11 @@ def pod(proc, tmp_path, driver, monkeypatch):
             SamplerSettings(10),
         )
         assert own.workload(None) == ("Job", "ft")
-        samplers.append(SidecarSampler(own, settings, "trainer", access))
+        samplers.append(
+            SidecarSampler(
+                own, settings, PodFacts("", "trainer", None, access, False, host_pids, False), SamplingLoop(10)
+            )
+        )
         return samplers[-1]
 
     yield start

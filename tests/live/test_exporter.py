@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,7 @@ def test_labels_are_on_every_memory_series(launch, command):
         (["--label=my-team=a"], "is not NAME=VALUE"),
         (["--label=__name__=a"], "is not NAME=VALUE"),
         (["--label=rank=1"], "sets the label rank itself"),
+        (["--label=collector=1"], "sets the label collector itself"),
         (["--label=a=1", "--label=a=2"], "--label a is given twice"),
         (["--label=a=" + "x" * 2000], "longer than 1024"),
         (["--node", "--label=pod=a"], "--label pod is taken from the pod"),
@@ -65,7 +67,19 @@ def test_a_json_log_tells_of_a_leak_and_at_debug_level_of_what_held_its_verdict_
     )
 
 
-def test_a_sidecar_with_a_bad_option_logs_that_in_its_format_and_stays_up(launch, tmp_path):
-    sidecar = launch(*MEMSLOPE, "agent", "--sidecar", tmp_path, "--interval=never", env={"MEMSLOPE_LOG_FORMAT": "json"})
+@pytest.mark.parametrize("option", ["--interval=never", "--record=/missing/x"])
+def test_a_sidecar_that_cannot_start_logs_that_and_outlasts_the_jobs_signals(launch, tmp_path, option):
+    sidecar = launch(*MEMSLOPE, "agent", "--sidecar", tmp_path, option, env={"MEMSLOPE_LOG_FORMAT": "json"})
     record = json.loads(wait_for(lambda: sidecar.output().endswith("\n") and sidecar.output()))
-    assert (record["level"], "cannot start" in record["message"], sidecar.poll()) == ("error", True, None)
+    assert (record["level"], "cannot start" in record["message"]) == ("error", True)
+    sidecar.send_signal(signal.SIGUSR1)
+    sidecar.terminate()
+    assert sidecar.wait() == 0
+
+
+@pytest.mark.parametrize(
+    "command", ["agent --pid=4194304", "injector --tls-cert=no --tls-key=no", "controller --prometheus-url=ftp://x"]
+)
+def test_a_daemon_that_cannot_start_says_why_in_json(command):
+    done = memslope(*command.split(), "--log-format=json")
+    assert (done.returncode, json.loads(done.stderr)["level"]) == (2, "error")

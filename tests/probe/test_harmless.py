@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from memslope.collectors.probe.connection import ProbeConnection
+from memslope.collectors.probe.protocol import ProbeConnection
 from tests.support.live import wait_for
 from tests.support.probed import BOOT, PYTHONS, Probed
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import textwrap
 
-from memslope.collectors.probe.connection import ProbeConnection
+from memslope.collectors.probe.protocol import ProbeConnection
 from tests.support.live import ROOT, wait_for
 
 BOOT = ROOT / "exporter/memslope/probe/boot"

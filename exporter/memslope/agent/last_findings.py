@@ -39,7 +39,7 @@ class _ContainerFindings(NamedTuple):
         limit = f", of a limit of {phrases.amount(total, total.limit)}" if total.limit and not total.forecast else ""
         lines.append(f"{phrases.growth(total)}{limit}.")
         lines += next((explanation(found) for _, found in ordering.diagnosed(findings.shown) if found.cause), [])
-        lines += [issue.message for issue in findings.issues if issue.is_blind_spot]
+        lines += [issue.message for issue in findings.blind_spots]
         return [f"{phrases.owner(total)}, {self.when}: {phrases.headline(findings)}.", *lines]
 
 
@@ -55,7 +55,9 @@ class LastFindings(Listener):
         self._next_write, self._unwritable = 0.0, False
         self._lock = threading.Lock()
 
-    def __call__(self, _: Sample, findings: Findings) -> None:
+    def __call__(self, sample: Sample, findings: Findings) -> None:
+        if sample.is_incomplete:
+            return
         with self._lock:
             before, self._running = self._running, {}
             kills_before, self._oom_kills = self._oom_kills, {}

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from memslope.agent.monitor import MonitorStatus
 from memslope.logs import internal_errors
-from memslope.model.issues import Reason, Severity, Source, SourceIssue
+from memslope.model.issues import AGENT_ERROR, Reason, Severity, Source, SourceIssue
 from memslope.units import format_duration
 
 _STALL_INTERVALS, _MIN_STALL_SECONDS = 5, 30.0
@@ -29,7 +29,8 @@ class Monitor(Protocol):
     def interrupt(self) -> None:
         """Stop waiting for anything. It is called from another thread, when the agent stops."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Write the last output. A step that is stuck may still be running."""
 
 
 class SamplingLoop:
@@ -37,6 +38,7 @@ class SamplingLoop:
 
     def __init__(self, interval: float) -> None:
         self.stopping = False
+        self.has_failed = self._failing = False  # Whether any sample, and whether the last one, has raised.
         self._interval, self._wake = interval, threading.Event()
         self._sampled_at = time.monotonic()
         self._pause: SourceIssue | None = None
@@ -49,7 +51,8 @@ class SamplingLoop:
 
     def status(self) -> MonitorStatus:
         """The monitor's latest status. It may be called from any thread, and never waits for a sample."""
-        return self._monitor.status._replace(stalled=self._is_stalled())
+        status = self._monitor.status._replace(stalled=self._is_stalled())
+        return status._replace(findings=status.findings.with_issue(AGENT_ERROR)) if self._failing else status
 
     def sample_soon(self) -> None:
         """Cut a long interval short, because a source has started or stopped working."""
@@ -60,7 +63,8 @@ class SamplingLoop:
         """Stop sampling and close the monitor, even if the thread is stuck in a read or a write."""
         self.stopping = True
         self._wake.set()
-        self._monitor.interrupt()
+        with internal_errors.caught(log, "The last sample could not be interrupted"):
+            self._monitor.interrupt()
         self._thread.join(_STOP_SECONDS)
         self._monitor.close()
 
@@ -74,8 +78,8 @@ class SamplingLoop:
                 self._monitor.step([self._pause] if self._pause and time.monotonic() < self._pause_shown_until else [])
                 self._note_sample()
             except Exception as error:
-                if not self.stopping:
-                    internal_errors.report(log, "A sample failed, and the next one will be tried", error)
+                self.has_failed = self._failing = True
+                internal_errors.report(log, "A sample failed, and the next one will be tried", error)
             now = time.monotonic()
             if now >= due:
                 # Late samples are not made up for, and a slow one is always followed by a rest.
@@ -90,4 +94,4 @@ class SamplingLoop:
             message = f"No sample was taken for {length}, as memslope was frozen or a read was blocked."
             self._pause = SourceIssue(Source.AGENT, Reason.PAUSED, Severity.LIMITED, message)
             self._pause_shown_until = now + _PAUSE_SHOWN_SECONDS + 2 * self._interval
-        self._sampled_at = now
+        self._sampled_at, self._failing = now, False

@@ -1,5 +1,6 @@
 """The agent's prometheus-client collector. It builds every series at scrape time, so none outlives its process."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -8,8 +9,9 @@ from prometheus_client.registry import Collector
 
 from memslope.agent.monitor import MonitorStatus
 from memslope.detector.assessment import VERDICT_RANK, Verdict
+from memslope.logs import internal_errors
 from memslope.model.findings import Finding
-from memslope.model.issues import Source
+from memslope.model.issues import AGENT_ERROR, Source, SourceIssue
 from memslope.model.samples import Attribution, Basis, Reading, Resource, Scope, Subject
 from memslope.reports.diagnosis import next_step, stable_evidence
 
@@ -61,6 +63,8 @@ HELP = {
 SUBJECT_LABELS = ("resource", "pid", "process", "role", "rank", "container", "gpu", "group")
 _COUNTERS = ("process_allocator_retries_total", "container_oom_kills_total")  # All others are gauges.
 
+log = logging.getLogger(__name__)
+
 
 class AgentCollector(Collector):
     """Exports the latest findings of a job, or of each pod on a node."""
@@ -72,7 +76,13 @@ class AgentCollector(Collector):
         status = self._get_status()
         families: dict[str, Metric] = {}
         for job in (status, *status.pods):
-            _add_job(_SeriesWriter(families, "", dict(job.labels)), job, stalled=status.stalled)
+            writer = _SeriesWriter(families, "", dict(job.labels))
+            try:
+                _add_job(writer, job, stalled=status.stalled)
+            except Exception as error:
+                internal_errors.report(log, "Some of a job's series are missing from /metrics", error)
+                if AGENT_ERROR not in job.findings.issues:
+                    _add_issue(writer, AGENT_ERROR)
         return families.values()
 
 
@@ -113,7 +123,7 @@ def _add_job(job: _SeriesWriter, status: MonitorStatus, *, stalled: bool) -> Non
     for source in sources:
         job.add("source_up", source not in down, source=source)
     for issue in findings.issues:
-        job.add("source_gap", 1, source=issue.source, reason=issue.reason, severity=issue.severity)
+        _add_issue(job, issue)
     if status.pod_uid:
         job.add("pod_info", 1, uid=status.pod_uid)
     job.add("last_sample_timestamp_seconds", taken)
@@ -131,6 +141,10 @@ def _add_job(job: _SeriesWriter, status: MonitorStatus, *, stalled: bool) -> Non
         if finding.stands_in_for_container:
             _add_trend(job.about(Scope.CONTAINER, subject), Scope.CONTAINER, finding, first_sample)
     _add_folded(job, findings.folded)
+
+
+def _add_issue(job: _SeriesWriter, issue: SourceIssue) -> None:
+    job.add("source_gap", 1, source=issue.source, reason=issue.reason, severity=issue.severity)
 
 
 def _add_trend(series: _SeriesWriter, scope: Scope, finding: Finding, first_sample: float) -> None:

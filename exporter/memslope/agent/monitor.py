@@ -42,7 +42,7 @@ class JobMonitor:
         self.listeners: list[Listener] = []
         self.show_notices: Callable[[list[Notice]], None] = lambda notices: log_notices(log, notices)
         self.status = MonitorStatus(Findings(), None, sampler.sources, settings.labels, pod_uid)
-        self._sampler, self._log, self._announcer = sampler, log, Announcer()
+        self.sampler, self._log, self._announcer = sampler, log, Announcer()
         self._state_to_restore: StateStore | None = None
         self._analyzing, self._interrupted = threading.Lock(), False
 
@@ -54,8 +54,8 @@ class JobMonitor:
     def step(self, agent_issues: Sequence[SourceIssue] = ()) -> None:
         if store := self._state_to_restore:
             self._state_to_restore = None
-            store.restore(self.analyzer, self._sampler.clock)
-        sample = self._sampler.take()
+            store.restore(self.analyzer, self.sampler.clock)
+        sample = self.sampler.take()
         listener_issues = (listener.issue for listener in self.listeners if listener.issue)
         sample = sample._replace(issues=(*sample.issues, *agent_issues, *listener_issues))
         with self._analyzing:
@@ -69,18 +69,18 @@ class JobMonitor:
         with internal_errors.caught(self._log, "Notices failed, so the log may lack a finding"):
             self.show_notices(self._announcer.notices(findings))
         with internal_errors.caught(self._log, "Planning heap snapshots failed, so a cause may stay unknown"):
-            self._sampler.follow(findings, self.analyzer.sustain_so_far())
+            self.sampler.plan_snapshots(findings, self.analyzer.sustain_so_far())
 
     def interrupt(self) -> None:
         """Afterwards the analyzer gets no more samples, so another thread may use it."""
         with self._analyzing:
             self._interrupted = True
-        self._sampler.interrupt()
+        self.sampler.interrupt()
 
     def close(self) -> None:
-        for close in (*(listener.close for listener in self.listeners), self._sampler.close):
-            with internal_errors.caught(self._log, "Closing a job's files failed"):
-                close()
+        for listener in self.listeners:
+            with internal_errors.caught(self._log, f"{type(listener).__name__} failed to close"):
+                listener.close()
 
 
 def log_notices(log: Log, notices: list[Notice]) -> None:

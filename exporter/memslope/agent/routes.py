@@ -47,6 +47,4 @@ class AgentRoutes:
 
     def _status(self) -> MonitorStatus:
         status = self._get_status()
-        if self._crowded:
-            return status._replace(findings=status.findings._replace(issues=(*status.findings.issues, _CROWDED)))
-        return status
+        return status._replace(findings=status.findings.with_issue(_CROWDED)) if self._crowded else status

@@ -1,5 +1,6 @@
 """`memslope run`: starts a command, watches it until it ends, and sums up the run."""
 
+import logging
 import os
 import signal
 import time
@@ -20,8 +21,11 @@ from memslope.collectors.process.collector import Target
 from memslope.collectors.sampler import Sampler
 from memslope.console import Console
 from memslope.detector.assessment import Verdict
+from memslope.logs import internal_errors
 from memslope.model.findings import Findings
+from memslope.model.issues import AGENT_ERROR
 from memslope.model.samples import Basis
+from memslope.reports.files import write_report
 from memslope.reports.summary import print_summary
 from memslope.units import format_duration
 from memslope.web.server import Server
@@ -30,6 +34,8 @@ _SIGNAL_STATUS_BASE = 128  # A shell reports a death by signal N as 128 + N.
 _FIRST_GPU_READ_SECONDS = 2.0
 _PROBE_PATH = os.path.join(os.path.dirname(os.path.dirname(__file__)), "probe", "boot")
 _PROBE_ADVICE = "It needs CPython 3.9 or later, started without -I, -E or -S, and with the PYTHONPATH it was given."
+
+log = logging.getLogger(__name__)
 
 
 class FinishedRun(NamedTuple):
@@ -67,7 +73,12 @@ class WatchedCommand:
             status = self._supervisor.wait()
         length = format_duration(time.monotonic() - started)
         self._loop.stop()
-        findings = self._monitor.analyzer.finish()
+        # No bug may cost the job its exit status. The last live findings then stand in.
+        findings = self._monitor.status.findings.with_issue(AGENT_ERROR)
+        with internal_errors.caught(log, "The run could not be analyzed as a whole"):
+            findings = self._monitor.analyzer.finish()
+        if self._loop.has_failed:
+            findings = findings.with_issue(AGENT_ERROR)
         oom_killed = (count_oom_kills(self._procfs) or 0) > (kills_before or 0)
         # The kill may be a neighbour's in the same cgroup. It counts for a job that failed, or has its own cgroup.
         oom_killed &= bool(status) or any(finding.reading.basis == Basis.CGROUP for finding in findings.shown)
@@ -76,14 +87,17 @@ class WatchedCommand:
             outcome += ", leaving processes behind"
         return FinishedRun(_SIGNAL_STATUS_BASE - status if status < 0 else status, outcome, findings)
 
-    def conclude(self, run: FinishedRun) -> None:
-        """Print the summary. If Ctrl-C killed the job, this process then dies of it too."""
-        console, findings = Console(shared=True), run.findings
-        print_summary(console, findings, run.outcome)
+    def conclude(self, run: FinishedRun, report: str | None) -> bool:
+        """Write the report and the summary, and return whether that worked. If Ctrl-C killed the job, die of it too."""
+        console, findings, saved = Console(shared=True), run.findings, not report
+        with internal_errors.caught(log, "The report or the summary could not be written"):
+            saved = not report or write_report(report, [(None, findings)], console, run.outcome)
+            print_summary(console, findings, run.outcome)
         has_probe = any(finding.probe.has_probe for finding in findings.shown)
         if self._probe and findings.verdict is not Verdict.UNKNOWN and not has_probe:
-            console.say(f"{PROBE_MISSING} {_PROBE_ADVICE}", "yellow")
+            console.print_line(f"{PROBE_MISSING} {_PROBE_ADVICE}", "yellow")
         self._supervisor.die_if_interrupted()
+        return saved
 
 
 def _describe_end(status: int, length: str, *, oom_killed: bool) -> str:

@@ -35,7 +35,7 @@ class StateStore(Listener):
     """Saves every few samples in files of bounded size, and restores them."""
 
     def __init__(self, directory: str, settings: Settings, *, log: Log = _log, any_user: bool = False) -> None:
-        """`any_user` is for an agent that may become another user, and must still be able to delete old files."""
+        """`any_user` opens the directory to all users, for an agent that changes user and must still delete files."""
         self._directory, self._settings, self._log, self._any_user = directory, settings, log, any_user
         self._recorder: Recorder | None = None
         self._due = 0.0

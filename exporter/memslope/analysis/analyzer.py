@@ -70,7 +70,7 @@ class Analyzer:
         self._last = sample
         present = {reading.key: reading for reading in sample.readings}
         if not self._series.keys() <= present.keys():
-            self._retire_absent(present, time)
+            self._retire_absent(present, sample)
         fed = []
         for reading in sample.readings:
             series = self._series.get(reading.key)
@@ -131,12 +131,12 @@ class Analyzer:
         self._series[reading.key] = series
         return series
 
-    def _retire_absent(self, present: Collection[str], time: float) -> None:
+    def _retire_absent(self, present: Collection[str], sample: Sample) -> None:
         for series in [series for key, series in self._series.items() if key not in present]:
             subject = series.reading.subject
             # A process is gone for good. Any other series may only have lost its source for a while.
-            gone = subject.pid is not None and subject.resource is Resource.HOST
-            if gone or time - series.last_seen > max(self._sustain, _MIN_GRACE_SECONDS):
+            gone = subject.pid is not None and subject.resource is Resource.HOST and not sample.is_incomplete
+            if gone or sample.time - series.last_seen > max(self._sustain, _MIN_GRACE_SECONDS):
                 self._retire(series)
 
     def _retire(self, series: Series) -> None:

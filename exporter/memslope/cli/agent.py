@@ -9,13 +9,15 @@ from typing import Any
 import click
 
 from memslope.agent.daemon import JobFiles, run_agent, run_daemon
+from memslope.agent.loop import SamplingLoop
 from memslope.agent.routes import serve_on
 from memslope.agent.settings import Settings
 from memslope.cli import options
 from memslope.cli.serving import bind, find_tls
 from memslope.cli.watch_options import find_target, open_recording, take_settings, watch_options
 from memslope.kube.names import PORT, GpuAccess
-from memslope.kube.sidecar.daemon import PodFacts, run_sidecar, stand_by
+from memslope.kube.sidecar.daemon import ignore_job_signals, run_sidecar, stand_by
+from memslope.kube.sidecar.platform import PodFacts
 from memslope.kube.workloads import Workload
 from memslope.logs import internal_errors
 from memslope.signals import STOP_SIGNALS
@@ -30,11 +32,12 @@ class _AgentCommand(click.Command):
     """A command that does not exit on a bad option if it is a sidecar, as that would keep its job from starting."""
 
     def make_context(self, info_name: str | None, args: list[str], *further: Any, **extra: Any) -> click.Context:
+        if not any(argument.partition("=")[0] == "--sidecar" for argument in args):
+            return super().make_context(info_name, args, *further, **extra)
+        ignore_job_signals()
         try:
             return super().make_context(info_name, list(args), *further, **extra)
         except click.UsageError as error:
-            if not any(argument.partition("=")[0] == "--sidecar" for argument in args):
-                raise
             extra["resilient_parsing"] = True
             valid = super().make_context(info_name, args, *further, **extra).params
             options.start_logging("info", "json" if valid.get("log_format") == "json" else "text")
@@ -94,7 +97,9 @@ def _plain(values: dict[str, Any]) -> None:
 
 
 def _as_sidecar(values: dict[str, Any]) -> None:
-    settings, facts = take_settings(values, _WORKLOAD_LABELS), PodFacts(**{n: values[n] for n in PodFacts._fields})
+    ignore_job_signals()
+    settings, values = take_settings(values, _WORKLOAD_LABELS), values | {"downward_api_dir": values["sidecar"]}
+    facts = PodFacts(**{name: values[name] for name in PodFacts._fields})
     tls = find_tls(values["tls_cert"], values["tls_key"], may_come_later=True)
     run_sidecar(facts, settings, _job_files(values, settings), Address(*values["listen"]), tls)
 
@@ -107,14 +112,14 @@ def _job_files(values: dict[str, Any], settings: Settings) -> JobFiles:
 def _on_node(values: dict[str, Any]) -> None:
     # The Kubernetes client takes 24 MiB, which the other modes need not spend.
     from memslope.kube.api import ApiError, KubeApi
-    from memslope.kube.node.monitor import NodeMonitor, PodSelection
+    from memslope.kube.node.monitor import NodeMonitor, NodeOptions
 
     find_target(None)
     settings = take_settings(values, (*_WORKLOAD_LABELS, "namespace", "pod", "action"))
-    selection = PodSelection(values["node_name"], values["gpu_pods"], values["pod_selector"])
-    if not selection.node:
+    node = NodeOptions(values["node_name"], values["gpu_pods"], values["pod_selector"], values["state"])
+    if not node.node:
         raise click.UsageError("--node needs --node-name")
-    if not selection.gpu_pods and not selection.selector:
+    if not node.gpu_pods and not node.selector:
         raise click.UsageError("no pod would be watched. Give --pod-selector, or leave --gpu-pods on")
     if values["record"] or values["termination_log"]:
         raise click.UsageError("--record and --termination-log are for one job, and do not go with --node")
@@ -123,5 +128,5 @@ def _on_node(values: dict[str, Any]) -> None:
     except ApiError as error:
         raise click.UsageError(f"--node needs the Kubernetes API, but {error}") from None
     server = bind(values["listen"], find_tls(values["tls_cert"], values["tls_key"]))
-    monitor = NodeMonitor(api, selection, settings, values["state"])
-    run_daemon(monitor.loop, monitor, partial(serve_on, server))
+    loop = SamplingLoop(settings.sampling.interval)
+    run_daemon(loop, NodeMonitor(api, node, settings, loop), partial(serve_on, server))

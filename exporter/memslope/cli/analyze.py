@@ -1,6 +1,5 @@
 """The options of `memslope analyze`, with those for reading saved runs that `compare` takes too."""
 
-import logging
 import re
 import time
 from contextlib import suppress
@@ -19,10 +18,8 @@ from memslope.importers.replay import AnalysisSettings
 from memslope.importers.table.columns import SECONDS_PER
 from memslope.importers.trace import PERCENT, ReadOptions, TraceError
 from memslope.reports.files import check_report_path, write_report
-from memslope.reports.json_report import build_report, render_report
-from memslope.reports.saved_runs import analyze_file, analyze_prometheus, print_notes
-from memslope.reports.summary import print_summary
-from memslope.units import format_duration, parse_duration, parse_size
+from memslope.reports.saved_runs import analyze_file, analyze_prometheus, print_runs
+from memslope.units import parse_duration, parse_size
 
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
 
@@ -119,28 +116,15 @@ def analyze(files: tuple[str, ...], as_json: bool, report: str | None, fail_on_l
         raise click.UsageError("--since must be before --until. By default it is 24h ago")
     url, headers = settings["prometheus"], dict(settings["header"])
     query = PrometheusQuery(url, headers, start=start, end=end, pod=settings["pod"], promql=settings["query"])
-    _log_to_stderr(settings["log_level"])
+    logs.configure(settings["log_level"], logs.TerminalFormatter(), Console())
     analysis, read_options = split_settings(settings)
     try:
         runs = [(settings[name], analyze_prometheus(query, analysis, read_options)) for name in asked]
         runs += [(path, analyze_file(path, analysis, read_options)) for path in files]
     except TraceError as error:
         raise click.UsageError(str(error)) from None
-    for source, findings in runs:
-        print_notes(source, findings)
-        if not as_json:
-            print_summary(Console(1, strict=True), findings, f"{source} covers {format_duration(findings.time)}")
-    if as_json:
-        click.echo(render_report(build_report(runs)), nl=False)
+    print_runs(runs, as_json=as_json)
     if report and not write_report(report, runs, Console()):
         return click.UsageError.exit_code
     leaking = worst(findings.verdict for _, findings in runs) is Verdict.LEAKING
     return options.LEAK_STATUS if fail_on_leak and leaking else 0
-
-
-def _log_to_stderr(level: str) -> None:
-    """Unlike `logs.configure`, this writes each record at once. A replay logs faster than that one's queue drains."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(logs.TerminalFormatter())
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger("memslope").setLevel(level.upper())

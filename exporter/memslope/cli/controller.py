@@ -118,13 +118,13 @@ def controller(interval: float, watch_namespace: Sequence[str], name: str, **val
 
     The Helm chart runs this. It reads the agents' metrics from Prometheus. Of several replicas, one acts.
     """
+    options.start_logging(values["log_level"], values["log_format"])
     values["enabled"] |= values["dry_run"]
     rules = RestartRules(**{field: values[field] for field in RestartRules._fields})
     fleet = FleetReader(open_prometheus(values, watch_namespace), rules.max_age)
     home = _connect(values["kubeconfig"], values["context"])
     home = home._replace(namespace=values["own_namespace"] or home.namespace)
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    options.start_logging(values["log_level"], values["log_format"])
     server = bind(values["listen"], find_tls(values["tls_cert"], values["tls_key"]))
     Controller(home, name, fleet, rules, watch_namespace).run(server, interval)
     return 0

@@ -33,9 +33,9 @@ def injector(own_pod: str | None, manage_certificate: str | None, count_missed_i
 
     The Helm chart runs this. It admits every pod, with the sidecar or without.
     """
+    options.start_logging(values["log_level"], values["log_format"])
     settings = sidecar_settings(values)
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    options.start_logging(values["log_level"], values["log_format"])
     daemon = Injector(settings, find_tls(values["tls_cert"], values["tls_key"]))
     if own_pod:
         try:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from memslope import __version__
+from memslope import __version__, logs
 from memslope.text import printable
 
 _COMMANDS = ("run", "agent", "doctor", "analyze", "compare", "inject", "injector", "controller", "status")
@@ -55,7 +55,10 @@ def _run(command: click.Command, name: str, arguments: list[str]) -> None:
         error.show()
         status = error.exit_code
     except click.ClickException as error:
-        click.echo(f"memslope: {printable(error.format_message())}", err=True)
+        if logs.is_json():
+            logs.log.error("%s", error.format_message())
+        else:
+            click.echo(f"memslope: {printable(error.format_message())}", err=True)
         status = error.exit_code
     except OSError as error:
         click.echo(f"memslope: {printable(str(error))}", err=True)

@@ -90,22 +90,13 @@ def sustain_option(default: str | None, note: str = "") -> Callable[[Command], C
 
 
 limit_option = option("--limit", type=_limit, metavar="SIZE", help="The memory limit, in place of the one found.")
-expect_growth_option = option(
-    "--expect-growth",
-    type=_limit,
-    metavar="SIZE",
-    help="Growth by design, such as a replay buffer's. It is not called a leak until this is exceeded.",
-)
+_BY_DESIGN = "Growth by design, such as a replay buffer's. It is not called a leak until this is exceeded."
+expect_growth_option = option("--expect-growth", type=_limit, metavar="SIZE", help=_BY_DESIGN)
 report_option = option("--report", metavar="FILE", help="Write the findings to this .html or .json file.")
 fail_on_leak_option = option("--fail-on-leak", is_flag=True, help="Exit with 3 if all else succeeded but memory leaks.")
 pid_option = option("--pid", type=click.IntRange(1, 2**22), metavar="PID", help="Only this process's tree.")
-own_gpus_option = option(
-    "--own-gpus",
-    type=_gpus,
-    default=AUTO,
-    metavar="GPUS",
-    help="GPUs that the job has to itself, so that all their growth counts: auto, all, none, or indexes or UUIDs.",
-)
+_OWN_GPUS = "GPUs that the job has to itself, so that all their growth counts: auto, all, none, or indexes or UUIDs."
+own_gpus_option = option("--own-gpus", type=_gpus, default=AUTO, metavar="GPUS", help=_OWN_GPUS)
 
 
 _LEVELS = click.Choice(logs.LEVELS, case_sensitive=False)

@@ -13,7 +13,7 @@ from memslope.cli.serving import bind
 from memslope.cli.watch_options import find_target, open_recording, take_settings, watch_options
 from memslope.console import BackgroundConsole, Console
 from memslope.detector.assessment import Verdict
-from memslope.reports.files import check_report_path, write_report
+from memslope.reports.files import check_report_path
 
 
 @click.command(context_settings={"allow_interspersed_args": False}, options_metavar="[OPTIONS] --")
@@ -37,7 +37,7 @@ def run(command: tuple[str, ...], record: str | None, report: str | None, fail_o
     settings, console = take_settings(values), BackgroundConsole(shared=True)
     logs.configure(values["log_level"], logs.TerminalFormatter(), console)
     if settings.labels and not values["listen"]:
-        console.say("--label has no effect without --listen, as no metrics are served.", "yellow")
+        console.print_line("--label has no effect without --listen, as no metrics are served.", "yellow")
     try:
         check_runnable(command[0])
         find_target(None)
@@ -45,12 +45,10 @@ def run(command: tuple[str, ...], record: str | None, report: str | None, fail_o
         watched = WatchedCommand(settings, console, open_recording(record, settings), probe=values["probe"])
         finished = watched.run(command, server)
     except CannotRunError as error:
-        Console().say(str(error))
+        Console().print_line(str(error))
         return error.exit_status
     finally:
         console.flush()
-    saved = not report or write_report(report, [(None, finished.findings)], Console(shared=True), finished.outcome)
-    watched.conclude(finished)
-    if finished.exit_status or not saved:
+    if not watched.conclude(finished, report) or finished.exit_status:
         return finished.exit_status or click.UsageError.exit_code
     return options.LEAK_STATUS if fail_on_leak and finished.findings.verdict is Verdict.LEAKING else 0

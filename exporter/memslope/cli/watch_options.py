@@ -18,7 +18,8 @@ from memslope.collectors.process.collector import Target
 from memslope.collectors.sampler import SamplerSettings
 from memslope.detector.detector import DEFAULT_SUSTAIN
 
-_RESERVED_LABELS = (*SUBJECT_LABELS, "kind", "cause", "framework", "counter", "source", "reason", "severity")
+_RESERVED_LABELS: tuple[str, ...] = (*SUBJECT_LABELS, "kind", "cause", "basis", "level", "framework", "counter")
+_RESERVED_LABELS += ("source", "reason", "severity", "collector")
 _MAX_LABEL_LENGTH = 1024
 _WRONG_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP)
 

@@ -1,4 +1,4 @@
-"""What the collectors know about where they run. Kubernetes subclasses this, as a pod tells more than /proc does."""
+"""What the collectors know about where they run. A scheduler such as Kubernetes subclasses this to add its facts."""
 
 from contextlib import suppress
 

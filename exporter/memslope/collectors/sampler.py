@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Set
+from collections.abc import Callable, Collection, Set
 from typing import NamedTuple
 
 from memslope.collectors.base import Collector, SampleBuilder
@@ -13,7 +13,6 @@ from memslope.collectors.host.collector import HostCollector
 from memslope.collectors.platform import Platform
 from memslope.collectors.probe.collector import ProbeCollector
 from memslope.collectors.process.collector import ProcessCollector, Target
-from memslope.collectors.process.process import Process
 from memslope.collectors.shm import ShmCollector
 from memslope.model.findings import Findings
 from memslope.model.issues import Source
@@ -64,10 +63,6 @@ class Sampler:
         host = [HostCollector(platform, settings.interval, settings.limit), ShmCollector(platform.procfs)]
         self._collectors = [self._process, *(host if platform.measures_host else ()), self._gpu, self._probe]
 
-    @property
-    def processes(self) -> Mapping[int, Process]:
-        return self._process.processes
-
     def note_gpus_in_use(self, timeout: float) -> None:
         """Call before the job starts. What is on a GPU then is a neighbour's."""
         self._gpu.prepare(timeout)
@@ -90,9 +85,9 @@ class Sampler:
         issues = tuple({issue.key: issue for issue in sample.issues}.values())
         return Sample(sample.time, sample.readings, issues, sample.probes, sample.probed, durations)
 
-    def follow(self, findings: Findings, sustain: float) -> None:
+    def plan_snapshots(self, findings: Findings, sustain: float) -> None:
         """Have the next samples look closer at the processes that have grown for `sustain` seconds."""
-        self._probe.follow(findings, sustain)
+        self._probe.plan_snapshots(findings, sustain)
 
     def interrupt(self) -> None:
         """End a wait for the GPU driver. It may be called from another thread, and no GPU is read afterwards."""

@@ -1,6 +1,5 @@
 """Reads the files of `mprof run`: `MEM MiB time` lines, and `CHLD number MiB time` with --multiprocess."""
 
-import os
 from typing import TextIO
 
 from memslope.collectors.process.identity import process_name
@@ -16,7 +15,7 @@ def read_mprof(file: TextIO) -> ImportedRun:
     for number, line in enumerate(read_lines(file)):
         kind, *fields = line.split() or [""]
         if kind == "CMDLINE":
-            name = process_name([os.fsencode(field) for field in fields], b"process")
+            name = process_name([field.encode(errors="replace") for field in fields], b"process")
         elif kind in ("MEM", "CHLD"):
             try:
                 child = fields.pop(0) if kind == "CHLD" else ""

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TextIO
 
 from memslope import __version__
-from memslope.collectors.probe.messages import MessageError, read_difference, write_difference
+from memslope.collectors.probe.protocol import MessageError, read_difference, write_difference
 from memslope.importers.trace import TraceError
 from memslope.model.issues import Reason, Severity, SourceIssue
 from memslope.model.samples import AllocatorUsage, Details, ProbeResult, Reading, Resource, Role, Sample, Scope, Subject

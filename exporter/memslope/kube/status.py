@@ -116,9 +116,10 @@ def print_status(api: KubeApi, namespace: str | None, pod: str | None, *, as_jso
         lines = _table(jobs, now, with_namespace=namespace is None) if jobs else []
     Console(1, strict=True).write([(line, None) for line in lines])
     if not jobs and not as_json:
-        Console().say(f"no job is marked as leaking in {f'namespace {namespace}' if namespace else 'any namespace'}.")
+        where = f"namespace {namespace}" if namespace else "any namespace"
+        Console().print_line(f"no job is marked as leaking in {where}.")
     if health.message:
-        Console().say(f"{health.message}.", "yellow")
+        Console().print_line(f"{health.message}.", "yellow")
 
 
 def _table(jobs: Sequence[Sequence[PodFinding]], now: float, *, with_namespace: bool) -> list[str]:

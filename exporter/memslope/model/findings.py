@@ -180,6 +180,13 @@ class Findings(NamedTuple):
     probed: bool = False
     issue_seconds: Mapping[tuple[str, Reason], float] = MappingProxyType({})  # Of a finished run, by issue key.
 
+    def with_issue(self, issue: SourceIssue) -> "Findings":
+        return self._replace(issues=(*(other for other in self.issues if other.key != issue.key), issue))
+
+    @property
+    def blind_spots(self) -> list[SourceIssue]:
+        return [issue for issue in self.issues if issue.is_blind_spot]
+
     @property
     def verdict(self) -> Verdict:
         """The job's verdict: the worst among its own series."""

@@ -89,3 +89,7 @@ class SourceIssue(NamedTuple):
     def is_blind_spot(self) -> bool:
         """Whether a leak could go unseen because of this issue."""
         return self.severity is Severity.FAILING or self.reason in BLIND_REASONS
+
+
+_BUG = "An internal error kept memslope from analyzing or exporting some samples."
+AGENT_ERROR = SourceIssue(Source.AGENT, Reason.ERROR, Severity.FAILING, _BUG, "Its log has the traceback.")

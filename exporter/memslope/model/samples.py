@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from memslope.model.heap import HeapDiff
-from memslope.model.issues import SourceIssue
+from memslope.model.issues import Reason, Source, SourceIssue
 
 FRAMEWORKS = ("pytorch", "jax", "tensorflow")
 NATIVE, PYTHON = "native", "python"  # The two runtimes that cause rules treat specially.
@@ -152,3 +152,8 @@ class Sample(NamedTuple):
     probes: Mapping[str, ProbeResult] = MappingProxyType({})  # By the key of a process's host memory.
     probed: bool = False  # A probe answers, or was asked for.
     durations: Mapping[str, float] = MappingProxyType({})  # Seconds that each collector took. They are not recorded.
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether reading /proc failed, so that a process or a container that is missing may still be running."""
+        return any(issue.key == (Source.PROCFS, Reason.ERROR) for issue in self.issues)

@@ -21,8 +21,9 @@ def compare_reports(before: Report, after: Report) -> dict[str, Any]:
     was, now = (_rate(series) if series["verdict"] in _RISING else None for series in (old, new))
     change = interval = None
     if was and now:
-        change = now[0] / was[0] - 1
-        error = (1 + change) * hypot(was[1] / was[0], now[1] / now[0])
+        (old_slope, old_error), (new_slope, new_error) = was, now
+        change = new_slope / old_slope - 1
+        error = (1 + change) * hypot(old_error / old_slope, new_error / new_slope)
         interval = [round(change - error, 4), round(change + error, 4)]
         outcome = "unchanged" if abs(change) <= max(error, _MIN_CHANGE) else "improved" if change < 0 else "worse"
     elif was:

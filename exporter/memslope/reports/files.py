@@ -47,6 +47,6 @@ def write_report(path: str, runs: Runs, console: Console, outcome: str | None = 
     except OSError as error:
         if temporary != target and os.path.exists(temporary):
             os.unlink(temporary)
-        console.say(f"cannot write the report {path}: {error.strerror}", "red")
+        console.print_line(f"cannot write the report {path}: {error.strerror}", "red")
         return False
     return True

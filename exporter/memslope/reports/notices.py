@@ -116,8 +116,7 @@ class Announcer:
         if verdict is Verdict.GROWING:
             sustain, worst = format_duration(findings.sustain or 0), ordering.suspects_first(own)[0]
             return [Notice(INFO, f"growing (a leak if it keeps up for {sustain}): {phrases.growth(worst)}")]
-        blind = any(issue.is_blind_spot and issue.reason not in _TRANSIENT for issue in findings.issues)
-        return [Notice(INFO, phrases.STABLE_BUT_BLIND if blind else "stable: no memory is growing")]
+        return [Notice(INFO, phrases.STABLE_BUT_BLIND if findings.blind_spots else "stable: no memory is growing")]
 
     def _limits(self, own: list[Finding], time: float) -> list[Notice]:
         """A warning for each total that nears its limit, repeated as the limit gets much nearer."""

@@ -13,7 +13,7 @@ _MEMORY = {Resource.HOST: "host memory", Resource.GPU: "GPU memory", Resource.SH
 _HEADLINES = {
     Verdict.UNKNOWN: "unknown, as there were fewer than six samples",
     Verdict.STABLE: "stable, no leak found",
-    Verdict.GROWING: "growing, but too briefly or too unevenly to call it a leak",
+    Verdict.GROWING: "growing, but too briefly, too unevenly or too much like a warm-up to call it a leak",
     Verdict.LEAKING: "leaking",
 }
 _CAVEATS: dict[str | None, str] = {
@@ -27,7 +27,7 @@ _CAVEATS: dict[str | None, str] = {
 def headline(findings: Findings) -> str:
     """The job's verdict, with what qualifies it."""
     verdict = findings.verdict
-    if verdict is Verdict.STABLE and any(issue.is_blind_spot for issue in findings.issues):
+    if verdict is Verdict.STABLE and findings.blind_spots:
         return STABLE_BUT_BLIND
     if verdict is Verdict.STABLE and any((leak := former_leak(f)) and leak.released for f in findings.shown):
         return "stable at the end, after growth that was released"

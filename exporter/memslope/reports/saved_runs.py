@@ -10,7 +10,9 @@ from memslope.importers.replay import AnalysisSettings, replay_file, replay_run
 from memslope.importers.trace import ReadOptions, TraceError
 from memslope.model.findings import Findings
 from memslope.reports.comparison import Report, compare_reports, comparison_lines
-from memslope.reports.json_report import SCHEMA, build_report
+from memslope.reports.json_report import SCHEMA, build_report, render_report
+from memslope.reports.summary import print_summary
+from memslope.units import format_duration
 
 
 def analyze_file(path: str, analysis: AnalysisSettings, options: ReadOptions) -> Findings:
@@ -36,16 +38,26 @@ def compare_files(old: str, new: str, analysis: AnalysisSettings, options: ReadO
             raise TraceError("a report is damaged, or was not written by memslope") from None
 
 
-def print_notes(source: str, findings: Findings) -> None:
+def print_runs(runs: list[tuple[str, Findings]], *, as_json: bool) -> None:
+    """Print a summary of each run, or one JSON report of them all."""
+    for source, findings in runs:
+        _print_notes(source, findings)
+        if not as_json:
+            print_summary(Console(1, strict=True), findings, f"{source} covers {format_duration(findings.time)}")
+    if as_json:
+        print(render_report(build_report(runs)), end="", flush=True)
+
+
+def _print_notes(source: str, findings: Findings) -> None:
     for note in findings.notes:
-        Console().say(f"{source}: {note}")
+        Console().print_line(f"{source}: {note}")
 
 
 def _load_report(path: str, analysis: AnalysisSettings, options: ReadOptions) -> Report:
     with _attempt(f"read {path}"), open_input(path) as opened:
         if opened.format is not FileFormat.REPORT:
             findings = replay_file(opened, analysis, options)
-            print_notes(path, findings)
+            _print_notes(path, findings)
             return build_report([(path, findings)])
         report = read_json(opened.text())
         if not isinstance(report, dict) or report.get("schema") != SCHEMA:

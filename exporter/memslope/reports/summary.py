@@ -24,7 +24,7 @@ def print_summary(console: Console, findings: Findings, outcome: str) -> None:
     verdict = findings.verdict
     own = ordering.suspects_first(finding for finding in findings.shown if finding.reading.own)
     blocks = _BLOCKS if "utf" in console.encoding.lower() else _PLAIN_BLOCKS
-    blind = [issue for issue in findings.issues if issue.is_blind_spot]
+    blind = findings.blind_spots
     colour = _COLOURS.get(verdict, "yellow" if blind else None)
     lines: list[Line] = [(f"memslope: {outcome}. Verdict: {phrases.headline(findings)}.", colour)]
     if findings.time:

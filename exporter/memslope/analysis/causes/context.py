@@ -40,7 +40,7 @@ class HeapSummary(NamedTuple):
 
 
 def summarize_heap(finding: Finding) -> HeapSummary | None:
-    """None without snapshots of the present growth. Those of earlier growth, such as start-up, say nothing of it."""
+    """What a process's heap snapshots say about this series. None if they are not of its present growth."""
     diffs, on_gpu = finding.probe.heap_diffs, finding.reading.subject.resource is Resource.GPU
     seconds = sum(diff.seconds for diff in diffs)
     if not diffs or finding.slope <= 0 or finding.probe.snapshot_time - seconds < (finding.assessment.onset or 0):

@@ -47,7 +47,8 @@ class Ownership:
     def own_devices(self, usages: list[DeviceUsage], processes: Processes, granted: Set[str], now: float) -> set[str]:
         """The labels of the job's own devices. `granted` has the UUIDs of those that it was given, if that is known."""
         if AUTO not in self._declared:
-            return {usage.device.label for usage in usages if self._is_declared(usage.device)}
+            devices = (usage.device for usage in usages)
+            return {device.label for device in devices if {ALL, device.label, device.uuid} & set(self._declared)}
         eligible = (usage for usage in usages if not granted or usage.device.uuid in granted)
         unattributed = [usage for usage in eligible if usage.attribution is Attribution.NONE]
         listed = {pid for usage in unattributed for pid in usage.other_pids}
@@ -72,9 +73,6 @@ class Ownership:
     @property
     def may_use_gpus(self) -> bool:
         return self._users.max_count > 0
-
-    def _is_declared(self, device: Device) -> bool:
-        return any(name in self._declared for name in (ALL, device.label, device.uuid))
 
     def _remember(self, device: Device, *, present: bool) -> None:
         if is_idle(device):

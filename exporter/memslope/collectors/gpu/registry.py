@@ -1,4 +1,4 @@
-"""Finds the GPU backends. To add a vendor, put a module that defines `BACKEND` in `vendors`; nothing else changes."""
+"""Finds the GPU backends. To add a vendor, put a module that defines `BACKEND` in `vendors`. No other code changes."""
 
 import pkgutil
 from functools import cache

@@ -1,24 +1,60 @@
 """The collector of host memory: a reading for each process, each group of workers, and each container's total."""
 
+from collections.abc import Collection
+from typing import NamedTuple
+
 from memslope.collectors.base import Collector, Container, SampleBuilder
 from memslope.collectors.host.cgroup_usage import CgroupMonitor, CgroupReading
-from memslope.collectors.host.groups import Group, GroupTracker
-from memslope.collectors.host.sharing import Obstacle, PssBudget, PssEstimator, SizeEstimate
+from memslope.collectors.host.sharing import PssBudget, PssEstimator, SizeEstimate
 from memslope.collectors.kernel.capacity import Capacity, MachineMemory, read_machine
 from memslope.collectors.kernel.procfs import MemoryUsage
 from memslope.collectors.platform import CGROUP_ADVICE, RIGHTS_ADVICE, Platform
 from memslope.collectors.process.process import Process, RemappedMemory
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
-from memslope.model.samples import Basis, Details, Reading, Resource, Scope, Subject
+from memslope.model.samples import CHILDREN, WORKERS, Basis, Details, Reading, Resource, Role, Scope, Subject
 
 _MAX_LAG_SECONDS = 30.0
 _LAGGING = "There are too many workers to measure often without stalling them, so copy-on-write growth shows late."
 _UPPER_BOUND = "The total is an upper bound, and copy-on-write growth cannot be seen: the processes share pages, and"
-_OBSTACLES = {
-    Obstacle.TOO_LARGE: "some are too large to measure without stalling them",
-    Obstacle.REFUSED: "their page maps cannot be read",
-    Obstacle.UNSUPPORTED: "this kernel does not tell which",
-}
+
+
+class Group(NamedTuple):
+    """The processes that work for `owner`. `kind` is WORKERS or CHILDREN."""
+
+    owner: Process
+    kind: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.owner.key}"
+
+
+class GroupTracker:
+    def __init__(self) -> None:
+        self._known: set[Group] = set()
+
+    def update(self, processes: Collection[Process]) -> dict[Group, list[Process]]:
+        """Each group's members, from a list with parents first. A group stays, even empty, while its owner lives."""
+        members: dict[Group, list[Process]] = {group: [] for group in self._known if group.owner.alive}
+        group_of: dict[Process, Group] = {}
+        for process in processes:
+            if group := _group_for(process, group_of):
+                group_of[process] = group
+                members.setdefault(group, []).append(process)
+        # A single child is not a group. Two at once may be the start of a pile-up.
+        self._known = {g for g, found in members.items() if g in self._known or g.kind == WORKERS or len(found) > 1}
+        return {group: found for group, found in members.items() if group in self._known}
+
+
+def _group_for(process: Process, group_of: dict[Process, Group]) -> Group | None:
+    parent, role = process.parent, process.identity.role
+    if parent is None or role not in (Role.WORKER, Role.OTHER) or parent.container_id != process.container_id:
+        return None
+    if parent in group_of:
+        return group_of[parent]
+    if parent.identity.role is Role.LAUNCHER:
+        return None
+    return Group(parent, WORKERS if role is Role.WORKER else CHILDREN)
 
 
 class HostCollector(Collector):
@@ -33,7 +69,8 @@ class HostCollector(Collector):
     def collect(self, sample: SampleBuilder) -> None:
         self._budget.next_sample()
         machine = read_machine(self._platform.procfs)
-        known, self._meters = self._meters, {}
+        # With no container at all, the listing may only have failed.
+        known, self._meters = self._meters, {} if sample.containers else self._meters
         for container in sample.containers:
             meter = known.get(container.id) or _ContainerMeter(self._platform, self._budget, container, self._limit)
             self._meters[container.id] = meter
@@ -82,7 +119,7 @@ class _ContainerMeter:
             sample.issues.append(cgroup.issue)
         if size and (size.obstacle or lag > _MAX_LAG_SECONDS):
             reason = Reason.UPPER_BOUND if size.obstacle else Reason.LAGGING
-            message = f"{_UPPER_BOUND} {_OBSTACLES[size.obstacle]}." if size.obstacle else _LAGGING
+            message = f"{_UPPER_BOUND} {size.obstacle.value}." if size.obstacle else _LAGGING
             sample.issues.append(SourceIssue(Source.PROCFS, reason, Severity.LIMITED, message, CGROUP_ADVICE))
 
     def _read_process(self, process: Process, group: str | None) -> Reading:

@@ -7,7 +7,7 @@ of PSS reads. Between reads, a process's figures follow the change in its RSS.
 
 from collections import deque
 from collections.abc import Collection, Iterable
-from enum import Enum, auto
+from enum import Enum
 from typing import NamedTuple
 
 from memslope.collectors.kernel.procfs import Procfs, Rollup
@@ -25,11 +25,11 @@ _MIN_READ_BYTES = 4 * MIB
 
 
 class Obstacle(Enum):
-    """Why a process's PSS cannot be read."""
+    """Why a process's PSS cannot be read. The value ends the message that tells the user."""
 
-    TOO_LARGE = auto()
-    REFUSED = auto()
-    UNSUPPORTED = auto()
+    TOO_LARGE = "some are too large to measure without stalling them"
+    REFUSED = "their page maps cannot be read"
+    UNSUPPORTED = "this kernel does not tell which"
 
 
 class SizeEstimate(NamedTuple):
@@ -193,7 +193,7 @@ def _is_fork(process: Process) -> bool:
 
 
 def _first_guess(process: Process) -> _PssReading:
-    """Until it is read, a fork is taken to share all that its parent holds."""
+    """An estimate for a process that has not been read yet. A fork is taken to share all that its parent holds."""
     held = process.memory.held
     inherited = process.parent.memory.held if process.parent and _is_fork(process) else 0
     return _PssReading(held, max(0, held - inherited), held)

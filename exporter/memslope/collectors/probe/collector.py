@@ -5,9 +5,8 @@ from contextlib import suppress
 
 from memslope.collectors.base import Collector, SampleBuilder
 from memslope.collectors.platform import Platform
-from memslope.collectors.probe.connection import ProbeConnection
-from memslope.collectors.probe.messages import MessageError, Pool
 from memslope.collectors.probe.pools import with_pools
+from memslope.collectors.probe.protocol import MessageError, Pool, ProbeConnection
 from memslope.collectors.probe.runtime import find_runtime
 from memslope.collectors.probe.schedule import COUNTERS, SnapshotSchedule
 from memslope.collectors.process.identity import is_data_worker
@@ -110,7 +109,7 @@ class ProbeCollector(Collector):
         if issue := self._find_issue(connected, errors, now):
             sample.issues.append(issue)
 
-    def follow(self, findings: Findings, sustain: float) -> None:
+    def plan_snapshots(self, findings: Findings, sustain: float) -> None:
         """Plan heap snapshots, and find the runtime, of the processes that grow."""
         growing: dict[int | None, list[Finding]] = defaultdict(list)
         for finding in findings.shown:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from memslope.collectors.probe.messages import Pool
+from memslope.collectors.probe.protocol import Pool
 from memslope.collectors.process.process import Process
 from memslope.model.samples import AllocatorUsage, Basis, Details, Reading, Resource, Scope, Subject
 

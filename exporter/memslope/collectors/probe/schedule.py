@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from memslope.collectors.probe.messages import Answer
+from memslope.collectors.probe.protocol import Answer
 from memslope.model.findings import Finding
 from memslope.model.heap import HeapDiff
 from memslope.model.samples import Resource

@@ -10,7 +10,7 @@ _DIRECTORY, _IN_IMAGE = "/memslope/probe", "/opt/memslope/probe"
 _BOOT = f"{_DIRECTORY}/boot"
 VOLUME = {"name": NAME, "emptyDir": {"medium": "Memory", "sizeLimit": "4Mi"}}
 MOUNT = {"name": NAME, "mountPath": _DIRECTORY, "readOnly": True}
-STATE_THE_PATH = "State PYTHONPATH in the container's env, with the image's value or an empty one."
+PROBE_PATH_ADVICE = "State PYTHONPATH in the container's env, with the image's value or an empty one."
 
 
 def skip_reason(spec: Json, watched: Json) -> str | None:
@@ -23,7 +23,7 @@ def skip_reason(spec: Json, watched: Json) -> str | None:
         return f"{name} is an init container"
     # Admission cannot see a PYTHONPATH that the image sets, and must not replace it.
     if not paths or paths[-1].get("valueFrom"):
-        return f"it would replace a PYTHONPATH that {name} gets elsewhere. {STATE_THE_PATH}"
+        return f"it would replace a PYTHONPATH that {name} gets elsewhere. {PROBE_PATH_ADVICE}"
     if any(mount["mountPath"].rstrip("/") in (_DIRECTORY, "/memslope") for mount in watched.get("volumeMounts") or ()):
         return f"{name} has a volume at {_DIRECTORY} or above it"
     return None

@@ -38,27 +38,27 @@ _REACH_GPUS = "Set the chart's node.runtimeClassName, or mount the driver's libr
 log = logging.getLogger(__name__)
 
 
-class PodSelection(NamedTuple):
-    """Which pods a node agent covers."""
+class NodeOptions(NamedTuple):
+    """Which pods a node agent covers, and where it keeps their history."""
 
     node: str
     gpu_pods: bool  # Those that ask for GPUs.
     selector: str | None  # Further pods, by their labels.
+    state: str | None
 
 
 class NodeMonitor:
     """Keeps one PodMonitor for each covered pod that runs on this node."""
 
-    def __init__(self, api: KubeApi, selection: PodSelection, settings: Settings, state: str | None) -> None:
-        self.loop = SamplingLoop(settings.sampling.interval)
-        self._settings, self._state, on_change = settings, state, self.loop.sample_soon
+    def __init__(self, api: KubeApi, options: NodeOptions, settings: Settings, loop: SamplingLoop) -> None:
+        self._settings, self._state, self._loop = settings, options.state, loop
         self._procfs, self._clock, self._backend, self._announcer = Procfs(), Clock(), find_backend(), Announcer()
         self._index = ContainerIndex(self._procfs)
         self._idle = self._backend.no_reader(Reason.STARTING, "GPUs are not read until there is a pod to watch.")
         self._driver, self._shared_gpus = self._idle, GpuReader(GpuState())
         # The API server applies the selector, so that it means just what it means to kubectl.
-        self._all = PodWatch(api, selection.node, None, on_change) if selection.gpu_pods else None
-        self._selected = PodWatch(api, selection.node, selection.selector, on_change) if selection.selector else None
+        self._all = PodWatch(api, options.node, None, loop.sample_soon) if options.gpu_pods else None
+        self._selected = PodWatch(api, options.node, options.selector, loop.sample_soon) if options.selector else None
         self._monitors: dict[str, PodMonitor] = {}
         sources = Source.PROCFS, self._backend.source, Source.KUBERNETES
         self.status = MonitorStatus(Findings(), None, sources, settings.labels)
@@ -75,7 +75,9 @@ class NodeMonitor:
         local = (self._with_handover(pod, processes) for pod in covered.values() if self._runs_here(pod, processes))
         running = {pod.uid: pod for pod in local if pod.duty is not NodeDuty.NOTHING}
         for uid in self._monitors.keys() - running.keys():
-            self._monitors.pop(uid).close()
+            ended = self._monitors.pop(uid)
+            ended.close()
+            ended.sampler.close()
         if not api_issues:
             self._remove_state_except(covered)
         pods = [self._step_pod(pod, processes) for pod in running.values()]
@@ -111,10 +113,10 @@ class NodeMonitor:
 
     def _read_gpus(self) -> GpuState:
         # An attached client blocks GPU resets, MIG changes and driver upgrades, which are done on an empty node.
-        if not self._monitors:
+        if not self._monitors or self._loop.stopping:
             self.interrupt()
         elif self._driver is self._idle:
-            self._driver = self._backend.open_reader(self.loop.sample_soon, None)
+            self._driver = self._backend.open_reader(self._loop.sample_soon, None)
         return self._driver.read(read_timeout(self._settings.sampling.interval))
 
     def _covered_pods(self) -> dict[str, NodePod]:

@@ -2,52 +2,41 @@
 
 import logging
 import signal
-from typing import NamedTuple
 
 from memslope.agent.daemon import JobFiles, run_daemon
+from memslope.agent.loop import SamplingLoop
 from memslope.agent.monitor import JobMonitor
 from memslope.agent.settings import Settings
 from memslope.collectors.kernel.procfs import Procfs
 from memslope.kube.handover import Handover
-from memslope.kube.injection.probe import STATE_THE_PATH
-from memslope.kube.names import GpuAccess
-from memslope.kube.sidecar.platform import SidecarPlatform
+from memslope.kube.injection.probe import PROBE_PATH_ADVICE
+from memslope.kube.sidecar.platform import PodFacts, SidecarPlatform
 from memslope.kube.sidecar.port import PodPort
 from memslope.kube.sidecar.sampler import SidecarSampler
-from memslope.kube.workloads import Workload
 from memslope.signals import STOP_SIGNALS
 from memslope.web.server import Address, Tls
 
 log = logging.getLogger(__name__)
 
 
-class PodFacts(NamedTuple):
-    """What the injector tells a sidecar about its pod."""
-
-    sidecar: str  # The directory of the downward API volume.
-    container: str | None  # The container whose user the sidecar becomes.
-    owner: Workload | None
-    gpu_access: GpuAccess
-    expect_probe: bool
-    host_pid: bool
-    host_network: bool
-
-
 def run_sidecar(facts: PodFacts, settings: Settings, files: JobFiles, address: Address, tls: Tls | None) -> None:
     """Watch the sidecar's pod until a signal comes. Raises OSError if the downward API volume cannot be read."""
-    # The job sees this process, and may signal every process in sight to have its own write a checkpoint.
-    for number in signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2:
-        signal.signal(number, signal.SIG_IGN)
-    probe_advice = STATE_THE_PATH if facts.expect_probe else None
-    pod = SidecarPlatform(Procfs(), facts.sidecar, probe_advice, host_pids=facts.host_pid)
-    sampler = SidecarSampler(pod, settings.sampling, facts.container, facts.gpu_access)
+    probe_advice = PROBE_PATH_ADVICE if facts.expect_probe else None
+    pod = SidecarPlatform(Procfs(), facts.downward_api_dir, probe_advice, host_pids=facts.host_pid)
+    loop, shared = SamplingLoop(settings.sampling.interval), facts.host_network
+    sampler = SidecarSampler(pod, settings.sampling, facts, loop)
     settings = settings._replace(labels=(*settings.labels, *pod.workload(facts.owner).labels()))
     monitor = JobMonitor(sampler, settings, pod_uid=pod.uid)
     files.attach(monitor, settings, any_user=True)
     if files.state and facts.gpu_access.reaches_gpus:
         monitor.listeners.append(Handover(files.state))
-    shared = facts.host_network
-    run_daemon(sampler.loop, monitor, lambda routes: PodPort(pod.uid, routes, shared=shared).open(address, tls))
+    run_daemon(loop, monitor, lambda routes: PodPort(pod.uid, routes, shared=shared).open(address, tls))
+
+
+def ignore_job_signals() -> None:
+    """The job sees this process, and may signal every process in sight to have its own write a checkpoint."""
+    for number in signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def stand_by(cause: str) -> None:

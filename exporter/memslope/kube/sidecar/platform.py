@@ -1,17 +1,31 @@
-"""What the sidecar knows about its own pod, from its downward API volume and from /proc."""
+"""What the sidecar knows about its own pod, from the injector, its downward API volume and /proc."""
 
 import os
 import re
 from contextlib import suppress
+from typing import NamedTuple
 
 from memslope.collectors.kernel.containers import ContainerIndex, PodContainer, find_pod_container
 from memslope.collectors.kernel.files import read_bytes
 from memslope.collectors.kernel.procfs import Procfs
 from memslope.collectors.platform import Platform
+from memslope.kube.names import GpuAccess
 from memslope.kube.workloads import Workload, find_workload
 from memslope.text import printable
 
 _LABEL = re.compile(r'^([^=\n]+)="(.*)"$', re.MULTILINE)
+
+
+class PodFacts(NamedTuple):
+    """What the injector tells a sidecar about its pod."""
+
+    downward_api_dir: str
+    container: str | None  # The container whose user the sidecar becomes.
+    owner: Workload | None
+    gpu_access: GpuAccess
+    expect_probe: bool
+    host_pid: bool
+    host_network: bool
 
 
 class SidecarPlatform(Platform):

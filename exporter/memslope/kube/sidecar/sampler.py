@@ -14,7 +14,7 @@ from memslope.collectors.process.collector import Target
 from memslope.collectors.process.process import Process
 from memslope.collectors.sampler import Sampler, SamplerSettings
 from memslope.kube.names import CONTAINER_ANNOTATION, GpuAccess
-from memslope.kube.sidecar.platform import SidecarPlatform
+from memslope.kube.sidecar.platform import PodFacts, SidecarPlatform
 from memslope.model.issues import Reason, Severity, SourceIssue
 from memslope.model.samples import Sample
 
@@ -30,12 +30,9 @@ log = logging.getLogger(__name__)
 class SidecarSampler(Sampler):
     """Samples the sidecar's pod, and starts over with new collectors when it changes user or finds the pod's GPUs."""
 
-    def __init__(
-        self, pod: SidecarPlatform, settings: SamplerSettings, container: str | None, access: GpuAccess
-    ) -> None:
-        """`container` is the one whose user it becomes."""
-        self.loop, self._user = SamplingLoop(settings.interval), UserSwitcher(pod.procfs)
-        self._pod, self._container, self._access = pod, container, access
+    def __init__(self, pod: SidecarPlatform, settings: SamplerSettings, facts: PodFacts, loop: SamplingLoop) -> None:
+        self._loop, self._user = loop, UserSwitcher(pod.procfs)
+        self._pod, self._container, self._access = pod, facts.container, facts.gpu_access
         self._grant: Grant | None = None  # None until the job has begun, or the driver would attach to every GPU.
         super().__init__(pod, Target(), self._open_gpus(), settings)
 
@@ -50,7 +47,7 @@ class SidecarSampler(Sampler):
 
     def _adapt(self) -> bool:
         """Become the job's user, or take on its GPUs. Returns whether anything has changed."""
-        processes = list(self.processes.values())
+        processes = list(self._process.processes.values())
         named = any(process.container == self._container for process in processes)
         # Under a sandbox that hides containers' names, all the processes stand for the watched container.
         job = [p for p in processes if p.container == self._container or not (named or self._has_container_name(p))]
@@ -77,11 +74,11 @@ class SidecarSampler(Sampler):
             return backend.no_reader(Reason.OFF, "The pod asks for no GPU, so only host memory is watched.")
         if self._access is GpuAccess.NODE:
             return backend.no_reader(Reason.LEFT_TO_NODE, "The pod's GPUs are left to the node agent.")
-        if self._grant is None or self.loop.stopping:
+        if self._grant is None or self._loop.stopping:
             return backend.no_reader(Reason.STARTING, "GPUs are not read until the job has started.")
         grant = Grant(all_visible=True) if self._access is GpuAccess.CLAIM else self._grant
         log.debug("reading the pod's GPUs: %s", grant)
-        return backend.open_reader(self.loop.sample_soon, grant)
+        return backend.open_reader(self._loop.sample_soon, grant)
 
     def _in_terms_of_the_pod(self, issue: SourceIssue) -> SourceIssue:
         if self._access is GpuAccess.TOOLKIT or (self._grant and self._grant.names_gpus):

@@ -67,7 +67,7 @@ class NvmlReader(GpuReader):
     def close(self) -> None:
         self._closed.set()
         self._wanted.set()
-        with self._spawning:
+        with self._spawning, suppress(PermissionError):
             if self._helper:
                 self._helper.process.kill()
 

@@ -1,7 +1,13 @@
-"""Parses the probe's answers strictly: known fields only, numbers within bounds, and names cut down to plain words."""
+"""The probe's protocol: the socket to one process, and strict parsing of its answers.
+
+Nothing here waits: an answer is picked up at a later sample. Only known fields and bounded numbers are taken.
+"""
 
 import json
+import os
 import re
+import socket
+import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,6 +17,7 @@ from memslope.model.samples import FRAMEWORKS
 VERSION = 1
 MAX_BYTES = 32768
 _MAX_POOLS, _MAX_HOLDERS, _MAX_DIMENSIONS = 16, 8, 8
+_CREDENTIALS = struct.Struct("iII")
 _MAX_NUMBER = 2**53
 _MAX_NAME_LENGTH = 80
 _UNSAFE_CHARACTER = re.compile(r"[^\w.:()\[\]]")
@@ -39,6 +46,42 @@ class Answer(NamedTuple):
     pools: tuple[Pool, ...]
     took_snapshot: bool
     heap_diff: HeapDiff | None  # Against the snapshot before, if there was one.
+
+
+class ProbeConnection:
+    def __init__(self, pid: int) -> None:
+        """Connect to a process's probe. Raises OSError if it has none, which is usual."""
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+        try:
+            self._socket.connect(f"\0memslope-probe/{os.readlink('/proc/self/ns/pid')}/{pid}")
+            # Any process can bind any abstract name, so check who did.
+            peer = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+            peer_pid, _, _ = _CREDENTIALS.unpack(peer)
+            if peer_pid != pid:
+                raise ConnectionRefusedError
+        except OSError:
+            self._socket.close()
+            raise
+        self.waiting_for: str | None = None
+
+    def send(self, request: str) -> None:
+        """Raises OSError."""
+        self._socket.send(request.encode(), socket.MSG_NOSIGNAL)
+        self.waiting_for = request
+
+    def receive(self) -> Answer | None:
+        """The answer, or None if it has not come yet. Raises OSError and MessageError."""
+        try:
+            data = self._socket.recv(MAX_BYTES + 1)
+        except BlockingIOError:
+            return None
+        if not data:
+            raise ConnectionResetError
+        self.waiting_for = None
+        return read_answer(data)
+
+    def close(self) -> None:
+        self._socket.close()
 
 
 def read_answer(data: bytes) -> Answer:
