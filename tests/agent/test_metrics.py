@@ -4,15 +4,18 @@ import urllib.error
 import urllib.request
 
 import pytest
+from prometheus_client import CollectorRegistry
+from prometheus_client.exposition import choose_encoder
 from prometheus_client.openmetrics import parser as openmetrics
 
-from memslope.agent.metrics import HELP
+from memslope.agent.metrics import HELP, AgentCollector
 from memslope.agent.routes import AgentRoutes
 from memslope.analysis.analyzer import Analyzer
 from memslope.kube.controller.metrics import HELP as CONTROLLER_HELP
 from memslope.kube.controller.metrics import ControllerMetrics
 from memslope.model.findings import Findings
 from memslope.model.issues import Severity, SourceIssue
+from memslope.web.metrics import metrics_response
 from memslope.web.server import Address, Request, Server
 from tests.support import agent, needs
 from tests.support.findings import GIB, MIB, device, figures, group, play, process, total, worker
@@ -132,6 +135,20 @@ def test_openmetrics_has_the_same_series():
 
     assert own(strict) == own(plain.samples)
     assert plain.value("process_memory_bytes", process='a "b" \\n \n {c}, é') == GIB
+
+
+def test_reusing_unchanged_families_gives_the_page_that_the_library_would_write():
+    registry, latest = CollectorRegistry(), {}
+    registry.register(AgentCollector(lambda: latest["status"]))
+    history = play(Analyzer(10), 60, lambda t: [process(1 + t // 20, t * GIB, name=f"name {t // 7}"), total(GIB)])
+    for second, findings in enumerate(history):
+        latest["status"], accept = agent.status(findings, NOW), "application/openmetrics-text" if second % 5 > 2 else ""
+        encode, content_type = choose_encoder(accept)
+        assert metrics_response(registry, Request("GET", "/metrics", accept=accept)) == (
+            200,
+            encode(registry),
+            content_type,
+        )
 
 
 def test_a_growing_container_names_one_suspect():

@@ -1,5 +1,6 @@
 """`memslope agent`: runs a monitor and serves its metrics until a signal comes. Kubernetes's modes build on this."""
 
+import gc
 import logging
 import signal
 from collections.abc import Callable
@@ -44,6 +45,7 @@ class JobFiles(NamedTuple):
 
 def run_daemon(loop: SamplingLoop, monitor: Monitor, serve: Callable[[Routes], None]) -> None:
     """Sample and serve until SIGTERM or SIGINT, which the caller has blocked before starting any thread."""
+    gc.freeze()  # Imported modules never become garbage, and would be most of each full collection.
     loop.start(monitor)
     serve(AgentRoutes(loop.status))
     received = signal.sigwait(STOP_SIGNALS)

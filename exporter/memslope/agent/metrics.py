@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, Sample
 from prometheus_client.registry import Collector
@@ -110,6 +111,7 @@ class _SeriesWriter:
         family.samples.append(Sample(f"memslope_{name}", labels, value))
 
 
+@lru_cache(maxsize=256)
 def _subject_labels(subject: Subject) -> dict[str, str]:
     labels = subject._asdict() | {"process": None if subject.pid is None else subject.name}
     return {name: str(value) for name in SUBJECT_LABELS if (value := labels[name]) is not None}

@@ -92,13 +92,13 @@ class KubeApi:
     def with_retry_delays(self, retry_delays: Sequence[float]) -> "KubeApi":
         return KubeApi(self._configuration, retry_delays)
 
-    def get(self, path: str, query: Mapping[str, str] | None = None, seconds: float = _TIMEOUT) -> Json:
-        return self._request("GET", path, query=query or {}, timeout=seconds)
+    def get(self, path: str, query: Mapping[str, str] | None = None, timeout: float = _TIMEOUT) -> Json:
+        return self._request("GET", path, query=query or {}, timeout=timeout)
 
-    def find(self, path: str) -> Json | None:
+    def find(self, path: str, timeout: float = _TIMEOUT) -> Json | None:
         """The object, or None if it does not exist."""
         try:
-            return self.get(path)
+            return self.get(path, timeout=timeout)
         except ApiError as error:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise

@@ -76,7 +76,3 @@ def requested_gpu_backend(container: Json) -> GpuBackend | None:
 def claims(container: Json) -> list[Json]:
     """The container's Dynamic Resource Allocation claims. The pod does not show whether one is for a GPU."""
     return list(dig(container, "resources").get("claims") or ())
-
-
-def may_use_gpus(container: Json) -> bool:
-    return bool(requested_gpu_backend(container) or claims(container))

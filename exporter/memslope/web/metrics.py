@@ -12,6 +12,14 @@ from memslope import __version__
 from memslope.logs import internal_errors
 from memslope.web.server import Request, Response
 
+_last_encoded: dict[str, tuple[Metric, str, bytes]] = {}  # Each family by name, with its content type and its text.
+
+
+class _Families(list[Metric]):
+    """Some metric families as a collector, which is what prometheus-client's encoders take."""
+
+    collect = list.__iter__
+
 
 class _DaemonCollector(Collector):
     def __init__(self, labels: Mapping[str, str]) -> None:
@@ -36,4 +44,12 @@ def new_registry(build_labels: Mapping[str, str] | None = None) -> CollectorRegi
 def metrics_response(registry: CollectorRegistry, request: Request) -> Response:
     """The registry's metrics, as OpenMetrics if the scraper asks for that and else in Prometheus's text format."""
     encode, content_type = choose_encoder(request.accept)
-    return Response(HTTPStatus.OK, encode(registry), content_type)
+    page, end = [], encode(_Families([]))  # The end of a page is `# EOF` in OpenMetrics.
+    for family in registry.collect():
+        # Encoding is the largest cost of a scrape, and about half of the series are in families that rarely change.
+        last_family, last_type, text = _last_encoded.get(family.name, (None, "", b""))
+        if family != last_family or content_type != last_type:
+            text = encode(_Families([family])).removesuffix(end)
+            _last_encoded[family.name] = family, content_type, text
+        page.append(text)
+    return Response(HTTPStatus.OK, b"".join(page) + end, content_type)

@@ -42,10 +42,6 @@ class Grant(NamedTuple):
     minors: frozenset[int] = frozenset()  # Of its device nodes. A privileged container has all, so UUIDs count first.
     all_visible: bool = False  # The sidecar sees only the pod's GPUs, as it does through a shared claim.
 
-    @property
-    def names_gpus(self) -> bool:
-        return bool(self.uuids or self.minors)
-
     def narrow(self, state: GpuState, source: str) -> GpuState:
         """Drop other pods' devices from a state and, once all the pod's own are found, the failures of those too."""
         devices = tuple(d for d in state.devices if (d.uuid in self.uuids if self.uuids else d.minor in self.minors))

@@ -157,7 +157,8 @@ def _choose_container(spec: Json, annotations: Json) -> tuple[Json, list[str]]:
         name, size = container["name"], max(pods.limit(container, "memory"), pods.request(container, "memory"))
         # A trainer may well state no memory where a small helper beside it does.
         counted_size = size if all_sized or size >= _MIN_TRAINER_BYTES else 0
-        return pods.may_use_gpus(container), name == default, not _HELPER_NAME.search(name), counted_size
+        may_use_gpus = bool(pods.requested_gpu_backend(container) or pods.claims(container))
+        return may_use_gpus, name == default, not _HELPER_NAME.search(name), counted_size
 
     all_sized = all(pods.request(container, "memory") for container in spec["containers"])
     chosen = max(spec["containers"], key=likelihood)

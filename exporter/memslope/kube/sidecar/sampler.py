@@ -81,7 +81,7 @@ class SidecarSampler(Sampler):
         return backend.open_reader(self._loop.sample_soon, grant)
 
     def _in_terms_of_the_pod(self, issue: SourceIssue) -> SourceIssue:
-        if self._access is GpuAccess.TOOLKIT or (self._grant and self._grant.names_gpus):
+        if self._access is GpuAccess.TOOLKIT or (self._grant and (self._grant.uuids or self._grant.minors)):
             issue = as_unreachable(issue, "the sidecar", _REACH_GPUS)
         if issue.reason not in _FOR_LACK_OF_RIGHTS or issue.severity is Severity.FAILING:
             return issue

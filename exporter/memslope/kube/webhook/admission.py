@@ -7,7 +7,6 @@ import re
 import time
 from collections.abc import Sequence
 from enum import StrEnum
-from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from memslope.kube.api import ApiError, KubeApi, core_path
@@ -45,7 +44,7 @@ class NamespaceChecker:
         if time.monotonic() < expiry:
             return cached
         try:
-            listed = self._api.get(core_path("limitranges", namespace), seconds=_API_TIMEOUT)["items"] or ()
+            listed = self._api.get(core_path("limitranges", namespace), timeout=_API_TIMEOUT)["items"] or ()
             has_one = any(self._has_secret(namespace, name) for name in self._pull_secrets)
             # The injector runs the same image, so a Secret that its own namespace lacks too is not needed.
             needed = (name for name in self._pull_secrets if self._has_secret(self._own_namespace, name))
@@ -63,13 +62,7 @@ class NamespaceChecker:
         return found
 
     def _has_secret(self, namespace: str, name: str) -> bool:
-        try:
-            self._api.get(core_path("secrets", namespace, name), seconds=_API_TIMEOUT)
-        except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                return False
-            raise
-        return True
+        return self._api.find(core_path("secrets", namespace, name), timeout=_API_TIMEOUT) is not None
 
 
 class AdmissionOutcome(StrEnum):

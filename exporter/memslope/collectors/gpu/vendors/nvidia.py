@@ -109,7 +109,7 @@ class NvmlReader(GpuReader):
 
     def _narrow(self, state: GpuState) -> GpuState:
         """Keep the granted GPUs. Once their indexes are known, switch to a helper that attaches only to them."""
-        if not self._grant or not self._grant.names_gpus or not state.devices:
+        if not self._grant or not (self._grant.uuids or self._grant.minors) or not state.devices:
             return state._replace(granted=self._grant is not None and self._grant.all_visible)
         state = self._grant.narrow(state, SOURCE)
         if self._indexes:
