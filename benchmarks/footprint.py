@@ -26,7 +26,7 @@ from tests.support.needs import NEW_PID_NAMESPACE
 PEER = "prometheus-process-exporter"
 NVITOP = ROOT / ".venv/peers"
 ON_GPUS, FEW, MANY = 8, 64, 640
-WARM_UP_SECONDS = 30
+WARM_UP_SAMPLES = 30
 # Busy processes change at nearly every sample, and cost the detector more than idle ones. 640 Pythons would not fit.
 WORKLOAD = r"""
 #include <stdlib.h>
@@ -120,13 +120,14 @@ def keep_scraping(ports: dict[str, int], seconds: int, period: int) -> dict[str,
 
 def measure(directory: Path, processes: int, seconds: int, pace: Pace) -> dict[str, dict[str, float]]:
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    driver, rivals = start_work(directory, processes, 3 * (seconds + WARM_UP_SECONDS)), exporters(directory, pace)
+    warm_up = WARM_UP_SAMPLES * pace.sample
+    driver, rivals = start_work(directory, processes, 3 * (seconds + warm_up)), exporters(directory, pace)
     ports, pids = {name: 9000 + position for position, name in enumerate(rivals)}, {}
     for name, (command, _, env) in rivals.items():
         command, env = [*command[:-1], f"{command[-1]}{ports[name]}"], os.environ | driver.env | (env or {})
         pids[name] = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).pid
         wait_for(lambda name=name: scrape(ports[name]))
-    keep_scraping(ports, WARM_UP_SECONDS, pace.scrape)
+    keep_scraping(ports, warm_up, pace.scrape)
     began, before = time.monotonic(), {name: cpu_seconds(pid) for name, pid in pids.items()}
     pages, figures = keep_scraping(ports, seconds, pace.scrape), {}
     for name, page in pages.items():
@@ -169,7 +170,7 @@ def main() -> None:
     else:
         few, many = (run(processes, options.seconds, EVERY_SECOND)["memslope"]["cpu"] for processes in (FEW, MANY))
         print(f"{MANY} processes take memslope {many / few:.1f} times the CPU of {FEW}")
-        run(FEW, options.seconds, CHART_DEFAULTS)
+        run(FEW, 2 * options.seconds, CHART_DEFAULTS)  # Longer, as it has few scrapes.
 
 
 if __name__ == "__main__":
