@@ -60,7 +60,7 @@ def test_a_server_that_never_answers(server):
     done = threading.Event()
     server.intercept = lambda call: done.wait(60) and (None, None)
     with pytest.raises(ApiError, match="timed out"):
-        server.client.get(PODS, seconds=0.2)
+        server.client.get(PODS, timeout=0.2)
     done.set()
 
 

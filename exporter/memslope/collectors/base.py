@@ -2,8 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Set
-from contextlib import contextmanager
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -54,12 +53,8 @@ class SampleBuilder:
     probes: Mapping[str, ProbeResult] = field(default_factory=dict)
     probed: bool = False
 
-    @contextmanager
-    def isolated(self, collector: Collector) -> Iterator[None]:
+    def add_error(self, collector: Collector, error: Exception) -> None:
         """Turn an unexpected exception into an issue of the collector's source, so that the sample goes on."""
-        try:
-            yield
-        except Exception as error:
-            internal_errors.report(log, f"The {collector.name} collector failed, so its figures are missing", error)
-            message = printable(f"Reading {collector.source} failed: {error!r}.")
-            self.issues.append(SourceIssue(collector.source, Reason.ERROR, Severity.FAILING, message))
+        internal_errors.report(log, f"The {collector.name} collector failed, so its figures are missing", error)
+        message = printable(f"Reading {collector.source} failed: {error!r}.")
+        self.issues.append(SourceIssue(collector.source, Reason.ERROR, Severity.FAILING, message))

@@ -1,7 +1,6 @@
 """Runs the collectors in order, and joins what they measure in one sample."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection, Set
 from typing import NamedTuple
 
@@ -69,12 +68,14 @@ class Sampler:
         self._gpu.collect(SampleBuilder())
 
     def take(self) -> Sample:
-        sample, durations = SampleBuilder(), defaultdict[str, float](float)
+        sample, durations = SampleBuilder(), dict.fromkeys((collector.name for collector in self._collectors), 0.0)
 
         def run(collector: Collector, step: Callable[..., None], *arguments: SampleBuilder) -> None:
             start = time.perf_counter()
-            with sample.isolated(collector):
+            try:
                 step(*arguments)
+            except Exception as error:
+                sample.add_error(collector, error)
             durations[collector.name] += time.perf_counter() - start
 
         for collector in self._collectors:

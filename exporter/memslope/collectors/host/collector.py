@@ -74,8 +74,10 @@ class HostCollector(Collector):
         for container in sample.containers:
             meter = known.get(container.id) or _ContainerMeter(self._platform, self._budget, container, self._limit)
             self._meters[container.id] = meter
-            with sample.isolated(self):
+            try:
                 meter.collect(sample, container.processes, machine)
+            except Exception as error:
+                sample.add_error(self, error)
 
 
 class _ContainerMeter:
