@@ -3,7 +3,6 @@
 import re
 import time
 from contextlib import suppress
-from datetime import datetime
 from typing import Any
 
 import click
@@ -66,10 +65,8 @@ def split_settings(settings: dict[str, Any]) -> tuple[AnalysisSettings, ReadOpti
 
 
 def _parse_time(text: str) -> float:
-    if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
-        return float(text)
-    with suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(text).timestamp()
+    with suppress(ValueError):
+        return options.parse_moment(text)
     with suppress(ValueError):
         return time.time() - parse_duration(text)
     raise ValueError(f"{text!r} is not a time such as 2026-03-01T14:00Z, or a duration ago such as 6h")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any, TypeVar
 
 import click
@@ -62,11 +63,23 @@ def _gpus(text: str) -> frozenset[str]:
     raise ValueError(f"{text!r} is not auto, all, none, or a list of GPU indexes or UUIDs")
 
 
+def parse_moment(text: str) -> float:
+    """A Unix time, or an ISO 8601 date and time, as a Unix time."""
+    if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
+        return float(text)
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is not a time such as 2026-03-01T14:00Z") from None
+
+
 TUNABLE: dict[str, Callable[[str], object]] = {
     "interval": duration(0.01, DAY),
     "sustain": duration(0.1, 30 * DAY),
     "expect-growth": _limit,
     "own-gpus": _gpus,
+    "warmup": duration(0, 365 * DAY),
+    "deadline": duration(1, 365 * DAY),
 }
 """The options that a pod may set for its sidecar."""
 
@@ -92,6 +105,12 @@ def sustain_option(default: str | None, note: str = "") -> Callable[[Command], C
 limit_option = option("--limit", type=_limit, metavar="SIZE", help="The memory limit, in place of the one found.")
 _BY_DESIGN = "Growth by design, such as a replay buffer's. It is not called a leak until this is exceeded."
 expect_growth_option = option("--expect-growth", type=_limit, metavar="SIZE", help=_BY_DESIGN)
+_WARMUP = "How long after its start the job's memory grows by design. That growth is never critical."
+_DEADLINE = "How long after its start the job is ended anyway. A later death by memory is never critical."
+schedule_options = together(
+    option("--warmup", type=TUNABLE["warmup"], metavar="DURATION", help=_WARMUP),
+    option("--deadline", type=TUNABLE["deadline"], metavar="DURATION", help=_DEADLINE),
+)
 report_option = option("--report", metavar="FILE", help="Write the findings to this .html or .json file.")
 fail_on_leak_option = option("--fail-on-leak", is_flag=True, help="Exit with 3 if all else succeeded but memory leaks.")
 pid_option = option("--pid", type=click.IntRange(1, 2**22), metavar="PID", help="Only this process's tree.")

@@ -39,11 +39,14 @@ def watch_options(*, interval: str, listen: str | None) -> Callable[[Command], C
     """The options that `take_settings` reads, and --listen and --record."""
     routes = "Serve /metrics, /healthz and /report here. Port 0 picks a free one."
     cap = "How many processes get series of their own."
+    end = "As --deadline, but a date and time, or a Unix time. By default, the end of the Slurm job."
     return options.together(
         options.interval_option(interval, "Time between samples."),
         options.sustain_option(f"{DEFAULT_SUSTAIN / 60:g}m"),
         options.limit_option,
         options.expect_growth_option,
+        options.schedule_options,
+        option("--end-time", type=options.parse_moment, metavar="TIME", help=end),
         option("--listen", type=options.address, default=listen, metavar="HOST:PORT", help=routes),
         option("--label", type=_label, multiple=True, metavar="NAME=VALUE", help="A label for the job's series."),
         option("--record", metavar="FILE", help="Save every sample to this file, for `memslope analyze`."),
@@ -58,7 +61,8 @@ def take_settings(values: dict[str, Any], pod_labels: tuple[str, ...] = ()) -> S
     for name in names:
         if names.count(name) > 1 or name in pod_labels:
             raise click.UsageError(f"--label {name} is {'taken from the pod' if name in pod_labels else 'given twice'}")
-    sampling = SamplerSettings(values["interval"], values["limit"], values["own_gpus"])
+    times = {"warmup": values["warmup"] or 0.0, "deadline": values["deadline"], "end_time": values["end_time"]}
+    sampling = SamplerSettings(values["interval"], values["limit"], values["own_gpus"], **times)
     labels = tuple((name, value) for name, value in values["label"] if value)  # To Prometheus, empty is absent.
     return Settings(sampling, values["sustain"], values["max_processes"], values["expect_growth"] or 0, labels)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from memslope.collectors.process.process import Process
 from memslope.logs import internal_errors
 from memslope.model.issues import Reason, Severity, SourceIssue
-from memslope.model.samples import ProbeResult, Reading
+from memslope.model.samples import ProbeResult, Progress, Reading, Schedule
 from memslope.text import printable
 
 log = logging.getLogger(__name__)
@@ -52,6 +52,8 @@ class SampleBuilder:
     issues: list[SourceIssue] = field(default_factory=list)
     probes: Mapping[str, ProbeResult] = field(default_factory=dict)
     probed: bool = False
+    progress: Progress | None = None
+    schedule: Schedule = field(default_factory=Schedule)
 
     def add_error(self, collector: Collector, error: Exception) -> None:
         """Turn an unexpected exception into an issue of the collector's source, so that the sample goes on."""

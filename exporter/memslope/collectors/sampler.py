@@ -24,6 +24,9 @@ class SamplerSettings(NamedTuple):
     interval: float
     limit: int | None = None  # The host memory limit, in place of the one that is found.
     own_gpus: Collection[str] = (AUTO,)
+    warmup: float = 0.0  # Seconds from the job's start for which growth is by design.
+    deadline: float | None = None  # Seconds from the job's start after which it is ended anyway.
+    end_time: float | None = None  # The Unix time at which it is ended anyway. The earlier of the two holds.
 
 
 class Clock:
@@ -84,7 +87,16 @@ class Sampler:
         for collector in self._collectors:
             run(collector, collector.collect, sample)
         issues = tuple({issue.key: issue for issue in sample.issues}.values())
-        return Sample(sample.time, sample.readings, issues, sample.probes, sample.probed, durations)
+        return Sample(
+            sample.time,
+            sample.readings,
+            issues,
+            sample.probes,
+            sample.probed,
+            durations,
+            sample.progress,
+            sample.schedule,
+        )
 
     def plan_snapshots(self, findings: Findings, sustain: float) -> None:
         """Have the next samples look closer at the processes that have grown for `sustain` seconds."""

@@ -232,7 +232,7 @@ _SUBJECT |= {"container": _text, "gpu": _text, "group": _text, "uuid": _text}
 _READING: _Parsers = {"bytes": _count, "part_of": str, "member_of": str, "limit": _count, "occupied": _count}
 _READING |= {"basis": _text, "own": bool, "doubtful": _count, "stale": bool}
 _DETAILS: tuple[str, ...] = ("anonymous", "shared", "file", "swap", "kernel", "descriptors", "processes", "resident")
-_DETAILS += ("resident_shared", "faults", "oom_kills", "started", "unexplained")
+_DETAILS += ("resident_shared", "faults", "oom_kills", "started", "unexplained", "descriptor_limit")
 _ALLOCATORS = {
     framework: {name: f"{framework}_{name}" for name in ("allocated", "reserved", "retries", "limit")}
     for framework in ("pytorch", "jax", "tensorflow")

@@ -87,6 +87,17 @@ class Cause(StrEnum):
     PROCESS_PILE_UP = "process-pile-up"
 
 
+class Risk(StrEnum):
+    """How urgent a series' growth is, from least to most. analysis/risk.py decides it."""
+
+    NONE = "none"
+    WARNING = "warning"  # It leaks.
+    CRITICAL = "critical"  # The evidence says that the job will soon die of it.
+
+
+RISK_RANK = {risk: position for position, risk in enumerate(Risk)}
+
+
 class Diagnosis(NamedTuple):
     """The cause of a series' growth, or else the likely ones."""
 

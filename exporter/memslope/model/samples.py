@@ -25,11 +25,12 @@ class Scope(StrEnum):
 
 
 class Resource(StrEnum):
-    """Which memory a series measures."""
+    """What a series measures: one kind of memory, or open file descriptors."""
 
     HOST = "host"
     GPU = "gpu"
     SHM = "shm"
+    FDS = "fds"
 
 
 class Role(StrEnum):
@@ -110,6 +111,7 @@ class Details(NamedTuple):
     oom_kills: int | None = None
     started: int | None = None  # When the container started, as Unix time.
     unexplained: int | None = None  # The part of a GPU's use that no watched process is known to hold.
+    descriptor_limit: int | None = None  # The soft limit on a process's open file descriptors.
     allocators: tuple[AllocatorUsage, ...] = ()
 
     def allocator(self, framework: str) -> AllocatorUsage | None:
@@ -143,6 +145,21 @@ class ProbeResult(NamedTuple):
     host_growth: int = 0  # Bytes of host memory that the process gained between the last two snapshots.
 
 
+class Progress(NamedTuple):
+    """How far a training run has come."""
+
+    step: int  # Steps done since the run began. It does not start again with each epoch.
+    total: int | None = None  # The steps of the whole run. None if that is in any doubt.
+
+
+class Schedule(NamedTuple):
+    """When a job started, and what was declared about its times."""
+
+    started: float = 0.0  # In the time of samples, so it is negative if the job is older than its first sample.
+    warmup: float = 0.0  # Seconds from its start for which growth is by design.
+    deadline: float | None = None  # Seconds from its start after which it is ended anyway.
+
+
 class Sample(NamedTuple):
     """The readings of all series at one moment, and the issues of the sources."""
 
@@ -152,6 +169,8 @@ class Sample(NamedTuple):
     probes: Mapping[str, ProbeResult] = MappingProxyType({})  # By the key of a process's host memory.
     probed: bool = False  # A probe answers, or was asked for.
     durations: Mapping[str, float] = MappingProxyType({})  # Seconds that each collector took. They are not recorded.
+    progress: Progress | None = None  # As the job's probes tell it.
+    schedule: Schedule = Schedule()
 
     @property
     def is_incomplete(self) -> bool:

@@ -10,6 +10,7 @@ from memslope.units import format_duration, format_rate, format_size
 
 STABLE_BUT_BLIND = "stable as far as seen, but some measurements are missing or inexact"
 _MEMORY = {Resource.HOST: "host memory", Resource.GPU: "GPU memory", Resource.SHM: "/dev/shm"}
+_MEMORY[Resource.FDS] = "open file descriptors"
 _HEADLINES = {
     Verdict.UNKNOWN: "unknown, as there were fewer than six samples",
     Verdict.STABLE: "stable, no leak found",
