@@ -52,6 +52,8 @@ def test_death_by_signal_is_reported_as_a_shell_would():
 def test_each_signal_reaches_the_job_exactly_once(launch, send):
     running = launch.run(*job("signals"))
     running.wait_for_output("ready")
+    # Until it serves, memslope cannot know whether a signal came before the job existed, and passes it on.
+    running.wait_for_output("serving")
     sent = ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"]
     for name in sent:
         send(running.pid, signal.Signals[name])
@@ -87,6 +89,7 @@ def on_a_terminal(launch, *command):
 def test_ctrl_c_reaches_the_job_exactly_once(launch):
     running, keyboard, read_until = on_a_terminal(launch, *job("signals"))
     read_until("ready")
+    read_until("serving")
     os.write(keyboard, b"\x03")
     read_until("got SIGINT")
     os.kill(running.pid, signal.SIGUSR2)

@@ -19,6 +19,7 @@ _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _PR_SET_CHILD_SUBREAPER = 36
 _SI_KERNEL = 0x80
 _GROUP_DELIVERY_SECONDS = 0.05
+_MAX_WATCHER_REPLACEMENTS = 16  # So that a flood of signals cannot hold up the others.
 _PENDING = re.compile(rb"\nShdPnd:\s+([0-9a-f]+)")
 
 
@@ -119,19 +120,32 @@ class Supervisor:
         """Forward signals, but not those that the job got too: a second Ctrl-C often means "quit without saving"."""
         # Slurm, systemd and `timeout` signal the processes one after another.
         time.sleep(_GROUP_DELIVERY_SECONDS)
-        watcher, self._watcher = self._watcher, _GroupSignalWatcher()
-        received = {info.si_signo: info for info in (first, *_take_pending())}
-        seen = watcher.pending()
-        watcher.close()
-        if received.keys() & (self._watcher.pending() or ()):
-            self._replace_watcher()
-        for number, info in received.items():
+        received, seen = self._take_signals()
+        for number, info in ({first.si_signo: first} | received).items():
             from_keyboard = info.si_code == _SI_KERNEL and number != signal.SIGHUP
             to_group = from_keyboard if seen is None else number in seen
             self._group_interrupted |= to_group and number == signal.SIGINT
             with suppress(OSError):
                 if not (to_group and os.getpgid(self._pid) == os.getpgrp()):
                     os.kill(self._pid, number)
+
+    def _take_signals(self) -> tuple[dict[int, signal.struct_siginfo], set[int] | None]:
+        """Our pending signals, and those that were sent to the group, or None if that is unknown.
+
+        A watcher cannot be cleared, so it is replaced. That is repeated until no signal has arrived meanwhile, as only
+        then does the new watcher hold none that has been taken here, and lack none that has not.
+        """
+        received: dict[int, signal.struct_siginfo] = {}
+        seen: set[int] | None = set()
+        for _ in range(_MAX_WATCHER_REPLACEMENTS):
+            old, self._watcher = self._watcher, _GroupSignalWatcher()
+            received |= {info.si_signo: info for info in _take_pending()}
+            pending = old.pending()
+            old.close()
+            seen = None if seen is None or pending is None else seen | pending
+            if not self._watcher.pending():
+                break
+        return received, seen
 
     def _replace_watcher(self) -> None:
         self._watcher.close()
