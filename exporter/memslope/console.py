@@ -5,6 +5,7 @@ import signal
 import stat
 import sys
 import threading
+import time
 from contextlib import suppress
 from queue import Full, Queue
 
@@ -21,7 +22,10 @@ class Console:
     """A file descriptor that takes whole lines, made safe to print and coloured on a terminal."""
 
     def __init__(self, descriptor: int = 2, *, shared: bool = False, strict: bool = False) -> None:
-        """With `shared`, a job's progress bar may have left the cursor in mid-line. `strict` raises errors."""
+        """`shared` is for writing beside a job: its bar may have left the cursor in mid-line, and a log needs times.
+
+        `strict` raises errors.
+        """
         self._descriptor, self._shared = descriptor, shared
         self._ignored = BrokenPipeError if strict else OSError
         self._terminal = os.isatty(descriptor) and os.environ.get("TERM") != "dumb"
@@ -40,6 +44,12 @@ class Console:
 
     def write(self, lines: list[Line]) -> None:
         """Write the lines in one call, so that they cannot interleave with the job's."""
+        self._write(lines, time.time())
+
+    def _write(self, lines: list[Line], when: float) -> None:
+        if self._shared and not os.isatty(self._descriptor):
+            stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(when))
+            lines = [(line if line.startswith(" ") else f"{stamp} {line}", colour) for line, colour in lines]
         text = "".join(f"{self._paint(printable(line), colour)}\n" for line, colour in lines)
         data = (self._fresh_line() + text).encode(self.encoding, "replace") if lines else b""
         with suppress(self._ignored):
@@ -78,7 +88,7 @@ class BackgroundConsole(Console):
 
     def __init__(self, *, shared: bool = False) -> None:
         super().__init__(shared=shared)
-        self._queue: Queue[list[Line]] = Queue(_MAX_QUEUED)
+        self._queue: Queue[tuple[list[Line], float]] = Queue(_MAX_QUEUED)
         # The thread inherits the mask. It must leave every signal to the main thread, whenever that blocks them.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         threading.Thread(target=self._drain, name="memslope-console", daemon=True).start()
@@ -87,7 +97,7 @@ class BackgroundConsole(Console):
     def write(self, lines: list[Line]) -> None:
         if lines:
             with suppress(Full):
-                self._queue.put_nowait(lines)
+                self._queue.put_nowait((lines, time.time()))
 
     def flush(self) -> None:
         with self._queue.all_tasks_done:
@@ -95,5 +105,5 @@ class BackgroundConsole(Console):
 
     def _drain(self) -> None:
         while True:
-            super().write(self._queue.get())
+            self._write(*self._queue.get())
             self._queue.task_done()

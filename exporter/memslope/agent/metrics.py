@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from math import inf
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, Sample
 from prometheus_client.registry import Collector
@@ -11,9 +12,9 @@ from prometheus_client.registry import Collector
 from memslope.agent.monitor import MonitorStatus
 from memslope.detector.assessment import VERDICT_RANK, Verdict
 from memslope.logs import internal_errors
-from memslope.model.findings import Finding
+from memslope.model.findings import RISK_RANK, Finding, Findings
 from memslope.model.issues import AGENT_ERROR, Source, SourceIssue
-from memslope.model.samples import Attribution, Basis, Reading, Resource, Scope, Subject
+from memslope.model.samples import BYTES_PER_DESCRIPTOR, Attribution, Basis, Reading, Resource, Scope, Subject
 from memslope.reports.diagnosis import next_step, stable_evidence
 
 _OF_EVERY_SCOPE = {
@@ -38,6 +39,12 @@ HELP = {
     "process_allocator_retries_total": "Times that the allocator had to empty its cache to find room.",
     "container_diagnosis_info": "The evidence for the cause or else the likely ones, and the next step.",
     "container_suspect_slope_bytes_per_second": "The process or group that is most to blame for growth, and its rate.",
+    "container_risk": "0 none, 1 warning as it leaks, 2 critical as the evidence says that the job will soon die.",
+    "container_forecast_trusted": "1 if the evidence supports that the limit will be reached, however far it is.",
+    "container_bytes_per_step": "Growth per training step, while memory grows and the run's progress is known.",
+    "container_open_fds": "Open file descriptors of the process whose descriptors grow most dangerously.",
+    "container_max_fds": "That process's limit on open file descriptors.",
+    "container_fds_slope_per_second": "Rate of growth of that process's open file descriptors.",
     "group_processes": "Processes in the group.",
     "group_upper_bound": "1 if shared pages count once for each member.",
     "container_limit_bytes": "The limit that the forecast is made against.",
@@ -55,6 +62,9 @@ HELP = {
     "device_own": "1 if the job has the device to itself, so that its growth counts as the job's.",
     "device_info": "The device's UUID and model.",
     "folded_processes": "Processes without series of their own.",
+    "progress_step": "Training steps done.",
+    "progress_total_steps": "Training steps of the whole run.",
+    "job_end_timestamp_seconds": "When the job will end: the earlier of its deadline and its last step.",
     "source_up": "1 if the source works.",
     "source_gap": "What a source cannot see, with the reason and how much it matters.",
     "last_sample_timestamp_seconds": "When the sample that is served was taken.",
@@ -134,14 +144,20 @@ def _add_job(job: _SeriesWriter, status: MonitorStatus, *, stalled: bool) -> Non
     # Old figures from a sampler that is stuck would look like a healthy job.
     if taken is None or stalled:
         return
+    first_sample, descriptors = taken - findings.time, []
     for finding in findings.shown:
-        subject, first_sample = finding.reading.subject, taken - findings.time
+        subject = finding.reading.subject
+        if finding.assessment.onset is not None and finding.counts_descriptors:
+            descriptors.append(finding)
+            continue
         series = job.about(subject.scope, subject)
         _add_trend(series, subject.scope, finding, first_sample)
         _add_details(series, finding.reading)
         _add_allocators(series, finding)
         if finding.stands_in_for_container:
             _add_trend(job.about(Scope.CONTAINER, subject), Scope.CONTAINER, finding, first_sample)
+    _add_descriptors(job, descriptors, first_sample)
+    _add_outlook(job, findings, first_sample)
     _add_folded(job, findings.folded)
 
 
@@ -153,22 +169,17 @@ def _add_trend(series: _SeriesWriter, scope: Scope, finding: Finding, first_samp
     """Add a finding's size, verdict, forecast and cause. `first_sample` is the Unix time at which its times begin."""
     reading, assessment, diagnosis = finding.reading, finding.assessment, finding.diagnosis
     series.add("memory_bytes", reading.bytes)
-    series.add("verdict", VERDICT_RANK[assessment.verdict])
+    _add_verdict(series, scope, finding, first_sample)
     if trend := assessment.trend:
         series.add("slope_bytes_per_second", trend.slope)
-        series.add("leaking", assessment.verdict is Verdict.LEAKING)
         if assessment.onset is not None:
-            series.add("growth_onset_timestamp_seconds", round(first_sample + assessment.onset, 1))
             series.add("slope_error_bytes_per_second", trend.error)
             if scope is Scope.CONTAINER:
                 blamed = finding.suspect.subject if finding.suspect else reading.subject
                 slope = finding.suspect.slope if finding.suspect else trend.slope
                 labels = _subject_labels(blamed._replace(container=reading.subject.container))
                 series.add("suspect_slope_bytes_per_second", slope, **labels)
-    if forecast := finding.forecast:
-        series.add("time_to_limit_seconds", forecast.likely)
-        series.add("time_to_limit_soonest_seconds", forecast.soonest)
-        series.add("time_to_limit_latest_seconds", forecast.latest)
+                series.add("bytes_per_step", finding.bytes_per_step)
     if reading.subject.pid is None:
         series.add("limit_bytes", finding.limit)
         if reading.limit and reading.occupied is not None:
@@ -180,6 +191,47 @@ def _add_trend(series: _SeriesWriter, scope: Scope, finding: Finding, first_samp
         texts = {"cause": diagnosis.cause, "evidence": stable_evidence(diagnosis), "likely": likely}
         texts["next_step"] = next_step(diagnosis)
         series.add("diagnosis_info", 1, **{label: text for label, text in texts.items() if text})
+
+
+def _add_verdict(series: _SeriesWriter, scope: Scope, finding: Finding, first_sample: float) -> None:
+    """Add the figures that are not in bytes: the verdict, the risk and the forecast."""
+    assessment = finding.assessment
+    series.add("verdict", VERDICT_RANK[assessment.verdict])
+    if assessment.trend:
+        series.add("leaking", assessment.verdict is Verdict.LEAKING)
+        if scope is Scope.CONTAINER:
+            series.add("risk", RISK_RANK[finding.risk.level])
+        if assessment.onset is not None:
+            series.add("growth_onset_timestamp_seconds", round(first_sample + assessment.onset, 1))
+    if forecast := finding.forecast:
+        series.add("time_to_limit_seconds", forecast.likely)
+        series.add("time_to_limit_soonest_seconds", forecast.soonest)
+        series.add("time_to_limit_latest_seconds", forecast.latest)
+        if scope is Scope.CONTAINER:
+            series.add("forecast_trusted", finding.risk.trusted)
+
+
+def _add_descriptors(job: _SeriesWriter, growing: list[Finding], first_sample: float) -> None:
+    """Let the process whose descriptors are worst stand for its container, as alerts read the containers' series."""
+
+    def urgency(finding: Finding) -> tuple[int, bool, float]:
+        return RISK_RANK[finding.risk.level], finding.leaks, -finding.forecast.likely if finding.forecast else -inf
+
+    for name, worst in {f.subject.container: f for f in sorted(growing, key=urgency)}.items():
+        container = job.about(Scope.CONTAINER, Subject.of_container(Resource.FDS, name))
+        _add_verdict(container, Scope.CONTAINER, worst, first_sample)
+        process = job.about(Scope.CONTAINER, worst.subject)
+        process.add("open_fds", worst.reading.bytes / BYTES_PER_DESCRIPTOR)
+        process.add("max_fds", worst.limit and worst.limit / BYTES_PER_DESCRIPTOR)
+        process.add("fds_slope_per_second", worst.slope / BYTES_PER_DESCRIPTOR)
+
+
+def _add_outlook(job: _SeriesWriter, findings: Findings, first_sample: float) -> None:
+    if progress := findings.progress:
+        job.add("progress_step", progress.step)
+        job.add("progress_total_steps", progress.total)
+    if findings.ends_at is not None:
+        job.add("job_end_timestamp_seconds", round(first_sample + findings.ends_at))
 
 
 def _add_details(series: _SeriesWriter, reading: Reading) -> None:
@@ -225,7 +277,7 @@ def _add_folded(job: _SeriesWriter, folded: Iterable[Finding]) -> None:
     job.add("folded_processes", len({reading.subject.pid for reading in processes}))
     rest: dict[tuple[Resource, str | None, str | None], int] = defaultdict(int)
     for reading in processes:
-        if reading.member_of is None:
+        if reading.member_of is None and reading.subject.resource is not Resource.FDS:
             rest[reading.subject.resource, reading.subject.container, reading.subject.gpu] += reading.bytes
     for (resource, container, gpu), size in rest.items():
         subject = Subject(Scope.GROUP, resource, "", container=container, gpu=gpu, group="rest")

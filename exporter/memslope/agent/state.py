@@ -72,7 +72,10 @@ class StateStore(Listener):
                 self._begin_file(sample.time)
             assert self._recorder
             probes = {f.reading.key: f.probe for f in findings.shown if f.reading.key in sample.probes}
-            self._recorder.add(Sample(sample.time, [finding.reading for finding in findings.shown], probes=probes))
+            # Descriptors are among the details of their process.
+            readings = [finding.reading for finding in findings.shown if not finding.counts_descriptors]
+            kept = Sample(sample.time, readings, probes=probes, progress=sample.progress, schedule=sample.schedule)
+            self._recorder.add(kept)
         except OSError as error:
             # A new file would find no more room, and would push out an old one.
             if error.errno not in _NO_ROOM:

@@ -5,8 +5,9 @@ from collections.abc import Collection
 
 from memslope.analysis import overrides
 from memslope.analysis.causes.diagnosis import diagnose
+from memslope.analysis.outlook import Outlook
 from memslope.analysis.selection import DEFAULT_CAP, Selection
-from memslope.analysis.series import Series, log_verdict
+from memslope.analysis.series import Series, SeriesSettings, log_verdict
 from memslope.analysis.suspects import SuspectTracker
 from memslope.detector.assessment import VERDICT_RANK
 from memslope.detector.detector import Expectation
@@ -15,13 +16,14 @@ from memslope.logs import Log
 from memslope.model.evidence import Advice
 from memslope.model.findings import Finding, Findings, NextStep
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
-from memslope.model.samples import Reading, Resource, Sample, Scope
+from memslope.model.samples import Reading, Resource, Sample, Schedule, Scope
 
 _MIN_GRACE_SECONDS = 60.0  # How long a series outlives its source.
 _MAX_ENDED = 64  # Series that have ended, and are kept for `finish`.
 _EPOCH_MARGIN = 1.1  # A new worker may reach this many times the peak of its predecessors.
 _END_OF_RUN = 0.9  # From this share of its length on, a run is ending.
 _MIN_FITTED_SECONDS = 8.0
+_MAX_START_UP_SECONDS = 3600.0  # Steps that appear later may be a new phase of a job that had none to show.
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +41,8 @@ class Analyzer:
         log: Log = log,
     ) -> None:
         self._sustain, self._expected_growth, self._will_finish, self._log = sustain, expected_growth, will_finish, log
+        self._outlook, self._start_up_ended = Outlook(Schedule()), 0.0
+        self._settings = SeriesSettings(sustain, self._outlook, log, will_finish)
         self._selection, self._suspects = Selection(cap), SuspectTracker()
         self._series: dict[str, Series] = {}
         self._ended: list[Series] = []
@@ -49,17 +53,21 @@ class Analyzer:
 
     def sustain_so_far(self) -> float:
         """The sustain that `finish` would use if the run ended now."""
-        fitted = max(_MIN_FITTED_SECONDS, fitted_sustain(self._sustain, self._last.time))
+        fitted = max(_MIN_FITTED_SECONDS, fitted_sustain(self._sustain, self._last.time - self._start_up_ended))
         return min(self._sustain, fitted) if self._will_finish else self._sustain
 
     def add(self, sample: Sample) -> Findings:
         """Take the next sample, and return the findings so far."""
         time, fed = sample.time, self.feed(sample)
-        findings = self._conclude([series.finding() for series in fed], self._sustain)
+        descriptors = [
+            opened for s in fed if (opened := s.descriptors) and opened.detector.assessment.onset is not None
+        ]
+        findings = self._conclude([series.finding() for series in fed + descriptors], self._sustain)
         # Most short-lived processes are seen once, and are not worth a series in Prometheus.
         new = (series.reading.subject for series in fed if series.first_seen == time > 0)
         shown, folded = self._selection.split(findings, [s for s in new if s.matches(Scope.PROCESS, Resource.HOST)])
-        return Findings(time, self._suspects.assign(shown), folded, sample.issues, self._sustain, probed=sample.probed)
+        shown = self._suspects.assign(shown)
+        return self._with_outlook(Findings(time, shown, folded, sample.issues, self._sustain, probed=sample.probed))
 
     def feed(self, sample: Sample) -> list[Series]:
         """Take the next sample without drawing conclusions, which a replay needs only at its end."""
@@ -68,6 +76,7 @@ class Analyzer:
             self._issues[issue.key] = issue
             self._issue_seconds[issue.key] = self._issue_seconds.get(issue.key, 0.0) + time - self._last.time
         self._last = sample
+        self._follow_outlook(sample)
         present = {reading.key: reading for reading in sample.readings}
         if not self._series.keys() <= present.keys():
             self._retire_absent(present, sample)
@@ -92,17 +101,39 @@ class Analyzer:
 
     def finish(self) -> Findings:
         """The findings for the run as a whole: without its teardown, and with a sustain that fits its length."""
-        length = self._last.time
+        length = self._last.time - self._start_up_ended
         sustain = fitted_sustain(self._sustain, length)
-        reported = filter(self._belongs_in_report, (*self._series.values(), *self._ended))
-        findings = self._conclude([finding for series in reported if (finding := series.finish(length))], sustain)
+        reported = list(filter(self._belongs_in_report, (*self._series.values(), *self._ended)))
+        findings = [finding for series in reported if (finding := series.finish(length))]
+        descriptors = (series.descriptors.finish(length) for series in reported if series.descriptors)
+        findings = self._conclude(findings + [finding for finding in descriptors if finding and finding.grows], sustain)
         for finding in findings:
             log_verdict(self._log, finding.reading, finding.assessment)
         shown, folded = self._selection.split(findings)
         # A new tracker has no incumbents, so a live run and its recording name the same suspect.
-        result = Findings(length, SuspectTracker().assign(shown), folded, sustain=sustain, probed=self._probed)
+        shown = SuspectTracker().assign(shown)
+        result = self._with_outlook(Findings(self._last.time, shown, folded, sustain=sustain, probed=self._probed))
         issues = tuple(filter(self._is_significant, self._issues.values()))
         return result._replace(issues=issues, issue_seconds=dict(self._issue_seconds))
+
+    def _follow_outlook(self, sample: Sample) -> None:
+        """Note the job's schedule and progress. At its first step, all growth so far turns out to be its start-up."""
+        outlook = self._outlook
+        outlook.schedule = sample.schedule
+        if sample.progress is None:
+            return
+        outlook.add_progress(sample.time, sample.progress)
+        longest_start_up = max(_MAX_START_UP_SECONDS, sample.schedule.warmup)
+        if outlook.first_step_at == sample.time and sample.time - sample.schedule.started < longest_start_up:
+            self._start_up_ended, self._ended = sample.time, []
+            for series in self._series.values():
+                series.restart(sample.time)
+
+    def _with_outlook(self, findings: Findings) -> Findings:
+        outlook, time = self._outlook, findings.time
+        return findings._replace(
+            progress=outlook.progress(time), ends_at=outlook.ends_at(time), work_began=outlook.work_began()
+        )
 
     def _is_significant(self, issue: SourceIssue) -> bool:
         """True of every failure, and of each other issue that covered a tenth of the run, except a completed start."""
@@ -127,7 +158,7 @@ class Analyzer:
             group.last_joined = time
             # Workers that grow through an epoch and are then replaced do no harm until they outgrow the last ones.
             expected = expected._replace(level=_EPOCH_MARGIN * group.former_members_peak)
-        series = Series(reading, time, self._sustain, expected, self._log, will_finish=self._will_finish)
+        series = Series(reading, time, self._settings, expected)
         self._series[reading.key] = series
         return series
 
@@ -149,7 +180,7 @@ class Analyzer:
                 self._ended.remove(min(self._ended, key=self._importance))
 
     def _importance(self, series: Series) -> tuple[bool, int, float]:
-        rank = VERDICT_RANK[series.detector.assessment.verdict]
+        rank = max(VERDICT_RANK[each.detector.assessment.verdict] for each in (series, series.descriptors) if each)
         return self._belongs_in_report(series), rank, series.peak * (series.last_seen - series.first_seen)
 
     def _belongs_in_report(self, series: Series) -> bool:

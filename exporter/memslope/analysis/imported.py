@@ -3,15 +3,20 @@
 import logging
 from collections.abc import Sequence
 from math import inf
+from statistics import median
 from typing import NamedTuple
 
 from memslope.analysis.causes.diagnosis import diagnose
-from memslope.analysis.overrides import AT_LIMIT_SHARE, rewind_to_fatal_leak
+from memslope.analysis.outlook import Outlook
+from memslope.analysis.overrides import AT_LIMIT_SHARE, fatal_leak
+from memslope.analysis.risk import RiskTracker
 from memslope.analysis.series import final_finding, log_verdict
 from memslope.detector.detector import Detector, Expectation
 from memslope.detector.replay_buffer import ReplayBuffer, fitted_sustain
 from memslope.model.findings import Finding, Findings
-from memslope.model.samples import BYTES_PER_PERCENT, Basis, Reading, Subject
+from memslope.model.samples import BYTES_PER_PERCENT, Basis, Progress, Reading, Schedule, Subject
+
+_TIMELESS_SUSTAINS, _MIN_ROWS_PER_SUSTAIN = 12, 12  # A table of steps lasts this many sustains, if it has the rows.
 
 log = logging.getLogger(__name__)
 
@@ -24,33 +29,72 @@ class ImportedSeries(NamedTuple):
     values: Sequence[float]
     percent: bool  # The values are percentages, not bytes.
     limit: int | None  # As the file gives it.
+    steps: Sequence[float] | None = None  # The training step of each sample.
 
 
-def analyze_imported(run: Sequence[ImportedSeries], sustain: float, limit: int | None, expected: int) -> Findings:
-    """The findings of a finished run. `limit` replaces the file's, and `expected` is growth that is no leak."""
-    start = min(series.times[0] for series in run)
-    length = max(series.times[-1] for series in run) - start
-    findings = []
+class ImportSettings(NamedTuple):
+    """How to analyze imported series."""
+
+    sustain: float
+    limit: int | None  # It replaces the file's.
+    expected_growth: int
+    schedule: Schedule
+    timeless: bool = False  # The times are steps.
+
+
+def analyze_imported(run: Sequence[ImportedSeries], settings: ImportSettings) -> Findings:
+    """The findings of a finished run."""
+    first, last = min(series.times[0] for series in run), max(series.times[-1] for series in run)
+    start = 0.0 if settings.timeless else first  # Steps keep their numbers.
+    if settings.timeless:
+        settings = settings._replace(sustain=_sustain_in_steps(run, last - first))
+    findings, sustain, end = [], fitted_sustain(settings.sustain, last - first), last - start
     for number, series in enumerate(run):
-        reading = Reading(str(number), series.subject, 0, limit=limit or series.limit or None, basis=Basis.FILE)
+        reading = Reading(
+            str(number), series.subject, 0, limit=settings.limit or series.limit or None, basis=Basis.FILE
+        )
         if series.percent:
             reading = reading._replace(limit=100 * BYTES_PER_PERCENT, basis=Basis.PERCENT)
         # A series that got to its limit probably ended there, as a run of its own.
         hit_limit = series.limit and max(series.values) > AT_LIMIT_SHARE * series.limit
-        own_sustain = fitted_sustain(sustain, series.times[-1] - series.times[0] if hit_limit else length)
-        alone = [_assess(series, reading, start, max(own_sustain, 1e-6), expected)]
-        diagnose(alone, length, fitted_sustain(sustain, length))
+        own_sustain = fitted_sustain(settings.sustain, series.times[-1] - series.times[0]) if hit_limit else sustain
+        alone = [_assess(series, reading, start, max(own_sustain, 1e-6), settings)]
+        diagnose(alone, end, sustain)
         log_verdict(log, reading, alone[0].assessment)
         findings += alone
-    return Findings(length, findings, sustain=fitted_sustain(sustain, length))
+    progress = max((finding.progress for finding in findings if finding.progress), key=lambda p: p.step, default=None)
+    return Findings(end, findings, sustain=sustain, progress=progress)
 
 
-def _assess(series: ImportedSeries, reading: Reading, start: float, sustain: float, expected_growth: int) -> Finding:
-    scale, expected = (BYTES_PER_PERCENT, Expectation()) if series.percent else (1, Expectation(growth=expected_growth))
-    detector, buffer = Detector(sustain, expected), ReplayBuffer(sustain, expected)
-    for time, value in zip(series.times, series.values, strict=True):
+def _sustain_in_steps(run: Sequence[ImportedSeries], length: float) -> float:
+    spacing = median((series.times[-1] - series.times[0]) / len(series.times) for series in run)
+    return max(length / _TIMELESS_SUSTAINS, _MIN_ROWS_PER_SUSTAIN * spacing, 1e-6)
+
+
+def _assess(
+    series: ImportedSeries, reading: Reading, start: float, sustain: float, settings: ImportSettings
+) -> Finding:
+    """`sustain` is the one that fits the run's length."""
+    scale, expected = 1, Expectation(growth=settings.expected_growth)
+    if series.percent:
+        scale, expected = BYTES_PER_PERCENT, Expectation()
+    detector, buffer, limit = Detector(sustain, expected), ReplayBuffer(sustain, expected), reading.limit
+    # An agent would not have known how long the run was to be, so pages follow a detector with the whole sustain.
+    live = detector if sustain == settings.sustain else Detector(settings.sustain, expected)
+    outlook = Outlook(settings.schedule)
+    risk, grew = RiskTracker(live, outlook, timeless=settings.timeless), False
+    for position, (time, value) in enumerate(zip(series.times, series.values, strict=True)):
         time, value = time - start, value * scale
-        buffer.add(time, value, reading.limit, detector.add(time, value))
+        buffer.add(time, value, limit, detector.add(time, value))
+        if series.steps:
+            outlook.add_progress(time, Progress(int(series.steps[position])))
+        grows = (live.assessment if live is detector else live.add(time, value)).onset is not None
+        if grows or grew:
+            risk.update(time, value, limit, limit)
+        grew = grows
     # The sustain fits the run already, and an endless run keeps it as it is.
-    finding, _ = final_finding(reading, reading.limit, buffer, inf)
-    return rewind_to_fatal_leak(finding)
+    finding = final_finding(reading, limit, buffer, buffer.finish(inf), risk)
+    if leak := fatal_leak(finding):
+        buffer.longest_leak = None
+        finding = final_finding(reading, limit, buffer, leak.last, risk)
+    return finding._replace(timeless=settings.timeless)

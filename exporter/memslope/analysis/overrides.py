@@ -1,6 +1,7 @@
-"""Every change to a verdict or a forecast after the detector. A function that takes a list changes it in place."""
+"""Every later change to a verdict, a forecast or a risk. A function that takes a list changes it in place."""
 
-from memslope.model.findings import ALLOCATED, Finding
+from memslope.detector.replay_buffer import LeakInterval
+from memslope.model.findings import ALLOCATED, Finding, Risk, RiskAssessment
 from memslope.model.samples import Scope
 
 POOLED_FRAMEWORKS = ("jax", "tensorflow")  # They reserve most of the GPU at their start.
@@ -29,19 +30,33 @@ def lift_pool_leaks(findings: list[Finding]) -> None:
             is_own_total = total.reading.subject.pid is None and total.reading.own
             if is_own_total and pool.is_within(total) and pool.is_worse_than(total):
                 findings[position] = total._replace(
-                    assessment=pool.assessment, forecast=pool.forecast, limit=pool.limit, inside_pool=True
+                    assessment=pool.assessment,
+                    forecast=pool.forecast,
+                    limit=pool.limit,
+                    risk=pool.risk,
+                    progress=pool.progress,
+                    inside_pool=True,
                 )
 
 
 def share_forecasts(findings: list[Finding]) -> None:
-    """Give a part its total's forecast if that is sooner: eight ranks fill a common limit eight times as fast."""
-    forecasts = {finding.reading.key: finding.forecast for finding in findings if finding.forecast}
-    for position, finding in enumerate(findings):
+    """Give a part its total's forecast and risk if that is sooner: eight ranks fill a limit eight times as fast."""
+    totals = {finding.reading.key: finding for finding in findings if finding.forecast}
+    for position, part in enumerate(findings):
+        total = totals.get(part.reading.part_of or "")
         # What others take of the device does not come out of a pool that is reserved.
-        if finding.forecast and not finding.inside_pool:
-            common = forecasts.get(finding.reading.part_of or "")
-            if common and common.likely < finding.forecast.likely:
-                findings[position] = finding._replace(forecast=common)
+        if part.forecast and not part.inside_pool and total and total.forecast:
+            if total.forecast.likely < part.forecast.likely:
+                part = part._replace(forecast=total.forecast)
+            findings[position] = part._replace(risk=_risk_within(part, total))
+
+
+def _risk_within(part: Finding, total: Finding) -> RiskAssessment:
+    """A growing part dies with its total, and it is the total that pages."""
+    if not total.reading.own:
+        return part.risk
+    own_level = Risk.WARNING if part.leaks else Risk.NONE
+    return total.risk if total.risk.level is Risk.CRITICAL else total.risk._replace(level=own_level)
 
 
 def mark_stand_ins(findings: list[Finding]) -> None:
@@ -53,14 +68,9 @@ def mark_stand_ins(findings: list[Finding]) -> None:
             findings[position] = findings[position]._replace(stands_in_for_container=True)
 
 
-def rewind_to_fatal_leak(imported: Finding) -> Finding:
-    """End a series at a leak that hit its limit and was released. That killed the job, whatever a restart did next."""
+def fatal_leak(imported: Finding) -> LeakInterval | None:
+    """A leak that hit its limit and was released. That killed the job, so the series is taken to end there."""
     summary, limit = imported.run_summary, imported.limit
     if not summary or not limit or imported.grows or not (leak := summary.longest_leak):
-        return imported
-    if not leak.released or leak.last.value <= AT_LIMIT_SHARE * limit:
-        return imported
-    last, summary = leak.last, summary._replace(assessed_at=leak.last.time, longest_leak=None)
-    reading = imported.reading._replace(bytes=round(last.value))
-    forecast = last.assessment.forecast(limit, last.time, last.value)
-    return imported._replace(reading=reading, assessment=last.assessment, forecast=forecast, run_summary=summary)
+        return None
+    return leak if leak.released and leak.last.value > AT_LIMIT_SHARE * limit else None

@@ -1,33 +1,49 @@
-"""One series from its first reading to its last: its detector, its limit, and its allocators' counters."""
+"""One series from its first reading to its last: its detector, its limit, and its risk and its allocators' counters."""
 
 import logging
+from math import inf
+from typing import NamedTuple
 
+from memslope.analysis.descriptors import MIN_NEW_DESCRIPTORS, descriptor_reading
+from memslope.analysis.outlook import Outlook
 from memslope.analysis.overrides import POOLED_FRAMEWORKS, adopt_pool_leak
+from memslope.analysis.risk import RiskTracker
 from memslope.detector.assessment import Assessment
-from memslope.detector.detector import Detector, Expectation
-from memslope.detector.replay_buffer import ReplayBuffer, fitted_sustain
+from memslope.detector.detector import NOTHING_EXPECTED, Detector, Expectation
+from memslope.detector.replay_buffer import AssessedSample, ReplayBuffer, fitted_sustain
 from memslope.logs import Log
 from memslope.model.findings import ALLOCATED, RESERVED, BreakdownHistory, Finding, RunSummary
 from memslope.model.samples import FRAMEWORKS, Basis, ProbeResult, Reading
 
 _OOM_WAIT_SECONDS = 15.0  # An allocator whose pool is full tries for 10 s before the job fails.
-_FULL_POOL_MARGIN = 0.01
+_FULL_MARGIN = 0.01
 _COUNTERS = [(framework, name) for framework in FRAMEWORKS for name in (ALLOCATED, RESERVED)]
 
 
-class Series:
-    """The state of one series. Each counter of an allocator is a Series too, inside that of its process."""
+class SeriesSettings(NamedTuple):
+    """What all the series of one job share."""
 
-    def __init__(
-        self, reading: Reading, time: float, sustain: float, expected: Expectation, log: Log, *, will_finish: bool
-    ) -> None:
+    sustain: float
+    outlook: Outlook
+    log: Log
+    will_finish: bool  # They keep what `finish` needs.
+
+
+class Series:
+    """The state of one series. Each counter of an allocator, and a process's descriptors, are a Series inside it."""
+
+    def __init__(self, reading: Reading, time: float, settings: SeriesSettings, expected: Expectation) -> None:
+        sustain = settings.sustain
         self.reading, self.probe, self.detector = reading, ProbeResult(), Detector(sustain, expected)
+        self.descriptors: Series | None = None  # Once the process has opened some more than it had.
+        self._fewest_descriptors = inf
+        self._risk = RiskTracker(self.detector, settings.outlook)
         self.first_seen = self.last_seen = time
         self.peak, self._peak_time = 0, time
         self.former_members_peak = 0  # Of a group: the most that any member held that has since ended.
         self.last_joined = time  # Of a group: when it last gained a member.
-        self._sustain, self._expected, self._log = sustain, expected, log
-        self._buffer = ReplayBuffer(sustain, expected) if will_finish else None
+        self._settings, self._expected = settings, expected
+        self._buffer = ReplayBuffer(sustain, expected) if settings.will_finish else None
         self._limit: int | None = None
         self._ceiling: int | None = None  # The size at which it would fill the limit, if all else stayed as it is.
         self._last_upper_bound: tuple[float, Reading] | None = None
@@ -43,7 +59,9 @@ class Series:
         if not reading.stale:
             before, now = self.detector.assessment, self.detector.add(time, size)
             if now is not before and (now.verdict is not before.verdict or now.blocked_by != before.blocked_by):
-                log_verdict(self._log, reading, now, time)
+                log_verdict(self._settings.log, reading, now, time)
+            if now.onset is not None or before.onset is not None:
+                self._risk.update(time, size, self._ceiling if reading.own else None, limit)
             if now.onset is not None or self._breakdown or self._buffer:
                 self._update_breakdown(time, size, grew=before.onset is not None, grows=now.onset is not None)
             if size > self.peak:
@@ -54,17 +72,40 @@ class Series:
                     self._last_upper_bound = time, reading
         if self._counters or reading.details.allocators:
             self._update_counters(time, reading, total)
+        if (count := reading.details.descriptors) is not None and (
+            count != self._fewest_descriptors or self.descriptors
+        ):
+            self._update_descriptors(time, reading, count)
+
+    def restart(self, time: float) -> None:
+        """Forget the growth so far, as it was the job's start-up."""
+        self.detector, self._breakdown = Detector(self._settings.sustain, self._expected), None
+        self._risk = self._risk.restarted(self.detector)
+        self._buffer = self._buffer and self._buffer.restarted(time)
+        self.descriptors, self._fewest_descriptors = None, inf
+        for counter in self._counters.values():
+            counter.restart(time)
 
     def finding(self) -> Finding:
         """The finding after the latest reading."""
         reading, assessment, time = self.reading, self.detector.assessment, self.last_seen
-        forecast = breakdown = None
+        forecast = breakdown = progress = None
         if assessment.onset is not None:
             size, ceiling, breakdown = reading.bytes - reading.doubtful, self._ceiling, self._breakdown
             forecast = None if ceiling is None else assessment.forecast(ceiling, time, size)
+            progress = self._settings.outlook.progress(time)
             if breakdown and self._buffer:
                 breakdown = breakdown.between(assessment.onset, time)
-        finding = Finding(reading, assessment, self._limit, forecast, breakdown=breakdown, probe=self.probe)
+        finding = Finding(
+            reading,
+            assessment,
+            self._limit,
+            forecast,
+            breakdown=breakdown,
+            probe=self.probe,
+            risk=self._risk.current,
+            progress=progress,
+        )
         if not self._counters:
             return finding
         counters = {key: counter.finding() for key, counter in self._counters.items() if counter.last_seen == time}
@@ -72,9 +113,10 @@ class Series:
 
     def finish(self, run_length: float) -> Finding | None:
         """The finding at the end of the run, if the series had any reading that counts."""
-        if not self._buffer or not self._buffer.downsampled:
+        if not self._buffer or not self._buffer.has_samples:
             return None
-        finding, time = final_finding(self.reading, self._limit, self._buffer, run_length)
+        last = self._buffer.finish(run_length)
+        finding, time = final_finding(self.reading, self._limit, self._buffer, last, self._risk), last.time
         if self._last_upper_bound:
             bound_time, bound = self._last_upper_bound
             # The detector was given only the certain part of an upper bound, but the whole of it is shown.
@@ -85,7 +127,8 @@ class Series:
 
     def _update_breakdown(self, time: float, size: int, *, grew: bool, grows: bool) -> None:
         # A short run is assessed anew at its end, and may then have grown where it did not seem to.
-        short_run = bool(self._buffer) and fitted_sustain(self._sustain, time) < self._sustain
+        sustain, outlook = self._settings.sustain, self._settings.outlook
+        short_run = bool(self._buffer) and fitted_sustain(sustain, time - (outlook.first_step_at or 0)) < sustain
         if not self._breakdown or (grows and not grew and not short_run):
             self._breakdown = BreakdownHistory()
         if grows or short_run:
@@ -110,28 +153,48 @@ class Series:
             key = f"{reading.key}/{framework}/{name}"
             counted = Reading(key, reading.subject, size, limit=limit, occupied=max(size, occupied))
             if not (counter := self._counters.get((framework, name))):
-                will_finish = bool(self._buffer)
-                counter = Series(counted, time, self._sustain, self._expected, self._log, will_finish=will_finish)
-                self._counters[framework, name] = counter
+                counter = self._counters[framework, name] = Series(counted, time, self._settings, self._expected)
             if name == ALLOCATED and framework in POOLED_FRAMEWORKS and counter._waits_for_room(time, size):
                 counted = counted._replace(stale=True)
             counter.add(time, counted, counted)
 
+    def _update_descriptors(self, time: float, reading: Reading, count: int) -> None:
+        self._fewest_descriptors = min(self._fewest_descriptors, count)
+        if self.descriptors or count >= self._fewest_descriptors + MIN_NEW_DESCRIPTORS:
+            counted = descriptor_reading(reading)
+            self.descriptors = self.descriptors or Series(counted, time, self._settings, NOTHING_EXPECTED)
+            # A process that has run out can open no more, which is not levelling off.
+            if self.descriptors._is_full(counted.bytes):
+                counted = counted._replace(stale=True)
+            self.descriptors.add(time, counted, counted)
+
     def _waits_for_room(self, time: float, size: int) -> bool:
         """Whether live tensors have just filled their pool. The allocator's wait must not pass for levelling off."""
+        return time - self._peak_time <= _OOM_WAIT_SECONDS and self._is_full(size)
+
+    def _is_full(self, size: int) -> bool:
+        """Whether the series has grown to its limit, and stays there."""
         assessment, ceiling = self.detector.assessment, self._ceiling
-        if not ceiling or assessment.onset is None or time - self._peak_time > _OOM_WAIT_SECONDS:
+        if not ceiling or assessment.onset is None:
             return False
-        margin = max(_FULL_POOL_MARGIN * ceiling, assessment.steps.size if assessment.steps else 0)
+        margin = max(_FULL_MARGIN * ceiling, assessment.steps.size if assessment.steps else 0)
         return ceiling - margin <= size <= self.peak
 
 
-def final_finding(reading: Reading, limit: int | None, buffer: ReplayBuffer, length: float) -> tuple[Finding, float]:
-    """The finding for a live or imported series at the last moment before its teardown, and that moment's time."""
-    time, value, ceiling, assessment = buffer.finish(length)
-    forecast = None if ceiling is None else assessment.forecast(ceiling, time, value)
-    summary = RunSummary(buffer.downsampled, time, ceiling, buffer.longest_leak)
-    return Finding(reading._replace(bytes=round(value)), assessment, limit, forecast, run_summary=summary), time
+def final_finding(
+    reading: Reading, limit: int | None, buffer: ReplayBuffer, last: AssessedSample, risk: RiskTracker
+) -> Finding:
+    """The finding for a live or imported series at `last`, which is the last moment before its end."""
+    time, value, ceiling, assessment = last
+    return Finding(
+        reading._replace(bytes=round(value)),
+        assessment,
+        limit,
+        forecast=None if ceiling is None else assessment.forecast(ceiling, time, value),
+        run_summary=RunSummary(buffer.downsampled, time, ceiling, buffer.longest_leak),
+        risk=risk.assess(assessment, time, value, ceiling if reading.own else None, limit),
+        progress=risk.outlook.progress(time),
+    )
 
 
 def log_verdict(log: Log, reading: Reading, assessment: Assessment, time: float | None = None) -> None:

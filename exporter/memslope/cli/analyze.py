@@ -45,6 +45,7 @@ def saved_run_options(command: Command) -> Command:
         options.sustain_option(None, " By default 10m, or as recorded."),
         options.limit_option,
         options.expect_growth_option,
+        options.schedule_options,
         option("--json", "as_json", is_flag=True, help="Print JSON in place of the summary."),
         option("--unit", type=_parse_unit, metavar="UNIT", help="The unit of bare numbers, such as MiB."),
         option("--column", **names, help="A column to analyze, by name or number."),

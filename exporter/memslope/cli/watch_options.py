@@ -16,6 +16,7 @@ from memslope.cli.options import Command, option
 from memslope.collectors.kernel.procfs import Procfs
 from memslope.collectors.process.collector import Target
 from memslope.collectors.sampler import SamplerSettings
+from memslope.collectors.slurm import slurm_end_time
 from memslope.detector.detector import DEFAULT_SUSTAIN
 
 _RESERVED_LABELS: tuple[str, ...] = (*SUBJECT_LABELS, "kind", "cause", "basis", "level", "framework", "counter")
@@ -61,7 +62,8 @@ def take_settings(values: dict[str, Any], pod_labels: tuple[str, ...] = ()) -> S
     for name in names:
         if names.count(name) > 1 or name in pod_labels:
             raise click.UsageError(f"--label {name} is {'taken from the pod' if name in pod_labels else 'given twice'}")
-    times = {"warmup": values["warmup"] or 0.0, "deadline": values["deadline"], "end_time": values["end_time"]}
+    end_time = values["end_time"] or slurm_end_time()
+    times = {"warmup": values["warmup"] or 0.0, "deadline": values["deadline"], "end_time": end_time}
     sampling = SamplerSettings(values["interval"], values["limit"], values["own_gpus"], **times)
     labels = tuple((name, value) for name, value in values["label"] if value)  # To Prometheus, empty is absent.
     return Settings(sampling, values["sustain"], values["max_processes"], values["expect_growth"] or 0, labels)

@@ -12,6 +12,7 @@ from memslope.collectors.host.collector import HostCollector
 from memslope.collectors.platform import Platform
 from memslope.collectors.probe.collector import ProbeCollector
 from memslope.collectors.process.collector import ProcessCollector, Target
+from memslope.collectors.schedule import ScheduleCollector
 from memslope.collectors.shm import ShmCollector
 from memslope.model.findings import Findings
 from memslope.model.issues import Source
@@ -55,6 +56,8 @@ class Sampler:
         self.sources: tuple[str, ...] = (*host_sources, platform.gpu_backend.source)
         self._platform, self._target, self._settings = platform, target, settings
         self._own_pid = platform.procfs.own_pid()
+        times = settings.warmup, settings.deadline, settings.end_time
+        self._schedule = ScheduleCollector(*times, one_tree=target.pid is not None)
         self._open_collectors(gpus)
 
     def _open_collectors(self, gpus: GpuReader) -> None:
@@ -64,6 +67,7 @@ class Sampler:
         self._probe = ProbeCollector(platform)
         host = [HostCollector(platform, settings.interval, settings.limit), ShmCollector(platform.procfs)]
         self._collectors = [self._process, *(host if platform.measures_host else ()), self._gpu, self._probe]
+        self._collectors.append(self._schedule)
 
     def note_gpus_in_use(self, timeout: float) -> None:
         """Call before the job starts. What is on a GPU then is a neighbour's."""

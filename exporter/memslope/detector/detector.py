@@ -55,6 +55,19 @@ class Detector:
             self.assessment = self._assess_stable(closed if self.assessment.trend else None)
         return self.assessment
 
+    @property
+    def expectation(self) -> Expectation:
+        """What is still expected. Expected growth turns into a level once sustained growth has begun."""
+        return self._expected
+
+    def floor_at(self, time: float) -> float:
+        """About how low the series was at a time in its past."""
+        return self._history.floor_at(time)
+
+    def peak_before(self, time: float) -> float:
+        """About the highest that the series was before a time, or 0 if it had not begun."""
+        return self._history.peak_before(time)
+
     def _follow(self, episode: Episode, closed: list[int], time: float) -> bool:
         """Bring the episode up to date, and say whether it has ended."""
         ring = episode.followed.ring

@@ -1,6 +1,7 @@
 """The past of one series in fixed memory: rings of buckets, each ring coarser than the last."""
 
 from array import array
+from bisect import bisect_right
 from math import inf
 from struct import Struct
 from typing import NamedTuple
@@ -184,3 +185,19 @@ class History:
     def whole_run(self) -> Ring:
         """The finest long ring that reaches back to the start, or as far as any does."""
         return next((ring for ring in self.rings[BASE:] if ring.size < CAPACITY), self.rings[-1])
+
+    def floor_at(self, time: float) -> float:
+        """The lows at a time, interpolated in the finest ring that reaches back to it."""
+        edges = [ring.edge(peaks=False) for ring in self.rings if ring.size]
+        oldest = min(edges, key=lambda edge: edge.times[0])
+        times, lows = next((edge for edge in edges if edge.times[0] <= time), oldest)
+        after = bisect_right(times, time)
+        if after in (0, len(times)):
+            return lows[max(0, after - 1)]
+        share = (time - times[after - 1]) / (times[after] - times[after - 1])
+        return lows[after - 1] + share * (lows[after] - lows[after - 1])
+
+    def peak_before(self, time: float) -> float:
+        """The highest of the buckets' highs that came before a time."""
+        highs = (high for ring in self.rings for at, high in zip(*ring.edge(peaks=True), strict=True) if at < time)
+        return max(highs, default=0.0)

@@ -85,6 +85,7 @@ class ReplayBuffer:
         self._sustain, self._expected, self._th = sustain, expected, thresholds
         self._times, self._values = array("d"), array("d")
         self._stride, self._count, self._start = 1, 0, 0.0
+        self._origin = 0.0  # When the run began, or its work after a start-up
         # These are the fields of AssessedSample, as plain tuples are much cheaper to make.
         self._tail: deque[tuple[float, float, float | None, Assessment]] = deque(maxlen=_TAIL_SAMPLES)
         self._peak: AssessedSample | None = None  # The highest sample of the present leak
@@ -102,10 +103,20 @@ class ReplayBuffer:
                 self._peak = AssessedSample(time, value, ceiling, live)
         elif self._peak:
             self._end_leak(self._peak, value)
-        if time < self._th.min_run_sustains * self._sustain:
+        if time - self._origin < self._th.min_run_sustains * self._sustain:
             self._keep_for_replay(time, value)
         elif self._times:
             del self._times[:], self._values[:]
+
+    def restarted(self, time: float) -> "ReplayBuffer":
+        """A buffer for a run whose start-up ends at `time`. It keeps only the chart of what came before."""
+        buffer = ReplayBuffer(self._sustain, self._expected, self._th)
+        buffer._origin, buffer.downsampled = time, self.downsampled
+        return buffer
+
+    @property
+    def has_samples(self) -> bool:
+        return bool(self._tail)
 
     def last_sample(self, sustain: float | None = None) -> AssessedSample:
         """The last sample before the teardown, which is a final fall and what follows it below the former level."""

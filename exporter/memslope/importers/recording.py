@@ -15,7 +15,19 @@ from memslope import __version__
 from memslope.collectors.probe.protocol import MessageError, read_difference, write_difference
 from memslope.importers.trace import TraceError
 from memslope.model.issues import Reason, Severity, SourceIssue
-from memslope.model.samples import AllocatorUsage, Details, ProbeResult, Reading, Resource, Role, Sample, Scope, Subject
+from memslope.model.samples import (
+    AllocatorUsage,
+    Details,
+    ProbeResult,
+    Progress,
+    Reading,
+    Resource,
+    Role,
+    Sample,
+    Schedule,
+    Scope,
+    Subject,
+)
 from memslope.text import NAME_LIMIT, printable, short_text
 
 FORMAT, VERSION = "memslope-recording", 1
@@ -90,6 +102,10 @@ class Recorder:
             line["clues"] = {key: _encode_probe(sample.probes[key]) for key in changed}
         if sample.probed != self._last.probed:
             line["probed"] = sample.probed
+        if sample.progress != self._last.progress:
+            line["progress"] = sample.progress and {"step": sample.progress.step, "total": sample.progress.total}
+        if sample.schedule != self._last.schedule:
+            line["schedule"] = {key: getattr(sample.schedule, key) for key in ("started", "warmup", "deadline")}
         self._last, self._last_series = sample, series
         self._write(line)
 
@@ -145,7 +161,7 @@ class Recording:
         fields: dict[str, Fields] = {}
         readings: dict[str, Reading] = {}
         issues: tuple[SourceIssue, ...] = ()
-        last_time, probed = -1.0, False
+        last_time, probed, progress, schedule = -1.0, False, None, Schedule()
         while text := self._next_line():
             try:
                 line = json.loads(text)
@@ -159,6 +175,8 @@ class Recording:
                 issues = tuple(map(_decode_issue, line["gaps"])) if "gaps" in line else issues
                 probes = {key: _decode_probe(entry) for key, entry in line.get("clues", {}).items()}
                 probed = line.get("probed", probed) is True
+                progress = _decode_progress(line["progress"]) if "progress" in line else progress
+                schedule = _decode_schedule(line["schedule"]) if "schedule" in line else schedule
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
                 number = self._line_number
                 if isinstance(error, json.JSONDecodeError) and not self._next_line():
@@ -166,7 +184,7 @@ class Recording:
                     return
                 raise TraceError(f"line {number} is damaged: {_describe_damage(error)}") from None
             last_time = time
-            yield Sample(time, list(readings.values()), issues, probes, probed)
+            yield Sample(time, list(readings.values()), issues, probes, probed, progress=progress, schedule=schedule)
 
     def _read_header(self) -> RecordingHeader:
         if not (text := self._next_line()):
@@ -300,6 +318,18 @@ def _decode_probe(fields: Fields) -> ProbeResult:
         has_probe=fields["has_probe"] is True,
         host_growth=_count(fields["rose"]),
     )
+
+
+def _decode_progress(fields: Fields | None) -> Progress | None:
+    if fields is None:
+        return None
+    return Progress(_count(fields["step"]), None if fields["total"] is None else _count(fields["total"]))
+
+
+def _decode_schedule(fields: Fields) -> Schedule:
+    started, deadline = fields["started"], fields["deadline"]
+    _parse_number(abs(started))
+    return Schedule(started, _parse_number(fields["warmup"]), None if deadline is None else _parse_number(deadline))
 
 
 def _encode_issue(issue: SourceIssue) -> Fields:

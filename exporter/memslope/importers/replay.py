@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from memslope.analysis.analyzer import Analyzer
-from memslope.analysis.imported import ImportedSeries, analyze_imported
+from memslope.analysis.imported import ImportedSeries, ImportSettings, analyze_imported
 from memslope.detector.detector import DEFAULT_SUSTAIN
 from memslope.importers.files import FileFormat, InputFile, read_json
 from memslope.importers.mprof import read_mprof
@@ -13,7 +13,7 @@ from memslope.importers.table.reader import read_table
 from memslope.importers.trace import ImportedRun, ReadOptions, TraceError, quote_names
 from memslope.importers.wandb import read_wandb_binary, read_wandb_lines, read_wandb_list
 from memslope.model.findings import Findings
-from memslope.model.samples import Reading, Resource, Scope
+from memslope.model.samples import Reading, Resource, Schedule, Scope
 
 
 class AnalysisSettings(NamedTuple):
@@ -22,6 +22,12 @@ class AnalysisSettings(NamedTuple):
     sustain: float | None = None
     limit: int | None = None
     expect_growth: int | None = None
+    warmup: float | None = None
+    deadline: float | None = None
+
+    def schedule(self, recorded: Schedule) -> Schedule:
+        warmup = recorded.warmup if self.warmup is None else self.warmup
+        return Schedule(recorded.started, warmup, self.deadline or recorded.deadline)
 
 
 def replay_file(opened: InputFile, analysis: AnalysisSettings, options: ReadOptions) -> Findings:
@@ -64,8 +70,9 @@ def replay_run(run: ImportedRun, analysis: AnalysisSettings) -> Findings:
     if idle := [trace.subject.name for trace in traces if trace.drop_idle_end()]:
         notes.append(f"{quote_names(idle)}: the samples after memory was freed are taken to be after the job's end")
     series = [ImportedSeries(t.subject, t.times, t.values, percent=t.percent, limit=t.limit) for t in traces]
-    sustain = analysis.sustain or DEFAULT_SUSTAIN
-    return analyze_imported(series, sustain, analysis.limit, analysis.expect_growth or 0)._replace(notes=tuple(notes))
+    sustain, expected = analysis.sustain or DEFAULT_SUSTAIN, analysis.expect_growth or 0
+    settings = ImportSettings(sustain, analysis.limit, expected, analysis.schedule(Schedule()))
+    return analyze_imported(series, settings)._replace(notes=tuple(notes))
 
 
 def _replay_recording(recording: Recording, analysis: AnalysisSettings) -> Findings:
@@ -75,6 +82,8 @@ def _replay_recording(recording: Recording, analysis: AnalysisSettings) -> Findi
     for sample in recording.samples():
         if analysis.limit:
             sample = sample._replace(readings=[_with_limit(reading, analysis.limit) for reading in sample.readings])
+        if analysis.warmup is not None or analysis.deadline:
+            sample = sample._replace(schedule=analysis.schedule(sample.schedule))
         analyzer.feed(sample)
     notes = ("its last line was cut off, and is left out",) if recording.truncated else ()
     return analyzer.finish()._replace(notes=notes)

@@ -98,6 +98,39 @@ class Risk(StrEnum):
 RISK_RANK = {risk: position for position, risk in enumerate(Risk)}
 
 
+class Doubt(StrEnum):
+    """Why a forecast is not taken to mean that the job will die."""
+
+    FINISHES_FIRST = "finishes-first"
+    DEADLINE_FIRST = "deadline-first"
+    WARM_UP = "warm-up"
+    EXPECTED_GROWTH = "expected-growth"
+    AMPLE_HEADROOM = "ample-headroom"
+    TOO_BRIEF = "too-brief"
+    SURVIVED_BEFORE = "survived-before"
+
+
+class RiskAssessment(NamedTuple):
+    """The risk of one series, and what it rests on."""
+
+    level: Risk = Risk.NONE
+    trusted: bool = False  # The evidence supports that the limit will be reached, however far away it is.
+    doubt: Doubt | None = None  # Set if there is a forecast that is not trusted.
+    first_critical: float | None = None  # When the chart's default alerts would first have paged.
+
+
+NO_RISK = RiskAssessment()
+
+
+class RunProgress(NamedTuple):
+    """How far a training run has come, and how long it has to go."""
+
+    step: int
+    total: int | None = None
+    steps_per_second: float | None = None
+    seconds_left: float | None = None  # To the job's end. None if that is in any doubt.
+
+
 class Diagnosis(NamedTuple):
     """The cause of a series' growth, or else the likely ones."""
 
@@ -122,6 +155,9 @@ class Finding(NamedTuple):
     diagnosis: Diagnosis | None = None  # Of sustained growth.
     stands_in_for_container: bool = False  # The job's own GPU, where no container has a series for it.
     suspect: "Finding | None" = None  # The process or group most to blame for a growing container or its stand-in.
+    risk: RiskAssessment = NO_RISK
+    progress: RunProgress | None = None  # The job's, while the series grows.
+    timeless: bool = False  # Its file has steps and no times, so all its times are steps.
 
     @property
     def subject(self) -> Subject:
@@ -135,6 +171,24 @@ class Finding(NamedTuple):
     @property
     def seconds_to_limit(self) -> float | None:
         return self.forecast.likely if self.forecast else None
+
+    @property
+    def bytes_per_step(self) -> float | None:
+        """The growth per training step, while it grows and the run's pace is known."""
+        pace = self.progress.steps_per_second if self.progress else None
+        return self.slope / pace if pace and self.grows else None
+
+    @property
+    def step_at_limit(self) -> int | None:
+        """The training step at which the limit is forecast to be reached."""
+        if not self.forecast or not self.progress or not self.progress.steps_per_second:
+            return None
+        return self.progress.step + round(self.forecast.likely * self.progress.steps_per_second)
+
+    @property
+    def counts_descriptors(self) -> bool:
+        """Whether it is of a process's open file descriptors. There is such a finding only while they grow."""
+        return self.reading.basis == Basis.COUNT
 
     @property
     def grows(self) -> bool:
@@ -162,7 +216,7 @@ class Finding(NamedTuple):
         That is after the sustain, or sooner if the limit is so near that the job would die before any verdict.
         """
         onset = self.assessment.onset
-        if onset is None or self.assessment.within_expected_growth:
+        if onset is None or self.assessment.within_expected_growth or self.counts_descriptors:
             return False
         if self.leaks:
             return True
@@ -190,6 +244,9 @@ class Findings(NamedTuple):
     notes: tuple[str, ...] = ()  # What an importer assumed or left out in reading a file.
     probed: bool = False
     issue_seconds: Mapping[tuple[str, Reason], float] = MappingProxyType({})  # Of a finished run, by issue key.
+    progress: RunProgress | None = None
+    ends_at: float | None = None  # When the job will end, by its deadline or its progress.
+    work_began: float | None = None  # The later of the first step and the warm-up's end, if there is either.
 
     def with_issue(self, issue: SourceIssue) -> "Findings":
         return self._replace(issues=(*(other for other in self.issues if other.key != issue.key), issue))
@@ -202,3 +259,9 @@ class Findings(NamedTuple):
     def verdict(self) -> Verdict:
         """The job's verdict: the worst among its own series."""
         return worst(finding.assessment.verdict for finding in (*self.shown, *self.folded) if finding.reading.own)
+
+    @property
+    def risk(self) -> Risk:
+        """The job's risk: the highest among its own series."""
+        levels = (finding.risk.level for finding in (*self.shown, *self.folded) if finding.reading.own)
+        return max(levels, key=RISK_RANK.__getitem__, default=Risk.NONE)

@@ -13,6 +13,7 @@ NATIVE, PYTHON = "native", "python"  # The two runtimes that cause rules treat s
 WORKERS, CHILDREN = "workers", "children"  # The kinds of group.
 TOTAL_NAME = "total"  # The name of a total that belongs to no container.
 BYTES_PER_PERCENT = 2**28  # The detector works in bytes, so a series known only in percent is stored at this scale.
+BYTES_PER_DESCRIPTOR = 2**17  # Likewise. The detector's smallest rise, of 3 MiB, is then 24 descriptors.
 
 
 class Scope(StrEnum):
@@ -53,6 +54,7 @@ class Basis(StrEnum):
     FILE = "file"  # Another tool measured it.
     PROBE = "probe"  # The framework's own figure, which lacks the driver's share.
     PERCENT = "percent"  # Another tool gave it as a share of an unknown whole. See BYTES_PER_PERCENT.
+    COUNT = "count"  # It is a number of file descriptors. See BYTES_PER_DESCRIPTOR.
 
 
 class Attribution(StrEnum):

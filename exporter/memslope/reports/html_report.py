@@ -11,10 +11,10 @@ from memslope import __version__
 from memslope.detector.replay_buffer import Cell
 from memslope.model.findings import Finding, Findings, RunSummary
 from memslope.model.issues import Severity
-from memslope.model.samples import BYTES_PER_PERCENT, Basis, Resource, Scope
-from memslope.reports import diagnosis, ordering, phrases
+from memslope.model.samples import BYTES_PER_DESCRIPTOR, BYTES_PER_PERCENT, Basis, Resource, Scope
+from memslope.reports import diagnosis, ordering, outlook, phrases
 from memslope.text import printable
-from memslope.units import KIB, format_duration
+from memslope.units import KIB
 
 _MAX_ROWS, _MAX_CURVES, _MAX_COLOURS = 200, 40, 10
 WIDTH, HEIGHT = 560, 260
@@ -23,6 +23,8 @@ _FRAME = {"WIDTH": WIDTH, "HEIGHT": HEIGHT, "LEFT": LEFT, "RIGHT": RIGHT, "TOP":
 _LIMIT_REACH = 2.5  # A limit above this multiple of the data would flatten it, and is named but not drawn.
 _MAX_FORECAST, _SHORT_FORECAST = 1.5, 0.3  # In run lengths: drawn up to the limit if it is that near, else briefly.
 _MARGIN = 1.08
+_HOST_SIDE = (Resource.HOST, Resource.SHM, Resource.FDS)
+_TITLES = {Resource.SHM: "/dev/shm", Resource.FDS: "Open file descriptors"}
 _TIME_STEPS = (0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
 
 
@@ -80,7 +82,7 @@ def render_page(runs: Iterable[tuple[str | None, Findings]], outcome: str | None
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(files(__package__).joinpath("html_report.jinja").read_text(encoding="utf-8"))
     described = [_describe(source, findings) for source, findings in runs]
-    helpers = {"frame": _FRAME, "phrases": phrases, "words": diagnosis}
+    helpers = {"frame": _FRAME, "phrases": phrases, "outlook": outlook, "words": diagnosis}
     return template.render(runs=described, outcome=outcome, version=__version__, **helpers)
 
 
@@ -96,10 +98,11 @@ def _describe(source: str | None, findings: Findings) -> dict[str, Any]:
         "verdict": findings.verdict,
         "headline": _headline(worst, findings),
         "details": phrases.details(worst) if worst else [],
+        "outlook": [line for line in (outlook.by_steps(worst), outlook.risk(worst)) if line] if worst else [],
         "causes": ordering.diagnosed(ordered),
-        "length": format_duration(findings.time),
-        "sustain": format_duration(findings.sustain or 0),
-        "host": _charts(ordered, Resource.HOST, findings.time) + _charts(ordered, Resource.SHM, findings.time),
+        "length": phrases.run_span(findings, findings.time),
+        "sustain": phrases.run_span(findings, findings.sustain or 0),
+        "host": [chart for resource in _HOST_SIDE for chart in _charts(ordered, resource, findings.time)],
         "gpu": _charts(ordered, Resource.GPU, findings.time),
         "rows": ordered[:_MAX_ROWS],
         "left_out": len(ordered[_MAX_ROWS:]) + len(findings.folded),
@@ -128,7 +131,7 @@ def _charts(findings: list[Finding], resource: Resource, length: float) -> list[
         reading = finding.reading
         if reading.subject.resource is resource:
             title = "By process" if reading.subject.scope in (Scope.PROCESS, Scope.GROUP) else "Totals"
-            title = "/dev/shm" if resource is Resource.SHM else title
+            title = _TITLES.get(resource, title)
             panels.setdefault(f"{title}, in percent" if reading.basis == Basis.PERCENT else title, []).append(finding)
     return [_draw_chart(title, panels[title][:_MAX_CURVES], length) for title in sorted(panels, reverse=True)]
 
@@ -152,7 +155,7 @@ def _draw_chart(title: str, findings: list[Finding], length: float) -> Chart:
     for number, (finding, other) in enumerate(drawn):
         colour, points = number if number < _MAX_COLOURS else None, axes.points(_extremes(other.downsampled.cells()))
         curves.append(Curve(_label(finding), finding.assessment.verdict, colour, points))
-    chart = Chart(title, curves, _time_ticks(axes), _size_ticks(axes, first))
+    chart = Chart(title, curves, (_step_ticks if first.timeless else _time_ticks)(axes), _size_ticks(axes, first))
     if first.limit and ceiling:
         label = "its share of the limit of" if ceiling < 0.97 * first.limit else "limit"
         chart = chart._replace(limit=Mark(LEFT + 4, axes.y(ceiling), f"{label} {phrases.amount(first, first.limit)}"))
@@ -172,7 +175,7 @@ def _with_growth(chart: Chart, finding: Finding, run_summary: RunSummary, axes: 
         time = now + left
         if chart.limit and run_summary.ceiling:
             start = run_summary.ceiling - peaks.slope * left
-        arrival = Mark(axes.x(time), axes.y(start + peaks.slope * left), f"limit in {format_duration(left)}")
+        arrival = Mark(axes.x(time), axes.y(start + peaks.slope * left), f"limit in {phrases.span(finding, left)}")
     slopes = peaks.slope - peaks.error, peaks.slope, peaks.slope + peaks.error
     low, likely, high = ((axes.end, start + slope * (axes.end - now)) for slope in slopes)
     return chart._replace(
@@ -209,11 +212,19 @@ def _time_ticks(axes: _Axes) -> list[Mark]:
     return [Mark(axes.x(time), BOTTOM, f"{time / unit:g} {name}" if time else "0") for time in times]
 
 
+def _step_ticks(axes: _Axes) -> list[Mark]:
+    return [Mark(axes.x(step), BOTTOM, f"{step:,.10g}" if step else "step 0") for step in _round_numbers(axes.end, 1)]
+
+
 def _size_ticks(axes: _Axes, finding: Finding) -> list[Mark]:
-    top = axes.top
-    binary = next((1024**power for power in range(5, 0, -1) if top >= 2 * 1024**power), 1)
-    unit = BYTES_PER_PERCENT if finding.reading.basis == Basis.PERCENT else binary
+    binary = next((1024**power for power in range(5, 0, -1) if axes.top >= 2 * 1024**power), 1)
+    units: dict[str | None, int] = {Basis.PERCENT: BYTES_PER_PERCENT, Basis.COUNT: BYTES_PER_DESCRIPTOR}
+    sizes = _round_numbers(axes.top, units.get(finding.reading.basis, binary))
+    return [Mark(LEFT, axes.y(s), phrases.amount(finding, s).replace(".0 ", " ") if s else "0") for s in sizes]
+
+
+def _round_numbers(top: float, unit: float) -> list[float]:
+    """Up to seven evenly spaced numbers from 0 to `top`, which are round in that unit."""
     power = 10 ** floor(log10(top / unit / 5))
     step = unit * power * next(factor for factor in (1, 2, 5, 10) if top / (unit * power * factor) <= 6)
-    sizes = (n * step for n in range(floor(top / step) + 1))
-    return [Mark(LEFT, axes.y(s), phrases.amount(finding, s).replace(".0 ", " ") if s else "0") for s in sizes]
+    return [n * step for n in range(floor(top / step) + 1)]

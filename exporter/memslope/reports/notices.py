@@ -1,4 +1,4 @@
-"""The notices of a running job: a changed verdict, a cause, a near limit, a source that fails.
+"""The notices of a running job: a changed verdict, a cause, a critical risk, a source that fails.
 
 `memslope run` prints them in colour, and the daemons log them at their level.
 """
@@ -8,15 +8,18 @@ from logging import INFO, WARNING
 from typing import NamedTuple
 
 from memslope.detector.assessment import Verdict
-from memslope.model.findings import Finding, Findings
+from memslope.model.findings import Finding, Findings, Risk
 from memslope.model.issues import Reason, Severity, SourceIssue
-from memslope.reports import ordering, phrases
+from memslope.reports import ordering, outlook, phrases
 from memslope.reports.diagnosis import explanation, stable_evidence
 from memslope.units import format_duration, format_rate
 
 _MAX_ALIKE = 4  # Notices of one kind in one sample.
-_NEAR_SECONDS, _NEAR_SECONDS_IF_LEAKING = 600.0, 3600.0
-_MAX_EXTRAPOLATION = 3.0  # Growth that is not yet a leak is trusted for this many times as long as it has lasted.
+# Each of these four waits is cut to half the sustain, if that is shorter.
+_START_UP_SECONDS = 300.0  # Unless the job tells when its work began, no all-clear is given before this.
+_GROWTH_SECONDS = 120.0  # Growth is mentioned once it has lasted this long, which imports seldom do,
+_GROWTH_SECONDS_AT_WORK = 10.0  # or this long if the job's work has begun, or an all-clear stands.
+_CALM_SECONDS = 30.0  # An all-clear needs the verdict to have been stable for this long.
 _WARN_AGAIN_SHARE = 0.25  # A limit is warned of again when this share of the time in the last warning is left.
 _BURST, _REFILL_SECONDS = 4, 600.0  # Of each rate limit.
 _TRANSIENT = (Reason.STARTING, Reason.NO_PROCESSES, Reason.WAITING)
@@ -37,8 +40,9 @@ class Announcer:
 
     def __init__(self) -> None:
         self._leaking: set[str] = set()
-        self._verdict = Verdict.UNKNOWN
-        self._warnings: dict[str, tuple[float, float]] = {}  # For each limit: when, and the seconds then left.
+        self._said = Verdict.UNKNOWN  # What a reader of the notices so far takes the job's verdict to be.
+        self._verdict, self._verdict_since = Verdict.UNKNOWN, 0.0
+        self._critical: dict[str, float] = {}  # For each limit, the seconds that were left at its last warning.
         self._announced_issues: set[tuple[str, Reason]] = set()
         self._failing: set[tuple[str, Reason]] = set()
         self._announced_causes: deque[tuple[str | None, str]] = deque(maxlen=16)
@@ -48,8 +52,8 @@ class Announcer:
     def notices(self, findings: Findings) -> list[Notice]:
         """What has changed since the last call. Call it once for each sample."""
         own = [finding for finding in findings.shown if finding.reading.own]
-        notices = self._issues(findings) + self._leaks(own) + self._job_verdict(own, findings)
-        return notices + self._limits(own, findings.time) + self._causes(own, findings)
+        notices = self._issues(findings) + self._leaks(own) + self._limits(own)
+        return notices + self._job_verdict(own, findings) + self._causes(own, findings)
 
     def _issues(self, findings: Findings) -> list[Notice]:
         notices = []
@@ -83,7 +87,8 @@ class Announcer:
         new = [f for key, f in leaking.items() if key not in self._leaking and f.reading.member_of not in growing]
         over = [f for f in own if f.reading.key in self._leaking and f.reading.key not in leaking]
         self._leaking = (self._leaking & leaking.keys()) | {finding.reading.key for finding in new}
-        started = [Notice(WARNING, f"leaking: {phrases.growth(f)}", "red") for f in ordering.suspects_first(new)]
+        new = ordering.suspects_first(new)
+        started = [Notice(WARNING, f"leaking: {outlook.growth_and_outlook(f)}", "red") for f in new]
         stopped = [Notice(INFO, f"no longer leaking: {phrases.growth(f)}", "green") for f in over]
         return _abridge(started) + _abridge(stopped)
 
@@ -104,35 +109,61 @@ class Announcer:
         return notices
 
     def _job_verdict(self, own: list[Finding], findings: Findings) -> list[Notice]:
-        """A change to stable or growing. Healthy jobs pass between those all the time, so this is rate-limited."""
-        verdict = findings.verdict
-        if verdict is self._verdict or verdict is Verdict.UNKNOWN or not own:
-            return []
-        if Verdict.LEAKING not in (verdict, self._verdict) and not self._verdict_limit.allows(findings.time):
-            return []
-        self._verdict = verdict
+        """A change to stable or growing. Only the all-clear is rate-limited, so one never stands when it is untrue."""
+        verdict, time = findings.verdict, findings.time
+        if verdict is not self._verdict:
+            self._verdict, self._verdict_since = verdict, time
         if verdict is Verdict.LEAKING:
+            self._said = verdict
+        elif self._critical:
+            self._said = Verdict.GROWING
+        if verdict is self._said or verdict is Verdict.UNKNOWN or not own:
             return []
         if verdict is Verdict.GROWING:
-            sustain, worst = format_duration(findings.sustain or 0), ordering.suspects_first(own)[0]
-            return [Notice(INFO, f"growing (a leak if it keeps up for {sustain}): {phrases.growth(worst)}")]
+            growing = [finding for finding in ordering.suspects_first(own) if finding.grows]
+            if not (worst := next((f for f in growing if self._is_worth_mention(f, findings)), None)):
+                return []
+            self._said, sustain = verdict, format_duration(findings.sustain or 0)
+            return [Notice(INFO, f"growing (a leak if it keeps up for {sustain}): {outlook.growth_and_outlook(worst)}")]
+        if self._said is not Verdict.LEAKING and not (self._is_calm(findings) and self._verdict_limit.allows(time)):
+            return []
+        self._said = verdict
         return [Notice(INFO, phrases.STABLE_BUT_BLIND if findings.blind_spots else "stable: no memory is growing")]
 
-    def _limits(self, own: list[Finding], time: float) -> list[Notice]:
-        """A warning for each total that nears its limit, repeated as the limit gets much nearer."""
-        notices = []
-        self._warnings = {key: (at, s) for key, (at, s) in self._warnings.items() if time - at < s + _NEAR_SECONDS}
+    def _is_worth_mention(self, growing: Finding, findings: Findings) -> bool:
+        """Whether growth that is not a leak is more than a start-up or a moment's rise."""
+        time, began, longest = findings.time, findings.work_began, (findings.sustain or 0) / 2
+        lasted, left = time - (growing.assessment.onset or 0), growing.seconds_to_limit
+        if self._said is not Verdict.UNKNOWN or (began is not None and began <= time):
+            wait = 0 if self._said is Verdict.LEAKING else min(_GROWTH_SECONDS_AT_WORK, longest)
+            return time - self._verdict_since >= wait
+        # Growth that has taken half of its room may kill before it has lasted long.
+        return began is None and (lasted >= min(_GROWTH_SECONDS, longest) or (left is not None and left <= lasted))
+
+    def _is_calm(self, findings: Findings) -> bool:
+        """Whether a stable job is past its start-up, and has been stable for a while."""
+        time, began, longest = findings.time, findings.work_began, (findings.sustain or 0) / 2
+        start_up_ends = min(_START_UP_SECONDS, longest) if began is None else began
+        past_start_up = time >= start_up_ends or self._said is not Verdict.UNKNOWN
+        return past_start_up and time - self._verdict_since >= min(_CALM_SECONDS, longest)
+
+    def _limits(self, own: list[Finding]) -> list[Notice]:
+        """A warning for each limit whose risk is critical, repeated as it gets much nearer, and one at its end."""
+        before, self._critical, notices = self._critical, {}, []
         for total in own:
             key, left = total.reading.key, total.seconds_to_limit
-            if left is None or total.subject.pid is not None or left > _near_seconds(total, time):
-                continue
-            _, left_before = self._warnings.get(key, (None, None))
-            if left_before is None or (left < _WARN_AGAIN_SHARE * left_before and left_before > 10):
-                self._warnings[key] = (time, left)
-                text = f"limit near: {phrases.growth(total)}"
-                if suspect := total.suspect:
-                    text += f"; fastest is {phrases.owner(suspect)} at {format_rate(suspect.slope)}"
-                notices.append(Notice(WARNING, text, "red"))
+            if total.risk.level is Risk.CRITICAL and left is not None:
+                if total.subject.pid is not None and not total.counts_descriptors:
+                    continue
+                self._critical[key] = left_before = before.get(key, left)
+                if key not in before or (left < _WARN_AGAIN_SHARE * left_before and left_before > 10):
+                    self._critical[key] = left
+                    text = f"limit near: {outlook.growth_and_outlook(total)}"
+                    if suspect := total.suspect:
+                        text += f"; fastest is {phrases.owner(suspect)} at {format_rate(suspect.slope)}"
+                    notices.append(Notice(WARNING, text, "red"))
+            elif key in before:
+                notices.append(Notice(INFO, f"no longer critical: {outlook.growth_and_outlook(total)}", "green"))
         return _abridge(notices)
 
 
@@ -148,13 +179,6 @@ class _RateLimit:
             return False
         self._full_at = max(self._full_at, time) + _REFILL_SECONDS
         return True
-
-
-def _near_seconds(finding: Finding, time: float) -> float:
-    """The time to the limit below which a warning is due."""
-    if finding.leaks:
-        return _NEAR_SECONDS_IF_LEAKING
-    return min(_NEAR_SECONDS, _MAX_EXTRAPOLATION * (time - (finding.assessment.onset or 0)))
 
 
 def _abridge(notices: list[Notice]) -> list[Notice]:

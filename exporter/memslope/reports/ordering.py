@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from memslope.detector.assessment import VERDICT_RANK
-from memslope.model.findings import Diagnosis, Finding
+from memslope.model.findings import Diagnosis, Finding, Risk
 from memslope.model.samples import Resource, Scope
 from memslope.reports.diagnosis import stable_evidence
 from memslope.units import MIB
@@ -14,10 +14,11 @@ _SPECIFIC_FIRST = {Scope.PROCESS: 0, Scope.GROUP: 0, Scope.DEVICE: 1, Scope.CONT
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
     """The order of tables and JSON reports: by verdict, parts before totals, then the fastest or else the largest."""
 
-    def order(finding: Finding) -> tuple[int, int, bool, float]:
+    def order(finding: Finding) -> tuple[int, int, bool, bool, float]:
         reading, rank = finding.reading, VERDICT_RANK[finding.assessment.verdict]
         weight = finding.slope if finding.grows else reading.bytes
-        return -rank, _SPECIFIC_FIRST[reading.subject.scope], reading.member_of is not None, -weight
+        scope, is_member = _SPECIFIC_FIRST[reading.subject.scope], reading.member_of is not None
+        return -rank, scope, not finding.counts_descriptors, is_member, -weight
 
     return sorted(findings, key=order)
 
@@ -27,6 +28,8 @@ def suspects_first(findings: Iterable[Finding]) -> list[Finding]:
     ordered = worst_first(findings)
     totals = (f for f in ordered if f.subject.scope is Scope.CONTAINER or f.stands_in_for_container)
     blamed = {(total.suspect or total).subject for total in totals if total.grows and not total.is_imported}
+    # Descriptors have no total.
+    blamed |= {f.subject for f in ordered if f.counts_descriptors and f.risk.level is Risk.CRITICAL}
     return sorted(ordered, key=lambda f: (-VERDICT_RANK[f.assessment.verdict], f.subject not in blamed))
 
 

@@ -4,13 +4,20 @@ from memslope.detector.assessment import Verdict
 from memslope.detector.replay_buffer import LeakInterval
 from memslope.model.findings import Finding, Findings
 from memslope.model.issues import Severity, SourceIssue
-from memslope.model.samples import BYTES_PER_PERCENT, Basis, Resource, Role, Scope
+from memslope.model.samples import BYTES_PER_DESCRIPTOR, BYTES_PER_PERCENT, Basis, Resource, Role, Scope
 from memslope.reports.diagnosis import evidence_lines
 from memslope.units import format_duration, format_rate, format_size
 
 STABLE_BUT_BLIND = "stable as far as seen, but some measurements are missing or inexact"
-_MEMORY = {Resource.HOST: "host memory", Resource.GPU: "GPU memory", Resource.SHM: "/dev/shm"}
-_MEMORY[Resource.FDS] = "open file descriptors"
+DESCRIPTOR_ADVICE = (
+    "Close what the process opens: `ls -l /proc/PID/fd` shows what. A higher `ulimit -n` only buys time."
+)
+_MEMORY = {
+    Resource.HOST: "host memory",
+    Resource.GPU: "GPU memory",
+    Resource.SHM: "/dev/shm",
+    Resource.FDS: "open file descriptors",
+}
 _HEADLINES = {
     Verdict.UNKNOWN: "unknown, as there were fewer than six samples",
     Verdict.STABLE: "stable, no leak found",
@@ -34,7 +41,14 @@ def headline(findings: Findings) -> str:
         return "stable at the end, after growth that was released"
     if verdict is Verdict.GROWING and any(f.assessment.within_expected_growth for f in findings.shown):
         return "growing, but not by more than was expected"
+    if verdict is Verdict.UNKNOWN and findings.progress and findings.progress.step:
+        return f"{_HEADLINES[verdict]} after the first step"
     return _HEADLINES[verdict]
+
+
+def run_span(findings: Findings, length: float) -> str:
+    """As `span`, for a whole run."""
+    return span(findings.shown[0], length) if findings.shown else format_duration(length)
 
 
 def issue_message(issue: SourceIssue, findings: Findings) -> str:
@@ -54,11 +68,11 @@ def history(finding: Finding) -> str | None:
     if leak := former_leak(finding):
         then = finding._replace(assessment=leak.last.assessment)
         ending = "fell back, as at a restart or the end of an epoch" if leak.released else "levelled off"
-        growth = f"{rate(then)} for {format_duration(leak.length)} to {amount(finding, leak.last.value)}"
-        return f"grew like a leak, at {growth}, and {ending} {format_duration(leak.last.time)} into the run"
+        growth = f"{rate(then)} for {span(finding, leak.length)} to {amount(finding, leak.last.value)}"
+        return f"grew like a leak, at {growth}, and {ending} {span(finding, leak.last.time)} into the run"
     if (when := finding.assessment.first_leaking) is None or finding.leaks:
         return None
-    return f"was called leaking {format_duration(when)} into the run, but no longer is"
+    return f"was called leaking {span(finding, when)} into the run, but no longer is"
 
 
 def owner(finding: Finding) -> str:
@@ -87,7 +101,9 @@ def name_memory(resource: Resource, gpu: str | None) -> str:
 
 
 def amount(finding: Finding, size: float) -> str:
-    """Any size in the series' unit, which may be percent."""
+    """Any size in the series' unit, which may be percent or a number of descriptors."""
+    if finding.counts_descriptors:
+        return _count(size / BYTES_PER_DESCRIPTOR)
     return f"{size / BYTES_PER_PERCENT:.3g}%" if finding.reading.basis == Basis.PERCENT else format_size(size)
 
 
@@ -97,16 +113,35 @@ def size(finding: Finding) -> str:
 
 def rate(finding: Finding, offset: float = 0.0) -> str:
     """The slope or, with `offset`, one end of its interval in the same unit."""
+    if finding.timeless:
+        return f"{'-' if finding.slope + offset < 0 else '+'}{amount(finding, abs(finding.slope + offset))} a step"
+    if finding.counts_descriptors:
+        unit, seconds = ("s", 1) if finding.slope >= BYTES_PER_DESCRIPTOR else ("h", 3600)
+        return f"+{amount(finding, max(0, finding.slope + offset) * seconds)}/{unit}"
     if finding.reading.basis == Basis.PERCENT:
         return f"{(finding.slope + offset) / BYTES_PER_PERCENT * 3600:+.3g}%/h"
     return format_rate(finding.slope + offset, like=finding.slope)
+
+
+def span(finding: Finding, length: float) -> str:
+    """A length of the series' time, which may be steps."""
+    return f"{length:,.0f} steps" if finding.timeless else format_duration(length)
+
+
+def about(step: int, now: int) -> str:
+    """A step that is forecast, as exact as two digits of its distance from the present one."""
+    return f"{round(step, min(0, 2 - len(str(step - now)))):,}"
+
+
+def _count(number: float) -> str:
+    return f"{number:,.0f}" if number >= 9.95 else f"{number:.2g}"
 
 
 def since(finding: Finding) -> str:
     onset, trend = finding.assessment.onset, finding.assessment.trend
     if not onset or not trend or onset < 0.05 * trend.time:
         return "since the start"
-    return f"since {format_duration(onset)} into the run"
+    return f"since {span(finding, onset)} into the run"
 
 
 def forecast(finding: Finding) -> str | None:
@@ -116,7 +151,9 @@ def forecast(finding: Finding) -> str | None:
     limit = f"{'their ' if finding.inside_pool else ''}limit of {amount(finding, finding.limit)}"
     if is_at_limit(finding):
         return f"at {limit}" if finding.inside_pool else f"at its {limit}"
-    return f"{limit} in {format_duration(finding.forecast.likely)}"
+    if finding.timeless and finding.progress and finding.step_at_limit:
+        return f"{limit} near step {about(finding.step_at_limit, finding.progress.step)}"
+    return f"{limit} in {span(finding, finding.forecast.likely)}"
 
 
 def is_at_limit(finding: Finding) -> bool:
@@ -139,11 +176,11 @@ def details(finding: Finding) -> list[str]:
         low, high = rate(finding, -fit.error), rate(finding, fit.error)
         lines.append(f"rate good to {fit.error / fit.slope:.1%}" if low == high else f"rate between {low} and {high}")
     if predicted and not is_at_limit(finding):
-        latest = "never" if predicted.latest is None else format_duration(predicted.latest)
-        if (soonest := format_duration(predicted.soonest)) != latest:
+        latest = "never" if predicted.latest is None else span(finding, predicted.latest)
+        if (soonest := span(finding, predicted.soonest)) != latest:
             lines.append(f"time left between {soonest} and {latest}")
     if steps:
-        lines.append(f"steps of {amount(finding, steps.size)} about every {format_duration(steps.period)}")
+        lines.append(f"steps of {amount(finding, steps.size)} about every {span(finding, steps.period)}")
     if finding.inside_pool:
         lines.append("live tensors grow inside a pool that is already reserved, where the driver cannot see them")
     if finding.assessment.within_expected_growth:
@@ -152,7 +189,7 @@ def details(finding: Finding) -> list[str]:
 
 
 def evidence(finding: Finding) -> list[str]:
-    """Everything that a report says about a series, apart from its advice."""
+    """What was measured of a series, and what points to its cause."""
     reading, what = finding.reading, "live tensors" if finding.inside_pool else memory(finding)
     lines = [f"{what} {rate(finding)} {since(finding)}"] if finding.grows else []
     lines += filter(None, [forecast(finding), *details(finding), history(finding), _CAVEATS.get(reading.basis)])

@@ -11,8 +11,8 @@ from memslope.importers.trace import ReadOptions, TraceError
 from memslope.model.findings import Findings
 from memslope.reports.comparison import Report, compare_reports, comparison_lines
 from memslope.reports.json_report import SCHEMA, build_report, render_report
+from memslope.reports.phrases import run_span
 from memslope.reports.summary import print_summary
-from memslope.units import format_duration
 
 
 def analyze_file(path: str, analysis: AnalysisSettings, options: ReadOptions) -> Findings:
@@ -43,7 +43,7 @@ def print_runs(runs: list[tuple[str, Findings]], *, as_json: bool) -> None:
     for source, findings in runs:
         _print_notes(source, findings)
         if not as_json:
-            print_summary(Console(1, strict=True), findings, f"{source} covers {format_duration(findings.time)}")
+            print_summary(Console(1, strict=True), findings, f"{source} covers {run_span(findings, findings.time)}")
     if as_json:
         print(render_report(build_report(runs)), end="", flush=True)
 
@@ -57,6 +57,8 @@ def _load_report(path: str, analysis: AnalysisSettings, options: ReadOptions) ->
     with _attempt(f"read {path}"), open_input(path) as opened:
         if opened.format is not FileFormat.REPORT:
             findings = replay_file(opened, analysis, options)
+            if any(finding.timeless for finding in findings.shown):
+                raise TraceError("it has steps but no times, and rates are compared by time. Give --interval")
             _print_notes(path, findings)
             return build_report([(path, findings)])
         report = read_json(opened.text())

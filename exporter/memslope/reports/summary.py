@@ -6,10 +6,11 @@ from math import inf
 from memslope.console import Console, Line
 from memslope.detector.assessment import Verdict
 from memslope.detector.replay_buffer import DownsampledSeries, fitted_sustain
-from memslope.model.findings import Finding, Findings
-from memslope.reports import ordering, phrases
+from memslope.model.findings import RISK_RANK, Finding, Findings
+from memslope.model.samples import Resource
+from memslope.reports import ordering, outlook, phrases
 from memslope.reports.diagnosis import explanation
-from memslope.units import MIB, format_duration
+from memslope.units import MIB
 
 _MAX_ROWS = 12
 _MAX_LEAK_LINES = 3
@@ -31,7 +32,7 @@ def print_summary(console: Console, findings: Findings, outcome: str) -> None:
         lines += _table(own, findings, blocks, console.width)
         lines += _explanations(own, findings)
     if verdict is Verdict.LEAKING and findings.sustain == fitted_sustain(inf, findings.time):
-        lasting = format_duration(findings.sustain or 0)
+        lasting = phrases.run_span(findings, findings.sustain or 0)
         lines.append((f"  The run was short, so {lasting} of growth counts as a leak. A long start-up does too.", None))
     lines += [(f"  {phrases.issue_message(issue, findings)} {issue.fix}".rstrip(), "yellow") for issue in blind]
     console.write(lines)
@@ -70,9 +71,17 @@ def _row(finding: Finding, length: float, blocks: str) -> tuple[str, ...]:
 def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
     """The worst growth and its causes, leaks that are over, and GPUs that fill through no known process."""
     worst = ordering.without_members([f for f in own if f.grows and f.assessment.verdict is findings.verdict])
-    texts = [f"{phrases.growth(finding)}." for finding in worst[:_MAX_LEAK_LINES]]
+    texts = [f"{outlook.growth_and_outlook(finding)}." for finding in worst[:_MAX_LEAK_LINES]]
     if worst:
         texts.insert(1, f"  ({'; '.join(phrases.details(worst[0]))})")
+    # Totals come first among equals, as it is they that page.
+    riskiest = max(
+        own, key=lambda f: (RISK_RANK[f.risk.level], bool(f.risk.first_critical), not f.subject.pid), default=None
+    )
+    if riskiest and (risk := outlook.risk(riskiest)):
+        texts.append(f"{risk.capitalize()}.")
+    if any(finding.counts_descriptors for finding in worst):
+        texts.append(f"Next: {phrases.DESCRIPTOR_ADVICE}")
     diagnosed = ordering.diagnosed(own)[:_MAX_LEAK_LINES]
     for finding, diagnosis in diagnosed:
         if len(diagnosed) > 1:
@@ -84,7 +93,12 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
     lines: list[Line] = [(f"  {text}", None) for text in texts]
     attributed = {finding.subject.gpu for finding in worst}
     for finding in findings.shown:
-        if not finding.reading.own and finding.leaks and (gpu := finding.subject.gpu) not in attributed:
+        if finding.reading.own or not finding.leaks:
+            continue
+        if finding.subject.resource is Resource.SHM:
+            text = f"  /dev/shm is filling up, but that may be another program's files ({phrases.growth(finding)})."
+            lines.append((text, "yellow"))
+        elif (gpu := finding.subject.gpu) not in attributed:
             text = f"  GPU {gpu} is filling up, but that may be another job's memory ({phrases.growth(finding)})."
             lines.append((f"{text} If the GPU is the job's own, pass --own-gpus {gpu}.", "yellow"))
     return lines

@@ -1,0 +1,87 @@
+"""What is known of a job's course in time: its start, its warm-up, its progress, and when it will end."""
+
+from math import inf
+
+from memslope.model.findings import RunProgress
+from memslope.model.samples import Progress, Schedule
+
+_MAX_POINTS = 64
+_MIN_POINTS = 3  # Sightings of a new step, before the pace counts as known.
+_STALL_PAUSES, _MIN_STALL_SECONDS = 2.0, 120.0  # A run has stalled after this many of its longest pauses.
+
+
+class Outlook:
+    """Follows one job's schedule and progress. All its series share it. Times are those of samples."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.first_step_at: float | None = None
+        self._latest: Progress | None = None
+        self._points: list[tuple[float, int]] = []  # When some steps were first seen, evenly spaced.
+        self._spacing = self._longest_pause = 0.0
+        self._advanced_at = -inf
+        self._outlived_total = False  # The job has gone on after what seemed to be its last step.
+
+    def add_progress(self, time: float, progress: Progress) -> None:
+        before, self._latest = self._latest, progress
+        if before and progress.step == before.step:
+            return
+        if before and progress.step < before.step:
+            # Another run begins, as in a search over hyperparameters, so the end of a run is not the job's.
+            self._outlived_total |= self._was_at_end(before, time)
+            self._points, self._spacing = [], 0.0
+        if progress.step < 1:
+            return
+        if self.first_step_at is None:
+            self.first_step_at = time
+        if self._points:
+            self._longest_pause = max(self._longest_pause, time - self._advanced_at)
+        self._advanced_at = time
+        if not self._points or time - self._points[-1][0] >= self._spacing:
+            self._points.append((time, progress.step))
+        if len(self._points) > _MAX_POINTS:
+            del self._points[1::2]
+            self._spacing = 2 * (time - self._points[0][0]) / _MAX_POINTS
+
+    def progress(self, time: float) -> RunProgress | None:
+        """The run's step and pace, and the time to its last step unless that is in doubt."""
+        if self._latest is None:
+            return None
+        (step, total), pace = self._latest, self._pace()
+        if total is not None and step > total:
+            total = None
+        stalled = time - self._advanced_at > max(_MIN_STALL_SECONDS, _STALL_PAUSES * self._longest_pause)
+        if not pace or total is None or stalled or self._outlived_total:
+            return RunProgress(step, total, pace)
+        return RunProgress(step, total, pace, seconds_left=(total - step) / pace)
+
+    def seconds_to_deadline(self, time: float) -> float | None:
+        """None also once the deadline has passed: the job lives on, so it was extended."""
+        started, _, deadline = self.schedule
+        return None if deadline is None or started + deadline < time else started + deadline - time
+
+    def ends_at(self, time: float) -> float | None:
+        """The earlier of the deadline and the last step."""
+        progress = self.progress(time)
+        seconds = self.seconds_to_deadline(time), progress.seconds_left if progress else None
+        return min((time + left for left in seconds if left is not None), default=None)
+
+    def work_began(self) -> float | None:
+        """The later of the first step and the end of a declared warm-up, which may be still to come."""
+        started, warmup, _ = self.schedule
+        return max(self.first_step_at or -inf, started + warmup) if warmup else self.first_step_at
+
+    def _pace(self) -> float | None:
+        """Steps a second in the later half of the run so far, with its evaluations. The first steps are not typical."""
+        if len(self._points) < _MIN_POINTS or not self._latest:
+            return None
+        time, step = self._points[(len(self._points) - 1) // 2]
+        return (self._latest.step - step) / (self._advanced_at - time)
+
+    def _was_at_end(self, last: Progress, time: float) -> bool:
+        """Whether a run could have done its last step by `time`. One that could not has crashed, and is resumed."""
+        if last.total is None or len(self._points) < _MIN_POINTS:
+            return last.total is not None
+        first_time, first_step = self._points[0]
+        pace = (last.step - first_step) / (self._advanced_at - first_time)
+        return last.step + 2 * pace * (time - self._advanced_at) >= last.total

@@ -1,0 +1,42 @@
+"""The collector of a job's schedule: when it started, and its warm-up and deadline counted from then."""
+
+import os
+import time
+
+from memslope.collectors.base import Collector, Container, SampleBuilder
+from memslope.model.issues import Source
+from memslope.model.samples import Schedule
+
+
+class ScheduleCollector(Collector):
+    """The job starts with its container. Of several containers, the one with the most memory is taken for the job."""
+
+    name, source = "schedule", Source.PROCFS
+
+    def __init__(self, warmup: float, deadline: float | None, end_time: float | None, *, one_tree: bool) -> None:
+        """`one_tree` says that one process tree is watched. A whole machine's job starts at the first sample."""
+        self._warmup, self._deadline, self._end_time, self._one_tree = warmup, deadline, end_time, one_tree
+        self._container: str | None = None
+        self._schedule: Schedule | None = None
+
+    def collect(self, sample: SampleBuilder) -> None:
+        if containers := sample.containers:
+            job = containers[0] if len(containers) == 1 else max(containers, key=_anonymous_memory)
+            if self._schedule is None or job.id != self._container:
+                self._container, self._schedule = job.id, self._find_schedule(job, sample.time)
+        if self._schedule:
+            sample.schedule = self._schedule
+
+    def _find_schedule(self, job: Container, now: float) -> Schedule:
+        age = now
+        if job.id or self._one_tree:
+            ticks = min(process.started for process in job.processes)
+            age = max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"))
+        by_end_time = None if self._end_time is None else round(age + self._end_time - time.time(), 1)
+        # One that has passed was evidently extended, and must not hide the other.
+        deadlines = [deadline for deadline in (self._deadline, by_end_time) if deadline is not None and deadline > age]
+        return Schedule(round(now - age, 1), self._warmup, min(deadlines, default=None))
+
+
+def _anonymous_memory(container: Container) -> int:
+    return sum(process.memory.anonymous for process in container.processes)

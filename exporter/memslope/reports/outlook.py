@@ -1,0 +1,58 @@
+"""Puts into words whether a run will finish: its growth per step, where it meets its limit, and its risk."""
+
+from memslope.model.findings import Doubt, Finding, Risk
+from memslope.reports import phrases
+from memslope.units import format_duration
+
+_DOUBTS = {
+    Doubt.FINISHES_FIRST: "the run finishes first",
+    Doubt.DEADLINE_FIRST: "the job's deadline comes first",
+    Doubt.WARM_UP: "it is in its declared warm-up",
+    Doubt.EXPECTED_GROWTH: "it is within the growth that was expected",
+    Doubt.AMPLE_HEADROOM: "much of the limit is still free, and it may level off",
+    Doubt.TOO_BRIEF: "the growth has not lasted long enough to trust a forecast that far ahead",
+    Doubt.SURVIVED_BEFORE: "it has been about this high before, and came down again",
+}
+
+
+def by_steps(finding: Finding) -> str | None:
+    """Such as `+1.2 MiB a step; meets its limit near step 41,000 of 50,000`, if the run's pace is known."""
+    per_step, progress = finding.bytes_per_step, finding.progress
+    if per_step is None or progress is None or finding.timeless:
+        return None
+    text, step = f"+{phrases.amount(finding, per_step)} a step", finding.step_at_limit
+    if step is None or finding.forecast is None or phrases.is_at_limit(finding):
+        return text
+    if progress.seconds_left is not None and progress.seconds_left < finding.forecast.likely:
+        spare = finding.slope * (finding.forecast.likely - progress.seconds_left)
+        return f"{text}; finishes with {phrases.amount(finding, spare)} to spare"
+    of_total = f" of {progress.total:,}" if progress.total and step <= progress.total else ""
+    return f"{text}; meets its limit near step {phrases.about(step, progress.step)}{of_total}"
+
+
+def growth_and_outlook(finding: Finding) -> str:
+    """`phrases.growth`, and what follows from the job's progress and deadline."""
+    deadline = "its deadline comes first" if finding.risk.doubt is Doubt.DEADLINE_FIRST else None
+    return "; ".join(filter(None, [phrases.growth(finding), by_steps(finding), deadline]))
+
+
+def risk(finding: Finding) -> str | None:
+    """The risk of a series that leaks or is critical, with its reason. It starts in lower case."""
+    level, doubt, paged = finding.risk.level, finding.risk.doubt, finding.risk.first_critical
+    if level is Risk.NONE and paged is None:
+        return None
+    text = f"risk: {level}"
+    if level is Risk.CRITICAL:
+        text += ", as the evidence says that the job will die of it"
+    elif doubt:
+        text += f", not critical, as {_DOUBTS[doubt]}"
+    elif level is Risk.WARNING:
+        text += ", as the limit is still hours away" if finding.forecast else ", as no limit is known"
+    if paged is None or not finding.run_summary:
+        return text
+    return f"{text}; the alerts would have paged {format_duration(paged)} into the run"
+
+
+def evidence(finding: Finding) -> list[str]:
+    """Everything that a report says about a series, apart from its advice."""
+    return [*phrases.evidence(finding), *filter(None, [by_steps(finding), risk(finding)])]
