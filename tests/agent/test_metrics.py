@@ -18,14 +18,14 @@ from memslope.model.issues import Severity, SourceIssue
 from memslope.web.metrics import metrics_response
 from memslope.web.server import Address, Request, Server
 from tests.support import agent, needs
-from tests.support.findings import GIB, MIB, device, figures, group, play, process, total, worker
+from tests.support.findings import GIB, MIB, device, figures, group, play, process, total, with_descriptors, worker
 from tests.support.live import ROOT, Metrics
 
 NOW = 1_700_000_000.0
 
 
-def scrape(seconds, readings, stalled=False, cap=32, issues=()):
-    findings = play(Analyzer(30, cap), seconds, readings, issues_at=lambda t: issues)[-1]
+def scrape(seconds, readings, stalled=False, cap=32, issues=(), **settings):
+    findings = play(Analyzer(30, cap), seconds, readings, issues_at=lambda t: issues, **settings)[-1]
     return Metrics(
         agent.render(agent.status(findings, NOW, stalled=stalled, pod_uid="3f2a", durations={"host": 0.25})).decode()
     )
@@ -44,16 +44,39 @@ def everything(t):
     ]
 
 
+def opens_files(t):
+    return [total(GIB + t * MIB), with_descriptors(process(1, GIB), 10 + 10 * t), with_descriptors(process(2, GIB), t)]
+
+
 def test_every_metric_can_appear_and_passes_promtool():
     metrics = scrape(60, everything, issues=(SourceIssue("cgroup", "shared", Severity.NOTE, ""),))
     shared = scrape(60, lambda t: [r._replace(details=figures(resident_shared=r.bytes)) for r in everything(t)[:3]])
-    assert {sample.name for sample in (*metrics.samples, *shared.samples) if sample.name.startswith("memslope_")} == {
+    training = scrape(90, opens_files, progress_at=lambda t: (t, 1000))
+    assert {sample.name for sample in (*metrics.samples, *shared.samples, *training.samples) if sample.name.startswith("memslope_")} == {
         f"memslope_{name}" for name in (*HELP, "build_info", "internal_errors_total")
     }
-    done = subprocess.run(
-        [needs.program("promtool"), "check", "metrics"], input=metrics.text.encode(), capture_output=True
-    )
-    assert (done.returncode, done.stdout + done.stderr) == (0, b"")
+    for page in metrics, training:
+        command = [needs.program("promtool"), "check", "metrics"]
+        done = subprocess.run(command, input=page.text.encode(), capture_output=True)
+        assert (done.returncode, done.stdout + done.stderr) == (0, b"")
+
+
+def test_the_worst_descriptors_stand_for_their_container_and_are_never_called_bytes():
+    metrics = scrape(90, opens_files)
+    assert [metrics.value(f"container_{name}", resource="fds") for name in ("leaking", "risk")] == [1, 2]
+    assert metrics.value("container_time_to_limit_seconds", resource="fds") == pytest.approx(12.4)
+    figures = ("open_fds", "max_fds", "fds_slope_per_second")
+    assert [metrics.value(f"container_{name}", pid=1) for name in figures] == pytest.approx([900, 1024, 10])
+    assert metrics.all("container_open_fds", pid=2) == []
+    assert [s.name for s in metrics.samples if s.labels.get("resource") == "fds" and "bytes" in s.name] == []
+    assert metrics.value("container_risk", resource="host") == 1
+
+
+def test_progress_gives_the_jobs_end_and_the_growth_per_step():
+    metrics = scrape(90, opens_files, progress_at=lambda t: (2 * t, 1000))
+    assert [metrics.value("progress_step"), metrics.value("progress_total_steps")] == [178, 1000]
+    assert metrics.value("job_end_timestamp_seconds") == NOW + 411
+    assert metrics.value("container_bytes_per_step") == pytest.approx(MIB / 2)
 
 
 def test_every_metric_is_in_the_docs():

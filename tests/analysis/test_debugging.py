@@ -6,8 +6,9 @@ import pytest
 
 from memslope.analysis.analyzer import Analyzer
 from memslope.analysis.causes import diagnosis
-from memslope.analysis.imported import ImportedSeries, analyze_imported
+from memslope.analysis.imported import ImportedSeries, ImportSettings, analyze_imported
 from memslope.logs import InternalErrors
+from memslope.model.samples import Schedule
 from tests.support.findings import GIB, MIB, figures, play, process, total
 
 
@@ -21,7 +22,8 @@ def every_kind_of_run():
     analyzer = Analyzer(30, will_finish=True)
     live = play(analyzer, 90, leak)[-1]
     imported = ImportedSeries(process(1, 0).subject, range(90), [t * MIB for t in range(90)], False, GIB)
-    return [*live.shown, *analyzer.finish().shown, *analyze_imported([imported], 30, None, 0).shown]
+    settings = ImportSettings(30, None, 0, Schedule())
+    return [*live.shown, *analyzer.finish().shown, *analyze_imported([imported], settings).shown]
 
 
 def broken(*_, **__):

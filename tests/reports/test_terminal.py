@@ -1,4 +1,5 @@
 import logging
+import re
 
 import pytest
 
@@ -6,10 +7,11 @@ from memslope.analysis.analyzer import Analyzer
 from memslope.console import Console
 from memslope.detector.replay_buffer import DownsampledSeries
 from memslope.model.issues import Severity, SourceIssue
+from memslope.model.samples import Schedule
 from memslope.reports.html_report import render_page
 from memslope.reports.notices import Announcer
 from memslope.reports.summary import print_summary, sparkline
-from tests.support.findings import GIB, MIB, device, group, play, process, total, worker
+from tests.support.findings import GIB, MIB, device, group, play, process, total, with_descriptors, worker
 
 
 class Transcript(Console):
@@ -43,7 +45,8 @@ def test_a_leak_is_announced_at_the_sample_that_finds_it_and_so_is_its_end():
 
 def test_a_runaway_is_warned_of_long_before_its_verdict():
     console, _ = announce(27, lambda t: [total(t * 600e6), process(7, t * 600e6)], sustain=600)
-    assert console.first_at["limit near"] <= 8
+    assert console.first_at["growing (a leak if it keeps up for 10 min)"] <= 15
+    assert console.first_at["limit near"] <= 22
     warnings = [line for line in console.lines if line.startswith("limit near")]
     assert 1 <= len(warnings) <= 3
     assert "limit of 16.0 GiB in" in warnings[0]
@@ -54,6 +57,65 @@ def test_a_runaway_is_warned_of_long_before_its_verdict():
 def test_loading_a_model_or_sitting_near_the_limit_is_no_warning(size):
     console, _ = announce(900, lambda t: [total(size(t))], sustain=600)
     assert console.first_at.keys() & {"limit near", "leaking"} == set()
+
+
+def kinds(console):
+    return [re.match(r"[a-z ]+[a-z]", line)[0] for line in console.lines if line[0].islower() and "Cause" not in line]
+
+
+def test_nothing_is_said_of_imports_and_the_all_clear_waits_for_their_end():
+    console, _ = announce(400, lambda t: [total(min(t, 90) * 10 * MIB)], sustain=600)
+    assert console.lines == ["stable: no memory is growing"]
+    assert console.first_at["stable"] >= 300
+
+
+def test_nothing_is_said_of_growth_in_a_declared_warm_up():
+    console, _ = announce(500, lambda t: [total(t * 30 * MIB)], sustain=600, schedule=Schedule(warmup=600))
+    assert console.lines == []
+
+
+def test_an_all_clear_never_stands_while_memory_grows_however_often_that_changes():
+    def size(t):
+        return GIB + (t // 200 * 60 + min(t % 200, 60)) * 10 * MIB * (t > 400)
+
+    announcer, last, stale = Announcer(), "", 0
+    for findings in play(Analyzer(600), 4000, lambda t: [total(size(t), limit=1024 * GIB)]):
+        last = next((notice.text for notice in reversed(announcer.notices(findings))), last)
+        stale = stale + 1 if last.startswith("stable") and findings.verdict != "stable" else 0
+        assert stale <= 11
+    assert last.startswith(("growing", "leaking", "Next"))
+
+
+def test_a_load_to_seven_tenths_of_the_limit_is_never_called_near_it():
+    console, _ = announce(1500, lambda t: [total(min(t, 1200) / 1200 * 11.2 * GIB)], sustain=600)
+    assert kinds(console) == ["growing", "leaking", "no longer leaking", "stable"]
+
+
+def test_the_end_of_a_critical_risk_is_announced():
+    console, _ = announce(300, lambda t: [total(min(t, 100) * 150 * MIB)])
+    assert kinds(console)[-4:] == ["limit near", "no longer leaking", "no longer critical", "stable"]
+
+
+@pytest.mark.parametrize(
+    ("last_step", "outlook"),
+    [
+        (50_000, "+1.0 MiB a step; meets its limit near step 15,000 of 50,000."),
+        (6_144, "+1.0 MiB a step; finishes with 9.0 GiB to spare."),
+        (None, "+1.0 MiB a step; meets its limit near step 15,000."),
+    ],
+)
+def test_the_summary_says_whether_the_run_will_finish(last_step, outlook):
+    lines = summarise(lambda t: [total(GIB + 4 * t * MIB)], progress_at=lambda t: (4 * t, last_step))
+    assert lines[2].endswith(outlook)
+
+
+def test_descriptors_are_counted_and_not_weighed():
+    lines = summarise(lambda t: [total(GIB), with_descriptors(process(1, GIB), 10 * t)])
+    assert lines[0].endswith("Verdict: leaking.")
+    assert lines[1].split()[3::2] == ["fds", "890", "leaking"]
+    assert lines[4] == "  train.py (pid 1): open file descriptors 890, +10/s since the start, limit of 1,024 in 13 s."
+    assert lines[6].startswith("  Risk: critical")
+    assert "ulimit -n" in lines[7]
 
 
 def test_many_ranks_make_few_lines():
@@ -96,6 +158,7 @@ def test_the_summary_leads_with_the_leak():
         "  train.py workers (of pid 1): host memory 1.1 GiB, +1.0 MiB/s since the start, limit of 16.0 GiB in 3.1 h.",
         "    (rate between +1022 KiB/s and +1.0 MiB/s)",
         "  whole job: host memory 5.1 GiB, +1.0 MiB/s since the start, limit of 16.0 GiB in 3.1 h.",
+        "  Risk: warning. It is not critical, as much of the limit is still free, and it may level off.",
         "  Cause: not known. Likely ones, and a test for each:",
     ]
 
@@ -138,7 +201,7 @@ def test_a_verdict_from_a_shortened_sustain_says_so(capfd, sustain, told):
 
 def test_notices_have_the_level_that_a_daemon_logs_them_at():
     announcer = Announcer()
-    history = play(Analyzer(30), 200, lambda t: [total(GIB + min(t, 100) * 10 * MIB)])
+    history = play(Analyzer(30), 200, lambda t: [total(GIB + min(t, 100) * 150 * MIB)])
     levels = {notice.text.split(":")[0]: notice.level for findings in history for notice in announcer.notices(findings)}
     assert [levels[kind] for kind in ("leaking", "limit near", "Next")] == [logging.WARNING] * 3
     assert [levels[kind] for kind in ("no longer leaking", "stable")] == [logging.INFO] * 2

@@ -1,6 +1,6 @@
 """Made-up samples, for what comes after sampling."""
 
-from memslope.model.samples import FRAMEWORKS, AllocatorUsage, Details, Reading, Resource, Role, Sample, Scope, Subject
+from memslope.model.samples import FRAMEWORKS, AllocatorUsage, Details, Progress, Reading, Resource, Role, Sample, Scope, Subject
 
 MIB, GIB = 2**20, 2**30
 
@@ -19,6 +19,10 @@ def process(pid, size, name="train.py", gpu=None, role=Role.MAIN, rank=None, mem
     subject = Subject(Scope.PROCESS, Resource.GPU if gpu else Resource.HOST, name, pid, role, rank, gpu=gpu)
     part_of = f"device/{gpu}" if gpu else "host"
     return Reading(f"{pid}/{gpu}", subject, int(size), part_of=part_of, member_of=member_of)
+
+
+def with_descriptors(reading, count, limit=1024):
+    return reading._replace(details=reading.details._replace(descriptors=int(count), descriptor_limit=limit))
 
 
 def worker(pid, size):
@@ -41,11 +45,12 @@ def device(size, own):
     return Reading("device/0", subject, size, Details(unexplained=size), None, None, 80 * GIB, size, "none", own)
 
 
-def play(analyzer, seconds, readings_at, listener=None, issues_at=lambda time: ()):
-    """One sample a second. Returns the findings after each."""
+def play(analyzer, seconds, readings_at, listener=None, issues_at=lambda time: (), progress_at=None, **fields):
+    """One sample a second. Returns the findings after each. `progress_at` gives (step, total) or None."""
     history = []
     for time in range(seconds):
-        sample = Sample(float(time), readings_at(time), issues_at(time))
+        progress = progress_at and progress_at(time)
+        sample = Sample(float(time), readings_at(time), issues_at(time), progress=progress and Progress(*progress), **fields)
         history.append(analyzer.add(sample))
         if listener:
             listener(sample, history[-1])

@@ -2,6 +2,7 @@
 
 from memslope.model.findings import Doubt, Finding, Risk
 from memslope.reports import phrases
+from memslope.reports.diagnosis import evidence_lines
 from memslope.units import format_duration
 
 _DOUBTS = {
@@ -45,7 +46,7 @@ def risk(finding: Finding) -> str | None:
     if level is Risk.CRITICAL:
         text += ", as the evidence says that the job will die of it"
     elif doubt:
-        text += f", not critical, as {_DOUBTS[doubt]}"
+        text += f". It is not critical, as {_DOUBTS[doubt]}"
     elif level is Risk.WARNING:
         text += ", as the limit is still hours away" if finding.forecast else ", as no limit is known"
     if paged is None or not finding.run_summary:
@@ -55,4 +56,5 @@ def risk(finding: Finding) -> str | None:
 
 def evidence(finding: Finding) -> list[str]:
     """Everything that a report says about a series, apart from its advice."""
-    return [*phrases.evidence(finding), *filter(None, [by_steps(finding), risk(finding)])]
+    of_cause = evidence_lines(finding.diagnosis) if finding.diagnosis else []
+    return [*phrases.measurements(finding), *filter(None, [by_steps(finding), risk(finding)]), *of_cause]

@@ -5,7 +5,6 @@ from memslope.detector.replay_buffer import LeakInterval
 from memslope.model.findings import Finding, Findings
 from memslope.model.issues import Severity, SourceIssue
 from memslope.model.samples import BYTES_PER_DESCRIPTOR, BYTES_PER_PERCENT, Basis, Resource, Role, Scope
-from memslope.reports.diagnosis import evidence_lines
 from memslope.units import format_duration, format_rate, format_size
 
 STABLE_BUT_BLIND = "stable as far as seen, but some measurements are missing or inexact"
@@ -188,11 +187,11 @@ def details(finding: Finding) -> list[str]:
     return lines
 
 
-def evidence(finding: Finding) -> list[str]:
-    """What was measured of a series, and what points to its cause."""
+def measurements(finding: Finding) -> list[str]:
+    """What was measured of a series, with its caveats."""
     reading, what = finding.reading, "live tensors" if finding.inside_pool else memory(finding)
     lines = [f"{what} {rate(finding)} {since(finding)}"] if finding.grows else []
     lines += filter(None, [forecast(finding), *details(finding), history(finding), _CAVEATS.get(reading.basis)])
     if reading.subject.scope is Scope.DEVICE and not finding.is_imported:
         lines.append("all of this GPU's memory counts as the job's" if reading.own else "may hold other jobs' memory")
-    return lines + evidence_lines(finding.diagnosis) if finding.diagnosis else lines
+    return lines

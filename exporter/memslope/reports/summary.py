@@ -79,7 +79,7 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
         own, key=lambda f: (RISK_RANK[f.risk.level], bool(f.risk.first_critical), not f.subject.pid), default=None
     )
     if riskiest and (risk := outlook.risk(riskiest)):
-        texts.append(f"{risk.capitalize()}.")
+        texts.append(f"{risk[0].upper()}{risk[1:]}.")
     if any(finding.counts_descriptors for finding in worst):
         texts.append(f"Next: {phrases.DESCRIPTOR_ADVICE}")
     diagnosed = ordering.diagnosed(own)[:_MAX_LEAK_LINES]

@@ -1,0 +1,74 @@
+"""What follows from a job's steps: its start-up, its pace, and whether it finishes."""
+
+import pytest
+
+from memslope.analysis.analyzer import Analyzer
+from memslope.reports.json_report import build_report
+from tests.support.findings import GIB, MIB, play, process, total
+
+
+def dies_at_1024(t):
+    return [total(t * 16 * MIB)]
+
+
+@pytest.mark.parametrize(("last_step", "risks"), [(2000, {"warning"}), (2200, {"warning", "critical"}), (None, {"warning", "critical"})])
+def test_a_run_that_finishes_first_is_never_critical(last_step, risks):
+    history = play(Analyzer(30), 1000, dies_at_1024, progress_at=lambda t: (2 * t, last_step))
+    assert {findings.risk for findings in history[100:]} == risks
+    assert history[-1].shown[0].seconds_to_limit == pytest.approx(25)
+
+
+def test_the_report_has_the_progress_and_the_growth_per_step():
+    report = build_report([(None, play(Analyzer(30), 101, dies_at_1024, progress_at=lambda t: (4 * t, 8000))[-1])])
+    assert report["progress"] == {"step": 400, "total": 8000, "seconds_left": 1900}
+    [series] = report["series"]
+    assert (series["bytes_per_step"], series["step_at_limit"]) == (4 * MIB, 4096)
+
+
+def test_without_progress_its_fields_are_null():
+    report = build_report([(None, play(Analyzer(30), 101, dies_at_1024)[-1])])
+    assert [report["progress"], report["series"][0]["bytes_per_step"]] == [None, None]
+
+
+@pytest.mark.parametrize(
+    "progress",
+    [
+        pytest.param(lambda t: (min(t, 500), 501), id="hangs just before its end"),
+        pytest.param(lambda t: (min(t, 500), 500), id="goes on after its last step"),
+        pytest.param(lambda t: (t % 100, 100), id="is one trial of many"),
+        pytest.param(lambda t: (t, 500), id="passes its total"),
+        pytest.param(lambda t: (t, 600) if t < 590 else None, id="loses its probe"),
+    ],
+)
+def test_an_end_that_is_in_doubt_does_not_keep_a_page_back(progress):
+    last = play(Analyzer(30), 900, dies_at_1024, progress_at=progress)[-1]
+    assert (last.risk, last.progress.seconds_left, last.ends_at) == ("critical", None, None)
+
+
+def test_a_run_that_is_resumed_after_a_crash_has_an_end_again():
+    last = play(Analyzer(30), 900, dies_at_1024, progress_at=lambda t: (t if t < 300 else t - 50, 900))[-1]
+    assert (last.risk, last.progress.seconds_left) == ("warning", 51)
+
+
+def test_pauses_for_evaluation_count_in_the_pace():
+    last = play(Analyzer(30), 1000, dies_at_1024, progress_at=lambda t: (t // 50 * 25 + min(t % 50, 25), 1000))[-1]
+    assert last.progress.seconds_left == pytest.approx(1000, rel=0.06)
+
+
+@pytest.mark.parametrize(("per_step", "verdict"), [(0, "stable"), (MIB, "leaking")])
+def test_time_before_the_first_step_is_start_up(per_step, verdict):
+    def readings(t):
+        size = min(t, 100) * 10 * MIB + max(0, t - 100) * per_step
+        return [total(size), process(1, size), *([process(2, t * MIB)] if t < 90 else [])]
+
+    analyzer = Analyzer(600, will_finish=True)
+    play(analyzer, 125, readings, progress_at=lambda t: (t - 99, None) if t >= 100 else None)
+    finished = analyzer.finish()
+    assert [f.assessment.verdict for f in finished.shown] == [verdict] * 2
+    assert finished.shown[0].slope == pytest.approx(per_step)
+    assert finished.shown[0].run_summary.downsampled.cells()[0].time == 0
+
+
+def test_steps_that_first_appear_after_hours_do_not_erase_a_leak():
+    history = play(Analyzer(600), 4000, lambda t: [total(t * MIB)], progress_at=lambda t: (t, None) if t > 3990 else None)
+    assert history[-1].verdict == "leaking"
