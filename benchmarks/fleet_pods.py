@@ -27,7 +27,7 @@ class Leak(NamedTuple):
 
 
 SLOW = Leak(Resource.HOST, GIB / _HOUR, 30 * _HOUR)
-NEAR = Leak(Resource.GPU, 4 * GIB / _HOUR, 3 * _HOUR)
+NEAR = Leak(Resource.GPU, 4 * GIB / _HOUR, 660)  # A leak of _AGE pages only for a limit this near.
 IMMINENT = Leak(Resource.HOST, 4 * GIB / _HOUR, 300)
 _LEAKS = [SLOW] * 3 + [NEAR] + [SLOW] * 4 + [NEAR, IMMINENT]
 

@@ -9,33 +9,45 @@ groups:
             min by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) (memslope_container_time_to_limit_seconds and memslope_container_leaking == 1)
             or
             1e12 - max by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) (memslope_container_slope_bytes_per_second and memslope_container_leaking == 1)
+            or
+            1e12 * max by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) (memslope_container_leaking{resource="fds"} == 1)
           )
           unless on (cluster, namespace, workload, workload_kind) workload:memslope_ignored:info
         record: container:memslope_leaking:seconds_to_limit
       - expr: |-
+          min by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) (
+            (
+              memslope_container_time_to_limit_seconds and memslope_container_leaking == 1
+              or
+              memslope_container_time_to_limit_seconds unless memslope_container_time_to_limit_seconds > (time() - memslope_container_growth_onset_timestamp_seconds)
+              or
+              memslope_container_time_to_limit_seconds unless memslope_container_time_to_limit_seconds > 1.5 * (time() - memslope_container_growth_onset_timestamp_seconds)
+              and on (cluster, namespace, workload, workload_kind) ALERTS{alertname=~"Memslope(LimitImminent|StartsNearLimit)", alertstate="firing"}
+            )
+            unless memslope_container_risk
+          )
+        record: container:memslope_fallback_trusted:seconds_to_limit
+      - expr: |-
           (
-            (
-              container:memslope_leaking:seconds_to_limit < 600
-              or
-              min by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) (
-                memslope_container_time_to_limit_seconds < 600
-                unless
-                memslope_container_time_to_limit_seconds > (time() - memslope_container_growth_onset_timestamp_seconds)
-              )
+            min by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) (
+              memslope_container_time_to_limit_seconds
+              and (memslope_container_risk == 2 or memslope_container_forecast_trusted == 1)
             )
-            or
-            (
-              container:memslope_leaking:seconds_to_limit < 1.5 * 600
-              or
-              min by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) (
-                memslope_container_time_to_limit_seconds < 1.5 * 600
-                unless
-                memslope_container_time_to_limit_seconds > 1.5 * (time() - memslope_container_growth_onset_timestamp_seconds)
-              )
-            )
-            and on (cluster, namespace, workload, workload_kind) ALERTS{alertname=~"Memslope(LimitImminent|StartsNearLimit)", alertstate="firing"}
+            or container:memslope_fallback_trusted:seconds_to_limit
           )
           unless on (cluster, namespace, workload, workload_kind) workload:memslope_ignored:info
+        record: container:memslope_trusted:seconds_to_limit
+      - expr: |-
+          container:memslope_leaking:seconds_to_limit and container:memslope_trusted:seconds_to_limit < 14400
+          or
+          container:memslope_leaking:seconds_to_limit and container:memslope_trusted:seconds_to_limit < 1.5 * 14400
+          and on (cluster, namespace, workload, workload_kind) ALERTS{alertname=~"MemslopeLeakNearLimit", alertstate="firing"}
+        record: container:memslope_near:seconds_to_limit
+      - expr: |-
+          container:memslope_trusted:seconds_to_limit < 600
+          or
+          container:memslope_trusted:seconds_to_limit < 1.5 * 600
+          and on (cluster, namespace, workload, workload_kind) ALERTS{alertname=~"Memslope(LimitImminent|StartsNearLimit)", alertstate="firing"}
         record: container:memslope_closing:seconds_to_limit
       - expr: |-
           container:memslope_closing:seconds_to_limit unless container:memslope_leaking:seconds_to_limit
@@ -44,9 +56,12 @@ groups:
       - expr: container:memslope_closing:seconds_to_limit unless container:memslope_starting:seconds_to_limit
         record: container:memslope_imminent:seconds_to_limit
       - expr: |-
+          bottomk by (cluster, namespace, workload, workload_kind) (1, container:memslope_imminent:seconds_to_limit or container:memslope_near:seconds_to_limit)
+          or on (cluster, namespace, workload, workload_kind)
           bottomk by (cluster, namespace, workload, workload_kind) (1,
-            container:memslope_leaking:seconds_to_limit or container:memslope_closing:seconds_to_limit
+            container:memslope_starting:seconds_to_limit or on (cluster, namespace, workload, workload_kind) container:memslope_leaking:seconds_to_limit
           )
+          unless on (cluster, namespace, workload, workload_kind) ALERTS{alertname=~"Memslope(LeakNearLimit|LimitImminent)", alertstate="firing"}
         record: container:memslope_worst:seconds_to_limit
       - expr: max by (cluster, namespace, workload, workload_kind, pod, container, resource,
           gpu) (memslope_container_slope_bytes_per_second) and container:memslope_worst:seconds_to_limit
@@ -76,8 +91,15 @@ groups:
       - expr: topk by (cluster, namespace, workload, workload_kind) (1, process:memslope_suspect:slope_bytes_per_second)
         record: process:memslope_worst:slope_bytes_per_second
       - expr: |-
+          topk by (cluster, namespace, workload, workload_kind) (1,
+            max by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu, pid, process, rank, group) (memslope_container_fds_slope_per_second)
+            and on (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) container:memslope_worst:seconds_to_limit
+          )
+        record: process:memslope_worst:fds_per_second
+      - expr: |-
           time() + 0 * (
-            process:memslope_worst:slope_bytes_per_second or on (cluster, namespace, workload, workload_kind) container:memslope_worst:seconds_to_limit
+            process:memslope_worst:slope_bytes_per_second or process:memslope_worst:fds_per_second
+            or on (cluster, namespace, workload, workload_kind) container:memslope_worst:seconds_to_limit
           )
         record: workload:memslope_worst:timestamp
       - expr: min by (cluster, namespace, workload, workload_kind) (container:memslope_worst:seconds_to_limit)
@@ -87,6 +109,8 @@ groups:
             process:memslope_worst:slope_bytes_per_second or on (cluster, namespace, workload, workload_kind) container:memslope_worst:slope_bytes_per_second
           )
         record: workload:memslope_worst:slope_bytes_per_second
+      - expr: max by (cluster, namespace, workload, workload_kind) (process:memslope_worst:fds_per_second)
+        record: workload:memslope_worst:fds_per_second
       - expr: |-
           min by (cluster, namespace, workload, workload_kind) (
             memslope_container_growth_onset_timestamp_seconds and on (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) container:memslope_worst:seconds_to_limit
@@ -94,7 +118,7 @@ groups:
         record: workload:memslope_worst:onset_timestamp_seconds
       - expr: |-
           group by (cluster, namespace, workload, workload_kind, pod, container) (
-            container:memslope_leaking:seconds_to_limit{resource!="gpu"}
+            container:memslope_leaking:seconds_to_limit{resource!~"gpu|fds"}
             or
             min_over_time(memslope_container_time_to_limit_seconds{resource="host"}[2m]) < 14400
           )
@@ -112,14 +136,38 @@ groups:
             increase(kube_pod_container_status_restarts_total[5m]) > 0
           )
         record: container:memslope_oom_killed:timestamp
+      - expr: |-
+          group by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) (
+            max_over_time(container:memslope_leaking:seconds_to_limit[2m])
+            or max_over_time(container:memslope_closing:seconds_to_limit[2m])
+          )
+        record: container:memslope_recent:info
+      - expr: |-
+          max by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) (memslope_container_risk) and container:memslope_recent:info
+          or
+          0 * container:memslope_recent:info{resource="fds"} and on (cluster, namespace, workload, workload_kind, pod, container) memslope_container_risk{resource="host"}
+        record: container:memslope_recent:risk
+      - expr: |-
+          max by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) (memslope_container_forecast_trusted) and container:memslope_recent:info
+          or container:memslope_recent:risk == 0
+        record: container:memslope_recent:forecast_trusted
       - alert: MemslopeLeak
         annotations:
           dashboard_url: /d/memslope-job?var-namespace={{ $labels.namespace | urlquery }}&var-workload={{
             $labels.workload | urlquery }}
           description: |-
-            The job's memory keeps growing and is not levelling off, which usually means a leak.
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
-            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }} Most affected:
+            {{- $worst := printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- $fds := false }}{{ range $worst }}{{ $fds = eq .Labels.resource "fds" }}{{ end }}
+            {{- if $fds }}The job's count of open file descriptors{{ else }}The job's memory{{ end }} keeps growing and is not levelling off, which usually means a leak.
+            {{- range $worst }}
+            {{- $memory := printf "%s,pod=%q,container=%q,resource=%q,gpu=%q" $job .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
+            {{- if printf "max(memslope_container_forecast_trusted{%s}) == 0" $memory | query }}
+            {{- if printf "max(memslope_job_end_timestamp_seconds{%s}) - time() < min(memslope_container_time_to_limit_seconds{%s})" $job $memory | query }} The job should end before it reaches the limit.
+            {{- else }} The evidence does not yet show that the job will reach the limit.{{ end }}
+            {{- end }}
+            {{- end }}
+            {{- range $worst }} Most affected:
             {{- if .Labels.process }} {{ with .Labels.group }}the {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) in{{ end }}
             {{- with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
             {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
@@ -127,22 +175,30 @@ groups:
             {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
             {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
             {{- end }}
+            {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
             {{- end }}
             {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
           runbook_url: docs/runbook.md#memslopeleak
           summary: |-
             {{ $labels.namespace }}/{{ $labels.workload }}
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
-            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- $worst := printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- $fds := false }}{{ range $worst }}{{ $fds = eq .Labels.resource "fds" }}{{ end }}
+            {{- range $worst }}
             {{- if .Labels.rank }} rank {{ .Labels.rank }}
             {{- else if .Labels.process }} {{ .Labels.process }}
             {{- else }} pod {{ .Labels.pod }}{{ end }}
             {{- with .Labels.group }} {{ . }}{{ end }}:
             {{- if eq .Labels.resource "shm" }} /dev/shm
             {{- else if eq .Labels.resource "gpu" }} GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory
+            {{- else if $fds }} open file descriptors
             {{- else }} host memory{{ end }}
             {{- end }}
+            {{- if $fds }}
+            {{- range printf "3600 * last_over_time(workload:memslope_worst:fds_per_second{%s}[1h])" $job | query }} +{{ humanize .Value }}/h{{ end }}
+            {{- else }}
             {{- range printf "3600 * last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])" $job | query }} +{{ humanize1024 .Value }}B/h{{ end }}
+            {{- end }}
             {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
             {{- range printf "round(last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])) < 1e10" $job | query }}, limit in
             {{- " " }}{{ humanizeDuration .Value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
@@ -150,7 +206,10 @@ groups:
           min by (cluster, namespace, workload, workload_kind) (container:memslope_leaking:seconds_to_limit)
           or
           (
-            min by (cluster, namespace, workload, workload_kind) (min_over_time(container:memslope_leaking:seconds_to_limit[2m]))
+            min by (cluster, namespace, workload, workload_kind) (
+              min_over_time(container:memslope_leaking:seconds_to_limit[2m])
+              unless container:memslope_recent:risk == 0
+            )
             or
             group by (cluster, namespace, workload, workload_kind) (
               last_over_time(workload:memslope_worst:timestamp[1h]) and on (cluster, namespace, pod) up{job="memslope-sidecar"} == 0
@@ -165,9 +224,11 @@ groups:
           dashboard_url: /d/memslope-job?var-namespace={{ $labels.namespace | urlquery }}&var-workload={{
             $labels.workload | urlquery }}
           description: |-
-            At this rate the job runs out of memory within hours. Check that it has a recent checkpoint.
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
-            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }} Most affected:
+            {{- $worst := printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- $fds := false }}{{ range $worst }}{{ $fds = eq .Labels.resource "fds" }}{{ end }}
+            {{- "At this rate the job runs out of" }} {{ if $fds }}file descriptors{{ else }}memory{{ end }} within hours. Check that it has a recent checkpoint.
+            {{- range $worst }} Most affected:
             {{- if .Labels.process }} {{ with .Labels.group }}the {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) in{{ end }}
             {{- with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
             {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
@@ -175,30 +236,41 @@ groups:
             {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
             {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
             {{- end }}
+            {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
             {{- end }}
             {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
           runbook_url: docs/runbook.md#memslopeleaknearlimit
           summary: |-
             {{ $labels.namespace }}/{{ $labels.workload }}
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
-            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- $worst := printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- $fds := false }}{{ range $worst }}{{ $fds = eq .Labels.resource "fds" }}{{ end }}
+            {{- range $worst }}
             {{- if .Labels.rank }} rank {{ .Labels.rank }}
             {{- else if .Labels.process }} {{ .Labels.process }}
             {{- else }} pod {{ .Labels.pod }}{{ end }}
             {{- with .Labels.group }} {{ . }}{{ end }}:
             {{- if eq .Labels.resource "shm" }} /dev/shm
             {{- else if eq .Labels.resource "gpu" }} GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory
+            {{- else if $fds }} open file descriptors
             {{- else }} host memory{{ end }}
             {{- end }}
+            {{- if $fds }}
+            {{- range printf "3600 * last_over_time(workload:memslope_worst:fds_per_second{%s}[1h])" $job | query }} +{{ humanize .Value }}/h{{ end }}
+            {{- else }}
             {{- range printf "3600 * last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])" $job | query }} +{{ humanize1024 .Value }}B/h{{ end }}
+            {{- end }}
             {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
             {{- range printf "round(last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])) < 1e10" $job | query }}, limit in
             {{- " " }}{{ humanizeDuration .Value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
         expr: |-
-          min by (cluster, namespace, workload, workload_kind) (container:memslope_leaking:seconds_to_limit) < 14400
+          min by (cluster, namespace, workload, workload_kind) (container:memslope_near:seconds_to_limit)
           or
           (
-            min by (cluster, namespace, workload, workload_kind) (min_over_time(container:memslope_leaking:seconds_to_limit[2m])) < 1.5 * 14400
+            min by (cluster, namespace, workload, workload_kind) (
+              min_over_time(container:memslope_near:seconds_to_limit[2m])
+              unless container:memslope_recent:forecast_trusted == 0
+            )
             or
             group by (cluster, namespace, workload, workload_kind) (
               last_over_time(workload:memslope_worst:timestamp[1h]) and on (cluster, namespace, pod) up{job="memslope-sidecar"} == 0
@@ -213,9 +285,12 @@ groups:
           dashboard_url: /d/memslope-job?var-namespace={{ $labels.namespace | urlquery }}&var-workload={{
             $labels.workload | urlquery }}
           description: |-
-            At this rate the job runs out of memory within minutes. Have it write a checkpoint, or raise its memory limit.
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
-            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }} Most affected:
+            {{- $worst := printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- $fds := false }}{{ range $worst }}{{ $fds = eq .Labels.resource "fds" }}{{ end }}
+            {{- if $fds }}At this rate the job runs out of file descriptors within minutes. Have it write a checkpoint.
+            {{- else }}At this rate the job runs out of memory within minutes. Have it write a checkpoint, or raise its memory limit.{{ end }}
+            {{- range $worst }} Most affected:
             {{- if .Labels.process }} {{ with .Labels.group }}the {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) in{{ end }}
             {{- with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
             {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
@@ -223,22 +298,30 @@ groups:
             {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
             {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
             {{- end }}
+            {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
             {{- end }}
             {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
           runbook_url: docs/runbook.md#memslopelimitimminent
           summary: |-
             {{ $labels.namespace }}/{{ $labels.workload }}
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
-            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- $worst := printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- $fds := false }}{{ range $worst }}{{ $fds = eq .Labels.resource "fds" }}{{ end }}
+            {{- range $worst }}
             {{- if .Labels.rank }} rank {{ .Labels.rank }}
             {{- else if .Labels.process }} {{ .Labels.process }}
             {{- else }} pod {{ .Labels.pod }}{{ end }}
             {{- with .Labels.group }} {{ . }}{{ end }}:
             {{- if eq .Labels.resource "shm" }} /dev/shm
             {{- else if eq .Labels.resource "gpu" }} GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory
+            {{- else if $fds }} open file descriptors
             {{- else }} host memory{{ end }}
             {{- end }}
+            {{- if $fds }}
+            {{- range printf "3600 * last_over_time(workload:memslope_worst:fds_per_second{%s}[1h])" $job | query }} +{{ humanize .Value }}/h{{ end }}
+            {{- else }}
             {{- range printf "3600 * last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])" $job | query }} +{{ humanize1024 .Value }}B/h{{ end }}
+            {{- end }}
             {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
             {{- range printf "round(last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])) < 1e10" $job | query }}, limit in
             {{- " " }}{{ humanizeDuration .Value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
@@ -246,7 +329,10 @@ groups:
           min by (cluster, namespace, workload, workload_kind) (container:memslope_imminent:seconds_to_limit)
           or
           (
-            min by (cluster, namespace, workload, workload_kind) (min_over_time(container:memslope_imminent:seconds_to_limit[2m]))
+            min by (cluster, namespace, workload, workload_kind) (
+              min_over_time(container:memslope_imminent:seconds_to_limit[2m])
+              unless container:memslope_recent:forecast_trusted == 0
+            )
             or
             group by (cluster, namespace, workload, workload_kind) (
               last_over_time(workload:memslope_worst:timestamp[1h]) and on (cluster, namespace, pod) up{job="memslope-sidecar"} == 0
@@ -261,9 +347,12 @@ groups:
           dashboard_url: /d/memslope-job?var-namespace={{ $labels.namespace | urlquery }}&var-workload={{
             $labels.workload | urlquery }}
           description: |-
-            The job has just started and may still be loading. Unless the growth stops, it runs out of memory within minutes.
+            The job has just started and may still be loading. Unless the growth stops, it runs out of
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
-            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }} Most affected:
+            {{- $worst := printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- $fds := false }}{{ range $worst }}{{ $fds = eq .Labels.resource "fds" }}{{ end }}
+            {{- if $fds }} file descriptors{{ else }} memory{{ end }} within minutes.
+            {{- range $worst }} Most affected:
             {{- if .Labels.process }} {{ with .Labels.group }}the {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) in{{ end }}
             {{- with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
             {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
@@ -271,22 +360,30 @@ groups:
             {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
             {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
             {{- end }}
+            {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
             {{- end }}
             {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
           runbook_url: docs/runbook.md#memslopestartsnearlimit
           summary: |-
             {{ $labels.namespace }}/{{ $labels.workload }}
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
-            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- $worst := printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- $fds := false }}{{ range $worst }}{{ $fds = eq .Labels.resource "fds" }}{{ end }}
+            {{- range $worst }}
             {{- if .Labels.rank }} rank {{ .Labels.rank }}
             {{- else if .Labels.process }} {{ .Labels.process }}
             {{- else }} pod {{ .Labels.pod }}{{ end }}
             {{- with .Labels.group }} {{ . }}{{ end }}:
             {{- if eq .Labels.resource "shm" }} /dev/shm
             {{- else if eq .Labels.resource "gpu" }} GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory
+            {{- else if $fds }} open file descriptors
             {{- else }} host memory{{ end }}
             {{- end }}
+            {{- if $fds }}
+            {{- range printf "3600 * last_over_time(workload:memslope_worst:fds_per_second{%s}[1h])" $job | query }} +{{ humanize .Value }}/h{{ end }}
+            {{- else }}
             {{- range printf "3600 * last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])" $job | query }} +{{ humanize1024 .Value }}B/h{{ end }}
+            {{- end }}
             {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
             {{- range printf "round(last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])) < 1e10" $job | query }}, limit in
             {{- " " }}{{ humanizeDuration .Value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
@@ -294,7 +391,10 @@ groups:
           min by (cluster, namespace, workload, workload_kind) (container:memslope_starting:seconds_to_limit)
           or
           (
-            min by (cluster, namespace, workload, workload_kind) (min_over_time(container:memslope_starting:seconds_to_limit[2m]))
+            min by (cluster, namespace, workload, workload_kind) (
+              min_over_time(container:memslope_starting:seconds_to_limit[2m])
+              unless container:memslope_recent:forecast_trusted == 0
+            )
             or
             group by (cluster, namespace, workload, workload_kind) (
               last_over_time(workload:memslope_worst:timestamp[1h]) and on (cluster, namespace, pod) up{job="memslope-sidecar"} == 0
@@ -311,17 +411,24 @@ groups:
           description: |-
             To see what grew, read the memslope agent's log, or the sidecar's termination message in `kubectl describe pod`.
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
+            {{- $worst := printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- $fds := false }}{{ range $worst }}{{ $fds = eq .Labels.resource "fds" }}{{ end }}
             {{- if printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h])) and on (pod, container, resource) label_replace(max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]), 'resource', 'host', '', '')" $job $job | query }} Last seen in
-            {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+            {{- range $worst }}
             {{- if .Labels.rank }} rank {{ .Labels.rank }}
             {{- else if .Labels.process }} {{ .Labels.process }}
             {{- else }} pod {{ .Labels.pod }}{{ end }}
             {{- with .Labels.group }} {{ . }}{{ end }}:
             {{- if eq .Labels.resource "shm" }} /dev/shm
             {{- else if eq .Labels.resource "gpu" }} GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory
+            {{- else if $fds }} open file descriptors
             {{- else }} host memory{{ end }}
             {{- end }}
+            {{- if $fds }}
+            {{- range printf "3600 * last_over_time(workload:memslope_worst:fds_per_second{%s}[1h])" $job | query }} +{{ humanize .Value }}/h{{ end }}
+            {{- else }}
             {{- range printf "3600 * last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])" $job | query }} +{{ humanize1024 .Value }}B/h{{ end }}
+            {{- end }}
             {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
             {{- "." }}{{ end }}
           runbook_url: docs/runbook.md#memslopeoomkilled

@@ -14,18 +14,28 @@ fragments:
   - &select_namespace |-
     {{- $namespace := printf "cluster=%q,namespace=%q" $labels.cluster $labels.namespace }}
 
+  # Sets $worst to the job's worst memory, and $fds to whether that is its open descriptors.
+  - &find_worst |-
+    {{- $worst := printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+    {{- $fds := false }}{{ range $worst }}{{ $fds = eq .Labels.resource "fds" }}{{ end }}
+
   # " rank 3 workers: host memory +1.2GiB/h since 2026-03-01 14:05 UTC"
   - &growth |-
-    {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
+    {{- range $worst }}
     {{- if .Labels.rank }} rank {{ .Labels.rank }}
     {{- else if .Labels.process }} {{ .Labels.process }}
     {{- else }} pod {{ .Labels.pod }}{{ end }}
     {{- with .Labels.group }} {{ . }}{{ end }}:
     {{- if eq .Labels.resource "shm" }} /dev/shm
     {{- else if eq .Labels.resource "gpu" }} GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory
+    {{- else if $fds }} open file descriptors
     {{- else }} host memory{{ end }}
     {{- end }}
+    {{- if $fds }}
+    {{- range printf "3600 * last_over_time(workload:memslope_worst:fds_per_second{%s}[1h])" $job | query }} +{{ humanize .Value }}/h{{ end }}
+    {{- else }}
     {{- range printf "3600 * last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])" $job | query }} +{{ humanize1024 .Value }}B/h{{ end }}
+    {{- end }}
     {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
 
   # ", limit in 3h 20m", in the two largest units. A leak without a forecast is recorded as about 1e12 seconds.
@@ -35,7 +45,7 @@ fragments:
 
   # " Most affected: train.py (pid 41) in container trainer of pod ft-0. Cause: ... Next step: ... 8 pods are leaking."
   - &details |-
-    {{- range printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }} Most affected:
+    {{- range $worst }} Most affected:
     {{- if .Labels.process }} {{ with .Labels.group }}the {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) in{{ end }}
     {{- with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
     {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
@@ -43,10 +53,21 @@ fragments:
     {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
     {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
     {{- end }}
+    {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
     {{- end }}
     {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
 
-  - &growth_summary [*job_name, *select_job, *growth, *time_left]
+  # Why a leak that has a forecast does not page.
+  - &doubt |-
+    {{- range $worst }}
+    {{- $memory := printf "%s,pod=%q,container=%q,resource=%q,gpu=%q" $job .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
+    {{- if printf "max(memslope_container_forecast_trusted{%s}) == 0" $memory | query }}
+    {{- if printf "max(memslope_job_end_timestamp_seconds{%s}) - time() < min(memslope_container_time_to_limit_seconds{%s})" $job $memory | query }} The job should end before it reaches the limit.
+    {{- else }} The evidence does not yet show that the job will reach the limit.{{ end }}
+    {{- end }}
+    {{- end }}
+
+  - &growth_summary [*job_name, *select_job, *find_worst, *growth, *time_left]
 
   # Sets $blind to one of the job's failing sources: a current one, or else a recent one.
   - &find_failing_source |-
@@ -56,29 +77,39 @@ alerts:
   MemslopeLeak:
     summary: *growth_summary
     description:
-      - The job's memory keeps growing and is not levelling off, which usually means a leak.
       - *select_job
+      - *find_worst
+      - |-
+        {{- if $fds }}The job's count of open file descriptors{{ else }}The job's memory{{ end }} keeps growing and is not levelling off, which usually means a leak.
+      - *doubt
       - *details
 
   MemslopeLeakNearLimit:
     summary: *growth_summary
     description:
-      - At this rate the job runs out of memory within hours. Check that it has a recent checkpoint.
       - *select_job
+      - *find_worst
+      - |-
+        {{- "At this rate the job runs out of" }} {{ if $fds }}file descriptors{{ else }}memory{{ end }} within hours. Check that it has a recent checkpoint.
       - *details
 
   MemslopeLimitImminent:
     summary: *growth_summary
     description:
-      - At this rate the job runs out of memory within minutes. Have it write a checkpoint, or raise its memory limit.
       - *select_job
+      - *find_worst
+      - |-
+        {{- if $fds }}At this rate the job runs out of file descriptors within minutes. Have it write a checkpoint.
+        {{- else }}At this rate the job runs out of memory within minutes. Have it write a checkpoint, or raise its memory limit.{{ end }}
       - *details
 
   MemslopeStartsNearLimit:
     summary: *growth_summary
     description:
-      - The job has just started and may still be loading. Unless the growth stops, it runs out of memory within minutes.
+      - The job has just started and may still be loading. Unless the growth stops, it runs out of
       - *select_job
+      - *find_worst
+      - '{{- if $fds }} file descriptors{{ else }} memory{{ end }} within minutes.'
       - *details
 
   MemslopeOOMKilled:
@@ -91,6 +122,7 @@ alerts:
     description:
       - To see what grew, read the memslope agent's log, or the sidecar's termination message in `kubectl describe pod`.
       - *select_job
+      - *find_worst
       # The job's worst growth explains the kill only if it was in the host memory of the container that was killed.
       - |-
         {{- if printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h])) and on (pod, container, resource) label_replace(max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]), 'resource', 'host', '', '')" $job $job | query }} Last seen in

@@ -9,7 +9,22 @@ import pytest
 from memslope.model.issues import Reason
 from tests.support.chart import named, render
 from tests.support.live import ROOT
-from tests.support.promtool import GIB, HOUR, MIB, agent, check, expect, growth, issue, of_pod, series, suspect
+from tests.support.promtool import (
+    GIB,
+    HOUR,
+    MIB,
+    agent,
+    check,
+    descriptors,
+    expect,
+    growth,
+    issue,
+    judged,
+    judgement,
+    of_pod,
+    series,
+    suspect,
+)
 
 INJECTOR = series("memslope_injector_ready", 1, job="memslope-injector", namespace="memslope", pod="injector")
 TRAINER = {"namespace": "ml", "pod": "ft-0", "container": "trainer"}
@@ -47,7 +62,7 @@ def fires(tmp_path):
 def says(tmp_path):
     def run(inputs, name, summary, description, minute=30, labels=JOB, severity="critical"):
         links = {"runbook_url": f"docs/runbook.md#memslope{name.lower()}", "dashboard_url": "/d/memslope-fleet"}
-        if name.startswith(("Leak", "Limit", "OOM")):
+        if name.startswith(("Leak", "Limit", "Starts", "OOM")):
             links["dashboard_url"] = "/d/memslope-job?var-namespace=ml&var-workload=ft"
         alert = {"exp_labels": labels | {"severity": severity}}
         alert["exp_annotations"] = links | {"summary": summary, "description": description}
@@ -287,10 +302,187 @@ def test_an_oom_kill_is_not_explained_by_another_pods_leak(says):
     says(killed + growth(pod="ft-5", resource="gpu"), "OOMKilled", OOM_SUMMARY, OOM_ADVICE)
 
 
+PAGES = ["Leak", "LeakNearLimit", "LimitImminent"]
+LEAK = "keeps growing and is not levelling off, which usually means a leak."
+IN_TRAINER = "container trainer of pod ft-0."
+STARTED = series("memslope_container_start_time_seconds", 0, **of_pod(container="trainer", resource="host"))
+
+
+def until(minute, before, after):
+    return lambda now: before if now < minute else after
+
+
+@pytest.mark.parametrize(
+    ("options", "cases"),
+    [
+        (
+            (),
+            [
+                (1, 0, 1, 300, ["Leak"]),
+                (0, 0, 0, 60, []),
+                (2, 1, 1, 300, PAGES),
+                (2, None, 1, 3 * HOUR, PAGES[:2]),
+                (1, 1, 1, 3 * HOUR, PAGES[:2]),
+                (2, None, 0, 300, ["LimitImminent"]),
+                (1, 1, 1, 5 * HOUR, ["Leak"]),
+                (0, 1, 0, 900, []),
+                (1, None, 1, None, ["Leak"]),
+            ],
+        ),
+        (
+            ("--set=prometheusRule.nearLimit=2d,prometheusRule.imminentLimit=1h",),
+            [(1, 1, 1, 30 * HOUR, PAGES[:2]), (1, 0, 1, 30 * HOUR, ["Leak"]), (0, 1, 0, 3000, ["LimitImminent"])],
+        ),
+        (
+            ("--set=prometheusRule.nearLimit=1h,prometheusRule.imminentLimit=2m",),
+            [(2, 1, 1, 3 * HOUR, ["Leak"]), (2, 1, 0, 300, []), (2, 1, 1, 100, PAGES)],
+        ),
+    ],
+    ids=["defaults", "raised", "lowered"],
+)
+def test_only_a_trusted_forecast_within_the_charts_threshold_pages(tmp_path, options, cases):
+    """Each case is a job, with its risk, trust, whether it leaks, time left and alerts."""
+    inputs = [one for n, (*figures, _) in enumerate(cases) for one in judged(*figures, workload=n)]
+    firing = [
+        ({"workload": str(n), "alertname": f"Memslope{name}"}, 1) for n, case in enumerate(cases) for name in case[-1]
+    ]
+    checks = [expect(f"count by (workload, alertname) ({FIRING})", 30, *firing)]
+    check(tmp_path, rules(*options), inputs + INJECTOR, checks)
+
+
+def test_start_up_and_the_hold_apply_to_a_critical_risk(fires):
+    fires(STARTED + judged(2, 1, leaking=0, left=60), {5: ["StartsNearLimit"], 15: ["LimitImminent"]})
+    fires(STARTED + judged(0, 0, leaking=0, left=60), [])
+    options = ("--set=prometheusRule.startUp=30m,prometheusRule.for=5m",)
+    fires(STARTED + judged(2, 1, 0, 60), {4: [], 29: ["StartsNearLimit"], 36: ["LimitImminent"]}, options)
+
+
+def test_an_old_sidecar_pages_beside_a_new_one_and_does_not_make_it_page(fires):
+    fires(judged(1, 0, left=60) + growth(pod="ft-1"), {30: PAGES[:2]})
+    fires(judged(1, 0, left=60) + growth(pod="ft-1", left=30 * HOUR), {30: ["Leak"]})
+
+
+@pytest.mark.parametrize(
+    ("paging", "leaking"),
+    [(judged(2, 1), " 2 pods are leaking."), (growth(), " 2 pods are leaking."), (judged(2, 1, end=30), "")],
+    ids=["new", "old", "failed-scrape"],
+)
+def test_a_page_describes_the_memory_that_pages(says, paging, leaking):
+    nearer = judged(1, 0, left=60, pod="ft-1", resource="shm")
+    summary = f"ml/ft pod ft-0: host memory +1.2GiB/h {SINCE}, limit in 3h 0m"
+    says(paging + nearer, "LeakNearLimit", summary, f"{NEAR_LIMIT} Most affected: {IN_TRAINER}{leaking}")
+
+
+@pytest.mark.parametrize(
+    ("trusted", "job_ends", "words"),
+    [
+        (1, None, ""),
+        (0, None, " The evidence does not yet show that the job will reach the limit."),
+        (0, 9 * HOUR, " The evidence does not yet show that the job will reach the limit."),
+        (0, 2 * HOUR, " The job should end before it reaches the limit."),
+    ],
+)
+def test_a_warning_says_why_it_is_no_page(says, trusted, job_ends, words):
+    inputs = judged(1, trusted, left=5 * HOUR) + series("memslope_job_end_timestamp_seconds", job_ends, **of_pod())
+    summary = f"ml/ft pod ft-0: host memory +1.2GiB/h {SINCE}, limit in 5h 0m"
+    says(inputs, "Leak", summary, f"The job's memory {LEAK}{words} Most affected: {IN_TRAINER}", severity="warning")
+
+
+def goes_flat(minute, resumes=90, **labels):
+    """A critical leak that the agent calls stable from `minute`."""
+
+    def value(growing, flat):
+        return lambda now: flat if minute <= now < resumes else growing
+
+    return judged(value(2, 0), value(1, None), value(1, 0), value(300, None), **labels)
+
+
+def test_an_all_clear_resolves_at_once(fires):
+    fires(goes_flat(20), {19: PAGES, 20: []})
+    fires(judged(until(20, 2, 1), until(20, 1, 0), left=300), {19: PAGES, 20: ["Leak"]})
+    loaded = judged(until(5, 2, 0), until(5, 1, None), leaking=0, left=until(5, 60, None))
+    fires(STARTED + loaded, {4: ["StartsNearLimit"], 5: []})
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        judged(2, 1, left=300, end=20),
+        judged(2, 1, left=300, end=20) + goes_flat(20, pod="ft-1"),
+        judged(2, 1, left=300, end=20) + judgement(0, None, resource="shm"),
+        judged(until(20, 2, 1), 1, left=until(20, 300, 9 * HOUR)),
+        growth(leaking=until(20, 1, 0), left=until(20, 300, None)),
+        descriptors(2, 1, left=300, end=20) + judgement(0, None, end=20),
+    ],
+    ids=["failed-scrape", "another-pod", "another-memory", "trusted-forecast-jumps", "old-sidecar", "descriptors"],
+)
+def test_anything_but_an_all_clear_is_waited_out(fires, inputs):
+    fires(inputs, {19: PAGES, 20: PAGES, 21: PAGES})
+
+
+def test_a_page_outlasts_a_new_sidecar_that_is_down(fires):
+    lost = series("up", until(20, 1, 0), job="memslope-sidecar", namespace="ml", pod="ft-0")
+    fires(lost + judged(2, 1, end=20), {40: ["Leak", "LeakNearLimit", "AgentDown"]})
+
+
+def test_a_leak_that_pauses_alerts_again_unless_keep_firing_for_is_raised(fires):
+    fires(goes_flat(20, resumes=24), {20: [], 24: [], 25: PAGES})
+    raised = ("--set=prometheusRule.keepFiringFor=10m",)
+    fires(goes_flat(20, resumes=24), dict.fromkeys(range(19, 27), PAGES), raised)
+    fires(goes_flat(20), {28: PAGES, 31: []}, raised)
+
+
+def test_descriptors_alert_as_memory_does(fires):
+    level = judgement(0, None)
+    fires(level + descriptors(2, 1, left=300, end=20), {19: PAGES, 20: []})
+    fires(level + descriptors(1, 0, left=300), {30: ["Leak"]})
+    fires(level + descriptors(0, 0, leaking=0, left=300), [])
+
+
+def test_descriptors_explain_no_oom_kill(fires):
+    fires(KILLS["ended"] + descriptors(2, 1, left=60, end=20), {19: PAGES, 25: []})
+
+
+@pytest.mark.parametrize(
+    ("name", "figures", "left", "words"),
+    [
+        ("Leak", (1, None, 1, None), "", f"The job's count of open file descriptors {LEAK}"),
+        ("LeakNearLimit", (2, 1), ", limit in 3h 0m", NEAR_LIMIT.replace("memory", "file descriptors")),
+        (
+            "LimitImminent",
+            (2, 1, 1, 45),
+            ", limit in 45s",
+            "At this rate the job runs out of file descriptors within minutes. Have it write a checkpoint.",
+        ),
+        (
+            "StartsNearLimit",
+            (2, 1, 0, 45),
+            ", limit in 45s",
+            "The job has just started and may still be loading. "
+            "Unless the growth stops, it runs out of file descriptors within minutes.",
+        ),
+    ],
+)
+def test_text_about_descriptors(says, name, figures, left, words):
+    """The job's memory leaked earlier, and its rate must not show."""
+    advice = "Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time."
+    says(
+        STARTED + goes_flat(2) + descriptors(*figures, start=3),
+        name,
+        f"ml/ft rank 3: open file descriptors +600/h {SINCE}{left}",
+        f"{words} Most affected: train.py (pid 7) in {IN_TRAINER} Next step: {advice}",
+        minute=8,
+        severity="critical" if "Limit" in name and "Starts" not in name else "warning",
+    )
+
+
 def test_one_ignored_pod_silences_its_job(fires):
     failing = series("memslope_source_gap", 1, source="nvml", reason="hang", severity="failing", **of_pod())
     down = series("up", 0, job="memslope-sidecar", namespace="ml", pod="ft-2", action="ignore")
-    fires(agent("ft-1", action="ignore") + growth(left=60) + KILLS["ended"] + failing + down, [])
+    fires(
+        agent("ft-1", action="ignore") + growth(left=60) + judged(2, 1, pod="ft-3") + KILLS["ended"] + failing + down,
+        [],
+    )
 
 
 def target(pod, value=0, job="memslope-sidecar", **span):

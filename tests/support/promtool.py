@@ -50,7 +50,7 @@ def issue(reason, severity, **labels):
 
 
 def growth(scope="container", leaking=1, slope=1.2 * GIB / HOUR, left=3 * HOUR, onset=300, **labels):
-    """The series that an agent exports for one growing memory."""
+    """The series that a sidecar of release 0.1.0 exports for one growing memory. Today's add `judgement`."""
     labels = of_pod(container="trainer", resource="host") | labels
     figures = {
         "leaking": leaking,
@@ -62,6 +62,29 @@ def growth(scope="container", leaking=1, slope=1.2 * GIB / HOUR, left=3 * HOUR, 
         "growth_onset_timestamp_seconds": onset,
     }
     return [one for name, value in figures.items() for one in series(f"memslope_{scope}_{name}", value, **labels)]
+
+
+def judgement(risk, trusted, **labels):
+    """What today's agents add to `growth`."""
+    labels = of_pod(container="trainer", resource="host") | labels
+    trust = series("memslope_container_forecast_trusted", trusted, **labels)
+    return series("memslope_container_risk", risk, **labels) + trust
+
+
+def judged(risk, trusted, leaking=1, left=3 * HOUR, **labels):
+    """One growing memory, from today's agent."""
+    return growth(leaking=leaking, left=left, **labels) + judgement(risk, trusted, **labels)
+
+
+def descriptors(risk, trusted, leaking=1, left=3 * HOUR, **span):
+    """A process that opens 600 descriptors an hour."""
+    process = of_pod(container="trainer", resource="fds", pid=7, process="train.py", role="rank", rank=3) | span
+    figures = {"fds_slope_per_second": 600 / HOUR, "open_fds": 900, "max_fds": 1024}
+    return [
+        *growth(leaking=leaking, slope=None, left=left, resource="fds", **span),
+        *judgement(risk, trusted, resource="fds", **span),
+        *(one for name, value in figures.items() for one in series(f"memslope_container_{name}", value, **process)),
+    ]
 
 
 def suspect(slope=1.2 * GIB / HOUR, **labels):

@@ -15,35 +15,37 @@
       min by ({{ $memory }}) (memslope_container_time_to_limit_seconds and memslope_container_leaking == 1)
       or
       1e12 - max by ({{ $memory }}) (memslope_container_slope_bytes_per_second and memslope_container_leaking == 1)
+      or
+      1e12 * max by ({{ $memory }}) (memslope_container_leaking{resource="fds"} == 1)
     )
     unless on ({{ $job }}) workload:memslope_ignored:info
 
-{{- /*
-Memory that reaches its limit within imminentLimit. Growth that is not yet a leak counts only once it has lasted as long as
-the time left. While an alert fires, both thresholds are 1.5 times as wide, so that it does not flap.
-*/}}
-- record: container:memslope_closing:seconds_to_limit
+{{- /* The forecasts that can raise more than MemslopeLeak. The agent decides which to trust, and the chart how near is near. */}}
+{{- include "memslope.rules.riskFallback" . }}
+- record: container:memslope_trusted:seconds_to_limit
   expr: |-
     (
-      {{- range $firing, $margin := list "" "1.5 * " }}
-      {{- if $firing }}
-      or
-      {{- end }}
-      (
-        container:memslope_leaking:seconds_to_limit < {{ $margin }}{{ $imminent }}
-        or
-        min by ({{ $memory }}) (
-          memslope_container_time_to_limit_seconds < {{ $margin }}{{ $imminent }}
-          unless
-          memslope_container_time_to_limit_seconds > {{ $margin }}(time() - memslope_container_growth_onset_timestamp_seconds)
-        )
+      min by ({{ $memory }}) (
+        memslope_container_time_to_limit_seconds
+        and (memslope_container_risk == 2 or memslope_container_forecast_trusted == 1)
       )
-      {{- if $firing }}
-      {{ include "memslope.whileFiring" (list $ "Memslope(LimitImminent|StartsNearLimit)") }}
-      {{- end }}
-      {{- end }}
+      or container:memslope_fallback_trusted:seconds_to_limit
     )
     unless on ({{ $job }}) workload:memslope_ignored:info
+
+{{- /* Leaks within nearLimit, and any growth within imminentLimit. While an alert fires, its threshold is 1.5 times as wide. */}}
+- record: container:memslope_near:seconds_to_limit
+  expr: |-
+    container:memslope_leaking:seconds_to_limit and container:memslope_trusted:seconds_to_limit < {{ $near }}
+    or
+    container:memslope_leaking:seconds_to_limit and container:memslope_trusted:seconds_to_limit < 1.5 * {{ $near }}
+    {{ include "memslope.whileFiring" (list $ "MemslopeLeakNearLimit") }}
+- record: container:memslope_closing:seconds_to_limit
+  expr: |-
+    container:memslope_trusted:seconds_to_limit < {{ $imminent }}
+    or
+    container:memslope_trusted:seconds_to_limit < 1.5 * {{ $imminent }}
+    {{ include "memslope.whileFiring" (list $ "Memslope(LimitImminent|StartsNearLimit)") }}
 
 {{- /* Loading a model looks just like a fast leak, so growth during start-up is split off and only warns. */}}
 - record: container:memslope_starting:seconds_to_limit
@@ -53,12 +55,18 @@ the time left. While an alert fires, both thresholds are 1.5 times as wide, so t
 - record: container:memslope_imminent:seconds_to_limit
   expr: container:memslope_closing:seconds_to_limit unless container:memslope_starting:seconds_to_limit
 
-{{- /* Each job's worst memory: the one that reaches its limit first. */}}
+{{- /*
+Each job's worst memory, which its alerts describe: the first to reach its limit among those that page, or else among those
+that warn. While a page outlasts its series there is none, so that the page's text does not turn to another memory.
+*/}}
 - record: container:memslope_worst:seconds_to_limit
   expr: |-
+    bottomk by ({{ $job }}) (1, container:memslope_imminent:seconds_to_limit or container:memslope_near:seconds_to_limit)
+    or on ({{ $job }})
     bottomk by ({{ $job }}) (1,
-      container:memslope_leaking:seconds_to_limit or container:memslope_closing:seconds_to_limit
+      container:memslope_starting:seconds_to_limit or on ({{ $job }}) container:memslope_leaking:seconds_to_limit
     )
+    unless {{ include "memslope.firing" (list $ "Memslope(LeakNearLimit|LimitImminent)") }}
 - record: container:memslope_worst:slope_bytes_per_second
   expr: |-
     max by ({{ $memory }}) (memslope_container_slope_bytes_per_second) and container:memslope_worst:seconds_to_limit
@@ -74,11 +82,20 @@ the time left. While an alert fires, both thresholds are 1.5 times as wide, so t
 - record: process:memslope_worst:slope_bytes_per_second
   expr: topk by ({{ $job }}) (1, process:memslope_suspect:slope_bytes_per_second)
 
+{{- /* Open descriptors are not in bytes, and their slope names its own process. */}}
+- record: process:memslope_worst:fds_per_second
+  expr: |-
+    topk by ({{ $job }}) (1,
+      max by ({{ include "memslope.by.process" . }}) (memslope_container_fds_slope_per_second)
+      and on ({{ $memory }}) container:memslope_worst:seconds_to_limit
+    )
+
 {{- /* The facts in an alert's text. The labels of the newest timestamp name the worst process, or else the worst memory. */}}
 - record: workload:memslope_worst:timestamp
   expr: |-
     time() + 0 * (
-      process:memslope_worst:slope_bytes_per_second or on ({{ $job }}) container:memslope_worst:seconds_to_limit
+      process:memslope_worst:slope_bytes_per_second or process:memslope_worst:fds_per_second
+      or on ({{ $job }}) container:memslope_worst:seconds_to_limit
     )
 - record: workload:memslope_worst:seconds_to_limit
   expr: min by ({{ $job }}) (container:memslope_worst:seconds_to_limit)
@@ -87,6 +104,8 @@ the time left. While an alert fires, both thresholds are 1.5 times as wide, so t
     max by ({{ $job }}) (
       process:memslope_worst:slope_bytes_per_second or on ({{ $job }}) container:memslope_worst:slope_bytes_per_second
     )
+- record: workload:memslope_worst:fds_per_second
+  expr: max by ({{ $job }}) (process:memslope_worst:fds_per_second)
 - record: workload:memslope_worst:onset_timestamp_seconds
   expr: |-
     min by ({{ $job }}) (
@@ -97,7 +116,7 @@ the time left. While an alert fires, both thresholds are 1.5 times as wide, so t
 - record: container:memslope_grown:info
   expr: |-
     group by ({{ $job }}, pod, container) (
-      container:memslope_leaking:seconds_to_limit{resource!="gpu"}
+      container:memslope_leaking:seconds_to_limit{resource!~"gpu|fds"}
       or
       min_over_time(memslope_container_time_to_limit_seconds{resource="host"}[2m]) < {{ $near }}
     )
@@ -115,21 +134,48 @@ the time left. While an alert fires, both thresholds are 1.5 times as wide, so t
       increase(kube_pod_container_status_restarts_total[5m]) > 0
     )
 
+{{- /*
+What the agent says now of the memories that met an alert's condition within keepFiringFor. A 0 is an all-clear, which a
+missing series is not. Descriptors have series only while they grow, so their container's report without them is one too.
+*/}}
+- record: container:memslope_recent:info
+  expr: |-
+    group by ({{ $memory }}) (
+      max_over_time(container:memslope_leaking:seconds_to_limit[{{ $rule.keepFiringFor }}])
+      or max_over_time(container:memslope_closing:seconds_to_limit[{{ $rule.keepFiringFor }}])
+    )
+- record: container:memslope_recent:risk
+  expr: |-
+    max by ({{ $memory }}) (memslope_container_risk) and container:memslope_recent:info
+    or
+    0 * container:memslope_recent:info{resource="fds"} and on ({{ $job }}, pod, container) memslope_container_risk{resource="host"}
+- record: container:memslope_recent:forecast_trusted
+  expr: |-
+    max by ({{ $memory }}) (memslope_container_forecast_trusted) and container:memslope_recent:info
+    or container:memslope_recent:risk == 0
+
+{{- /* Whoever raises keepFiringFor above its default wants an alert to outlast a pause, which the agent reports as an all-clear. */}}
+{{- $heedsAllClear := le (include "memslope.seconds" $rule.keepFiringFor | int) 120 }}
 {{- $alerts := list
-  (dict "name" "MemslopeLeak" "severity" "warning" "series" "leaking")
-  (dict "name" "MemslopeLeakNearLimit" "severity" "critical" "series" "leaking" "under" $near)
-  (dict "name" "MemslopeLimitImminent" "severity" "critical" "series" "imminent")
-  (dict "name" "MemslopeStartsNearLimit" "severity" "warning" "series" "starting")
+  (dict "name" "MemslopeLeak" "severity" "warning" "series" "leaking" "clearedBy" "risk")
+  (dict "name" "MemslopeLeakNearLimit" "severity" "critical" "series" "near" "clearedBy" "forecast_trusted")
+  (dict "name" "MemslopeLimitImminent" "severity" "critical" "series" "imminent" "clearedBy" "forecast_trusted")
+  (dict "name" "MemslopeStartsNearLimit" "severity" "warning" "series" "starting" "clearedBy" "forecast_trusted")
 }}
 {{- range $alerts }}
 {{- $series := printf "container:memslope_%s:seconds_to_limit" .series }}
-{{- /* The second half keeps a firing alert from resolving on a failed scrape, a forecast near the threshold, or a sidecar that is down. */}}
+{{- /* The second half keeps a firing alert from resolving on a failed scrape, a forecast that jumps, or a sidecar that is down. */}}
 - alert: {{ .name }}
   expr: |-
-    min by ({{ $job }}) ({{ $series }}){{ with .under }} < {{ . }}{{ end }}
+    min by ({{ $job }}) ({{ $series }})
     or
     (
-      min by ({{ $job }}) (min_over_time({{ $series }}[{{ $rule.keepFiringFor }}])){{ with .under }} < 1.5 * {{ . }}{{ end }}
+      min by ({{ $job }}) (
+        min_over_time({{ $series }}[{{ $rule.keepFiringFor }}])
+        {{- if $heedsAllClear }}
+        unless container:memslope_recent:{{ .clearedBy }} == 0
+        {{- end }}
+      )
       or
       group by ({{ $job }}) (
         last_over_time(workload:memslope_worst:timestamp[1h]) and on (cluster, namespace, pod) up{job="memslope-sidecar"} == 0

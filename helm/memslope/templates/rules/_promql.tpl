@@ -1,14 +1,17 @@
-{{/* The labels that identify a training job, one memory (host, /dev/shm or a GPU) of a container, and a process. `cluster` may be absent. */}}
+{{/* The labels that identify a training job, one memory (host, /dev/shm, a GPU or the open descriptors) of a container, and a process. `cluster` may be absent. */}}
 {{- define "memslope.by.job" }}cluster, namespace, workload, workload_kind{{ end }}
 {{- define "memslope.by.memory" }}{{ include "memslope.by.job" . }}, pod, container, resource, gpu{{ end }}
 {{- define "memslope.by.process" }}{{ include "memslope.by.memory" . }}, pid, process, rank, group{{ end }}
 
-{{/* A PromQL filter that keeps the series of jobs for which an alert matching PATTERN is firing. Takes (list $ PATTERN). */}}
-{{- define "memslope.whileFiring" -}}
+{{/* The right side of `and` or `unless`: the jobs for which an alert matching PATTERN is firing. Takes (list $ PATTERN). */}}
+{{- define "memslope.firing" -}}
 {{- $labels := include "memslope.by.job" . -}}
 {{- if hasKey (first .).Values.prometheusRule.alertLabels "cluster" }}{{ $labels = trimPrefix "cluster, " $labels }}{{ end -}}
-and on ({{ $labels }}) ALERTS{alertname=~"{{ last . }}", alertstate="firing"}
+on ({{ $labels }}) ALERTS{alertname=~"{{ last . }}", alertstate="firing"}
 {{- end -}}
+
+{{/* A PromQL filter that keeps the series of those jobs. */}}
+{{- define "memslope.whileFiring" }}and {{ include "memslope.firing" . }}{{ end }}
 
 {{/* Converts a duration with one unit, such as 4h, to seconds. */}}
 {{- define "memslope.seconds" -}}
