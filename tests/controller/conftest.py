@@ -74,11 +74,12 @@ class FakeCluster:
         self.api.delete("pods", "ml", old)
         self.add_pod(new, job)
 
-    def report(self, pod, seconds_left, namespace="ml", leak_age=3600):
+    def report(self, pod, seconds_left, namespace="ml", leak_age=3600, risk=2):
         """What the pod's agent says from now on. Without `seconds_left`, it does not leak."""
         metadata, now = self.api.get("pods", namespace, pod)["metadata"], time.time()
         times = (now - leak_age, now + seconds_left) if seconds_left else (None, None)
-        self.prometheus.agents[namespace, pod] = AgentState(metadata["uid"], metadata["labels"]["job-name"], *times)
+        state = AgentState(metadata["uid"], metadata["labels"]["job-name"], *times, risk=risk)
+        self.prometheus.agents[namespace, pod] = state
 
     def annotation(self, pod, name, namespace="ml"):
         return self.api.get("pods", namespace, pod)["metadata"]["annotations"].get(f"memslope.io/{name}")

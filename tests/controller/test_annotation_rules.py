@@ -12,12 +12,14 @@ from memslope.kube.controller.annotations import (
 from memslope.kube.controller.annotator import has_recovered, own_leaks, plan_annotations
 from memslope.kube.controller.fleet import AgentReport
 from memslope.kube.controller.objects import OomKill
+from memslope.model.findings import Risk
 from memslope.model.samples import Resource
 from tests.support.cases import GROWTH, HOST, HOUR, MIB, NOW, RANK_3, leak, marked, pod
 
 SUMMARY = "memslope.io/summary"
 KILLED = {"kills": (OomKill("trainer", NOW - 2 * HOUR, NOW),), "running": {}}
 GPU = PodMemory(Resource.GPU, "trainer", "0")
+DESCRIPTORS = GROWTH._replace(memory=PodMemory(Resource.FDS, "trainer"), rate=600 / HOUR, limit=1024, risk=Risk.WARNING)
 
 
 def change(of, *leaks, ignored=False, settled=False, before_kill=None):
@@ -51,6 +53,7 @@ def test_a_new_leak():
         ({"rate": 1.3 * MIB}, True, False),
         ({"expected_oom": NOW + 300}, True, False),
         ({"expected_oom": None}, True, False),
+        ({"risk": Risk.CRITICAL}, True, False),
         ({"since": NOW - 600}, True, False),
         ({"suspect": NamedSuspect("other.py", 7)}, True, False),
         ({"memory": GPU}, True, True),
@@ -61,6 +64,25 @@ def test_a_new_leak():
 def test_only_a_large_change_is_written(drift, rewritten, told):
     planned = change(marked(), leak(GROWTH._replace(**drift)))
     assert (bool(planned), bool(planned and planned.event)) == (rewritten, told)
+
+
+def test_descriptors_are_never_written_as_bytes():
+    written = {name.removeprefix("memslope.io/"): value for name, value in to_annotations(DESCRIPTORS).items()}
+    assert written["summary"].startswith("open file descriptors +600/h since 2027-01-15 07:00 UTC, limit of 1024 at")
+    assert [written[name] for name in ("fds-per-hour", "fds-limit", "rate", "limit")] == ["600", "1024", None, None]
+    assert from_annotations(marked(DESCRIPTORS).annotations) == DESCRIPTORS
+
+
+@pytest.mark.parametrize("hourly", [0.2, 1.4, 600])
+def test_descriptors_are_written_once(hourly):
+    slow = DESCRIPTORS._replace(rate=hourly / HOUR)
+    assert change(marked(slow), leak(slow)) is None
+
+
+def test_the_critical_memory_is_written_and_not_a_nearer_warning():
+    critical, nearer = leak(GROWTH._replace(risk=Risk.CRITICAL)), leak(DESCRIPTORS._replace(expected_oom=NOW + 590))
+    leaks = own_leaks(pod(), [AgentReport("ft-0", [nearer, critical])])
+    assert change(marked(nearer.record), *leaks).annotations == to_annotations(critical.record)
 
 
 def test_ranks_and_gpus_that_take_turns_at_being_the_worst_are_no_news():
@@ -137,6 +159,7 @@ def test_a_pod_that_died_of_it_is_explained_once(phase, before, before_kill):
 def test_a_kill_is_put_down_only_to_its_own_containers_host_memory():
     assert change(pod(phase="Failed", **KILLED)) is None
     assert change(marked(GROWTH._replace(memory=GPU), phase="Failed", **KILLED)) is None
+    assert change(marked(DESCRIPTORS, phase="Failed", **KILLED)) is None
     assert change(marked(kills=(OomKill("logger", 0, NOW),))) is None
     assert change(marked(kills=(OomKill("trainer", 0, NOW - 2 * HOUR),))) is None
 

@@ -165,6 +165,33 @@ def test_the_breaker_counts_jobs_that_did_not_ask(fake):
     assert (fake.api.evicted, fake.metric("controller_breaker_open")) == (["ft-0"], 0)
 
 
+@pytest.mark.parametrize(
+    ("untrusted", "words", "trusted", "risk"),
+    [
+        ({"risk": 1}, "its agent sees too little evidence", {"risk": 2}, "warning"),
+        ({"risk": None, "leak_age": 2000}, "the leak is still young", {"risk": None, "leak_age": 3600}, None),
+    ],
+    ids=["new", "old"],
+)
+def test_only_a_trusted_forecast_evicts(fake, untrusted, words, trusted, risk):
+    fake.add_job("ft")
+    fake.report("ft-0", 900, **untrusted)
+    assert (fake.run(), fake.api.evicted, fake.annotation("ft-0", "risk")) == (None, [], risk)
+    assert fake.annotation("ft-0", "restart").startswith(f"not-due: its forecast is not trusted, as {words}")
+    fake.report("ft-0", 900, **trusted)
+    assert (fake.run(1), fake.api.evicted, fake.annotation("ft-0", "risk")) == (None, [], risk and "critical")
+    assert (fake.run(1), fake.api.evicted) == (None, ["ft-0"])
+
+
+def test_the_breaker_does_not_count_a_forecast_that_is_not_trusted(fake):
+    fake.start_controller(breaker_jobs=2)
+    fake.add_job("ft")
+    fake.add_job("loader", action=None)
+    fake.report("loader-0", 900, risk=1)
+    fake.run()
+    assert (fake.api.evicted, fake.metric("controller_breaker_open")) == (["ft-0"], 0)
+
+
 def test_a_replica_that_does_not_lead_writes_nothing(fake):
     fake.add_job("ft")
     fake.leading = False

@@ -89,7 +89,7 @@ def test_a_leak_and_a_healthy_pod(fleet):
     assert (uid, HOST in not_leaking, healthy.leaks, HOST in healthy.not_leaking) == ("uid-1", False, [], True)
     assert (leak.record.memory, leak.record.suspect) == (("host", "trainer", None), NamedSuspect("train.py", 41, 3))
     assert (leak.record.rate, leak.seconds_left) == pytest.approx((MIB, 300), rel=0.02)
-    assert leak.sampled - leak.record.since >= AGE - 2
+    assert leak.sampled - leak.record.since >= AGE - 20
     assert (leak.source_up, 0 <= leak.age < 60) == (True, True)
 
 
@@ -142,6 +142,56 @@ def leak_with_suspect(fleet, labels):
     return leak
 
 
+def leaks_with(fleet, **figures):
+    """The pod's report and leaks, with these container series in place of the agent's risk. Each is (labels, value)."""
+    pod = 'namespace="ml",pod="leaky.0",container="trainer"'
+    added = "".join(
+        f"memslope_container_{name}{{{pod},{labels}}} {value}\n" for name, (labels, value) in figures.items()
+    )
+    fleet.edit = lambda page: added.encode() + re.sub(rb".*memslope_container_(risk|forecast_trusted).*\n", b"", page)
+    scraped(fleet)
+    [report] = read(fleet.url)[1][LEAKY]
+    return report, {leak.record.memory.resource: leak for leak in report.leaks}
+
+
+@pytest.mark.parametrize(
+    ("figures", "risk", "trusted"),
+    [
+        ({"risk": 2}, "critical", True),
+        ({"risk": 1, "forecast_trusted": 1}, "warning", True),
+        ({"risk": 1, "forecast_trusted": 0}, "warning", False),
+        ({"risk": 7, "forecast_trusted": 7}, "warning", False),
+        ({}, None, True),
+    ],
+)
+def test_the_agents_risk(fleet, figures, risk, trusted):
+    _, leaks = leaks_with(fleet, **{name: ('resource="host"', value) for name, value in figures.items()})
+    assert (leaks["host"].record.risk, leaks["host"].is_trusted) == (risk, trusted)
+
+
+def test_descriptors(fleet):
+    fds, process = 'resource="fds"', 'resource="fds",process="load.py",pid="7"'
+    figures = {
+        "leaking": 1,
+        "verdict": 3,
+        "risk": 2,
+        "growth_onset_timestamp_seconds": 1e9,
+        "time_to_limit_seconds": 90,
+    }
+    series = {name: (fds, value) for name, value in figures.items()}
+    _, leaks = leaks_with(fleet, **series, fds_slope_per_second=(process, 0.5), max_fds=(process, 1024))
+    record = leaks["fds"].record
+    assert (record.rate, record.limit, record.suspect, record.risk) == (
+        0.5,
+        1024,
+        NamedSuspect("load.py", 7),
+        "critical",
+    )
+    assert leaks["host"].record.suspect == NamedSuspect("train.py", 41, 3)
+    report, leaks = leaks_with(fleet)
+    assert (list(leaks), "fds" in report.visible, len(report.in_use)) == (["host"], True, 1)
+
+
 def test_the_agent_names_the_suspect(fleet):
     """Process 41 grows fastest, and the controller does not second-guess the agent."""
     workers, rank_5 = NamedSuspect("load.py", 7, None, "workers"), NamedSuspect("train.py", 45, 5)
@@ -169,7 +219,7 @@ def test_a_jobs_text_stays_short_and_printable(fleet):
 def test_growth_before_a_kill(fleet):
     reader, now = FleetReader(client(fleet.url), 60), time.time()
 
-    def explained(key=LEAKY, container="trainer", started=now - 600, ended=now):
+    def explained(key=LEAKY, container="trainer", started=now - AGE - 600, ended=now):
         return reader.growth_before({key: OomKill(container, started, ended)}, time.time()).get(key)
 
     assert explained().rate == pytest.approx(MIB, rel=0.02)

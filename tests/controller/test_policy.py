@@ -6,7 +6,9 @@ import pytest
 
 from memslope.kube.controller.ledger import EvictionStage, Ledger
 from memslope.kube.controller.objects import OwnerChain, format_time
-from memslope.kube.controller.policy import RestartCase, decide
+from memslope.kube.controller.policy import RestartCase, decide, deciding_leak
+from memslope.model.findings import Risk
+from memslope.model.samples import Resource
 from tests.support.cases import GROWTH, HOUR, NOW, RULES, chain, job, leak, owner, pod, restart
 
 kept = functools.partial(Ledger, version="1")
@@ -14,6 +16,8 @@ DUE = RestartCase(
     NOW, pod(), "restart", leak(), kept(), NOW - 30, breaker_open=False, chain=chain("Job", job(), [pod()])
 )
 ACTION = "memslope.io/action"
+WARNING, CRITICAL = (GROWTH._replace(risk=risk) for risk in (Risk.WARNING, Risk.CRITICAL))
+DESCRIPTORS = CRITICAL._replace(memory=GROWTH.memory._replace(resource=Resource.FDS))
 
 
 def after(*restarts):
@@ -59,6 +63,15 @@ TABLE = {
     "no limit": ({"leak": leak(seconds_left=None)}, "not-due"),
     "a far limit": ({"leak": leak(seconds_left=1800)}, "not-due"),
     "a limit that only old age brings near": ({"leak": leak(seconds_left=1810, age=60)}, "not-due"),
+    "a critical risk": ({"leak": leak(CRITICAL)}, None),
+    "a critical risk, beyond the horizon": ({"leak": leak(CRITICAL, seconds_left=1800)}, "not-due"),
+    "a critical risk that the old rule would doubt": ({"leak": leak(CRITICAL, seconds_left=1700)}, None),
+    "only a warning": ({"leak": leak(WARNING)}, "not-due"),
+    "only a warning, within the grace period": ({"leak": leak(WARNING, seconds_left=30)}, "not-due"),
+    "a warning with a trusted forecast": ({"leak": leak(WARNING, forecast_trusted=True)}, None),
+    "no risk, and 0.4 of the leak's age left": ({"leak": leak(seconds_left=1440)}, "not-due"),
+    "no risk, and just less left": ({"leak": leak(seconds_left=1439)}, None),
+    "descriptors": ({"leak": leak(DESCRIPTORS)}, "not-due"),
     "near for the first time": ({"near_since": None}, "not-due"),
     "the same sample again": ({"near_since": NOW}, "not-due"),
     "a limit within the grace period": ({"leak": leak(seconds_left=30)}, "too-late"),
@@ -90,6 +103,13 @@ TABLE = {
 def test_decisions(changes, reason):
     refusal = decide(DUE._replace(**changes), RULES)
     assert (refusal and refusal.reason) == reason
+
+
+def test_a_nearer_limit_that_causes_no_restart_hides_none():
+    others = [leak(growth._replace(expected_oom=NOW + 60)) for growth in (DESCRIPTORS, WARNING)]
+    trusted = leak(WARNING, forecast_trusted=True)
+    assert deciding_leak([*others, trusted]) == trusted
+    assert not any(map(RULES.is_near, others))
 
 
 def test_the_operator_must_have_enabled_restarts():

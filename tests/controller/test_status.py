@@ -73,6 +73,26 @@ def test_one_row_for_each_job_the_soonest_to_die_first(cluster):
     ]
 
 
+def test_the_risk_and_descriptors(cluster):
+    counted = {"resource": "fds", "fds-per-hour": "600", "fds-limit": "1024", "risk": "critical"}
+    pods = [
+        marked("loader-0", "loader", 610, **{"memslope.io/risk": "warning"}),
+        marked("files-0", "files", 1210, **{f"memslope.io/{name}": value for name, value in counted.items()}),
+    ]
+    cluster.paths["/api/v1/namespaces/ml/pods"] = 200, {"items": pods}
+    cluster.paths["/api/v1/namespaces/ml/pods?fieldSelector=metadata.name%3Dfiles-0"] = 200, {"items": pods[1:]}
+    assert [" ".join(line.split()[:7]) for line in memslope("status").stdout.splitlines()] == [
+        "JOB PODS RISK OOM IN MEMORY RATE",
+        "Job/files 1 critical 20 min fds +600/h",
+        "Job/loader 1 warning 10 min host +3.5",
+    ]
+    page = memslope("status", "files-0").stdout
+    assert ("Risk:         critical\n" in page, "Limit:        1024\n" in page, "OOM" in page) == (True, True, False)
+    [files] = json.loads(memslope("status", "-ojson").stdout)["jobs"][0]["pods"]
+    figures = [files[name] for name in ("risk", "fds_limit", "limit_bytes", "slope_bytes_per_second")]
+    assert figures == ["critical", 1024, None, None]
+
+
 def test_as_a_kubectl_plugin(cluster):
     plugin = Path(sys.executable).with_name("kubectl-memslope")
     listed = json.loads(subprocess.run([plugin, "-A", "-ojson"], capture_output=True, check=True).stdout)

@@ -16,6 +16,7 @@ class AgentState(NamedTuple):
     workload: str
     onset: float | None  # None if the pod does not leak.
     oom_time: float | None
+    risk: int | None = 2  # None for a sidecar of release 0.1.0.
 
 
 class FakePrometheus:
@@ -68,3 +69,6 @@ class FakePrometheus:
             yield series("container_growth_onset_timestamp_seconds", agent.onset, **host)
             yield series("container_time_to_limit_seconds", agent.oom_time - now, **host)
             yield series("container_suspect_slope_bytes_per_second", MIB, process="train.py", pid="41", **host)
+            if agent.risk is not None:
+                yield series("container_risk", agent.risk, **host)
+                yield series("container_forecast_trusted", int(agent.risk == 2), **host)

@@ -8,12 +8,14 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from memslope.analysis.analyzer import Analyzer
+from memslope.model.samples import Sample
 from memslope.web.query_api import QueryApi
 from tests.support import agent, needs
-from tests.support.findings import GIB, MIB, group, play, process, total, worker
+from tests.support.findings import GIB, MIB, group, process, total, worker
 
-AGE = 120
-"""Of every leak, when its pod joins the fleet."""
+AGE = 3000
+"""Of every leak, when its pod joins the fleet. It is long enough for a forecast of 15 minutes to be trusted."""
+_INTERVAL = 10
 
 
 @functools.cache
@@ -27,7 +29,9 @@ def findings(rate=0.0, left=600):
         parts += [worker(42, GIB), worker(43, GIB)]
         return [part._replace(subject=part.subject._replace(container="trainer")) for part in parts]
 
-    return play(Analyzer(30), AGE + 1, readings)[-1]
+    analyzer = Analyzer(600)
+    *_, last = (analyzer.add(Sample(float(second), readings(second))) for second in range(0, AGE + 1, _INTERVAL))
+    return last
 
 
 def serve(handle):

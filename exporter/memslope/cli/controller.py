@@ -100,7 +100,7 @@ def _seconds(flag: str, default: str, text: str, low: float = 0, high: float = 7
 @option("--restart", "enabled", is_flag=True, help="Evict leaking pods that ask for it, before their limit kills them.")
 @option("--dry-run", is_flag=True, help="Decide on restarts and record that, but evict nothing.")
 @_seconds("--min-leak-age", "30m", "How long a leak must have lasted for a restart.")
-@_seconds("--horizon", "30m", "Restart when the limit is nearer than this.", low=1)
+@_seconds("--horizon", "30m", "Restart when a trusted forecast puts the limit nearer than this.", low=1)
 @_seconds("--cooldown", "30m", "Time between restarts in one job.", high=RETENTION_SECONDS)
 @option("--max-per-job", type=_COUNT, default=3, metavar="N", help="Restarts in one job in 24 h.")
 @option("--max-per-hour", type=click.IntRange(1, 30), default=5, metavar="N", help="Restarts in all jobs in an hour.")

@@ -17,12 +17,12 @@ from memslope.kube.controller.lease import LEASE_API, LEASE_LABELS, Heartbeat, r
 from memslope.kube.controller.objects import Pod, display_time, format_time, list_pods, pods_path, read_pod
 from memslope.kube.names import LEAKING_LABEL, OOM_KILLED, RESTART_REFUSAL, SIDECAR, SUMMARY
 from memslope.kube.pods import Json, dig, find_sidecar
+from memslope.model.findings import Risk
 from memslope.text import printable
-from memslope.units import format_duration, format_size
+from memslope.units import format_duration
 
 _MAX_MISSED_PASSES = 3  # The controller counts as stale after this many intervals,
 _SLACK_SECONDS = 120.0  # plus this.
-_HEADINGS = ("NAMESPACE", "JOB", "PODS", "OOM IN", "MEMORY", "RATE", "AGE", "PROCESS", "CAUSE", "RESTART", "WORST POD")
 PodState = Literal["leaking", "stopping", "ended", "oom-killed", "not-marked"]
 
 
@@ -123,28 +123,38 @@ def print_status(api: KubeApi, namespace: str | None, pod: str | None, *, as_jso
 
 
 def _table(jobs: Sequence[Sequence[PodFinding]], now: float, *, with_namespace: bool) -> list[str]:
-    rows = [row if with_namespace else row[1:] for row in (_HEADINGS, *(_row(job, now) for job in jobs))]
+    cells = [_row(job, now) for job in jobs]
+    hidden = {"NAMESPACE": not with_namespace, "RISK": all(row["RISK"] == "-" for row in cells)}
+    headings = [heading for heading in cells[0] if not hidden.get(heading)]
+    rows = [headings, *([row[heading] for heading in headings] for row in cells)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _row(job: Sequence[PodFinding], now: float) -> tuple[str, ...]:
+def _row(job: Sequence[PodFinding], now: float) -> dict[str, str]:
+    """A job's cells, by their heading."""
     pod, leak, state = worst = job[0]
     running = sum(not finding.pod.ended for finding in job)
-    cells = (
-        pod.namespace,
-        f"{pod.workload.kind}/{pod.workload.name}",
-        f"{running} (+{len(job) - running} ended)" if running < len(job) else str(running),
-        _time_left(worst, now),
-        leak and ":".join(filter(None, [leak.memory.resource, leak.memory.gpu])),
-        leak and leak.hourly_rate,
-        leak and state == "leaking" and format_duration(max(0, now - leak.since)),
-        leak and leak.suspect and str(leak.suspect._replace(pid=None)),
-        leak and leak.explanation.cause,
-        state == "leaking" and pod.annotations.get(RESTART_REFUSAL, "").partition(":")[0][:20],
-        pod.name,
-    )
-    return tuple(printable(cell or "-") for cell in cells)
+    cells = {
+        "NAMESPACE": pod.namespace,
+        "JOB": f"{pod.workload.kind}/{pod.workload.name}",
+        "PODS": f"{running} (+{len(job) - running} ended)" if running < len(job) else str(running),
+        "RISK": _risk(worst),
+        "OOM IN": _time_left(worst, now),
+        "MEMORY": leak and ":".join(filter(None, [leak.memory.resource, leak.memory.gpu])),
+        "RATE": leak and leak.hourly_rate,
+        "AGE": leak and state == "leaking" and format_duration(max(0, now - leak.since)),
+        "PROCESS": leak and leak.suspect and str(leak.suspect._replace(pid=None)),
+        "CAUSE": leak and leak.explanation.cause,
+        "RESTART": state == "leaking" and pod.annotations.get(RESTART_REFUSAL, "").partition(":")[0][:20],
+        "WORST POD": pod.name,
+    }
+    return {heading: printable(cell or "-") for heading, cell in cells.items()}
+
+
+def _risk(finding: PodFinding) -> Risk | None:
+    """The risk of a pod that still runs. An ended pod's annotation is out of date."""
+    return finding.leak.risk if finding.leak and finding.state == "leaking" else None
 
 
 def _time_left(finding: PodFinding, now: float) -> str | None:
@@ -163,10 +173,12 @@ def _details(finding: PodFinding, manifest: Json, now: float) -> list[str]:
         fields["State"] = f"not marked as leaking{note}"
     if leak:
         expected, why = leak.expected_oom, leak.explanation
+        fields["Risk"] = _risk(finding)
         fields |= {"Memory": leak.memory, "Container": leak.memory.container, "Process": leak.suspect}
         fields |= {"Rate": leak.hourly_rate, "Since": display_time(leak.since)}
-        fields["Limit"] = leak.limit and format_size(leak.limit)
-        fields["Expected OOM"] = expected and f"{display_time(expected)} ({_time_left(finding, now)})"
+        fields["Limit"] = leak.limit_text
+        death = "Runs out" if leak.memory.is_descriptors else "Expected OOM"
+        fields[death] = expected and f"{display_time(expected)} ({_time_left(finding, now)})"
         fields["Cause"] = why.cause or "not known"
         fields |= {"Evidence": why.evidence, "Likely": why.likely, "Next": why.next_step}
     fields |= {"Restart": pod.annotations.get(RESTART_REFUSAL), "OOM kill": pod.annotations.get(OOM_KILLED)}
@@ -185,15 +197,19 @@ def _job_json(job: Sequence[PodFinding], now: float) -> dict[str, Any]:
 def _pod_json(finding: PodFinding, now: float) -> dict[str, Any]:
     pod, leak, state = finding
     memory, suspect, expected = leak and leak.memory, leak and leak.suspect, leak and leak.expected_oom
+    in_bytes, counted = (None, leak) if memory and memory.is_descriptors else (leak, None)
     return {
         "name": pod.name,
         "state": state,
+        "risk": _risk(finding),
         "summary": pod.annotations.get(SUMMARY),
         **{name: getattr(memory, name, None) for name in ("resource", "container", "gpu")},
         **{name: getattr(suspect, name, None) for name in ("process", "pid", "rank", "group")},
-        "slope_bytes_per_second": leak and leak.rate,
+        "slope_bytes_per_second": in_bytes and in_bytes.rate,
         "since": leak and format_time(leak.since),
-        "limit_bytes": leak and leak.limit,
+        "limit_bytes": in_bytes and in_bytes.limit,
+        "fds_per_second": counted and counted.rate,
+        "fds_limit": counted and counted.limit,
         "expected_oom": format_time(expected) if expected else None,
         "seconds_to_limit": round(max(0, expected - now)) if expected and state == "leaking" else None,
         **(leak.explanation if leak else LeakExplanation())._asdict(),

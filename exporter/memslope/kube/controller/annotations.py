@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from memslope.kube.controller.objects import MAX_TIME, display_time, format_time, parse_time
 from memslope.kube.names import PREFIX
+from memslope.model.findings import Risk
 from memslope.model.samples import Resource
 from memslope.reports.phrases import name_memory
 from memslope.text import printable, short_text
@@ -18,14 +19,18 @@ T = TypeVar("T")
 
 
 class PodMemory(NamedTuple):
-    """One of a pod's memories: the host memory, /dev/shm or one GPU of one container."""
+    """One of a pod's memories: the host memory, /dev/shm, one GPU or the open descriptors of one container."""
 
     resource: Resource
     container: str | None = None
     gpu: str | None = None
 
+    @property
+    def is_descriptors(self) -> bool:
+        return self.resource is Resource.FDS
+
     def __str__(self) -> str:
-        return name_memory(self.resource, self.gpu)
+        return "open file descriptors" if self.is_descriptors else name_memory(self.resource, self.gpu)
 
 
 class NamedSuspect(NamedTuple):
@@ -59,19 +64,20 @@ class LeakRecord(NamedTuple):
     """What a pod's annotations say of one growing memory. Times are Unix times."""
 
     memory: PodMemory
-    rate: float  # Bytes per second.
+    rate: float  # Bytes, or descriptors, per second.
     since: float
     limit: float | None = None
     expected_oom: float | None = None
     suspect: NamedSuspect | None = None
     explanation: LeakExplanation = LeakExplanation()
+    risk: Risk | None = None  # None from a sidecar of release 0.1.0.
 
     def summary(self) -> str:
         """One line. It gives times of day and no durations, so that it stays true until it is rewritten."""
         cause = f" ({self.explanation.cause})" if self.explanation.cause else ""
         text = f"{self.memory} {self.hourly_rate}{cause} since {display_time(self.since)}"
         if self.expected_oom is not None:
-            limit = f"limit of {format_size(self.limit)}" if self.limit else "limit"
+            limit = f"limit of {self.limit_text}" if self.limit else "limit"
             text += f", {limit} at about {display_time(self.expected_oom)}"
         where = [f"fastest in {self.suspect}"] if self.suspect else []
         where += [f"container {self.memory.container}"] if self.memory.container else []
@@ -86,24 +92,36 @@ class LeakRecord(NamedTuple):
     @property
     def hourly_rate(self) -> str:
         """The rate, always per hour so that jobs and Events can be compared."""
-        return format_rate(self.rate, like=1)
+        return f"+{_per_hour(self.rate)}/h" if self.memory.is_descriptors else format_rate(self.rate, like=1)
 
     @property
-    def urgency(self) -> tuple[float, float]:
-        """A sort key: the soonest to reach its limit first, then the fastest."""
-        return math.inf if self.expected_oom is None else self.expected_oom, -self.rate
+    def limit_text(self) -> str | None:
+        if not self.limit:
+            return None
+        return f"{self.limit:.0f}" if self.memory.is_descriptors else format_size(self.limit)
+
+    @property
+    def urgency(self) -> tuple[float, ...]:
+        """A sort key: the soonest to reach its limit first, but mere warnings after the rest. Then the fastest."""
+        if self.expected_oom is None:
+            return True, math.inf, -self.rate
+        return self.risk is Risk.WARNING, self.expected_oom, -self.rate
 
 
 def to_annotations(leak: LeakRecord | None) -> dict[str, str | None]:
     """A merge patch of all of a leak's annotations. It removes those that are unknown, and without a leak all."""
+    in_bytes, counted = (None, leak) if leak and leak.memory.is_descriptors else (leak, None)
     values = {
         "summary": leak and leak.summary(),
+        "risk": leak and leak.risk,
         "resource": leak and leak.memory.resource,
         "leaking-container": leak and leak.memory.container,
         "gpu": leak and leak.memory.gpu,
-        "rate": leak and round(leak.rate),
+        "rate": in_bytes and round(in_bytes.rate),
+        "fds-per-hour": counted and _per_hour(counted.rate),
         "since": leak and format_time(leak.since),
-        "limit": leak and leak.limit and round(leak.limit),
+        "limit": in_bytes and in_bytes.limit and round(in_bytes.limit),
+        "fds-limit": counted and counted.limit and round(counted.limit),
         "expected-oom": None if not leak or leak.expected_oom is None else format_time(leak.expected_oom),
         **(leak.suspect._asdict() if leak and leak.suspect else dict.fromkeys(NamedSuspect._fields)),
         **dict(zip(_EXPLANATION_NAMES, leak.explanation if leak else LeakExplanation(), strict=True)),
@@ -119,7 +137,12 @@ def from_annotations(annotations: Mapping[str, str]) -> LeakRecord | None:
             return parse(annotations[PREFIX + name])
         return None
 
-    resource, rate, since = read("resource", Resource), read("rate", _number), read("since", _time)
+    resource, since = read("resource", Resource), read("since", _time)
+    rate: float | None
+    if resource is Resource.FDS:
+        rate, limit = (hourly := read("fds-per-hour", _number)) and hourly / 3600, read("fds-limit", _number)
+    else:
+        rate, limit = read("rate", _number), read("limit", _number)
     if resource is None or rate is None or since is None:
         return None
     process, group = read("process", short_text), read("group", short_text)
@@ -127,15 +150,20 @@ def from_annotations(annotations: Mapping[str, str]) -> LeakRecord | None:
         memory=PodMemory(resource, read("leaking-container", short_text), read("gpu", short_text)),
         rate=rate,
         since=since,
-        limit=read("limit", _number),
+        limit=limit,
         expected_oom=read("expected-oom", _time),
         suspect=NamedSuspect(process, read("pid", _number), read("rank", _number), group) if process else None,
         explanation=LeakExplanation(*(read(name, short_sentence) for name in _EXPLANATION_NAMES)),
+        risk=read("risk", Risk),
     )
 
 
 def short_sentence(text: str) -> str:
     return printable(text[:300])
+
+
+def _per_hour(descriptors_per_second: float) -> int:
+    return max(1, round(3600 * descriptors_per_second))
 
 
 def _number(text: str) -> int | None:

@@ -76,7 +76,7 @@ def has_recovered(pod: Pod, reports: Sequence[AgentReport]) -> bool:
     if not (recorded := from_annotations(pod.annotations)):
         return any(report.not_leaking for report in own)
     memory = recorded.memory
-    # A GPU or a /dev/shm that a running container no longer uses has no series.
+    # A GPU or a /dev/shm that a running container no longer uses has no series, nor have descriptors that are level.
     may_be_unused = memory.resource is not Resource.HOST and memory.container in (*pod.running, None)
     visible = any(memory.resource in report.visible for report in own)
     unused = may_be_unused and visible and all(memory not in report.in_use for report in own)
@@ -125,12 +125,12 @@ def _explain_kill(pod: Pod, recorded: LeakRecord | None, leak: LeakRecord | None
     """Put an OOM kill down to the recorded leak if that fits it, or else to `leak`."""
     if not (kill := unexplained_kill(pod)):
         return None
-    if recorded and recorded.memory.resource is not Resource.GPU:
+    if recorded and recorded.memory.resource in (Resource.HOST, Resource.SHM):
         in_time = kill.started - _MAX_CLOCK_SKEW <= recorded.since <= kill.time
         leak = recorded if in_time and recorded.memory.container in (kill.container, None) else leak
     if not leak:
         return None
-    leak = leak._replace(expected_oom=None)
+    leak = leak._replace(expected_oom=None, risk=None)
     message = f"container {kill.container} was OOM-killed after growing: {leak.summary()}"
     annotations: dict[str, str | None] = {OOM_KILLED: f"{format_time(kill.time)} {message}"}
     if died := kill.container not in pod.running:
@@ -144,9 +144,13 @@ def _still_holds(recorded: LeakRecord, leaks: Sequence[ObservedLeak], now: float
     same = next((leak for leak in leaks if leak.record.memory == recorded.memory), None)
     if same is None or not same.record.explanation.agrees_with(recorded.explanation):
         return False
+    if recorded.risk != leaks[0].record.risk or recorded.risk != same.record.risk:
+        return False
     if same.record.suspect and recorded.suspect not in (same.record.suspect, *same.other_suspects):
         return False
-    if abs(same.record.rate - recorded.rate) > _RATE_TOLERANCE * recorded.rate:
+    rate_moved = abs(same.record.rate - recorded.rate) > _RATE_TOLERANCE * recorded.rate
+    # Rounding alone can put the annotation of a few descriptors an hour beyond the tolerance.
+    if rate_moved and same.record.hourly_rate != recorded.hourly_rate:
         return False
     if abs(same.record.since - recorded.since) > max(_MIN_SHIFT_SECONDS, _TIME_TOLERANCE * (now - recorded.since)):
         return False

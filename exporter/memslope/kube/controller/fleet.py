@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from memslope.kube.controller.annotations import LeakExplanation, LeakRecord, NamedSuspect, PodMemory, short_sentence
 from memslope.kube.controller.objects import MAX_TIME, OomKill, Pod, PodKey
+from memslope.model.findings import RISK_RANK, Risk
 from memslope.model.issues import Source
 from memslope.model.samples import Resource
 from memslope.text import KUBERNETES_NAME, short_text
@@ -15,7 +16,9 @@ from memslope.web.query_api import PrometheusUnavailableError, QueryRow, StrictP
 
 _ONSET = "growth_onset_timestamp_seconds"
 _FIGURES = f"slope_bytes_per_second|{_ONSET}|time_to_limit_seconds|limit_bytes"
+_FDS_FIGURES = f"fds_slope_per_second|{_ONSET}|time_to_limit_seconds|max_fds"
 _SUSPECT = "container_suspect_slope_bytes_per_second"
+_FDS_SUSPECT = "container_fds_slope_per_second"
 # For `_legacy_suspects`: the figures of the processes and groups that grow. A group speaks for its workers.
 _LEGACY_SUSPECT_METRICS = [f"(process|group)_({names})" for names in ("leaking|slope_bytes_per_second", _ONSET)]
 _LAST_SAMPLE = "last_sample_timestamp_seconds"
@@ -23,6 +26,7 @@ _LOOK_BACK = "10m"
 _NEAR_SECONDS = 600  # An OOM kill is put down to growth only if the forecast was shorter than this,
 _MAX_SECONDS_BEFORE_KILL = 180  # in a scrape no longer than this before it.
 _START_SLACK = 5.0  # A container's start is known to the second, and is noted after its first process has begun.
+_LEGACY_TRUSTED_SHARE = 0.4  # Of how long a leak has lasted: how far ahead a forecast without a risk is trusted.
 Rows = list[QueryRow]
 
 
@@ -36,6 +40,16 @@ class ObservedLeak(NamedTuple):
     pod_uid: str | None  # None if memslope_pod_info is missing, as after a relabelling.
     source_up: bool
     other_suspects: Collection[NamedSuspect] = ()  # Annotations that name one of these need no rewrite.
+    forecast_trusted: bool = False  # The agent's word.
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether the evidence supports that the job will reach its limit."""
+        if self.seconds_left is None:
+            return False
+        if self.record.risk is None:  # FALLBACK for sidecars of release 0.1.0.
+            return self.seconds_left < _LEGACY_TRUSTED_SHARE * (self.sampled - self.record.since)
+        return self.record.risk is Risk.CRITICAL or self.forecast_trusted
 
     def is_about(self, pod: Pod) -> bool:
         """Whether it is in this pod's running container. Pod names are reused, as are a restarted one's labels."""
@@ -87,10 +101,11 @@ class FleetReader:
             return {}
         named, reports = any_of("pod", (key.name for key in pods)), defaultdict(list)
         scrapes = _by_agent(self._query(f"timestamp({self._select('container_leaking', named)})", now))
-        recent = f"last_over_time({self._select(_SUSPECT, named)}[5m])"
+        recent = f"last_over_time({self._select(f'{_SUSPECT}|{_FDS_SUSPECT}', named)}[5m])"
         legacy = " and ".join(self._select(names, named, 'role!="worker"') for names in _LEGACY_SUSPECT_METRICS)
         suspects = _by_agent(self._query(f"{recent} or on (__name__) ({legacy})", now))
-        names = f"container_(leaking|verdict|diagnosis_info|{_FIGURES})|{_SUSPECT}|pod_info|source_up|{_LAST_SAMPLE}"
+        of_memory = f"leaking|verdict|risk|forecast_trusted|diagnosis_info|{_FIGURES}|{_FDS_FIGURES}"
+        names = f"container_({of_memory})|{_SUSPECT}|pod_info|source_up|{_LAST_SAMPLE}"
         for (pod, agent), rows in _by_agent(self._query(self._select(names, named), now)).items():
             fresh = {_memory(row): row.value for row in scrapes[pod, agent] if now - row.value <= self._max_age}
             if report := _report(rows, fresh, suspects[pod, agent], now):
@@ -125,29 +140,31 @@ def _report(rows: Rows, scraped: Mapping[PodMemory | None, float], suspects: Row
         return None
     uid, sampled = next(iter(uids), None), max(row.value for row in by_name[_LAST_SAMPLE])
     up = {row.labels.get("source") for row in by_name["source_up"] if row.value == 1}
-    visible = {Resource.HOST, Resource.SHM} if Source.PROCFS in up else set()
+    visible = {Resource.HOST, Resource.SHM, Resource.FDS} if Source.PROCFS in up else set()
     if up - {*Source, None}:  # Each GPU backend is a source under a name of its own.
         visible.add(Resource.GPU)
     verdicts = {key: row.value for row in by_name["container_leaking"] if (key := _memory(row)) and key in scraped}
     leaks = []
     for memory in (memory for memory, leaking in verdicts.items() if leaking == 1):
         own, at = {row.name: row for row in rows if _memory(row) == memory}, scraped[memory]
-        if record := _record(memory, {name: row.value for name, row in own.items()}, at):
+        figures = {name: row.value for name, row in own.items()}
+        if record := _record(memory, figures, at):
             candidates = [row for row in suspects if _memory(row) == memory]
-            if _SUSPECT in own:
-                blamed = [_suspect(row) for row in (own[_SUSPECT], *candidates) if row.name == _SUSPECT]
+            if naming := own.get(_FDS_SUSPECT if memory.is_descriptors else _SUSPECT):
+                blamed = [_suspect(row) for row in (naming, *candidates) if row.name == naming.name]
             else:
                 blamed = _legacy_suspects(row for row in candidates if row.name != _SUSPECT)
             labels = own["container_diagnosis_info"].labels if "container_diagnosis_info" in own else {}
             why = LeakExplanation(*(short_sentence(labels.get(name, "")) or None for name in LeakExplanation._fields))
             leak = ObservedLeak(
-                record._replace(suspect=next(iter(blamed), None), explanation=why),
+                record._replace(suspect=next(iter(blamed), None), explanation=why, risk=_risk(figures)),
                 seconds_left=None if record.expected_oom is None else record.expected_oom - at,
                 sampled=sampled,
                 age=now - min(sampled, at),
                 pod_uid=uid,
                 source_up=memory.resource in visible,
                 other_suspects=set(filter(None, blamed)),
+                forecast_trusted=figures.get("container_forecast_trusted") == 1,
             )
             leaks.append(leak)
     not_leaking = {memory for memory, leaking in verdicts.items() if leaking == 0 and memory.resource in visible}
@@ -157,11 +174,19 @@ def _report(rows: Rows, scraped: Mapping[PodMemory | None, float], suspects: Row
 
 def _record(memory: PodMemory, figures: Mapping[str, float], at: float) -> LeakRecord | None:
     """The growth in one scrape's figures. A job can export anything, so absurd values are dropped."""
-    rate, since, left, limit = (figures.get(f"container_{name}") for name in _FIGURES.split("|"))
+    names = _FDS_FIGURES if memory.is_descriptors else _FIGURES
+    rate, since, left, limit = (figures.get(f"container_{name}") for name in names.split("|"))
     if rate is None or since is None or not (0 < rate < 2**62 and 0 < since < MAX_TIME):
         return None
     expected = at + left if left is not None and 0 <= left < MAX_TIME - at else None
     return LeakRecord(memory, rate, since, limit=limit if limit and 0 < limit < 2**62 else None, expected_oom=expected)
+
+
+def _risk(figures: Mapping[str, float]) -> Risk | None:
+    """The risk of a leak, which is never less than a warning. None if the agent does not export one."""
+    if (rank := figures.get("container_risk")) is None:
+        return None
+    return Risk.CRITICAL if rank == RISK_RANK[Risk.CRITICAL] else Risk.WARNING
 
 
 def _last_forecast(kill: OomKill, rows: Rows) -> LeakRecord | None:

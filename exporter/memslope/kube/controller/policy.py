@@ -1,5 +1,6 @@
 """Decides whether to restart a leaking pod that asks for it. No I/O: all that counts is in the RestartCase."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -10,6 +11,9 @@ from memslope.kube.controller.owners import preflight
 from memslope.kube.controller.refusals import Refusal, RefusalReason
 from memslope.kube.names import ACTION_ANNOTATION
 from memslope.units import format_duration
+
+_UNTRUSTED_BY_AGENT = "its agent sees too little evidence that the job will reach the limit before it ends"
+_UNTRUSTED_BY_AGE = "the leak is still young for the time left, and its sidecar is too old to report a risk"
 
 
 class PodAction(StrEnum):
@@ -35,7 +39,9 @@ class RestartRules(NamedTuple):
     dry_run: bool = False
 
     def is_near(self, leak: ObservedLeak) -> bool:
-        return leak.seconds_left is not None and leak.seconds_left < self.horizon
+        """Whether a trusted forecast has the job run out of memory within the horizon."""
+        within = leak.seconds_left is not None and leak.seconds_left < self.horizon
+        return within and leak.is_trusted and not leak.record.memory.is_descriptors
 
     def trips_breaker(self, near: int, watched: int) -> bool:
         """Whether so many jobs are near their limit that a shared cause, or wrong metrics, are likely."""
@@ -53,6 +59,15 @@ class RestartCase(NamedTuple):
     near_since: float | None  # The time of the first sample with the limit near, if every pass since agreed.
     breaker_open: bool
     chain: OwnerChain = OwnerChain()
+
+
+def deciding_leak(leaks: Iterable[ObservedLeak]) -> ObservedLeak | None:
+    """The leak that a pod's restart depends on. A nearer one that cannot cause a restart must not hide it."""
+    return min(
+        leaks,
+        key=lambda leak: (leak.record.memory.is_descriptors, not leak.is_trusted, leak.record.urgency),
+        default=None,
+    )
 
 
 def decide(case: RestartCase, rules: RestartRules) -> Refusal | None:
@@ -98,12 +113,17 @@ def _check_timing(case: RestartCase, leak: ObservedLeak, gang: Gang, rules: Rest
     if pod.grace >= rules.horizon:
         message = f"its grace period of {grace} is not shorter than controller.restart.horizon, which is {horizon}."
         return Refusal(RefusalReason.TOO_LATE, message)
+    if leak.record.memory.is_descriptors:
+        return Refusal(RefusalReason.NOT_DUE, "it leaks file descriptors, and is restarted only for memory.")
     if leak.seconds_left is None:
         return Refusal(RefusalReason.NOT_DUE, "it is not forecast to reach a limit.")
     left = leak.seconds_left - leak.age
     deadlines = pod.deadline, deadline_of(gang.manifest), *(deadline_of(job) for job in gang.jobs if pod.is_of(job))
     if any(deadline is not None and deadline < case.now + left for deadline in deadlines):
         return Refusal(RefusalReason.NOT_DUE, "its activeDeadlineSeconds ends it before the limit does.")
+    if leak.seconds_left < rules.horizon and not leak.is_trusted:
+        why = _UNTRUSTED_BY_AGE if leak.record.risk is None else _UNTRUSTED_BY_AGENT
+        return Refusal(RefusalReason.NOT_DUE, f"its forecast is not trusted, as {why}.")
     if left <= pod.grace:
         return Refusal(RefusalReason.TOO_LATE, f"the limit is nearer than its grace period of {grace}.")
     # A second sample must agree: one spike can move a forecast, and a hung agent's figures never change.

@@ -17,7 +17,7 @@ from memslope.kube.controller.lease import Heartbeat, Lease
 from memslope.kube.controller.ledger import LedgerError, LedgerStore
 from memslope.kube.controller.metrics import ControllerMetrics, PassResult
 from memslope.kube.controller.objects import Pod, PodKey
-from memslope.kube.controller.policy import RestartRules
+from memslope.kube.controller.policy import RestartRules, deciding_leak
 from memslope.kube.controller.restarter import LeakingPod, Restarter
 from memslope.logs import internal_errors
 from memslope.signals import STOP_SIGNALS
@@ -151,7 +151,7 @@ class Reconciler:
             own = reports.get(key, ())
             pod = steps.for_pod(key, self._annotator.annotate, pod, own, before_kill.get(key), now) or pod
             if pod.is_leaking:
-                leaking.append(LeakingPod(pod, next(iter(own_leaks(pod, own)), None)))
+                leaking.append(LeakingPod(pod, deciding_leak(own_leaks(pod, own))))
         return sorted(leaking, key=lambda one: one.leak.record.urgency if one.leak else (0, 0))
 
     def _new_pods(self, steps: _StepRunner, overview: FleetOverview, labelled: Pods) -> Pods:

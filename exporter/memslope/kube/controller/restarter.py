@@ -28,7 +28,7 @@ class LeakingPod(NamedTuple):
     """A running pod that is labelled as leaking."""
 
     pod: Pod
-    leak: ObservedLeak | None  # Its most urgent one. None if Prometheus has no fresh metrics of it.
+    leak: ObservedLeak | None  # See `deciding_leak`. None if Prometheus has no fresh metrics of it.
 
 
 class Restarter:
