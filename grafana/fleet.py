@@ -2,7 +2,7 @@
 
 from grafana_foundation_sdk.builders import dashboard, prometheus, stat, table
 
-from grafana import blind_spots, panels
+from grafana import blind_spots, panels, risk
 from grafana.panels import IN_NAMESPACES, NEVER, About, colours, properties
 
 JOB = "namespace, workload, workload_kind"
@@ -21,30 +21,33 @@ def series(name: str, *matchers: str) -> str:
 
 TIME_LEFT = series("container_time_to_limit_seconds")
 LEAKING = f"{series('container_leaking')} == 1"
-# The alert rules' condition. The chart puts prometheusRule.imminentLimit into "< 600 unless" and "within 10m of".
-IMMINENT = f"{TIME_LEFT} < 600 unless {TIME_LEFT} > time() - {series('container_growth_onset_timestamp_seconds')}"
-AT_RISK = f"({LEAKING} or {IMMINENT})"
+RISK = risk.query(series)
+AT_RISK, CRITICAL = f"({RISK} > 0)", f"({RISK} == 2)"
 WATCHED = series("container_memory_bytes", 'resource="host"')
 GPUS = f"""count by ({JOB}, pod, gpu) ({series("container_memory_bytes", 'resource="gpu"')})"""
 GPUS_AT_RISK = f"count by ({JOB}) ({GPUS} and on ({JOB}) {AT_RISK})"
 ROWS = f"group by ({ROW}) {AT_RISK}"
 
 
-def count_panel(about: About, expression: str, colour: str | None) -> stat.Panel:
+def count_panel(about: About, expression: str, colour: str | None, width: int = 5) -> stat.Panel:
     """A count that takes `colour` above zero. It reads "no data", not 0, while no pod is watched."""
     scale = colours("green", {1: colour}) if colour else colours("text")
     query = prometheus.Dataquery().ref_id("A").expr(f"{expression} or 0 * count({WATCHED})").instant()
-    return panels.stat_panel(about, 6, "none", scale).with_target(query)
+    return panels.stat_panel(about, width, "none", scale).with_target(query)
 
 
 def leak_table() -> table.Panel:
     about = About(
         "Leaking jobs, soonest to die first",
-        "One row for each job and type of memory that is leaking, or is within 10m of its limit. Rate and time left "
-        "are the worst among the job's containers. All its GPUs are at risk, as one rank's failure stops the others.",
+        "One row for each job and type of memory that is leaking or critical. Critical means that the evidence "
+        "supports a death soon, and comes first. Rate and time left are the worst among the job's containers. All its "
+        "GPUs are at risk, as one rank's failure stops the others. fds are open file descriptors.",
     )
     values = {
-        "Time left": f"min by ({ROW}) ({TIME_LEFT} and {AT_RISK}) or {NEVER:g} * {ROWS}",
+        "Risk": f"max by ({ROW}) {AT_RISK}",
+        "Time left": " or ".join(
+            [*(f"min by ({ROW}) ({TIME_LEFT} and {among})" for among in (CRITICAL, AT_RISK)), f"{NEVER:g} * {ROWS}"]
+        ),
         "Rate": f"max by ({ROW}) ({series('container_slope_bytes_per_second')} and {AT_RISK})",
         "Verdict": f"max by ({ROW}) ({series('container_verdict')} and {AT_RISK})",
         "Pods": f"count by ({ROW}) (count by ({ROW}, pod) {AT_RISK})",
@@ -52,18 +55,13 @@ def leak_table() -> table.Panel:
     }
     labels = {"namespace": "Namespace", "workload": "Job", "workload_kind": "Kind", "resource": "Memory"}
     coloured = {"custom.cellOptions": {"type": "color-text"}}
-    left = {
-        "unit": "dtdurations",
-        "mappings": panels.NO_FORECAST,
-        "thresholds": panels.TIME_LEFT_COLOURS.build(),
-        **coloured,
-    }
     return (
-        panels.table_panel(about, labels, values, sort_by="Time left")
+        panels.table_panel(about, labels, values, "-Risk", "Time left")
         .no_value("No leak is reported")
         .override_by_name("Job", properties({"links": [JOB_LINK]}))
-        .override_by_name("Time left", properties(left))
-        .override_by_name("Rate", properties({"unit": "binBps"}))
+        .override_by_name("Risk", properties({"mappings": panels.RISKS, **coloured}))
+        .override_by_name("Time left", properties({"unit": "dtdurations", "mappings": panels.NO_FORECAST}))
+        .override_by_name("Rate", properties({"unit": "binBps", "noValue": "-"}))
         .override_by_name("Verdict", properties({"mappings": panels.VERDICTS, **coloured}))
     )
 
@@ -74,12 +72,13 @@ def blind_spot_table() -> table.Panel:
         "Pods in which a leak could go undetected. For a problem with a data source, the agent's log has the fix.",
     )
     labels = {"namespace": "Namespace", "workload": "Job", "problem": "Problem"}
-    panel = panels.table_panel(about, labels, {"Pods": blind_spots.query()}, sort_by="Namespace")
+    panel = panels.table_panel(about, labels, {"Pods": blind_spots.query()}, "Namespace")
     return panel.override_by_name("Job", properties({"links": [JOB_LINK]}))
 
 
 def build() -> dashboard.Dashboard:
-    leaks = About("Jobs at risk", "Jobs that are leaking, or are within 10m of a memory limit.")
+    critical = About("Critical jobs", "Jobs for which the evidence says that they will soon reach a limit.")
+    leaks = About("Jobs at risk", "Jobs that are leaking or critical.")
     gpus = About("GPUs at risk", "The GPUs that the jobs at risk use.")
     blind = About("Blind spots", "Problems that could hide a leak. The second table below lists them.")
     watched = About("Pods watched", "Pods with a current memory measurement. No data means that none is watched.")
@@ -92,10 +91,11 @@ def build() -> dashboard.Dashboard:
         )
         .time("now-6h", "now")
         .with_variable(panels.variable("namespace", "Namespace", "memslope_source_up", multiple=True))
-        .with_panel(count_panel(leaks, f"count(count by ({JOB}) {AT_RISK})", "red"))
-        .with_panel(count_panel(gpus, f"sum({GPUS_AT_RISK})", "red"))
+        .with_panel(count_panel(critical, f"count(count by ({JOB}) {CRITICAL})", "red"))
+        .with_panel(count_panel(leaks, f"count(count by ({JOB}) {AT_RISK})", "orange"))
+        .with_panel(count_panel(gpus, f"sum({GPUS_AT_RISK})", "orange"))
         .with_panel(count_panel(blind, f"count({blind_spots.query()})", "orange"))
-        .with_panel(count_panel(watched, f"count(count by (namespace, pod) ({WATCHED}))", None))
+        .with_panel(count_panel(watched, f"count(count by (namespace, pod) ({WATCHED}))", None, width=4))
         .with_panel(leak_table())
         .with_panel(blind_spot_table())
         .with_panel(

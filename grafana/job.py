@@ -6,7 +6,7 @@ from typing import Any
 from grafana_foundation_sdk.builders import common, dashboard, statetimeline, timeseries
 from grafana_foundation_sdk.models import common as styles
 
-from grafana import blind_spots, panels
+from grafana import blind_spots, panels, risk
 from grafana.panels import NEVER, About, colours, graph, properties, with_queries
 
 IN_JOB = 'namespace="$namespace", workload="$workload", pod=~"$pod"'
@@ -15,6 +15,7 @@ HOST, GPU, SHM = (f'resource="{name}"' for name in ("host", "gpu", "shm"))
 LEGENDS = {HOST: "{{pod}} {{container}}", GPU: "{{pod}} GPU {{gpu}}", SHM: "{{pod}} {{container}}"}
 FORECAST_RANGE = "4h"
 RANK_RESOURCES = {"host": HOST, "GPU": GPU}
+LIMIT_LINE = {"color": {"mode": "fixed", "fixedColor": "red"}, "custom.lineWidth": 2}
 SYMMETRIC_LOG = common.ScaleDistributionConfig().type(styles.ScaleDistribution.SYMLOG).log(10).linear_threshold(1e5)
 """For growth rates: start-up is a thousand times as fast as a leak, and would flatten it on a linear scale."""
 
@@ -50,37 +51,56 @@ def against_limit(title: str, what: str, resource: str, width: int) -> timeserie
         "limit {{container}}": f"min by (container) ({limits} or on () last_over_time({limits}[{FORECAST_RANGE}]))",
         f"forecast {LEGENDS[resource]}": forecast(resource),
     }
-    limit = {"color": {"mode": "fixed", "fixedColor": "red"}, "custom.lineWidth": 2}
     dashed = {"custom.lineStyle": {"fill": "dash", "dash": [10, 10]}}
     panel = graph(about, width, "bytes", queries).min(0).max_data_points(400)
-    return panel.override_by_query("B", properties(limit)).override_by_query("C", properties(dashed))
+    return panel.override_by_query("B", properties(LIMIT_LINE)).override_by_query("C", properties(dashed))
 
 
 def headline() -> Iterator[Any]:
     """The numbers at the top of the dashboard."""
     verdict = About("Verdict", "The worst verdict among the job's containers, at the last sample in this time range.")
-    left = About("Time left", "Time until the job reaches a memory limit, at the current growth rate.")
+    urgency = About("Risk", "Warning while the job leaks. Critical while the evidence says that it will soon die.")
+    left = About("Time left", "Time until a limit, at the current growth rate. The risk says whether to expect that.")
     rate = About("Fastest growth", "The highest growth rate among the job's containers and types of memory.")
     blind = About("Blind spots", "Problems that could hide a leak in this job. The fleet dashboard lists them.")
     present = f"group({series('container_memory_bytes')})"
     growing = f"{series('container_slope_bytes_per_second')} and {series('container_verdict')} >= 2"
+    seconds, risks = series("container_time_to_limit_seconds"), risk.query(series)
     this_job = 'label_replace(vector(1), "workload", "$workload", "", "")'
     problems = f"count(({blind_spots.query()}) and on (workload) {this_job})"
     yield with_queries(
-        panels.stat_panel(verdict, 6, "none", colours("text")).mappings(panels.VERDICTS),
+        panels.stat_panel(verdict, 5, "none", colours("text")).mappings(panels.VERDICTS),
         {"verdict": f"max({series('container_verdict')})"},
     )
     yield with_queries(
-        panels.stat_panel(left, 6, "dtdurations", panels.TIME_LEFT_COLOURS).mappings(panels.NO_FORECAST),
-        {"time left": f"min({series('container_time_to_limit_seconds')}) or {NEVER:g} * {present}"},
+        panels.stat_panel(urgency, 5, "none", colours("text")).mappings(panels.RISKS), {"risk": f"max{risks}"}
     )
     yield with_queries(
-        panels.stat_panel(rate, 6, "binBps", colours("text")), {"rate": f"max({growing}) or 0 * {present}"}
+        panels.stat_panel(left, 5, "dtdurations", colours("text")).mappings(panels.NO_FORECAST),
+        {"time left": f"min({seconds} and {risks} == 2) or min({seconds}) or {NEVER:g} * {present}"},
     )
     yield with_queries(
-        panels.stat_panel(blind, 6, "none", colours("green", {1: "orange"})),
+        panels.stat_panel(rate, 5, "binBps", colours("text")), {"rate": f"max({growing}) or 0 * {present}"}
+    )
+    yield with_queries(
+        panels.stat_panel(blind, 4, "none", colours("green", {1: "orange"})),
         {"gaps": f"{problems} or 0 * group({series('source_up')})"},
     )
+
+
+def progress() -> Iterator[Any]:
+    """The numbers that tell whether the job will finish."""
+    steps = About("Progress", "The job's step, and the steps that it will take in all. It needs the memslope probe.")
+    cost = About("Growth per step", "The most that any of the job's memories grows in one step.")
+    end = About("Job ends", "The earlier of the job's deadline and the end that its progress gives.")
+
+    def stat(about: About, unit: str, queries: dict[str, str]) -> Any:
+        return with_queries(panels.stat_panel(about, 8, unit, colours("text")).no_value("unknown"), queries)
+
+    counts = {"step": f"max({series('progress_step')})", "of": f"max({series('progress_total_steps')})"}
+    yield stat(steps, "locale", counts)
+    yield stat(cost, "bytes", {"per step": f"max({series('container_bytes_per_step')})"})
+    yield stat(end, "dateTimeFromNow", {"ends": f"1000 * max({series('job_end_timestamp_seconds')})"})
 
 
 def causes() -> Any:
@@ -95,11 +115,7 @@ def causes() -> Any:
     current = f"timestamp({series('container_diagnosis_info')})"
     recent = f"{current} or max_over_time({current}[12h:1m])"
     latest = f"count by ({columns}) (topk by (pod, container, resource) (1, {recent}))"
-    return (
-        panels.table_panel(about, labels, {"Containers": latest}, sort_by="Memory")
-        .height(5)
-        .no_value("No sustained growth")
-    )
+    return panels.table_panel(about, labels, {"Containers": latest}, "Memory").height(5).no_value("No sustained growth")
 
 
 def allocators() -> Any:
@@ -109,7 +125,21 @@ def allocators() -> Any:
         "Growth in reserved memory alone is fragmentation.",
     )
     counters = f"max by (pod, pid, gpu, framework, counter) ({series('process_allocator_bytes')})"
-    return graph(about, 24, "bytes", {"{{pod}} {{pid}} GPU {{gpu}} {{framework}} {{counter}}": counters})
+    return graph(about, 12, "bytes", {"{{pod}} {{pid}} GPU {{gpu}} {{framework}} {{counter}}": counters})
+
+
+def descriptors() -> Any:
+    about = About(
+        "Open file descriptors",
+        "The most that any process of each pod has open. While they grow, also the worst process and its own limit.",
+    )
+    growing, limit = (f"max by (pod, process, pid) ({series(f'container_{name}_fds')})" for name in ("open", "max"))
+    queries = {
+        "{{pod}}": f"max by (pod) ({series('process_open_fds')})",
+        "{{pod}} {{process}} (pid {{pid}})": growing,
+        "limit {{pod}} {{process}} (pid {{pid}})": limit,
+    }
+    return graph(about, 12, "none", queries).min(0).override_by_query("C", properties(LIMIT_LINE))
 
 
 def rank_panels() -> Iterator[Any]:
@@ -205,11 +235,11 @@ def build() -> dashboard.Dashboard:
         against_limit("Host memory", "Memory that the kernel cannot reclaim, so not page cache.", HOST, 12),
         against_limit("GPU memory", "Memory that the job has reserved on each GPU.", GPU, 12),
     )
-    for panel in (*headline(), causes(), *limits):
+    for panel in (*headline(), *progress(), causes(), *limits):
         board.with_panel(panel)
     for title, row in {
         "Ranks": rank_panels(),
-        "Processes": (*process_panels(), allocators()),
+        "Processes": (*process_panels(), allocators(), descriptors()),
         "Trend": trend_panels(),
     }.items():
         board.with_row(dashboard.Row(title))

@@ -11,16 +11,16 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 DATASOURCE = styles.DataSourceRef("prometheus", "${datasource}")
 IN_NAMESPACES = 'namespace=~"$namespace"'
 NEVER = 1e12  # The time left when there is no forecast, so that such a row sorts last.
-VERDICTS: list[models.ValueMapping] = [
-    models.ValueMap(
-        {
-            str(value): models.ValueMappingResult(text, colour)
-            for value, (text, colour) in enumerate(
-                [("unknown", "text"), ("stable", "green"), ("growing", "yellow"), ("leaking", "red")]
-            )
-        }
-    )
-]
+
+
+def _named_values(*names_and_colours: tuple[str, str]) -> list[models.ValueMapping]:
+    """Shows 0, 1 and so on as these names."""
+    results = (models.ValueMappingResult(name, colour) for name, colour in names_and_colours)
+    return [models.ValueMap({str(value): result for value, result in enumerate(results)})]
+
+
+VERDICTS = _named_values(("unknown", "text"), ("stable", "green"), ("growing", "yellow"), ("leaking", "orange"))
+RISKS = _named_values(("none", "green"), ("warning", "orange"), ("critical", "red"))
 NO_FORECAST: list[models.ValueMapping] = [
     models.RangeMap(models.DashboardRangeMapOptions(NEVER / 2, 2 * NEVER, models.ValueMappingResult("none", "text")))
 ]
@@ -79,8 +79,6 @@ def colours(base: str, steps: Mapping[float, str] | None = None) -> dashboard.Th
     )
 
 
-TIME_LEFT_COLOURS = colours("red", {4 * 3600: "orange", 24 * 3600: "text"})
-"""The colours of the time left. The chart finds these steps by value, to apply prometheusRule.nearLimit."""
 LAST_VALUE = common.ReduceDataOptions().calcs(["lastNotNull"])
 
 
@@ -104,15 +102,20 @@ def properties(values: Mapping[str, object]) -> list[models.DynamicConfigValue]:
     return [models.DynamicConfigValue(name, value) for name, value in values.items()]
 
 
-def table_panel(about: About, labels: Mapping[str, str], values: Mapping[str, str], sort_by: str) -> table.Panel:
-    """A table with the columns `labels` ({label: title}) and `values` ({title: expression}), joined on the labels."""
+def table_panel(about: About, labels: Mapping[str, str], values: Mapping[str, str], *sort_by: str) -> table.Panel:
+    """A table with the columns `labels` ({label: title}) and `values` ({title: expression}), joined on the labels.
+
+    It is sorted by the first title of `sort_by`, then by the next. A leading minus sorts in descending order.
+    """
     panel = with_basics(table.Panel(), about, 24, 9).filterable(True)
     titles = dict(labels)
     for name, (title, expression) in zip("ABCDEF", values.items(), strict=False):
         panel.with_target(prometheus.Dataquery().ref_id(name).expr(expression).instant().format(PromQueryFormat.TABLE))
         titles[f"Value #{name}" if len(values) > 1 else "Value"] = title
     order = {name: position for position, name in enumerate(titles)}
-    steps: dict[str, object] = {"merge": {}} if len(values) > 1 else {}
-    steps["organize"] = {"excludeByName": {"Time": True}, "indexByName": order, "renameByName": titles}
-    steps["sortBy"] = {"sort": [{"field": sort_by}]}
-    return panel.transformations([models.DataTransformerConfig(name, options=steps[name]) for name in steps])
+    steps: list[tuple[str, object]] = [("merge", {})] if len(values) > 1 else []
+    steps.append(("organize", {"excludeByName": {"Time": True}, "indexByName": order, "renameByName": titles}))
+    # Grafana's sort takes one column, and keeps the order of equal rows.
+    for title in reversed(sort_by):
+        steps.append(("sortBy", {"sort": [{"field": title.removeprefix("-"), "desc": title.startswith("-")}]}))
+    return panel.transformations([models.DataTransformerConfig(name, options=options) for name, options in steps])

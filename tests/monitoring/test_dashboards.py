@@ -10,7 +10,20 @@ from memslope.agent.metrics import HELP
 from memslope.model.issues import Reason, Severity, SourceIssue
 from tests.support import dashboards, needs
 from tests.support.chart import named, render
-from tests.support.promtool import GIB, HOUR, MIB, agent, check, expect, growth, issue, of_pod, series
+from tests.support.promtool import (
+    GIB,
+    HOUR,
+    MIB,
+    agent,
+    check,
+    descriptors,
+    expect,
+    growth,
+    issue,
+    judged,
+    of_pod,
+    series,
+)
 
 VARIABLES = {"namespace": "ml", "workload": "ft", "pod": ".*"}
 
@@ -52,7 +65,7 @@ def provisioned(objects, board):
 
 
 @pytest.mark.parametrize(("limit", "jobs"), [("10m", 7), ("1h", 9)])
-def test_the_jobs_at_risk_are_those_that_alert(tmp_path, limit, jobs):
+def test_the_old_sidecars_at_risk_are_those_that_alert(tmp_path, limit, jobs):
     objects = render(f"--set=prometheusRule.enabled=true,prometheusRule.imminentLimit={limit}")
     cases = [(0, left, age) for left in (300, 600, 1200, 2 * HOUR) for age in (100, 300, HOUR)]
     cases += [(1, left, 100) for left in (300, 600, 1200, 2 * HOUR, None)]
@@ -62,7 +75,6 @@ def test_the_jobs_at_risk_are_those_that_alert(tmp_path, limit, jobs):
         for one in growth(leaking=leaking, left=left, onset=lambda minute, age=age: 60 * minute - age, workload=n)
     ]
     panel = provisioned(objects, "fleet")["Leaking jobs, soonest to die first"]
-    assert f"within {limit} of" in panel["description"]
     rows = dashboards.fill(panel["targets"][0]["expr"], VARIABLES)
     alerting = 'group by (workload) (ALERTS{alertname=~"Memslope(Leak|LimitImminent)"})'
     counts = f"count({rows})", f"count({alerting})", f"count({alerting} and on (workload) ({rows}))"
@@ -70,12 +82,38 @@ def test_the_jobs_at_risk_are_those_that_alert(tmp_path, limit, jobs):
     check(tmp_path, rules, inputs, [expect(count, 10, ({}, jobs)) for count in counts])
 
 
-@pytest.mark.parametrize(("limit", "steps"), [("40m", [2400, 86400]), ("40h", [144000, 144000])])
-def test_time_left_is_red_while_the_limit_is_near(limit, steps):
-    objects = render(f"--set=prometheusRule.nearLimit={limit}")
-    for board, title in ("fleet", "Leaking jobs, soonest to die first"), ("job", "Time left"):
-        colours = json.dumps(provisioned(objects, board)[title]["fieldConfig"])
-        assert list(map(int, re.findall(r'"color": "\w+", "value": (\d+)', colours))) == steps
+@pytest.mark.parametrize(("limit", "of_old"), [("4h", 2), ("40m", 1)])
+def test_the_risk_is_the_agents_and_only_old_sidecars_get_the_charts_threshold(answers, limit, of_old):
+    fleet = provisioned(render(f"--set=prometheusRule.nearLimit={limit}"), "fleet")
+    inputs = judged(2, 1, workload="doomed") + judged(1, 0, left=60, workload="doomed", pod="doomed-1")
+    inputs += judged(1, 0, left=60, workload="doubtful") + judged(0, 0, leaking=0, left=60, workload="loading")
+    inputs += growth(workload="old") + descriptors(2, 1, left=300)
+
+    def asked(title, position=0):
+        return dashboards.fill(fleet[title]["targets"][position]["expr"], VARIABLES)
+
+    def column(position, **values):
+        cells = f"sum by (workload) ({asked('Leaking jobs, soonest to die first', position)})"
+        return expect(cells, 30, *(({"workload": name}, value) for name, value in values.items()))
+
+    answers(
+        inputs,
+        column(0, doomed=2, doubtful=1, old=of_old, ft=2),
+        column(1, doomed=3 * HOUR, doubtful=60, old=3 * HOUR, ft=300),
+        expect(asked("Critical jobs"), 30, ({}, 1 + of_old)),
+        expect(asked("Jobs at risk"), 30, ({}, 4)),
+    )
+
+
+def test_a_jobs_risk_progress_and_descriptors(answers):
+    inputs = descriptors(2, 1, left=300) + judged(1, 0, left=60)
+    inputs += series("memslope_container_bytes_per_step", MIB, **of_pod(container="trainer", resource="host"))
+    for name, value in {"progress_step": 41, "progress_total_steps": 50, "job_end_timestamp_seconds": HOUR}.items():
+        inputs += series(f"memslope_{name}", value, **of_pod())
+    shown = {("Risk", 0): 2, ("Time left", 0): 300, ("Progress", 0): 41, ("Progress", 1): 50}
+    shown |= {("Growth per step", 0): MIB, ("Job ends", 0): 1000 * HOUR}
+    shown |= {("Open file descriptors", 1): 900, ("Open file descriptors", 2): 1024}
+    answers(inputs, *(expect(f"sum({query('job', *panel)})", 5, ({}, value)) for panel, value in shown.items()))
 
 
 def test_blind_spots(answers):

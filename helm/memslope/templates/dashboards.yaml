@@ -14,13 +14,10 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 data:
-  {{- /* The files hold the default thresholds, so that they can be imported by hand. Grafana needs colour steps in ascending order. */}}
+  {{- /* For sidecars that export no risk, the files hold the default thresholds, so that they can be imported by hand. */}}
   {{- $rule := .Values.prometheusRule }}
-  {{- $near := include "memslope.seconds" $rule.nearLimit }}
   {{- (.Files.Glob "dashboards/*.json").AsConfig
     | replace "< 600 unless" (printf "< %s unless" (include "memslope.seconds" $rule.imminentLimit))
-    | replace "within 10m of" (printf "within %s of" $rule.imminentLimit)
-    | replace "\"value\": 86400\n" (printf "\"value\": %d\n" (max 86400 $near))
-    | replace "\"value\": 14400\n" (printf "\"value\": %s\n" $near)
+    | replace "< 14400 and" (printf "< %s and" (include "memslope.seconds" $rule.nearLimit))
     | nindent 2 }}
 {{- end }}
