@@ -23,6 +23,8 @@ class Hook(h.BaseHTTPRequestHandler):
 h.HTTPServer(("127.0.0.1", 8080), Hook).serve_forever()
 """
 SURVIVOR = "import subprocess, time; subprocess.run(['python', '/job/trainer.py', '6', '60']); time.sleep(8); exit(1)"
+# It would meet its limit after 87 s. Its forecast is trusted from about 62 s, and it stops leaking at 80 s.
+DOOMED = ["python", "/job/trainer.py", "2", "900", "160"]
 FIX_LEAK = """
 import os, signal
 for pid in filter(str.isdigit, os.listdir("/proc")):
@@ -77,6 +79,7 @@ def ml(cluster, namespaces, node, alerting):
     ml.apply(
         ranks,
         killed,
+        job("doomed", trainer(command=DOOMED, memory="208Mi")),
         job("healthy"),
         job("ignored", trainer(rate=0.25), annotations={"memslope.io/action": "ignore"}),
         job("on-gpu", trainer(rate=0.25, seconds=882, memory="8Gi"), labels=WATCHED, nodeName=node.name),
@@ -104,16 +107,16 @@ def chats(received, pattern):
     return [m for body in received("/chat") for m in body["attachments"] if re.search(pattern, m["title"])]
 
 
-def test_ranks_that_leak_together_are_one_page_that_names_the_worst(ml, received):
-    [alert] = eventually(lambda: pages(received, "ranks"))[0]["alerts"]
-    assert (alert["labels"]["alertname"], alert["labels"]["namespace"]) == ("MemslopeLeakNearLimit", ml.name)
+def test_ranks_that_leak_together_are_one_warning_that_names_the_worst(ml, received):
+    """Their limit is a quarter of an hour away, which a leak of half a minute is no evidence for."""
     growth = r"host memory \+3(\.\d+)?GiB/h since \d{4}-\d\d-\d\d \d\d:\d\d UTC"
     summary = rf"{ml.name}/ranks rank 1: {growth}, limit in 1\dm \d+s"
     [message] = eventually(lambda: chats(received, f"^{summary}$"))
     link = f"https://grafana.example/d/memslope-job?var-namespace={ml.name}&var-workload=ranks"
     assert message["title_link"] == link
+    assert "The evidence does not yet show that the job will reach the limit." in message["text"]
     assert re.search(r"Most affected: trainer.py \(pid \d+\) in container trainer of pod ranks-1-", message["text"])
-    assert message["text"].strip().endswith(f"<{link}|Dashboard> Runbook: docs/runbook.md#memslopeleaknearlimit")
+    assert message["text"].strip().endswith(f"<{link}|Dashboard> Runbook: docs/runbook.md#memslopeleak")
 
 
 def test_a_leak_that_is_far_from_its_limit_wakes_nobody(ml, received):
@@ -174,19 +177,32 @@ def table(ask, title, board="fleet"):
     )
     assert {"".join(unit) for unit in used} <= set(output["units"])
     [(columns, *rows)] = output["tables"]
-    return columns, [row for row in rows if row[1] != "killed"]
+    return columns, [row for row in rows if row[1] not in ("killed", "doomed")]
 
 
 def test_the_fleet_table(ml, ask):
     columns, rows = table(ask, "Leaking jobs, soonest to die first")
-    assert columns == ["Namespace", "Job", "Kind", "Memory", "Time left", "Rate", "Verdict", "Pods", "GPUs at risk"]
-    assert [row[:4] + row[6:] for row in rows] == [
-        [ml.name, "ranks", "Job", "host", "leaking", "3", "0"],
-        [ml.name, "ignored", "Job", "host", "leaking", "1", "0"],
-        [ml.name, "on-gpu", "Job", "host", "leaking", "1", "1"],
+    assert columns[:5] == ["Namespace", "Job", "Kind", "Memory", "Risk"]
+    assert columns[5:] == ["Time left", "Rate", "Verdict", "Pods", "GPUs at risk"]
+    assert [row[:5] + row[7:] for row in rows] == [
+        [ml.name, "ranks", "Job", "host", "warning", "leaking", "3", "0"],
+        [ml.name, "ignored", "Job", "host", "warning", "leaking", "1", "0"],
+        [ml.name, "on-gpu", "Job", "host", "warning", "leaking", "1", "1"],
     ]
-    assert re.match(r"1\d minutes.* (1(\.0\d)? MiB|\d{3,4} KiB)/s$", " ".join(rows[0][4:6]))
-    assert re.match(r"[89] hours.* 2\d\d KiB/s$", " ".join(rows[2][4:6]))
+    assert re.match(r"1\d minutes.* (1(\.0\d)? MiB|\d{3,4} KiB)/s$", " ".join(rows[0][5:7]))
+    assert re.match(r"[89] hours.* 2\d\d KiB/s$", " ".join(rows[2][5:7]))
+
+
+def test_the_fleet_table_puts_critical_jobs_first():
+    jobs = {"warning-far": (1, 9000), "critical-far": (2, 8000), "warning-near": (1, 60), "critical-near": (2, 600)}
+    results = {
+        column: [{"metric": {"workload": name}, "value": [0, figures[position]]} for name, figures in jobs.items()]
+        for position, column in enumerate("AB")
+    }
+    panel = dashboards.panels("fleet")["Leaking jobs, soonest to die first"]
+    [(_, *rows)] = dashboards.through_grafana(panel, results)["tables"]
+    assert [row[0] for row in rows] == ["critical-near", "critical-far", "warning-near", "warning-far"]
+    assert [row[1] for row in rows] == ["critical", "critical", "warning", "warning"]
 
 
 def test_the_rest_of_the_fleet(ml, ask):
@@ -197,10 +213,11 @@ def test_the_rest_of_the_fleet(ml, ask):
     values = {
         title: shown(ask, "fleet", title) for title, p in dashboards.panels("fleet").items() if p["type"] != "table"
     }
-    # The job that is killed again and again may or may not be running.
-    assert values.pop("Jobs at risk")[""] in (3, 4)
-    assert values.pop("Pods watched")[""] in (6, 7)
-    assert values.pop("Leaking jobs over time")["host"] in (3, 4)
+    # The job that is killed again and again may or may not be running, and the doomed one may be at any stage.
+    assert values.pop("Critical jobs")[""] in (0, 1, 2)
+    assert values.pop("Jobs at risk")[""] in (3, 4, 5)
+    assert values.pop("Pods watched")[""] in (7, 8)
+    assert values.pop("Leaking jobs over time")["host"] in (3, 4, 5)
     assert values.pop("Blind spots")[""] in (1, 2)
     assert values == {"GPUs at risk": {"": 1}}
 
@@ -222,6 +239,9 @@ def test_the_job(ask):
     assert 30 * MIB < totals[0] < totals[1] < GIB / 2
     assert of_pods(host, "forecast {} trainer") == near(*totals)
     assert (panels.pop("Verdict"), panels.pop("Blind spots")) == ({"verdict": 3}, {"gaps": 0})
+    assert panels.pop("Risk") == {"risk": 1}
+    assert all(0 < count < 64 for count in of_pods(panels.pop("Open file descriptors"), "{}"))
+    assert [panels.pop(title) for title in ("Progress", "Growth per step", "Job ends")] == [{}] * 3
     assert [panels.pop("Time left")["time left"], panels.pop("Fastest growth")["rate"]] == near(
         (GIB - totals[1]) / MIB, MIB
     )
@@ -261,12 +281,18 @@ def test_variables_and_annotations(ml, ask):
         assert ask(mark["expr"], "ranks", start=-600) == []
 
 
-def test_it_resolves_and_healthy_jobs_were_never_heard_of(ml, received, alerting):
+def test_it_resolves_and_only_a_job_that_would_die_has_paged(ml, received, alerting):
     for pod in ml.get("pods", "-lcase=ranks")["items"]:
         ml.kubectl("exec", pod["metadata"]["name"], "-c", "trainer", "--", "python", "-c", FIX_LEAK)
     eventually(lambda: chats(received, "^Fixed, or the job has ended: .*/ranks "))
-    eventually(lambda: [page["status"] for page in pages(received, "ranks")] == ["firing", "resolved"])
-    assert len(chats(received, f"^{ml.name}/ranks")) == 1
+    assert (len(chats(received, f"^{ml.name}/ranks")), pages(received, "ranks")) == (1, [])
+    eventually(lambda: pages(received, "doomed")[-1]["status"] == "resolved")
+    alert = pages(received, "doomed")[0]["alerts"][0]
+    assert alert["labels"]["alertname"] in ("MemslopeLimitImminent", "MemslopeLeakNearLimit")
+    assert re.search(
+        r"/doomed rank 3: host memory \+[67](\.\d+)?GiB/h .*, limit in \d+s$", alert["annotations"]["summary"]
+    )
+    assert ml.pod("doomed")["status"]["phase"] == "Running"
     assert alerting.value(f'max(memslope_injector_sidecar_pods{{pod_namespace="{ml.name}"}})') >= 6
     assert chats(received, "/(healthy|ignored)") == pages(received, "healthy") == pages(received, "ignored") == []
     rules = [rule for group in alerting.api("rules")["groups"] for rule in group["rules"]]

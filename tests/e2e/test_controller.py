@@ -1,4 +1,7 @@
-"""The chart's controller, with real leaking jobs and their sidecars. Left alone, they die within 80 s."""
+"""The chart's controller, with real leaking jobs and their sidecars.
+
+Left alone, they die after about 85 s. Their forecast is trusted from about 60 s, which leaves 20 s for an eviction.
+"""
 
 import json
 import os
@@ -13,7 +16,7 @@ from tests.support.chart import load_all
 from tests.support.live import ROOT
 
 RESTART = {"memslope.io/action": "restart"}
-LEVELS_OFF = "import time; kept = [(b'x' * 2**18, time.sleep(0.2)) for _ in range(100)]; time.sleep(600)"
+LEVELS_OFF = "import time; kept = [(b'x' * 2**18, time.sleep(0.2)) for _ in range(200)]; time.sleep(600)"
 EXITS_WITH_0 = """
 import runpy, signal, sys
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -25,7 +28,7 @@ runpy.run_path("/job/trainer.py")
 def leaker(name, annotations=RESTART, retries=2, **container):
     made = job(
         name,
-        trainer(**{"rate": 1, "memory": "104Mi"} | container),
+        trainer(**{"rate": 1, "memory": "120Mi"} | container),
         annotations=annotations,
         terminationGracePeriodSeconds=5,
     )
@@ -42,7 +45,7 @@ def resumable():
     container["image"], container["command"][-2:], container["resources"]["limits"]["memory"] = (
         PYTHON_IMAGE,
         ["830", "100"],
-        "80Mi",
+        "88Mi",
     )
     return example, claim, config_map("resumable", data={"train.py": (ROOT / "examples/restart/train.py").read_text()})
 
@@ -127,7 +130,7 @@ def plugin(*arguments):
 def test_a_leaking_pod_is_labelled_and_listed(ml):
     summary = eventually(lambda: note(ml, "did-not-ask", "summary"))
     assert re.fullmatch(
-        r"host memory \+.* since .* UTC, limit of 104 MiB at about .*; "
+        r"host memory \+.* since .* UTC, limit of 120 MiB at about .*; "
         r"fastest in trainer.py rank 3 \(pid \d+\), container trainer",
         summary,
     )
@@ -155,6 +158,7 @@ def test_a_refusal_is_told(ml, case, words):
 def test_the_probe_names_the_cause_on_the_pod(ml):
     assert eventually(lambda: note(ml, "probed", "cause")) == "retained-objects"
     assert note(ml, "probed", "evidence") == "bytes objects, held by the list `kept`"
+    assert note(ml, "probed", "risk") == "warning"
     assert "/h (retained-objects) since" in note(ml, "probed", "summary")
     assert "Next:         Reset that holder" in plugin("-n", ml.name, ml.pod("probed")["metadata"]["name"]).stdout
 
