@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple
 
 from memslope.analysis.analyzer import Analyzer
-from memslope.model.samples import Reading, Resource, Role, Sample, Scope, Subject
+from memslope.model.samples import Details, Reading, Resource, Role, Sample, Scope, Subject
 from tests.support import agent
 from tests.support.findings import GIB, MIB
 
@@ -32,8 +32,8 @@ IMMINENT = Leak(Resource.HOST, 4 * GIB / _HOUR, 300)
 _LEAKS = [SLOW] * 3 + [NEAR] + [SLOW] * 4 + [NEAR, IMMINENT]
 
 
-def _kinds(size):
-    return {"anonymous": size, "shared": 0, "file": GIB, "swap": 0}
+def _details(size, **more):
+    return Details(anonymous=size, shared=0, file=GIB, swap=0, **more)
 
 
 class Shape:
@@ -71,7 +71,7 @@ class Shape:
             return int(base + self._rate(resource) * second + self._random.randrange(256) * 4096)
 
         def process(subject, held, group=None):
-            return Reading(str(subject.pid), subject, held, _kinds(held) | {"descriptors": 64}, "host", group)
+            return Reading(str(subject.pid), subject, held, _details(held, descriptors=64), "host", group)
 
         total = Subject(Scope.CONTAINER, Resource.HOST, "trainer", container="trainer")
         main = total._replace(scope=Scope.PROCESS, name="train.py")
@@ -84,12 +84,12 @@ class Shape:
             ]
             group = owner._replace(scope=Scope.GROUP, role=None, group="workers")
             held = sum(worker.bytes for worker in workers)
-            parts += [Reading(key, group, held, {"processes": WORKERS}, "host", basis="processes")]
+            parts += [Reading(key, group, held, Details(processes=WORKERS), "host", basis="processes")]
             parts += [process(owner, size(4 * GIB)), *workers]
             parts += self._gpu(owner._replace(resource=Resource.GPU, gpu=str(rank)), size(40 * GIB, Resource.GPU))
         sizes = [part.bytes for part in parts if part.subject[:2] == (Scope.PROCESS, Resource.HOST)]
         held = sum(sizes)
-        details = _kinds(held) | {"kernel": MIB, "processes": len(sizes), "oom_kills": 0, "started": int(self._began)}
+        details = _details(held, kernel=MIB, processes=len(sizes), oom_kills=0, started=int(self._began))
         limit = self._limit(Resource.HOST, held, self.ranks * WORKERS, self.ranks * 64 * GIB)
         shm, used = total._replace(resource=Resource.SHM, name="/dev/shm"), size(GIB)
         return [
@@ -105,7 +105,7 @@ class Shape:
         return [
             Reading(f"{key}/{owner.pid}", owner, held, part_of=key),
             Reading(f"{key}/in", total, held, part_of=key),
-            Reading(key, device, held, {"unexplained": 0}, limit=limit, occupied=held, basis="exact"),
+            Reading(key, device, held, Details(unexplained=0), limit=limit, occupied=held, basis="exact"),
         ]
 
 
