@@ -1,5 +1,5 @@
 # Leaks 250 KiB a second for 80 minutes, and would meet its limit after 69. With the chart's defaults it is restarted
-# once, after about 39.
+# once, after about 50.
 #   kubectl create configmap resumable --from-file examples/restart/train.py
 #   kubectl apply -f examples/restart/job.yaml
 apiVersion: batch/v1

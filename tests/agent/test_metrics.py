@@ -52,9 +52,11 @@ def test_every_metric_can_appear_and_passes_promtool():
     metrics = scrape(60, everything, issues=(SourceIssue("cgroup", "shared", Severity.NOTE, ""),))
     shared = scrape(60, lambda t: [r._replace(details=figures(resident_shared=r.bytes)) for r in everything(t)[:3]])
     training = scrape(90, opens_files, progress_at=lambda t: (t, 1000))
-    assert {sample.name for sample in (*metrics.samples, *shared.samples, *training.samples) if sample.name.startswith("memslope_")} == {
-        f"memslope_{name}" for name in (*HELP, "build_info", "internal_errors_total")
-    }
+    assert {
+        sample.name
+        for sample in (*metrics.samples, *shared.samples, *training.samples)
+        if sample.name.startswith("memslope_")
+    } == {f"memslope_{name}" for name in (*HELP, "build_info", "internal_errors_total")}
     for page in metrics, training:
         command = [needs.program("promtool"), "check", "metrics"]
         done = subprocess.run(command, input=page.text.encode(), capture_output=True)

@@ -20,7 +20,8 @@ def entry(findings):
 def test_a_leak_gets_a_verdict_a_forecast_and_a_page():
     history = play(Analyzer(600), 3000, opening(lambda t: 10 + t / 3.2))
     found = entry(history[-1])
-    expected = {"count": 947, "limit": 1024, "verdict": "leaking", "slope_per_second": 1 / 3.2, "seconds_to_limit": 246}
+    assert found["open_fds"].pop("verdict") == "leaking"
+    expected = {"count": 947, "limit": 1024, "slope_per_second": 1 / 3.2, "seconds_to_limit": 246}
     assert found["open_fds"] == pytest.approx(expected, rel=0.02)
     assert (history[-1].verdict, found["verdict"], found["risk"]) == ("leaking", "stable", "critical")
     assert found["first_critical_seconds"] == pytest.approx(2420, rel=0.02)
@@ -42,7 +43,11 @@ def test_descriptors_that_cannot_be_counted_are_not_called_stable(count, verdict
 
 def test_without_a_limit_there_is_a_verdict_and_no_forecast():
     found = entry(play(Analyzer(30), 100, opening(lambda t: 10 * t, limit=None))[-1])
-    assert (found["open_fds"]["verdict"], found["open_fds"]["seconds_to_limit"], found["risk"]) == ("leaking", None, "warning")
+    assert (found["open_fds"]["verdict"], found["open_fds"]["seconds_to_limit"], found["risk"]) == (
+        "leaking",
+        None,
+        "warning",
+    )
 
 
 def test_a_process_that_hangs_at_its_limit_still_ends_as_leaking():

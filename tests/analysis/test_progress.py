@@ -4,14 +4,16 @@ import pytest
 
 from memslope.analysis.analyzer import Analyzer
 from memslope.reports.json_report import build_report
-from tests.support.findings import GIB, MIB, play, process, total
+from tests.support.findings import MIB, play, process, total
 
 
 def dies_at_1024(t):
     return [total(t * 16 * MIB)]
 
 
-@pytest.mark.parametrize(("last_step", "risks"), [(2000, {"warning"}), (2200, {"warning", "critical"}), (None, {"warning", "critical"})])
+@pytest.mark.parametrize(
+    ("last_step", "risks"), [(2000, {"warning"}), (2200, {"warning", "critical"}), (None, {"warning", "critical"})]
+)
 def test_a_run_that_finishes_first_is_never_critical(last_step, risks):
     history = play(Analyzer(30), 1000, dies_at_1024, progress_at=lambda t: (2 * t, last_step))
     assert {findings.risk for findings in history[100:]} == risks
@@ -70,5 +72,7 @@ def test_time_before_the_first_step_is_start_up(per_step, verdict):
 
 
 def test_steps_that_first_appear_after_hours_do_not_erase_a_leak():
-    history = play(Analyzer(600), 4000, lambda t: [total(t * MIB)], progress_at=lambda t: (t, None) if t > 3990 else None)
+    history = play(
+        Analyzer(600), 4000, lambda t: [total(t * MIB)], progress_at=lambda t: (t, None) if t > 3990 else None
+    )
     assert history[-1].verdict == "leaking"

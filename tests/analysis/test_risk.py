@@ -57,7 +57,7 @@ def test_checkpoints_do_not_page(rise, climb):
 
 def test_a_climb_that_was_survived_before_pages_only_once_it_goes_higher():
     def twice(t, top):
-        return load(20, 60, 60, delay=1200)(t) if t < 1400 else load(20, top, 500, delay=3000)(t)
+        return load(20, 60, 60, delay=1200)(t) if t < 1400 else load(20, top, 1500, delay=2000)(t)
 
     assert analyzed(rows(lambda t: twice(t, 60), 3500), LIMIT).risk.doubt == "survived-before"
     assert analyzed(rows(lambda t: twice(t, 63.5), 3500), LIMIT).risk.level == "critical"

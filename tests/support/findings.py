@@ -1,6 +1,17 @@
 """Made-up samples, for what comes after sampling."""
 
-from memslope.model.samples import FRAMEWORKS, AllocatorUsage, Details, Progress, Reading, Resource, Role, Sample, Scope, Subject
+from memslope.model.samples import (
+    FRAMEWORKS,
+    AllocatorUsage,
+    Details,
+    Progress,
+    Reading,
+    Resource,
+    Role,
+    Sample,
+    Scope,
+    Subject,
+)
 
 MIB, GIB = 2**20, 2**30
 
@@ -50,7 +61,9 @@ def play(analyzer, seconds, readings_at, listener=None, issues_at=lambda time: (
     history = []
     for time in range(seconds):
         progress = progress_at and progress_at(time)
-        sample = Sample(float(time), readings_at(time), issues_at(time), progress=progress and Progress(*progress), **fields)
+        sample = Sample(
+            float(time), readings_at(time), issues_at(time), progress=progress and Progress(*progress), **fields
+        )
         history.append(analyzer.add(sample))
         if listener:
             listener(sample, history[-1])
