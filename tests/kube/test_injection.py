@@ -192,6 +192,27 @@ def test_annotations_tune_the_agent_and_bad_ones_are_left_out():
     assert "memslope.io/interval is ignored: 'soon' is not a duration" in bad
 
 
+def test_what_a_pod_declares_reaches_the_agent_and_not_as_arguments(monkeypatch):
+    """A sidecar of an older image would refuse an argument that it does not know."""
+    annotations = {"memslope.io/warmup": "30m", "memslope.io/deadline": "1h30m"}
+    spec = {"activeDeadlineSeconds": 7200, "resources": {"limits": {"memory": "1.5Gi"}}}
+    added = sidecar(injected(pod(metadata={"annotations": annotations}, **spec)))
+    assert added["args"] == sidecar(injected(pod()))["args"]
+    for name, value in variables(added).items():
+        monkeypatch.setenv(name, value)
+    expected = {"warmup": 1800, "deadline": 5400, "active_deadline": 7200, "shared_limit": 3 * 2**29}
+    assert agent.make_context("agent", added["args"][2:]).params.items() >= expected.items()
+
+
+@pytest.mark.parametrize("option", ["warmup", "deadline"])
+@pytest.mark.parametrize("value", ["", "soon", "-5m", "nan", "400d", "$(HOME)", "2026-03-01T14:00Z", True])
+def test_a_bad_time_is_ignored_with_a_warning(option, value):
+    original = pod(metadata={"annotations": {f"memslope.io/{option}": value}})
+    assert sidecar(injected(original)) == sidecar(injected(pod()))
+    [warning] = inject(original, SETTINGS).warnings
+    assert warning.startswith(f"memslope.io/{option} is ignored: ")
+
+
 SMALL = {"cpu": "10m", "memory": "64Mi"}
 MOST = {"cpu": "100m", "memory": "256Mi"}
 WHOLE = {"limits": {"cpu": 1, "memory": "1Gi"}}

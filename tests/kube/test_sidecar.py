@@ -87,6 +87,29 @@ def test_a_containers_cgroup_and_limit(proc, pod):
     assert reasons(sample) == {"off"}
 
 
+@pytest.mark.parametrize(
+    ("stated", "own", "expected"),
+    [
+        (8 * GIB, 8 * GIB, 8 * GIB),
+        pytest.param(8 * GIB, GIB, 8 * GIB, id="a LimitRange limits the sidecar"),
+        pytest.param(8 * GIB, 12 * GIB, 12 * GIB, id="the pod was resized"),
+        pytest.param(8 * GIB, "max", None, id="the cluster dropped the limit"),
+        pytest.param(8 * GIB, None, 8 * GIB, id="no cgroup to read"),
+        (None, GIB, None),
+    ],
+)
+def test_the_pod_level_limit(proc, pod, tmp_path, stated, own, expected):
+    root = tmp_path / "own-root"
+    proc.set(OWN_PID, mounts=[("/", "/cgroup", "cgroup2 cgroup2 rw")])
+    (proc.root / f"{OWN_PID}/root").unlink()
+    (proc.root / f"{OWN_PID}/root").symlink_to(root)
+    if own:
+        proc.write(root / "cgroup/memory.stat", "anon 0\nshmem 0\nfile 0\n")
+        proc.write(root / "cgroup/memory.max", str(own))
+    platform = SidecarPlatform(proc.procfs, str(tmp_path / "pod"), host_pids=False, shared_limit=stated)
+    assert platform.shared_limit() == expected
+
+
 def test_without_a_limit_the_room_is_what_the_neighbours_leave(proc, pod):
     add_container(proc, TRAINER)
     found = total(pod().take())

@@ -1,5 +1,6 @@
 """What keeps a real sidecar from ending, and from answering for another pod."""
 
+import os
 import signal
 import socket
 import ssl
@@ -16,11 +17,13 @@ from tests.support.pods import injected, pod, sidecar, write_certificate
 
 @pytest.fixture
 def start(launch, tmp_path):
-    def start_sidecar(name, *options):
+    def start_sidecar(name, *options, pod_started=None):
         directory = tmp_path / name
         directory.mkdir()
         for file, text in {"uid": (uid := str(uuid.uuid4())), "name": name, "labels": ""}.items():
             (directory / file).write_text(text)
+        if pod_started:
+            os.utime(directory / "uid", (pod_started, pod_started))
         # With --host-pid it watches only its pod's containers, and this machine has none.
         running = launch.agent(f"--sidecar={directory}", "--host-pid", *options)
         running.uid = uid
@@ -43,6 +46,13 @@ def test_a_sidecar_that_cannot_work_does_not_exit(start, option):
     assert running.poll() is None
     running.terminate()
     assert running.wait(30) == 0
+
+
+@pytest.mark.parametrize(("job_ends", "expected"), [(1_800_009_000, 1_800_003_600), (1_800_000_060, 1_800_000_060)])
+def test_a_pods_deadline_counts_from_its_start_unless_its_job_ends_first(start, job_ends, expected):
+    options = "--active-deadline=3600", f"--end-time={job_ends}", "--log-level=debug"
+    running = start("a", *options, pod_started=1_800_000_000)
+    assert int(running.wait_for_output(r"ends the pod at Unix time (\d+)")[1]) == expected
 
 
 def test_signals_that_are_meant_for_the_job_pass_it_by(start):

@@ -68,6 +68,8 @@ def _owner(text: str) -> Workload:
 @options.option("--owner", type=_owner, hidden=True)
 @options.option("--gpu-access", type=GpuAccess, default=GpuAccess.NONE.value, hidden=True)
 @options.option("--expect-probe", is_flag=True, hidden=True)
+@options.option("--active-deadline", type=click.IntRange(1), hidden=True)
+@options.option("--shared-limit", type=click.IntRange(1), hidden=True)
 @options.option("--host-pid", is_flag=True, hidden=True)
 @options.option("--host-network", is_flag=True, hidden=True)
 def agent(log_level: str, log_format: str, **values: Any) -> int:
@@ -116,7 +118,9 @@ def _on_node(values: dict[str, Any]) -> None:
 
     find_target(None)
     settings = take_settings(values, (*_WORKLOAD_LABELS, "namespace", "pod", "action"))
-    node = NodeOptions(values["node_name"], values["gpu_pods"], values["pod_selector"], values["state"])
+    node = NodeOptions(
+        values["node_name"], values["gpu_pods"], values["pod_selector"], values["state"], options.TUNABLE
+    )
     if not node.node:
         raise click.UsageError("--node needs --node-name")
     if not node.gpu_pods and not node.selector:

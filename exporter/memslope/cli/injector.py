@@ -21,7 +21,9 @@ _COUNT = "With --own-pod: export the opted-in pods that run without the sidecar,
 @option("--listen", type=options.address, default=":9443", metavar="HOST:PORT", help="The webhook's port.")
 @options.tls_options("the webhook")
 @option("--manage-certificate", type=object_name, metavar="NAME", help=_MANAGE)
-@option("--own-pod", metavar="NAMESPACE/NAME", help="Inject the image that this pod runs, and check namespaces.")
+@option(
+    "--own-pod", metavar="NAMESPACE/NAME", help="Inject the image that this pod runs, and read namespaces and Jobs."
+)
 @option("--count-missed-in", metavar="SELECTOR", help=_COUNT)
 @option("--status-listen", type=options.address, metavar="HOST:PORT", help="Serve /metrics and probes here.")
 @option("--status-tls-cert", metavar="FILE", help="Serve those over TLS.")

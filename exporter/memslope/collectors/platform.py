@@ -35,3 +35,7 @@ class Platform:
     def declared_limit(self, container: str) -> int | None:
         """The memory limit in a container's specification, for when its cgroup is unreadable or shows none."""
         return None
+
+    def shared_limit(self) -> int | None:
+        """The memory limit that all of a pod's containers share."""
+        return None

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from functools import reduce
+from itertools import accumulate
 from operator import getitem
 from typing import IO, Any, NamedTuple
 from warnings import catch_warnings
@@ -16,7 +17,8 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from memslope.encoding import find_encoding
-from memslope.kube.injection.patch import APPEND, JsonPath, inject
+from memslope.kube.deadlines import KUBEFLOW_API, RESUME_SECONDS, active_seconds
+from memslope.kube.injection.patch import APPEND, JobDeadline, JsonPath, inject
 from memslope.kube.injection.sidecar import SidecarSettings
 from memslope.kube.names import INJECT_LABEL
 from memslope.kube.pods import dig, find_sidecar
@@ -33,6 +35,7 @@ _ARGO_KINDS = ("Workflow", "WorkflowTemplate", "CronWorkflow")
 _ADVICE_BY_KIND = dict.fromkeys(_ARGO_KINDS, "Use the webhook, with the label in its podMetadata")
 _ADVICE_BY_KIND["TrainJob"] = "Inject its TrainingRuntime, or use the webhook"
 _PULL_SECRETS_WARNING = "with imagePullSecrets of its own, it no longer gets its service account's. List those too"
+_KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _TEMPLATE_KEY = re.compile(r"template|.*Template(Spec)?")
 _MAX_NODES, _MAX_DEPTH = 200_000, 64
 
@@ -204,7 +207,7 @@ def _rewrite_document(document: Document, settings: SidecarSettings) -> Rewritte
         warnings.append(f"no sidecar, as it has no pod template. {advice}")
     for path in paths:
         pod = _as_kubernetes_reads(reduce(getitem, path, document.value))
-        injection = inject(pod, settings)
+        injection = inject(pod, settings, job=JobDeadline(seconds=_job_seconds(document.value, path)))
         warnings += [f"no sidecar, as {injection.skip_reason}"] if injection.skip_reason else injection.warnings
         if (image := (find_sidecar(pod["spec"]) or {}).get("image")) and image != settings.image:
             warnings.append(f"it keeps its sidecar of {image}. To change that, inject the original again")
@@ -214,6 +217,24 @@ def _rewrite_document(document: Document, settings: SidecarSettings) -> Rewritte
             document.add((*path, *addition.path), addition.value)
             changed = True
     return Rewritten(document.render() if changed else document.text, len(paths), warnings)
+
+
+def _job_seconds(document: Any, template: JsonPath) -> int | None:
+    """The most seconds that the activeDeadlineSeconds of a template's job leaves a pod, from the pod's start."""
+    if template[-1:] != ("template",):
+        return None
+    above = list(accumulate(template[:-1], getitem, initial=document))
+    # As in spec.pytorchReplicaSpecs.Worker.template.
+    if template[-4:-3] == ("spec",) and above[-4].get("apiVersion") == KUBEFLOW_API:
+        seconds = active_seconds(above[-3])
+    else:
+        # A Job's spec is known by its shape, so that it is found in a CronJob, a JobSet or any other kind.
+        seconds = active_seconds(above[-1]) if "activeDeadlineSeconds" in above[-1] else None
+    if not seconds:
+        return None
+    owners = (node for node in above if isinstance(node, Mapping))
+    is_queued = any(node.get("suspend") or _KUEUE_LABEL in dig(node, "metadata", "labels") for node in owners)
+    return seconds + RESUME_SECONDS if is_queued else seconds
 
 
 def _find_templates(document: Any) -> Iterator[JsonPath]:

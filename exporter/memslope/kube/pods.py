@@ -36,7 +36,7 @@ def quantity(value: object) -> Decimal:
 
 
 def limit(container: Json, resource: str) -> Decimal:
-    """The container's limit of a resource, or 0 if it has none."""
+    """The container's limit of a resource, or 0 if it has none. Given a pod's spec, it is the pod-level limit."""
     return quantity(dig(container, "resources", "limits").get(resource) or 0)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from memslope.kube.pods import Json
 
 JOB_SET_LABEL, KUBEFLOW_LABEL = "jobset.sigs.k8s.io/jobset-name", "training.kubeflow.org/job-name"
-_KUBEFLOW_FRAMEWORKS = ("PyTorch", "MPI", "TF", "XGBoost", "Paddle", "JAX")  # Each has a kind, such as MPIJob.
+KUBEFLOW_FRAMEWORKS = ("PyTorch", "MPI", "TF", "XGBoost", "Paddle", "JAX")  # Each has a kind, such as MPIJob.
 # The label that holds each kind's name, most specific first: the pods of a JobSet carry Job labels too.
 _KINDS = {
     JOB_SET_LABEL: "JobSet",
@@ -46,7 +46,7 @@ def find_workload(pod: str, labels: Mapping[str, str], controller: Workload | No
         if name := labels.get(label):
             if label == KUBEFLOW_LABEL:
                 operator = labels.get("training.kubeflow.org/operator-name", "")
-                kind = next((f"{one}Job" for one in _KUBEFLOW_FRAMEWORKS if operator.startswith(one.lower())), kind)
+                kind = next((f"{one}Job" for one in KUBEFLOW_FRAMEWORKS if operator.startswith(one.lower())), kind)
             return Workload(kind, name)
     stem = pod[:-5].removesuffix("-")  # A generated name, without its random end.
     if template := labels.get("pod-template-hash"):

@@ -1,15 +1,18 @@
 """Decides whether a pod or a pod template can have the sidecar, and builds the JSON patch that adds it."""
 
 import itertools
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from memslope.kube import names, pods
+from memslope.kube.deadlines import active_seconds, earliest
 from memslope.kube.injection import probe
 from memslope.kube.injection.resources import LimitRangeError, sidecar_resources
 from memslope.kube.injection.sidecar import SidecarSettings, build_sidecar, is_forbidden_root, security_context
 from memslope.kube.pods import Json, dig
+from memslope.kube.tuning import Tuning, read_tuning
 from memslope.units import MIB
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
@@ -40,14 +43,26 @@ class Injection(NamedTuple):
     skip_reason: str | None = None  # Why a pod that did not opt out goes without the sidecar.
 
 
+class JobDeadline(NamedTuple):
+    """What is known of the activeDeadlineSeconds of a pod's job."""
+
+    seconds: int | None = None  # For a template, whose job has not started. Each pod counts them from its own start.
+    end_time: float | None = None  # As a Unix time.
+
+
+NO_DEADLINE = JobDeadline()
+
+
 class MalformedPodError(ValueError):
     """The object is not a valid pod."""
 
 
-def inject(pod: Json, settings: SidecarSettings, limit_ranges: Sequence[Json] = ()) -> Injection:
+def inject(
+    pod: Json, settings: SidecarSettings, limit_ranges: Sequence[Json] = (), job: JobDeadline = NO_DEADLINE
+) -> Injection:
     """The injection for a pod that opted in, given its namespace's LimitRange entries. Raises MalformedPodError."""
     try:
-        return _inject(pod, settings, limit_ranges)
+        return _inject(pod, settings, limit_ranges, job)
     except LimitRangeError as error:
         return Injection(skip_reason=str(error))
     except (AttributeError, LookupError, TypeError, ArithmeticError) as error:
@@ -57,7 +72,7 @@ def inject(pod: Json, settings: SidecarSettings, limit_ranges: Sequence[Json] = 
         raise MalformedPodError(str(error)) from None
 
 
-def _inject(pod: Json, settings: SidecarSettings, limit_ranges: Sequence[Json]) -> Injection:
+def _inject(pod: Json, settings: SidecarSettings, limit_ranges: Sequence[Json], job: JobDeadline) -> Injection:
     spec, labels, annotations = pod["spec"], dig(pod, "metadata", "labels"), dig(pod, "metadata", "annotations")
     if labels.get(names.INJECT_LABEL, "true") not in ("true", True):
         return Injection()
@@ -67,7 +82,8 @@ def _inject(pod: Json, settings: SidecarSettings, limit_ranges: Sequence[Json]) 
     if skip_reason := _skip_reason(pod, settings, port):
         return Injection(skip_reason=skip_reason)
     watched, container_warnings = _choose_container(spec, annotations)
-    variables, annotation_warnings = _annotation_variables(annotations, settings)
+    tuning = read_tuning(annotations, settings.tunable)
+    variables = _option_variables(spec, tuning, job)
     if wants_probe := annotations.get(names.PROBE_ANNOTATION) in ("true", True):
         variables[names.EXPECT_PROBE_VARIABLE] = "1"
     resources = sidecar_resources(spec, settings.resources, limit_ranges)
@@ -95,7 +111,7 @@ def _inject(pod: Json, settings: SidecarSettings, limit_ranges: Sequence[Json]) 
         patch.append(Addition(("spec", "shareProcessNamespace"), True))
     if sidecar.gpu_access is names.GpuAccess.TOOLKIT and settings.runtime_class and not spec.get("runtimeClassName"):
         patch.append(Addition(("spec", "runtimeClassName"), settings.runtime_class))
-    return Injection(tuple(patch), (*container_warnings, *annotation_warnings, *probe_injection.warnings))
+    return Injection(tuple(patch), (*container_warnings, *tuning.warnings, *probe_injection.warnings))
 
 
 def _add_probe(spec: Json, watched: Json) -> Injection:
@@ -166,17 +182,18 @@ def _choose_container(spec: Json, annotations: Json) -> tuple[Json, list[str]]:
     return chosen, [ignored] if named else []
 
 
-def _annotation_variables(annotations: Json, settings: SidecarSettings) -> tuple[dict[str, str], list[str]]:
-    """The agent's options from the pod's annotations, and warnings. A bad value would keep it from starting."""
-    variables, warnings = {}, []
-    for option, check in settings.tunable.items():
-        if (value := annotations.get(names.PREFIX + option)) is not None:
-            try:
-                check(str(value))
-                variables[names.env_var_for(option)] = str(value).replace("$", "$$")
-            except ValueError as error:
-                warnings.append(f"{names.PREFIX}{option} is ignored: {error}")
-    return variables, warnings
+def _option_variables(spec: Json, tuning: Tuning, job: JobDeadline) -> dict[str, str]:
+    """The agent's options that come from its pod. A sidecar of an older image ignores a variable that it does not know.
+
+    It would refuse such an argument, as it does a bad value, and then watch nothing.
+    """
+    found = {
+        "active-deadline": earliest(active_seconds(spec), job.seconds),
+        "end-time": job.end_time,
+        "shared-limit": pods.limit(spec, "memory"),
+    }
+    options = tuning.texts | {option: str(math.ceil(number)) for option, number in found.items() if number}
+    return {names.env_var_for(option): text.replace("$", "$$") for option, text in options.items()}
 
 
 def _add_metadata(pod: Json, additions: Mapping[str, dict[str, str]]) -> list[Addition]:

@@ -1,13 +1,14 @@
 """Builds one pod's sidecar container, with its security context and its volumes, from the administrator's settings."""
 
 import posixpath
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from memslope.kube.injection.resources import Resources
 from memslope.kube.names import GPU_ACCESS_VARIABLE, NO_TOKEN_VOLUME, PORT, SIDECAR, SIDECAR_STATE, GpuAccess
 from memslope.kube.pods import Json, claims, dig, long_running_containers, requested_gpu_backend
+from memslope.kube.tuning import Tunable
 from memslope.kube.workloads import controller_of
 
 _POD_DIR, _STATE_DIR, _TLS_DIR = "/memslope/pod", posixpath.dirname(SIDECAR_STATE), "/memslope/tls"
@@ -30,8 +31,7 @@ class SidecarSettings(NamedTuple):
     runtime_class: str | None = None  # For pods that request GPUs and name none.
     tls_secret: str | None = None
     variables: Mapping[str, str] = MappingProxyType({})  # The agent's environment.
-    # The agent's options that a pod may set by an annotation, each with a check that raises ValueError.
-    tunable: Mapping[str, Callable[[str], object]] = MappingProxyType({})
+    tunable: Tunable = MappingProxyType({})  # The agent's options that a pod may set by an annotation.
 
 
 class SidecarSpec(NamedTuple):

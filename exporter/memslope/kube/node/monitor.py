@@ -22,9 +22,13 @@ from memslope.collectors.platform import Platform
 from memslope.collectors.process.collector import Target
 from memslope.collectors.sampler import Clock, Sampler
 from memslope.kube.api import KubeApi
+from memslope.kube.deadlines import earliest
 from memslope.kube.handover import is_handed_over
 from memslope.kube.names import SIDECAR
+from memslope.kube.node.jobs import JobDeadlines
 from memslope.kube.node.pods import NodeDuty, NodePod, PodWatch
+from memslope.kube.node.settings import pod_settings
+from memslope.kube.tuning import Tunable
 from memslope.logs import PrefixedLog, internal_errors
 from memslope.model.findings import Findings
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
@@ -33,18 +37,20 @@ from memslope.reports.notices import Announcer
 from memslope.text import printable
 
 _STATE_PREFIX = "pod-"
+_MAX_WARNING_LENGTH = 256
 _REACH_GPUS = "Set the chart's node.runtimeClassName, or mount the driver's library into the agent."
 
 log = logging.getLogger(__name__)
 
 
 class NodeOptions(NamedTuple):
-    """Which pods a node agent covers, and where it keeps their history."""
+    """Which pods a node agent covers, where it keeps their history, and what they may set."""
 
     node: str
     gpu_pods: bool  # Those that ask for GPUs.
     selector: str | None  # Further pods, by their labels.
     state: str | None
+    tunable: Tunable
 
 
 class NodeMonitor:
@@ -59,6 +65,7 @@ class NodeMonitor:
         # The API server applies the selector, so that it means just what it means to kubectl.
         self._all = PodWatch(api, options.node, None, loop.sample_soon) if options.gpu_pods else None
         self._selected = PodWatch(api, options.node, options.selector, loop.sample_soon) if options.selector else None
+        self._jobs, self._tunable = JobDeadlines(api), options.tunable
         self._monitors: dict[str, PodMonitor] = {}
         sources = Source.PROCFS, self._backend.source, Source.KUBERNETES
         self.status = MonitorStatus(Findings(), None, sources, settings.labels)
@@ -74,6 +81,9 @@ class NodeMonitor:
         covered = self._covered_pods()
         local = (self._with_handover(pod, processes) for pod in covered.values() if self._runs_here(pod, processes))
         running = {pod.uid: pod for pod in local if pod.duty is not NodeDuty.NOTHING}
+        # Pending pods too, so that a deadline is usually known by the first sample.
+        wanted = (pod for pod in covered.values() if pod.duty is not NodeDuty.NOTHING or pod.uid in running)
+        self._jobs.follow({pod.uid: pod.job for pod in wanted if pod.job})
         for uid in self._monitors.keys() - running.keys():
             ended = self._monitors.pop(uid)
             ended.close()
@@ -96,11 +106,7 @@ class NodeMonitor:
 
     def _step_pod(self, pod: NodePod, processes: ByContainer) -> MonitorStatus:
         try:
-            if pod.uid not in self._monitors:
-                log.debug("watching pod %s/%s", pod.namespace, pod.name)
-                state = self._state and os.path.join(self._state, _STATE_PREFIX + pod.uid)
-                self._monitors[pod.uid] = PodMonitor(self._procfs, pod, self._shared_gpus, self._settings, state)
-            monitor = self._monitors[pod.uid]
+            monitor = self._monitor_of(pod)
             monitor.update(pod, processes)
             monitor.step()
         except Exception as error:
@@ -110,6 +116,24 @@ class NodeMonitor:
             sources = Source.PROCFS, Source.CGROUP, self._backend.source
             return MonitorStatus(findings, None, sources, (*self._settings.labels, *pod.labels))
         return monitor.status
+
+    def _monitor_of(self, pod: NodePod) -> "PodMonitor":
+        """The pod's monitor. When the pod's settings change, a new one goes on from the history that was kept."""
+        monitor = self._monitors.get(pod.uid)
+        declared = pod.annotations, earliest(pod.end_time, self._jobs.end_times.get(pod.uid))
+        if monitor and monitor.declared == declared:
+            return monitor
+        settings, warnings = pod_settings(self._settings, self._tunable, *declared)
+        for warning in (warning for warning in warnings if not monitor or warning not in monitor.warnings):
+            log.warning("%s/%s: %s", pod.namespace, pod.name, printable(warning[:_MAX_WARNING_LENGTH]))
+        if not monitor or monitor.settings != settings:
+            log.debug("watching pod %s/%s with %s", pod.namespace, pod.name, settings)
+            if monitor:
+                self._monitors.pop(pod.uid).give_way()
+            state = self._state and os.path.join(self._state, _STATE_PREFIX + pod.uid)
+            monitor = self._monitors[pod.uid] = PodMonitor(self._procfs, pod, self._shared_gpus, settings, state)
+        monitor.declared, monitor.warnings = declared, warnings
+        return monitor
 
     def _read_gpus(self) -> GpuState:
         # An attached client blocks GPU resets, MIG changes and driver upgrades, which are done on an empty node.
@@ -162,6 +186,9 @@ class _PodPlatform(Platform):
     def declared_limit(self, container: str) -> int | None:
         return self.pod.limits.get(container)
 
+    def shared_limit(self) -> int | None:
+        return self.pod.shared_limit
+
 
 class _PodSampler(Sampler):
     """Reports only the issues that are the node agent's to report, in the terms of a pod."""
@@ -181,14 +208,25 @@ class PodMonitor(JobMonitor):
 
     def __init__(self, procfs: Procfs, pod: NodePod, gpus: GpuReader, settings: Settings, state: str | None) -> None:
         log = PrefixedLog(logging.getLogger(__name__), f"{pod.namespace}/{pod.name}")
-        self._platform, self._user_labels = _PodPlatform(procfs, pod), settings.labels
+        self._platform, self.settings = _PodPlatform(procfs, pod), settings
+        self.declared: tuple[Mapping[str, str], float | None] | None = (
+            None  # The annotations and end behind `settings`.
+        )
+        self.warnings: Sequence[str] = ()  # Of those annotations.
         sampler = _PodSampler(self._platform, Target(), gpus, settings.sampling)
         super().__init__(sampler, settings, pod_uid=pod.uid, log=log)
-        self.listeners.append(LastFindings(log, settings.sampling.interval, None))
+        self._last_findings = LastFindings(log, settings.sampling.interval, None)
+        self.listeners.append(self._last_findings)
         if state:
             self.keep_state(StateStore(state, settings, log=log))
 
     def update(self, pod: NodePod, node_processes: ByContainer) -> None:
         """Take the pod's latest description and the node's processes, before a step."""
         self._platform.pod, self._platform.node_processes = pod, node_processes
-        self.status = self.status._replace(labels=(*self._user_labels, *pod.labels))
+        self.status = self.status._replace(labels=(*self.settings.labels, *pod.labels))
+
+    def give_way(self) -> None:
+        """Close for a successor. The pod runs on, so these are not its last findings."""
+        self.listeners.remove(self._last_findings)
+        self.close()
+        self.sampler.close()

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from memslope.agent.settings import Labels
 from memslope.kube.api import ApiError, KubeApi, core_path
-from memslope.kube.names import GPU_ACCESS_VARIABLE, GpuAccess
+from memslope.kube.deadlines import JobRef, deadline_of, job_of
+from memslope.kube.names import GPU_ACCESS_VARIABLE, PREFIX, GpuAccess
 from memslope.kube.pods import Json, all_containers, claims, dig, find_sidecar, is_ignored, limit, requested_gpu_backend
 from memslope.kube.workloads import controller_of, find_workload
 from memslope.logs import internal_errors
@@ -41,16 +42,20 @@ class NodePod(NamedTuple):
     labels: Labels  # Of its series.
     containers: Mapping[str, str]  # Their names, by ID.
     limits: Mapping[str, int]  # Their memory limits, by name.
+    shared_limit: int | None  # The pod-level memory limit.
+    annotations: Mapping[str, str]  # Only memslope's.
+    end_time: float | None  # When its own activeDeadlineSeconds ends it, as Unix time.
+    job: JobRef | None  # None once the pod has ended.
     duty: NodeDuty
     requests_gpus: bool
     has_claims: bool  # Of Dynamic Resource Allocation, which may be for GPUs.
 
 
 def describe_pod(pod: Json) -> NodePod:
-    metadata, spec = pod["metadata"], pod["spec"]
+    metadata, spec, state = pod["metadata"], pod["spec"], dig(pod, "status")
     name, namespace = metadata["name"], metadata["namespace"]
     workload = find_workload(name, dig(metadata, "labels"), controller_of(metadata))
-    statuses = [status for key in _STATUS_LISTS for status in dig(pod, "status").get(key) or ()]
+    statuses = [status for key in _STATUS_LISTS for status in state.get(key) or ()]
     containers = all_containers(spec)
     # A status has the limit that is in force, while a resize in the spec may still be waiting.
     limits = {c["name"]: int(size) for c in (*containers, *statuses) if (size := limit(c, "memory"))}
@@ -66,6 +71,10 @@ def describe_pod(pod: Json) -> NodePod:
         ),
         containers={s["containerID"].rpartition("/")[2]: s["name"] for s in statuses if s.get("containerID")},
         limits=limits,
+        shared_limit=int(limit(state, "memory") or limit(spec, "memory")) if limit(spec, "memory") else None,
+        annotations={key: text for key, text in dig(metadata, "annotations").items() if key.startswith(PREFIX)},
+        end_time=deadline_of(pod),
+        job=None if state.get("phase") in ("Succeeded", "Failed") else job_of(metadata, namespace),
         duty=_find_duty(spec),
         requests_gpus=any(map(requested_gpu_backend, containers)),
         has_claims=any(map(claims, containers)),

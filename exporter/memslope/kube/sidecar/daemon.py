@@ -8,6 +8,7 @@ from memslope.agent.loop import SamplingLoop
 from memslope.agent.monitor import JobMonitor
 from memslope.agent.settings import Settings
 from memslope.collectors.kernel.procfs import Procfs
+from memslope.kube.deadlines import earliest
 from memslope.kube.handover import Handover
 from memslope.kube.injection.probe import PROBE_PATH_ADVICE
 from memslope.kube.sidecar.platform import PodFacts, SidecarPlatform
@@ -22,7 +23,13 @@ log = logging.getLogger(__name__)
 def run_sidecar(facts: PodFacts, settings: Settings, files: JobFiles, address: Address, tls: Tls | None) -> None:
     """Watch the sidecar's pod until a signal comes. Raises OSError if the downward API volume cannot be read."""
     probe_advice = PROBE_PATH_ADVICE if facts.expect_probe else None
-    pod = SidecarPlatform(Procfs(), facts.downward_api_dir, probe_advice, host_pids=facts.host_pid)
+    pod = SidecarPlatform(
+        Procfs(), facts.downward_api_dir, probe_advice, host_pids=facts.host_pid, shared_limit=facts.shared_limit
+    )
+    if facts.active_deadline:
+        end_time = earliest(settings.sampling.end_time, pod.start_time() + facts.active_deadline)
+        settings = settings._replace(sampling=settings.sampling._replace(end_time=end_time))
+        log.debug("activeDeadlineSeconds ends the pod at Unix time %d", end_time)
     loop, shared = SamplingLoop(settings.sampling.interval), facts.host_network
     sampler = SidecarSampler(pod, settings.sampling, facts, loop)
     settings = settings._replace(labels=(*settings.labels, *pod.workload(facts.owner).labels()))

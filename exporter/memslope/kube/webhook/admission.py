@@ -10,10 +10,11 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from memslope.kube.api import ApiError, KubeApi, core_path
-from memslope.kube.injection.patch import Injection, MalformedPodError, inject
+from memslope.kube.injection.patch import Injection, JobDeadline, MalformedPodError, inject
 from memslope.kube.injection.sidecar import SidecarSettings
 from memslope.kube.names import INJECT_LABEL, SYSTEM_PREFIXES
 from memslope.kube.pods import Json, dig, find_sidecar
+from memslope.kube.webhook.jobs import JobLookup
 from memslope.logs import internal_errors
 from memslope.text import printable
 
@@ -82,7 +83,12 @@ class Admission(NamedTuple):
 
 
 def review(
-    body: bytes, settings: SidecarSettings, namespaces: NamespaceChecker | None, *, namespace_opted_in: bool
+    body: bytes,
+    settings: SidecarSettings,
+    namespaces: NamespaceChecker | None,
+    jobs: JobLookup | None = None,
+    *,
+    namespace_opted_in: bool,
 ) -> Admission:
     """Admit the pod in the AdmissionReview `body`, with the sidecar if it opted in and can have it."""
     uid, subject = "", "a request"
@@ -100,8 +106,12 @@ def review(
         constraints = namespaces.constraints(namespace) if namespaces and is_eligible else NamespaceConstraints()
         injection = inject(pod, settings, constraints.limit_ranges) if is_eligible else Injection()
         # A patch that only repairs an existing sidecar goes through in any namespace.
-        if constraints.skip_reason and injection.patch and not find_sidecar(pod["spec"]):
-            injection = Injection(skip_reason=constraints.skip_reason)
+        if injection.patch and not find_sidecar(pod["spec"]):
+            if constraints.skip_reason:
+                injection = Injection(skip_reason=constraints.skip_reason)
+            # Only now, so that a pod that gets no sidecar waits for no lookup.
+            elif jobs and (end_time := jobs.end_time(metadata, namespace)):
+                injection = inject(pod, settings, constraints.limit_ranges, JobDeadline(end_time=end_time))
     except MalformedPodError as error:
         return admit_after_error(body, f"cannot be read: {error}", uid, subject)
     except Exception as error:

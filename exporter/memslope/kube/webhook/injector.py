@@ -13,6 +13,7 @@ from memslope.kube.api import ApiError, KubeApi, core_path
 from memslope.kube.injection.sidecar import SidecarSettings
 from memslope.kube.webhook.admission import AdmissionOutcome, NamespaceChecker, admit_after_error, review
 from memslope.kube.webhook.certificate import ManagedCertificate
+from memslope.kube.webhook.jobs import JobLookup
 from memslope.kube.webhook.missed_pods import MissedPodsCollector
 from memslope.logs import internal_errors
 from memslope.signals import STOP_SIGNALS
@@ -35,6 +36,7 @@ class Injector:
     def __init__(self, settings: SidecarSettings, tls: Tls | None) -> None:
         self.tls, self._settings = tls, settings
         self._namespaces: NamespaceChecker | None = None
+        self._jobs: JobLookup | None = None
         self._registry = registry = new_registry()
         self._admissions = Counter("memslope_injector_admissions", "Pods seen.", ["outcome"], registry=registry)
         for outcome in AdmissionOutcome:
@@ -52,6 +54,7 @@ class Injector:
             log.info("this pod runs %s, which is injected in place of %s", image, self._settings.image)
             self._settings = self._settings._replace(image=image)
         self._namespaces = NamespaceChecker(api, namespace, self._settings.pull_secrets)
+        self._jobs = JobLookup(api)
         if certificate_name and not self.tls:
             certificate = ManagedCertificate(api, namespace, certificate_name)
             self.tls = lambda: certificate.context
@@ -82,7 +85,7 @@ class Injector:
         else:
             # Only the API server knows a namespace's labels, so it tells them by the path that it calls.
             opted_in = request.path == "/inject/namespace"
-            admission = review(request.body, self._settings, self._namespaces, namespace_opted_in=opted_in)
+            admission = review(request.body, self._settings, self._namespaces, self._jobs, namespace_opted_in=opted_in)
         self._admissions.labels(admission.outcome).inc()
         return Response(HTTPStatus.OK, admission.response, "application/json")
 

@@ -10,6 +10,7 @@ rules:
   - apiGroups: [""]
     resources: [limitranges]
     verbs: [list]
+  {{- include "memslope.jobRules" . | nindent 2 }}
   {{- if .Values.injector.countMissedPods }}
   - apiGroups: [""]
     resources: [namespaces, pods]

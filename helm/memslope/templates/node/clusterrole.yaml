@@ -10,4 +10,5 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  {{- include "memslope.jobRules" . | nindent 2 }}
 {{- end }}
