@@ -5,20 +5,12 @@ from datetime import datetime
 
 import pytest
 
-from tests.e2e.harness import eventually, job, sidecar, trainer
+from tests.e2e.harness import SUSTAIN, eventually, job, sidecar, trainer
 from tests.support.live import MIB
+from tests.support.pods import variables
 
 ANNOTATIONS = {"memslope.io/warmup": "30m", "memslope.io/deadline": "2h", "memslope.io/sustain": "soon"}
-AS_THE_AGENT = """
-import json
-from memslope.cli.agent import agent
-from memslope.collectors.kernel.procfs import Procfs
-from memslope.kube.sidecar.platform import SidecarPlatform
-taken = agent.make_context("agent", []).params
-pod = SidecarPlatform(Procfs(), "/memslope/pod", host_pids=False, shared_limit=taken["shared_limit"])
-times = {name: taken[name] for name in ("warmup", "deadline", "end_time", "active_deadline")}
-print(json.dumps(times | {"started": pod.start_time(), "shared_limit": pod.shared_limit()}))
-"""
+ROUNDING = 10  # Seconds. The metric goes from the time of samples to Unix time, which a busy node blurs.
 
 
 def with_deadline(manifest, **fields):
@@ -30,32 +22,30 @@ def start_time(found):
 
 
 @pytest.fixture(scope="module")
-def ml(cluster, namespaces):
+def ml(cluster, namespaces, prometheus):
     cluster.install()
     ml = namespaces("settings", **{"memslope.io/inject": "true"})
     containers = trainer(memory=None), trainer(name="loader", memory=None)
-    spec = {"activeDeadlineSeconds": 5400, "resources": {"limits": {"memory": "400Mi"}}}
-    ml.apply(with_deadline(job("declared", *containers, annotations=ANNOTATIONS, **spec)))
+    spec = {"activeDeadlineSeconds": 1800, "resources": {"limits": {"memory": "400Mi"}}}
+    ml.apply(with_deadline(job("declared", annotations=ANNOTATIONS)), job("sharing", *containers, **spec))
     return ml
 
 
-@pytest.fixture(scope="module")
-def taken(ml):
-    ml.wait_for("declared", "Running")
-    return json.loads(ml.in_sidecar("declared", AS_THE_AGENT))
+def test_a_jobs_deadline_and_the_annotations_reach_the_sidecar(ml, prometheus):
+    end = prometheus.value('memslope_job_end_timestamp_seconds{workload="declared"}')
+    assert -ROUNDING <= end - (start_time(ml.get("job/declared")) + 3600) < 300
+    found = variables(sidecar(ml.pod("declared")))
+    assert [found[f"MEMSLOPE_{name}"] for name in ("WARMUP", "DEADLINE", "SUSTAIN")] == ["30m", "2h", f"{SUSTAIN}s"]
 
 
-def test_annotations_and_deadlines_reach_the_sidecar_and_are_never_early(ml, taken):
-    assert (taken["warmup"], taken["deadline"], taken["active_deadline"]) == (1800, 7200, 5400)
-    assert 0 <= taken["end_time"] - (start_time(ml.get("job/declared")) + 3600) < 300
-    # The status has whole seconds, and the kubelet makes the volume while it writes the status.
-    assert -10 < taken["started"] - start_time(ml.pod("declared")) < 300
-    eventually(lambda: "serving http" in ml.sidecar_log("declared"))
+def test_a_pods_deadline_counts_from_its_start(ml, prometheus):
+    end = prometheus.value('memslope_job_end_timestamp_seconds{workload="sharing"}')
+    assert -ROUNDING <= end - (start_time(ml.pod("sharing")) + 1800) < 300
 
 
 def test_a_resumed_job_is_never_early_and_its_next_pod_is_exact(ml):
     def end_time(pod):
-        return int(next(entry["value"] for entry in sidecar(pod)["env"] if entry["name"] == "MEMSLOPE_END_TIME"))
+        return int(variables(sidecar(pod))["MEMSLOPE_END_TIME"])
 
     ml.apply(with_deadline(job("queued", schedulerName="nobody"), suspend=True, backoffLimit=1))
     ml.kubectl("wait", "--for=condition=Suspended", "job/queued", "--timeout=60s")
@@ -69,8 +59,11 @@ def test_a_resumed_job_is_never_early_and_its_next_pod_is_exact(ml):
     eventually(lambda: end_time(json.loads(ml.kubectl(*create, stdin=json.dumps(retry)).stdout)) == end)
 
 
-def test_containers_share_a_pod_level_limit(ml, taken):
-    if "resources" not in ml.pod("declared")["spec"]:
-        assert taken["shared_limit"] is None or taken["shared_limit"] > 400 * MIB
+def test_containers_share_a_pod_level_limit(ml, prometheus):
+    if "resources" not in ml.pod("sharing")["spec"]:
         pytest.skip("pod-level resources need Kubernetes 1.34")
-    assert taken["shared_limit"] == 400 * MIB
+    both = '{workload="sharing",resource="host"}'
+    prometheus.one(f"count(memslope_container_limit_bytes{both} == {400 * MIB}) == 2")
+    # Each has only the room that the other and the sidecar leave it.
+    unshown = f"{400 * MIB} - max(memslope_container_headroom_bytes{both}) - sum(memslope_container_memory_bytes{both})"
+    prometheus.one(f"{5 * MIB} < ({unshown}) < {100 * MIB}")

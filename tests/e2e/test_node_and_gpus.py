@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from datetime import datetime
 
 import pytest
 
@@ -24,8 +25,10 @@ def node(cluster, nvml_library, prometheus, monitored):
 def ml(node, namespaces):
     ml = namespaces("node")
     other_user = {"runAsUser": 1000, "runAsGroup": 1000}
+    on_node = job("on-node", trainer(seconds=891, securityContext=other_user), labels=WATCHED, nodeName=node.name)
+    on_node["spec"]["activeDeadlineSeconds"] = 3600
     ml.apply(
-        job("on-node", trainer(seconds=891, securityContext=other_user), labels=WATCHED, nodeName=node.name),
+        on_node,
         job("both-ways", trainer(seconds=892), labels=WATCHED | INJECT, nodeName=node.name),
         job("uncovered", trainer(seconds=893), nodeName=node.name),
     )
@@ -68,6 +71,14 @@ def test_it_has_ranks_totals_and_limits_of_any_user(ml, prometheus):
     assert prometheus.value('memslope_container_limit_bytes{workload="on-node",resource="host"}') == 512 * MIB
     prometheus.one('memslope_container_memory_basis{workload="on-node",basis="cgroup"}')
     assert prometheus.query('memslope_source_gap{workload="on-node",source!="nvml"}') == []
+
+
+def test_it_finds_a_jobs_deadline_and_follows_an_annotation(ml, prometheus):
+    end = 'memslope_job_end_timestamp_seconds{workload="on-node"}'
+    started = datetime.fromisoformat(ml.get("job/on-node")["status"]["startTime"]).timestamp()
+    prometheus.one(f"abs({end} - {started + 3600}) < 10")
+    ml.kubectl("annotate", "pod", ml.pod("on-node")["metadata"]["name"], "memslope.io/deadline=30m")
+    prometheus.one(f"{started + 1790} < {end} < {started + 2100}")
 
 
 def test_a_pod_covered_both_ways_is_counted_once(node, ml, either):

@@ -37,5 +37,5 @@ class Platform:
         return None
 
     def shared_limit(self) -> int | None:
-        """The memory limit that all of a pod's containers share."""
+        """The memory limit that all of the pod's containers share."""
         return None
