@@ -4,6 +4,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import compress, count, islice, pairwise
+from math import nan
 from operator import gt, lt
 from typing import NamedTuple
 
@@ -32,11 +33,19 @@ class Trace:
     def __init__(self, subject: Subject, *, percent: bool = False) -> None:
         self.subject, self.percent = subject, percent
         self.times, self.values = array("d"), array("d")
+        self.steps: array[float] | None = None  # The training step of each sample, if the file tells any.
         self.limit: int | None = None
 
-    def add(self, time: float, value: float) -> None:
-        """Append a sample. One that is not a size at a time, such as NaN, counts as missing."""
+    def add(self, time: float, value: float, step: float = nan) -> None:
+        """Append a sample. One that is not a size at a time, such as NaN, counts as missing.
+
+        One without a step gets that of the sample before, or the first step that follows.
+        """
         if 0 <= value < MAX_SIZE and abs(time) < MAX_SIZE:
+            if self.steps:
+                self.steps.append(step if 0 <= step < MAX_SIZE else self.steps[-1])
+            elif 0 <= step < MAX_SIZE:
+                self.steps = array("d", [step]) * (len(self.times) + 1)
             self.times.append(time)
             self.values.append(value)
 
@@ -45,8 +54,11 @@ class Trace:
             self.values = array("d", (value * factor for value in self.values))
 
     def splice_restarts(self) -> bool:
-        """Where time jumps back and runs on with new values, shift it forward. Returns whether any did."""
-        times, values = self.times, self.values
+        """Where time jumps back and runs on with new values, shift it forward. Returns whether any did.
+
+        Steps that go back with it are shifted likewise.
+        """
+        times, values, steps = self.times, self.values, self.steps
         jumps = list(islice(compress(count(1), map(gt, times, islice(times, 1, None))), _MAX_RESTARTS + 1))
         if len(jumps) > min(_MAX_RESTARTS, len(times) / _MIN_ROWS / 2):
             return False
@@ -58,6 +70,9 @@ class Trace:
             if end - row >= _MIN_ROWS and overlaps and not repeats:
                 shift, changed = 2 * times[row - 1] - times[row - 2] - times[row], True
                 times[row:] = array("d", (time + shift for time in times[row:]))
+                if steps and steps[row] < steps[row - 1]:
+                    shift = 2 * steps[row - 1] - steps[row - 2] - steps[row]
+                    steps[row:] = array("d", (step + shift for step in steps[row:]))
             start = row
         return changed
 
@@ -71,20 +86,22 @@ class Trace:
         if end < _MIN_ROWS or len(values) - end < _MIN_ROWS or earlier[len(earlier) // 30] < 5 * max(values[end:]):
             return False
         del self.times[end:], values[end:]
+        if self.steps:
+            del self.steps[end:]
         return True
 
     def sort_by_time(self) -> int:
         """Sort, and keep the largest of several values at one time. Returns how many such values differed."""
-        times, values = self.times, self.values
+        times, values, steps = self.times, self.values, self.steps
         if all(map(lt, times, islice(times, 1, None))):
             return 0
-        self.times, self.values, conflicts = array("d"), array("d"), 0
+        self.times, self.values, self.steps, conflicts = array("d"), array("d"), None, 0
         for row in sorted(range(len(times)), key=times.__getitem__):
             if self.times and self.times[-1] == times[row]:
                 conflicts += self.values[-1] != values[row]
                 self.values[-1] = max(self.values[-1], values[row])
             else:
-                self.add(times[row], values[row])
+                self.add(times[row], values[row], steps[row] if steps else nan)
         return conflicts
 
 
@@ -120,6 +137,7 @@ class ImportedRun(NamedTuple):
 
     traces: list[Trace]
     notes: list[str]  # What it assumed or left out, for the user.
+    timeless: bool = False  # It has steps but no clock, so the traces' `times` are step numbers and not seconds.
 
 
 def check_size(series: int, values: int) -> None:

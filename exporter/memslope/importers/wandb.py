@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib import import_module
+from math import nan
 from typing import Any, BinaryIO, TextIO
 
 from memslope.importers.files import read_lines
@@ -17,6 +18,7 @@ from memslope.units import MIB
 _RSS, _AVAILABLE = "proc.memory.rssMB", "proc.memory.availableMB"
 # gpu.N.memory is the share of time spent on memory access, not an amount.
 _MEMORY_METRIC = re.compile(rf"(?:system[./])?({_RSS}|{_AVAILABLE}|gpu\.\d{{1,4}}\.memoryAllocated(?:Bytes)?)")
+_STEP_KEYS = ("trainer/global_step", "train/global_step", "global_step", "_step")  # `_step` counts calls of log().
 _FILE_HEADER_BYTES, _BLOCK_BYTES = 7, 32768
 _CHUNK = struct.Struct("<IHB")
 _WHOLE, _FIRST, _LAST = 1, 2, 4
@@ -100,13 +102,18 @@ def _records(file: BinaryIO, notes: list[str]) -> Iterator[bytes]:
 def _collect_traces(events: Iterable[Event]) -> list[Trace]:
     found: dict[str, Trace] = {}
     count = 0
+    step_key, step = None, nan
     for time, values in events:
+        # Metrics and steps may be in different events. All steps must be of one counter.
+        step_key = step_key or next((key for key in _STEP_KEYS if type(values.get(key)) in (int, float)), None)
+        if step_key and type(values.get(step_key)) in (int, float):
+            step = values[step_key]
         for key, value in values.items():
             if "mory" in key and (metric := _MEMORY_METRIC.fullmatch(key)):  # The first test is only for speed.
                 if metric[1] not in found:
                     found[metric[1]] = _new_trace(metric[1])
                 with suppress(TypeError, ValueError, OverflowError):
-                    found[metric[1]].add(time, float(value))
+                    found[metric[1]].add(time, float(value), step)
                     count += 1
         check_size(len(found), count)
     found = {key: trace for key, trace in found.items() if trace.values}

@@ -3,6 +3,10 @@
 It needs only the standard library of CPython 3.9 or later, and works as a copy under any name.
 """
 
+from .reported import progress
+
+__all__ = ["progress"]
+
 try:
     from .server import start
 

@@ -16,6 +16,7 @@ from select import POLLIN, poll
 from .census import Inquiry
 from .counters import Counters
 from .stillness import Stillness
+from .training.tracker import ProgressTracker
 
 VERSION = 1
 _MOST_AGENTS = 4
@@ -70,6 +71,7 @@ class _Server:
         self._listener, self._poll = listener, poll()
         self._agents: dict[int, _Socket] = {}
         self._stillness, self._counters = Stillness(), Counters()
+        self._progress = ProgressTracker()
         self._inquiry = Inquiry(self._stillness)
         self._inquirer: _Socket | None = None
         self._answering = allocate_lock()
@@ -139,7 +141,8 @@ class _Server:
             self._inquiry.end()
 
     def _answer(self, agent: _Socket, request: bytes) -> dict[str, object]:
-        answer: dict[str, object] = {"version": VERSION, "pools": self._counters.read()}
+        answer: dict[str, object] = {"version": VERSION, "progress": self._progress.read()}
+        answer["pools"] = self._counters.read()
         word, _, mode = request.partition(b" ")
         if word in (b"first", b"next", b"last") and self._inquirer in (None, agent):
             try:

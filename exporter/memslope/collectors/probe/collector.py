@@ -6,7 +6,8 @@ from contextlib import suppress
 from memslope.collectors.base import Collector, SampleBuilder
 from memslope.collectors.platform import Platform
 from memslope.collectors.probe.pools import with_pools
-from memslope.collectors.probe.protocol import MessageError, Pool, ProbeConnection
+from memslope.collectors.probe.progress import JobProgress
+from memslope.collectors.probe.protocol import MessageError, Pool, ProbeConnection, ProgressReport
 from memslope.collectors.probe.runtime import find_runtime
 from memslope.collectors.probe.schedule import COUNTERS, SnapshotSchedule
 from memslope.collectors.process.identity import is_data_worker
@@ -33,6 +34,7 @@ class _ProbeSession:
         self.first_seen = self.connect_at = self.check_runtime_at = self.answered_at = now
         self.connection: ProbeConnection | None = None
         self.pools: tuple[Pool, ...] = ()
+        self.progress: ProgressReport | None = None
         self.error: str | None = None  # Why its last answer was refused.
         self._size_at_snapshot = 0
 
@@ -51,6 +53,7 @@ class _ProbeSession:
             request = (connection.waiting_for or "").partition(" ")[0]
             if request and (answer := connection.receive()):
                 self.pools, self.answered_at, self.error = answer.pools, now, None
+                self.progress = answer.progress
                 self.result, size = self.result._replace(has_probe=True), self.process.memory.held
                 if diffs := self.schedule.note_answer(request, answer, now):
                     growth = max(0, size - self._size_at_snapshot)
@@ -69,11 +72,11 @@ class _ProbeSession:
     def disconnect(self) -> None:
         if self.connection:
             self.connection.close()
-        self.connection, self.pools = None, ()
+        self.connection, self.pools, self.progress = None, (), None
 
 
 class ProbeCollector(Collector):
-    """Adds the allocators' counters to the readings, and the results of heap snapshots to the sample."""
+    """Adds the allocators' counters to the readings, and the job's progress and heap snapshots to the sample."""
 
     name, source = "probe", Source.PROBE
 
@@ -82,6 +85,7 @@ class ProbeCollector(Collector):
         self._sessions: dict[Process, _ProbeSession] = {}
         self._unconnected_since: float | None = None
         self._ever_answered = False
+        self._progress = JobProgress()
 
     def collect(self, sample: SampleBuilder) -> None:
         now, sessions = sample.time, self._sessions
@@ -103,6 +107,7 @@ class ProbeCollector(Collector):
             connected = [session for session in connected if session.connection]
         if pools := {s.process: s.pools for s in connected if s.pools and now - s.answered_at < _SILENT_SECONDS}:
             sample.readings = with_pools(sample.readings, pools)
+        sample.progress = self._progress.update({s.process.pid: s.progress for s in connected if s.progress}, now)
         errors = [session.error for session in sessions.values() if session.error]
         sample.probes = {p.key: session.result for p, session in sessions.items() if session.result is not _NO_RESULT}
         sample.probed |= bool(connected or errors)

@@ -16,6 +16,7 @@ from memslope.model.samples import FRAMEWORKS
 
 VERSION = 1
 MAX_BYTES = 32768
+PROGRESS_SOURCES = ("job", "trainer", "bar")  # The surest first.
 _MAX_POOLS, _MAX_HOLDERS, _MAX_DIMENSIONS = 16, 8, 8
 _CREDENTIALS = struct.Struct("iII")
 _MAX_NUMBER = 2**53
@@ -42,10 +43,20 @@ class Pool(NamedTuple):
     uuid: str | None = None
 
 
+class ProgressReport(NamedTuple):
+    """How far one process's training has come."""
+
+    source: str
+    step: int
+    total: int | None
+    running: bool  # If not, these are its last figures.
+
+
 class Answer(NamedTuple):
     pools: tuple[Pool, ...]
     took_snapshot: bool
     heap_diff: HeapDiff | None  # Against the snapshot before, if there was one.
+    progress: ProgressReport | None = None  # Probes of 0.1.0 never have it.
 
 
 class ProbeConnection:
@@ -94,7 +105,8 @@ def read_answer(data: bytes) -> Answer:
             raise MessageError("it is of another version")
         snapshot = answer.get("census")
         difference = read_difference(snapshot) if snapshot and "gains" in snapshot else None
-        return Answer(_list_of(_pool, answer["pools"], _MAX_POOLS), snapshot is not None, difference)
+        pools = _list_of(_pool, answer["pools"], _MAX_POOLS)
+        return Answer(pools, snapshot is not None, difference, _optional(_progress, answer.get("progress")))
     except MessageError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -140,6 +152,16 @@ def _pool(fields: Any) -> Pool:
     counts = {key: _optional(_count, fields.get(key)) for key in ("reserved", "retries", "limit", "total")}
     match = re.fullmatch(r"(?:GPU-|MIG-)?([0-9a-f-]{8,40})", uuid) if uuid else None
     return Pool(fields["framework"], gpu, _count(fields["allocated"]), **counts, uuid=match[1] if match else None)
+
+
+def _progress(fields: Any) -> ProgressReport | None:
+    """None if it is from a source that only a later release knows."""
+    if fields["source"] not in PROGRESS_SOURCES:
+        return None
+    step, total = _number(fields["step"]), _optional(_number, fields.get("total"))
+    if min(step, total or 0) < 0:
+        raise MessageError("a count of steps is negative")
+    return ProgressReport(fields["source"], int(step), int(total or 0) or None, fields.get("running") is True)
 
 
 def _holder_growth(fields: Any) -> HolderGrowth:

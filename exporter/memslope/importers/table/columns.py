@@ -1,4 +1,4 @@
-"""Decides what each column of a table holds: the time, a series' name, memory in use, its limit, or none of these."""
+"""Decides what each column of a table holds: the time, the step, a series' name, memory in use, its limit, or none of these."""
 
 import re
 from itertools import pairwise
@@ -33,6 +33,8 @@ _NOT_MEMORY = _words("loss step steps epoch iter iteration batch lr tokens sampl
 _NOT_MEMORY |= _words("cpu temp temperature power fan")
 _IN_USE = _words("used usage rss pss uss allocated alloc reserved resident")
 _DURATION = _words("step batch iter iteration data load loading per avg mean duration")
+_STEP = _words("step steps iter iters iteration iterations")
+_BESIDE_STEP = _words("global train trainer training optimizer current num number no")
 _IN_BRACKETS = re.compile(rf"[\[(]\s*(?:in )?({UNIT})\s*[\])]", re.IGNORECASE)
 _PLAIN_UNIT = re.compile(r"[kmgt]i?b|[a-z]{0,4}bytes?")
 _POD_NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*-[a-z]*\d[a-z0-9]*")
@@ -71,6 +73,7 @@ class ColumnRoles(NamedTuple):
     """The columns to read, by their role."""
 
     time: list[Column]  # No column, one, or a date and a time of day.
+    step: Column | None  # That of training steps.
     naming: list[Column]  # Those that tell series apart.
     used: list[Column]  # Those of memory in use.
     limits: dict[int, Column]  # By the position of the column that they limit.
@@ -84,8 +87,12 @@ class ColumnRoles(NamedTuple):
 def assign_roles(layout: Layout, options: ReadOptions, notes: list[str]) -> ColumnRoles:
     columns = [_describe_column(layout, position) for position in range(len(layout.preview[0]))]
     nvidia_smi = any(_NVIDIA_SMI.search(column.title) for column in columns)
-    time = _find_time(columns, layout, options)
-    rest = [column for column in columns if column not in time]
+    time, step = _find_time(columns, layout, options), _find_step(columns, options)
+    if step in time and not options.time_unit:
+        time = []
+    if not (time or step or options.interval):
+        raise TraceError("it has no column of times. Name one with --time-column, or give the --interval between rows")
+    rest = [column for column in columns if column not in time and column != step]
     chosen = [_find_by_name(columns, name) for name in options.column]
     naming = [_find_by_name(columns, name) for name in options.series_column]
     naming = naming or [c for c in rest if c not in chosen and _names_series(c, len(layout.preview))]
@@ -97,7 +104,7 @@ def assign_roles(layout: Layout, options: ReadOptions, notes: list[str]) -> Colu
     ignored = [c.title for c in numeric if c.cells and c not in used and c not in paired.values()]
     if ignored and not chosen and not nvidia_smi:
         notes.append(f"not analyzed: {quote_names(ignored)}. --column picks others")
-    return ColumnRoles(time=time, naming=naming, used=used, limits=paired, nvidia_smi=nvidia_smi)
+    return ColumnRoles(time=time, step=step, naming=naming, used=used, limits=paired, nvidia_smi=nvidia_smi)
 
 
 def _describe_column(layout: Layout, position: int) -> Column:
@@ -178,9 +185,15 @@ def _find_time(columns: list[Column], layout: Layout, options: ReadOptions) -> l
     # Rows may be shuffled. Their times are then known by being Unix times, or by starting near zero.
     shuffled = [c for c in numeric if min(c.numbers) > 10**8 or min(c.numbers) <= max(c.numbers) / 4]
     found += [c for c in shuffled if c.words <= _TIME | SECONDS_PER.keys()]
-    if found or options.interval:
-        return found[:1]
-    raise TraceError("it has no column of times. Name one with --time-column, or give the --interval between rows")
+    return found[:1]
+
+
+def _find_step(columns: list[Column], options: ReadOptions) -> Column | None:
+    """The column of steps. Of several, one that is called global, as another may begin again with each epoch."""
+    named = [c for c in columns if c.words & _STEP and c.words <= _STEP | _BESIDE_STEP and c.units == {""}]
+    found = [c for c in named if c.is_numeric and min(c.numbers) >= 0 and len(set(c.numbers)) > 1]
+    asked = (options.time_column or "").strip().lower()
+    return max(found, key=lambda column: (column.title.lower() == asked, "global" in column.words), default=None)
 
 
 def _is_mostly_monotonic(numbers: list[float]) -> bool:

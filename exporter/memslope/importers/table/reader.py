@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from itertools import count, pairwise
+from itertools import count, pairwise, repeat
 from math import nan
 from statistics import median
 from typing import TextIO
@@ -30,7 +30,8 @@ def read_table(file: TextIO, options: ReadOptions) -> ImportedRun:
     decimal = options.decimal or find_decimal_mark((cell for c in numeric for cell in c.cells), layout.delimiter)
     table = _Table(roles, decimal)
     table.read(layout, notes)
-    return ImportedRun(table.traces(_times(table, roles, options, notes), options, notes), notes)
+    traces = table.traces(_times(table, roles, options, notes), options, notes)
+    return ImportedRun(traces, notes, timeless=not (roles.time or options.interval))
 
 
 class _Table:
@@ -41,6 +42,8 @@ class _Table:
         self.dates = DateColumn() if roles.time and not roles.time[0].is_numeric else None
         numeric = [*roles.used, *roles.limits.values(), *(roles.time if not self.dates else ())]
         self.values = {c.position: NumberColumn(decimal, c.units, c.header_unit) for c in numeric}
+        self.steps = array("d")  # For each row, if there is a column of them.
+        self._step_cells = NumberColumn(decimal, frozenset(), None)
         self.keys: dict[Key, int] = {}
         self.row_series = array("l")  # For each row, the index of its series in `keys`.
 
@@ -76,6 +79,11 @@ class _Table:
             self.dates.add(" ".join([row[column.position] for column in self._roles.time]))
         for values, number in zip(self.values.values(), numbers, strict=True):
             values.numbers.append(number)
+        if self._roles.step:
+            try:
+                self.steps.append(self._step_cells.parse(row[self._roles.step.position]))
+            except ValueError:  # A word such as "final" does not spoil the row's other cells.
+                self.steps.append(nan)
         key = tuple([row[column.position].strip() for column in self._roles.naming])
         self.row_series.append(self.keys.setdefault(key, len(self.keys)))
 
@@ -93,8 +101,9 @@ class _Table:
         unitless: list[Trace] = []
         for column, traces in zip(roles.used, by_column, strict=True):
             values = self.values[column.position]
-            for series, time, number in zip(row_series, times, values.numbers, strict=True):
-                traces[series].add(time, number)
+            steps = self.steps or repeat(nan, len(times))
+            for series, time, number, step in zip(row_series, times, values.numbers, steps, strict=True):
+                traces[series].add(time, number, step)
             if not (column.is_percent or values.in_bytes or column.header_unit):
                 unitless += [trace for trace in traces if trace.values]
         default_unit = MIB if roles.nvidia_smi else options.infer_unit(unitless, notes)
@@ -138,7 +147,7 @@ def _is_cut_off(row: list[str], previous: list[str]) -> bool:
 
 
 def _times(table: _Table, roles: ColumnRoles, options: ReadOptions, notes: list[str]) -> "array[float]":
-    """The time of each row, in seconds."""
+    """The time of each row, in seconds. In a table that has only steps, its step."""
     if table.dates and table.dates.two_parts:
         column = roles.time[0]
         looks_like_minutes = table.dates.must_be_minutes() or "ss" in column.words
@@ -151,6 +160,8 @@ def _times(table: _Table, roles: ColumnRoles, options: ReadOptions, notes: list[
             notes.append(f"{ambiguity}, and are read as a time of day. --time-unit s changes that")
     if table.dates:
         return table.dates.times(options.date_order)
+    if not (roles.time or options.interval):
+        return table.steps
     if not roles.time:
         row_counters = [count() for _ in table.keys]
         return array("d", (next(row_counters[series]) * (options.interval or 0) for series in table.row_series))

@@ -13,12 +13,13 @@ def _start_probe(package):  # type: (str) -> None
     standard = os.path.dirname(os.__file__)
     sys.path[:] = [entry for entry in path if entry.startswith(standard) and "-packages" not in entry]
     try:
-        from importlib import util
+        from importlib import import_module, util
 
         spec = util.spec_from_file_location("_memslope_probe", os.path.join(package, "__init__.py"))
         if spec and spec.loader:
             sys.modules[spec.name] = util.module_from_spec(spec)
             spec.loader.exec_module(sys.modules[spec.name])
+            sys.meta_path.append(import_module(spec.name + ".alias").AliasFinder())
     finally:
         sys.path[:] = path
     script = os.path.dirname(os.path.realpath(sys.argv[0])) if sys.argv and sys.argv[0][:1] != "-" else ""
