@@ -3,6 +3,8 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 TORCH ?= torch==2.13.0
 JAX ?= jax==0.10.2
+# The probe's tests run tqdm on Python 3.9 too, where 4.70 fails.
+TRAINERS ?= tqdm==4.67.3 lightning==2.6.6 pytorch-lightning==2.6.6 transformers==5.27.1 accelerate==1.16.0
 NVITOP ?= nvitop-exporter==1.7.2
 BENCHMARKS ?= footprint slowdown probe replay accuracy fleet
 MEMSLOPE_LISTEN ?= 127.0.0.1:9847
@@ -19,7 +21,7 @@ demo: .venv/.runtime
 	PYTHONPATH=exporter $(BIN)/python -m memslope run --probe --interval 0.25 --sustain 10s --limit 1Gi \
 		--listen $(MEMSLOPE_LISTEN) -- sh examples/demo/job.sh $(BIN)/python
 
-# With FULL=1, PyTorch and JAX are installed, and a test whose tool is missing fails where it would be skipped.
+# With FULL=1, the frameworks are installed, and a test whose tool is missing fails where it would be skipped.
 test: .venv/.dev $(if $(FULL),.venv/.frameworks)
 	$(BIN)/python -m pytest $(if $(FULL),--full) --numprocesses=2 --dist=loadfile $(ARGS)
 
@@ -83,7 +85,7 @@ needs-%:
 	@touch $@
 
 .venv/.frameworks: | .venv/.dev
-	$(INSTALL) $(TORCH) $(JAX)
+	$(INSTALL) $(TORCH) $(JAX) $(TRAINERS)
 	@touch $@
 
 # Apart from the rest, as it wants its own nvidia-ml-py.

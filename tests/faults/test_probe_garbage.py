@@ -15,6 +15,10 @@ def answer(**changes):
     return json.dumps({"version": 1, "pools": [pool]}).encode()
 
 
+def with_progress(**changes):
+    return json.dumps({"version": 1, "pools": [], "progress": {"source": "bar", "step": 1} | changes}).encode()
+
+
 GARBAGE = [
     (b"[" * 100_000, "it is longer than 32 KiB"),
     (random.Random(1).randbytes(1000), "it is not the JSON of an answer"),
@@ -24,6 +28,8 @@ GARBAGE = [
     (answer()[:-5], "it is not the JSON of an answer"),
     (answer(reserved=-1), "a size is negative"),
     (answer(framework="\x1b[2J"), "it names an unknown framework or device"),
+    (with_progress(total=-1), "a count of steps is negative"),
+    (with_progress(step="1"), "a number is out of range"),
 ]
 
 

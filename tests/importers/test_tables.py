@@ -131,7 +131,7 @@ def test_a_last_line_cut_anywhere_is_left_out(analyze, cut):
         (table("seconds,a,b", "{s},{mib},7"), "--column", {"column": ("a",), "unit": MIB}),
         (table("", "{unix},{b},17179869184"), "--column", {"column": ("2",)}),
         (table("bytes", "{b}"), "--interval", {"interval": 60}),
-        (table("step,x,bytes", "{row},{s},{b}"), "--time-column", {"time_column": "x"}),
+        (table("n,x,bytes", "{row},{s},{b}"), "--time-column", {"time_column": "x"}),
         (table("seconds;MiB", "{s};{mib:,}"), "--decimal", {"decimal": "."}),
         (
             table("Time,MiB", "{at:%d/%m/%Y %H:%M},{mib}", start=START.replace(day=4)),
@@ -298,7 +298,7 @@ def test_a_clock_that_goes_back_does_not_shuffle_the_rows(analyze):
 @pytest.mark.parametrize(
     ("content", "option"),
     [
-        (table("step,time,rss_mib", lambda row, mib, **_: f"{row},{30 + row * 7 % 10 / 10},{mib}"), "--time-column"),
+        (table("n,time,rss_mib", lambda row, mib, **_: f"{row},{30 + row * 7 % 10 / 10},{mib}"), "--time-column"),
         (table("seconds,rss", lambda s, row, **_: f"{s},{10**8 + 4 * row}"), "--unit"),
     ],
     ids=["durations", "KiB"],

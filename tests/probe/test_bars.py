@@ -44,6 +44,7 @@ CASES = {
         """,
         of(3, 0, 1, 2),
     ),
+    "whatever its words, if it is all": ("cache = []\nfor i in trange(2, desc='run'): cache, look()", of(2, 0, 1)),
     "under an alias": ("from tqdm.auto import tqdm as bar\nfor i in bar(range(2)): look()", of(2, 0, 1)),
     "resumed": ("for step in tqdm(range(7, 9), initial=7, total=9): look()", of(9, 7, 8)),
     "with a changing description": (
@@ -176,6 +177,7 @@ CASES = {
         old = tqdm(total=100, desc="Training")
         for i in range(1): old.update(50), look()
         for step in trange(2): look()
+        old.close()
         """,
         unknown(50) + of(2, 0, 1),
     ),
@@ -199,18 +201,37 @@ CASES = {
 }
 
 
-@pytest.fixture(params=PYTHONS, ids=range(len(PYTHONS)))
-def look(request, launch, tmp_path):
+BY_BYTECODE = [
+    "in a function, after handlers",
+    "with a changing description",
+    "updated over all epochs",
+    "updated in a while loop",
+    "each epoch in a function",
+    "reset at each epoch",
+    "start-up",
+]
+"""The cases that depend most on a Python's bytecode and frames, and so are run on each."""
+
+
+@pytest.fixture
+def look(launch, tmp_path):
     """Other Pythons get this one's tqdm, and nothing else of its packages."""
     needs.module("tqdm")
     (tmp_path / "tqdm").symlink_to(Path(importlib.util.find_spec("tqdm").origin).parent)
-    return lambda code: look_at(launch, tmp_path, code, PRELUDE, request.param)
+    return lambda code, python=PYTHONS[0]: look_at(launch, tmp_path, code, PRELUDE, python)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_steps_and_total(look, case):
     code, expected = CASES[case]
     assert look(code) == expected
+
+
+@pytest.mark.parametrize("case", BY_BYTECODE)
+@pytest.mark.parametrize("python", PYTHONS[1:], ids=range(len(PYTHONS) - 1))
+def test_other_pythons(look, python, case):
+    code, expected = CASES[case]
+    assert look(code, python) == expected
 
 
 def test_the_jobs_own_report_wins(look):
@@ -223,7 +244,8 @@ def test_the_jobs_own_report_wins(look):
     assert look(code) == [(0, 2), (40, 50)]
 
 
-def test_it_keeps_nothing_alive_imports_nothing_and_runs_none_of_the_jobs_code(look):
+@pytest.mark.parametrize("python", PYTHONS, ids=range(len(PYTHONS)))
+def test_it_keeps_nothing_alive_imports_nothing_and_runs_none_of_the_jobs_code(look, python):
     code = """
     import gc, weakref
     sprung = []
@@ -242,4 +264,4 @@ def test_it_keeps_nothing_alive_imports_nothing_and_runs_none_of_the_jobs_code(l
     gc.disable()
     Trap.go(Trap())
     """
-    assert look(code) == of(2, 0, 1)
+    assert look(code, python) == of(2, 0, 1)

@@ -60,7 +60,7 @@ class Trace:
         """
         times, values, steps = self.times, self.values, self.steps
         jumps = list(islice(compress(count(1), map(gt, times, islice(times, 1, None))), _MAX_RESTARTS + 1))
-        if len(jumps) > min(_MAX_RESTARTS, len(times) / _MIN_ROWS / 2):
+        if len(jumps) > self._max_restarts():
             return False
         start, changed = 0, False
         for row, end in pairwise([*jumps, len(times)]):
@@ -75,6 +75,13 @@ class Trace:
                     steps[row:] = array("d", (step + shift for step in steps[row:]))
             start = row
         return changed
+
+    def restarts_too_often(self) -> bool:
+        """Whether time goes back to its first value more often than `splice_restarts` would mend."""
+        return sum(later == self.times[0] < earlier for earlier, later in pairwise(self.times)) > self._max_restarts()
+
+    def _max_restarts(self) -> float:
+        return min(_MAX_RESTARTS, len(self.times) / _MIN_ROWS / 2)
 
     def drop_idle_end(self) -> bool:
         """Drop the rows that a logger wrote after the job had freed its memory. Returns whether there were any."""

@@ -74,6 +74,9 @@ def read_wandb_binary(file: BinaryIO) -> ImportedRun:
             if record.HasField("stats"):
                 stamp = record.stats.timestamp
                 yield stamp.seconds + stamp.nanos / 1e9, {item.key: item.value_json for item in record.stats.item}
+            elif record.HasField("history"):
+                logged = {item.key or "/".join(item.nested_key): item.value_json for item in record.history.item}
+                yield nan, {key: float(logged[key]) for key in _STEP_KEYS if logged.get(key, "").isdecimal()}
 
     return ImportedRun(_collect_traces(events()), notes)
 

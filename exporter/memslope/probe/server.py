@@ -16,7 +16,7 @@ from select import POLLIN, poll
 from .census import Inquiry
 from .counters import Counters
 from .stillness import Stillness
-from .training.tracker import ProgressTracker
+from .training.tracker import ProgressTracker, may_read_stacks
 
 VERSION = 1
 _MOST_AGENTS = 4
@@ -127,7 +127,7 @@ class _Server:
         try:
             request = agent.raw.recv(64) if agent.is_ours() else b""
             if request:
-                with self._stillness.without_collections():
+                with self._stillness.without_collections(allocates_much=may_read_stacks()):
                     answer = dumps(self._answer(agent, request)).encode()
                 agent.raw.send(answer, _socket.MSG_NOSIGNAL)
                 return

@@ -38,9 +38,9 @@ class Stillness:
         """As the job has it."""
         return (self._collector_was_on or gc.isenabled()) and gc.get_threshold()[0] > 0
 
-    def without_collections(self) -> Stillness:
-        """Unless one is near, the switch is not touched, as the job might throw it meanwhile."""
-        if gc.get_count()[0] + _OWN_ALLOCATIONS > gc.get_threshold()[0]:
+    def without_collections(self, *, allocates_much: bool = False) -> Stillness:
+        """Unless one may be near, the switch is not touched, as the job might throw it meanwhile."""
+        if allocates_much or gc.get_count()[0] + _OWN_ALLOCATIONS > gc.get_threshold()[0]:
             self._stop_collector()
         return self
 

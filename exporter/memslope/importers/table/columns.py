@@ -1,4 +1,4 @@
-"""Decides what each column of a table holds: the time, the step, a series' name, memory in use, its limit, or none of these."""
+"""Decides what each column of a table holds: the time, the step, a series' name, memory in use or its limit."""
 
 import re
 from itertools import pairwise
@@ -88,7 +88,7 @@ def assign_roles(layout: Layout, options: ReadOptions, notes: list[str]) -> Colu
     columns = [_describe_column(layout, position) for position in range(len(layout.preview[0]))]
     nvidia_smi = any(_NVIDIA_SMI.search(column.title) for column in columns)
     time, step = _find_time(columns, layout, options), _find_step(columns, options)
-    if step in time and not options.time_unit:
+    if step in time and not (options.time_unit or options.interval):
         time = []
     if not (time or step or options.interval):
         raise TraceError("it has no column of times. Name one with --time-column, or give the --interval between rows")

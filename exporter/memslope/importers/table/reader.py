@@ -31,7 +31,13 @@ def read_table(file: TextIO, options: ReadOptions) -> ImportedRun:
     table = _Table(roles, decimal)
     table.read(layout, notes)
     traces = table.traces(_times(table, roles, options, notes), options, notes)
-    return ImportedRun(traces, notes, timeless=not (roles.time or options.interval))
+    if roles.time or options.interval:
+        return ImportedRun(traces, notes)
+    advice = "Name a column of times with --time-column, or give the --interval between rows"
+    if any(trace.restarts_too_often() for trace in traces):
+        raise TraceError(f"it has no column of times, and its steps begin again and again. {advice}")
+    notes.append(f"it has no column of times, so it is read by its steps. {advice}")
+    return ImportedRun(traces, notes, timeless=True)
 
 
 class _Table:

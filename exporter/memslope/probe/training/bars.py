@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..kinds import class_name, class_namespace, loaded
 from .outlook import MORE_TRAINING, NOTHING
 from .values import count, field, fields, text
-from .words import DATA_UNITS, EPOCH, EVALUATION, LOADING, TRAINING, words_of
+from .words import DATA_UNITS, EPOCH, EVALUATION, LOADING, READING, TRAINING, words_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,7 +36,9 @@ class Bar:
     def is_labelled_otherwise(self) -> bool:
         """Whether its description or unit is that of loading or evaluation."""
         is_data = self.unit & DATA_UNITS and not self.words & TRAINING
-        return bool(is_data or self.words & EVALUATION or self.words & (LOADING - {"warmup"}))
+        # A bar of training may show any word beside its loss or epoch, such as mAP.
+        is_loading = self.words & LOADING and not self.words & (EPOCH | {"loss"})
+        return bool(is_data or is_loading or self.words & EVALUATION)
 
     @property
     def is_clearly_training(self) -> bool:
@@ -56,10 +58,11 @@ class Bar:
         if self.is_clearly_training:
             return True
         # Nothing says what it is for. It is taken for training only if nothing else in the job could be.
-        if site.is_library or site.outlook == MORE_TRAINING or site.body_words & LOADING:
+        is_last = site.outlook == NOTHING
+        if site.is_library or site.outlook == MORE_TRAINING or site.body_words & (READING if is_last else LOADING):
             return False
         is_over_batches = self.is_loader or bool((site.body_words | self.words) & {"batch", "batches"})
-        return is_over_batches or (not self.words and bool(self.range or self.is_manual or site.enclosing))
+        return is_over_batches or ((is_last or not self.words) and bool(self.range or self.is_manual or site.enclosing))
 
     @property
     def counts_epochs(self) -> bool:

@@ -36,7 +36,7 @@ class Loop:
 
 
 class Outline:
-    """It holds only text and numbers, in a few lists, so that making one seldom starts a collection."""
+    """One function's or module's instructions, by their position. It holds only text and numbers."""
 
     def __init__(self, code: CodeType) -> None:
         self.operations: list[str] = []
@@ -133,8 +133,8 @@ _outlines: dict[str, Outline] = {}
 
 
 def identify(code: CodeType) -> str:
-    """A key for a code object that does not keep it alive."""
-    return f"{id(code)} {code.co_filename} {code.co_firstlineno} {code.co_name}"
+    """A key for a code object that does not keep it alive. Its address would not do, as `exec` soon reuses that."""
+    return f"{hash(code)} {code.co_filename} {code.co_firstlineno}"
 
 
 def outline_of(code: CodeType) -> Outline:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-
 from .bars import Bar, open_bars
 from .sites import Site, find_disabled_bar, find_sites
 
@@ -46,8 +44,6 @@ class BarCounter:
 
     def read(self, started_after: float) -> tuple[int, int | None] | None:
         """The step and total, or None if no training bar is open."""
-        if "tqdm.std" not in sys.modules:
-            return None
         bars = [bar for bar in self._placed_bars() if bar.started > started_after]
         bars = [bar for bar in bars if bar.key not in self._wrappers and (self._is_followed(bar) or bar.counts_steps)]
         if not bars:
@@ -85,11 +81,12 @@ class BarCounter:
         placed = [bar for bar in bars if bar.site] or bars
         bar, inner = placed[-1], None
         for outer in reversed(placed[:-1]):
-            if not (outer.site and bar.site and outer.site.key in bar.site.enclosing):
+            enclosing = bar.site.enclosing if bar.site else []
+            if not outer.site or outer.site.key not in enclosing:
                 continue
             if not (outer.counts_epochs or (outer.total and bar.total and outer.total < bar.total)):
                 bar, inner = (bar, inner) if inner else (outer, None)
-            elif bar.total and inner is None and bar.site.enclosing[0] == outer.site.key:
+            elif bar.total and inner is None and enclosing[0] == outer.site.key:
                 bar, inner = outer, bar
                 continue
             if bar is not outer:

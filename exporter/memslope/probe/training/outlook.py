@@ -7,7 +7,7 @@ from types import FunctionType
 from ..kinds import module_name
 from .bytecode import outline_of
 from .stacks import Call, is_library, is_main_thread
-from .values import bases_of, text
+from .values import bases_of
 from .words import EVALUATION, TRAINING, words_of
 
 NOTHING, UNKNOWN, MORE_TRAINING = range(3)
@@ -52,15 +52,17 @@ def _trains(name: str, call: Call, calls: list[Call]) -> bool:
     if words_of(name) & EVALUATION:
         return False
     value = call.globals.get(name)
-    if type(value) is FunctionType and (words_of(name) & _TRAINING_VERBS or any(value.__code__ is c.code for c in calls)):
+    if type(value) is FunctionType and (
+        words_of(name) & _TRAINING_VERBS or any(value.__code__ is c.code for c in calls)
+    ):
         return True
     is_running_method = name.startswith(".") and any(name[1:] == other.code.co_name for other in calls)
     return name in (".fit", ".train") or is_running_method or makes_bar(name, call)
 
 
 def _has_loop(name: str, call: Call) -> bool:
-    """Whether a name stands for a function of the same module that has a loop, other than an evaluation."""
+    """Whether a name stands for a function of the job's own that has a loop, other than an evaluation."""
     value = call.globals.get(name)
-    if type(value) is not FunctionType or text(value.__module__) != call.module or words_of(name) & EVALUATION:
+    if type(value) is not FunctionType or is_library(value.__code__) or words_of(name) & EVALUATION:
         return False
     return bool(outline_of(value.__code__).loops)

@@ -25,7 +25,6 @@ _WORD = 8
 _CODE, _INNER_FRAME, _SLOTS, _FRAME_WORDS = 4, 3, 9, 15
 """Positions, in words, of PyFrameObject.f_code up to 3.10; in 3.11 of its f_frame and that one's fields; its size."""
 _GET_VARIABLE = symbol("PyFrame_GetVar", lambda: ctypes.py_object)
-# Made here, as making a type later would allocate enough to start a collection.
 _SLOT_POINTER, _WORD_POINTER = (ctypes and ctypes.POINTER(getattr(ctypes, name)) for name in ("py_object", "c_size_t"))
 
 

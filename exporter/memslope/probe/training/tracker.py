@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from time import time
 
 from ..reported import read_reported
 from .counting import BarCounter
 from .trainers import read_trainer
+
+
+def may_read_stacks() -> bool:
+    """Whether the job has any library whose progress is looked for. Lightning and Hugging Face both import tqdm."""
+    return "tqdm.std" in sys.modules
 
 
 class ProgressTracker:
@@ -31,6 +37,8 @@ class ProgressTracker:
     def _find(self) -> tuple[str, tuple[int, int | None] | None]:
         if reported := read_reported():
             return "job", reported
+        if not may_read_stacks():
+            return "", None
         is_running, counts = read_trainer()
         if is_running:
             self._trainer_seen = time()

@@ -74,5 +74,7 @@ def _steps_in_all_epochs(fit_loop: object, step: int, accumulation: int) -> int 
         return None
     per_epoch, done = -(-batches // accumulation), count(field(fit_loop, "epoch_progress.current.processed")) or 0
     # Earlier epochs may have had another length, as before a resume with another batch size.
-    is_regular = done * per_epoch - _RESUME_SLACK <= step <= (done + 1) * per_epoch + _RESUME_SLACK
+    before = step - (count(field(fit_loop, "epoch_loop.batch_progress.current.completed")) or 0) // accumulation
+    # Between two epochs, the last one is counted as done while its batches are still the current ones.
+    is_regular = any(abs(before - earlier * per_epoch) <= _RESUME_SLACK for earlier in (done, done - 1))
     return epochs * per_epoch if is_regular else None

@@ -14,10 +14,10 @@ TRAINING = EPOCH | _set("train training pretrain pretraining finetune finetuning
 TRAINING |= _set("step steps iter iters iteration iterations optimizer optimizing episode episodes")
 EVALUATION = _set("val valid validate validating validation eval evaluate evaluating evaluation test testing sanity")
 EVALUATION |= _set("predict predicting prediction inference infer sampling generate generating")
-LOADING = _set("load loading preload preloading download downloading fetch fetching upload uploading read reading")
+READING = _set("load loading preload preloading download downloading fetch fetching read reading")
+LOADING = READING | _set("upload uploading compiling shard shards files fill filling prefill")
 LOADING |= _set("map filter tokenize tokenizing preprocess preprocessing prepare preparing extract extracting")
 LOADING |= _set("cache caching scan scanning index indexing build building convert converting resolving saving")
-LOADING |= _set("fill filling prefill warmup warming compiling shard shards files")
 DATA_UNITS = _set("b ib kb mb gb kib mib gib byte bytes example examples file files shard shards row rows line lines")
 
 
