@@ -192,6 +192,7 @@ def test_it_imports_only_the_standard_library(python):
     )
     assert with_probe - without - sys.stdlib_module_names - {"sitecustomize"} <= {
         "_memslope_probe",
+        "_opcode_metadata",
         "sre_compile",
         "sre_constants",
         "sre_parse",
