@@ -71,6 +71,15 @@ def test_time_before_the_first_step_is_start_up(per_step, verdict):
     assert finished.shown[0].run_summary.downsampled.cells()[0].time == 0
 
 
+@pytest.mark.parametrize(("first_step_takes", "onset"), [(100, 150), (1000, 50)])
+def test_the_first_step_is_start_up_too_unless_it_is_an_epoch(first_step_takes, onset):
+    def progress(t):
+        return None if t < 50 else ((t - 50) // first_step_takes, None)
+
+    last = play(Analyzer(60), 1100, lambda t: [total(t * MIB)], progress_at=progress)[-1]
+    assert last.shown[0].assessment.onset == pytest.approx(onset, abs=6)
+
+
 def test_steps_that_first_appear_after_hours_do_not_erase_a_leak():
     history = play(
         Analyzer(600), 4000, lambda t: [total(t * MIB)], progress_at=lambda t: (t, None) if t > 3990 else None

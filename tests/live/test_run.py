@@ -129,7 +129,7 @@ def test_the_jobs_own_failure_comes_before_a_leak():
 
 
 def test_a_healthy_job_passes_and_nothing_listens_unasked(launch):
-    running = launch(*MEMSLOPE, "run", "--interval", "0.1", "--", *job("flat", 6), env={"MEMSLOPE_FAIL_ON_LEAK": "1"})
+    running = launch(*MEMSLOPE, "run", *FAST, "--", *job("flat", 6), env={"MEMSLOPE_FAIL_ON_LEAK": "1"})
     running.wait_for_output("memslope: stable")
     descriptors = subprocess.run(["ls", "-l", f"/proc/{running.pid}/fd"], capture_output=True, text=True).stdout
     assert "/status" in descriptors

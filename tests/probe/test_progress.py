@@ -118,9 +118,9 @@ def bar(step, total=100, running=True):
     return ProgressReport("bar", step, total, running)
 
 
-def follow(*samples, seconds=1):
+def follow(*samples):
     job = JobProgress()
-    return [job.update(reports, seconds * number) for number, reports in enumerate(samples)]
+    return [job.update(reports) for reports in samples]
 
 
 def test_ranks_give_one_count_that_does_not_go_back():
@@ -137,12 +137,6 @@ def test_a_new_run_begins_again():
     assert follow({1: bar(90)}, {1: bar(80)}, {2: bar(3)}) == [(90, 100), (80, 100), (3, 100)]
 
 
-@pytest.mark.parametrize("later", [{}, {1: bar(100)}, {1: bar(100, running=False)}], ids=["gone", "full", "closed"])
-def test_a_job_that_lives_on_after_its_last_step_has_no_known_end(later):
-    assert follow({1: bar(100)}, later, later, seconds=8) == [(100, 100), (100, 100), (100, None)]
-
-
-def test_a_total_that_is_passed_or_no_longer_neared_is_withdrawn():
-    assert follow({1: bar(101)}) == [Progress(101)]
-    stalled = follow({1: bar(1)}, *[{1: bar(2)}] * 5, {1: bar(3)}, seconds=20)
-    assert [progress.total for progress in stalled] == [100, 100, 100, 100, 100, None, 100]
+@pytest.mark.parametrize("later", [{}, {1: bar(3, running=False)}], ids=["gone", "closed"])
+def test_the_last_count_stands_when_no_run_goes_on(later):
+    assert follow({1: bar(100)}, later) == [(100, 100), (100, 100)]

@@ -66,7 +66,7 @@ def kinds(console):
 def test_nothing_is_said_of_imports_and_the_all_clear_waits_for_their_end():
     console, _ = announce(400, lambda t: [total(min(t, 90) * 10 * MIB)], sustain=600)
     assert console.lines == ["stable: no memory is growing"]
-    assert console.first_at["stable"] >= 300
+    assert console.first_at["stable"] >= 120
 
 
 def test_nothing_is_said_of_growth_in_a_declared_warm_up():

@@ -23,7 +23,6 @@ _MAX_ENDED = 64  # Series that have ended, and are kept for `finish`.
 _EPOCH_MARGIN = 1.1  # A new worker may reach this many times the peak of its predecessors.
 _END_OF_RUN = 0.9  # From this share of its length on, a run is ending.
 _MIN_FITTED_SECONDS = 8.0
-_MAX_START_UP_SECONDS = 3600.0  # Steps that appear later may be a new phase of a job that had none to show.
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ class Analyzer:
         log: Log = log,
     ) -> None:
         self._sustain, self._expected_growth, self._will_finish, self._log = sustain, expected_growth, will_finish, log
-        self._outlook, self._start_up_ended = Outlook(Schedule()), 0.0
+        self._outlook = Outlook(Schedule())
         self._settings = SeriesSettings(sustain, self._outlook, log, will_finish)
         self._selection, self._suspects = Selection(cap), SuspectTracker()
         self._series: dict[str, Series] = {}
@@ -53,7 +52,7 @@ class Analyzer:
 
     def sustain_so_far(self) -> float:
         """The sustain that `finish` would use if the run ended now."""
-        fitted = max(_MIN_FITTED_SECONDS, fitted_sustain(self._sustain, self._last.time - self._start_up_ended))
+        fitted = max(_MIN_FITTED_SECONDS, fitted_sustain(self._sustain, self._working_time()))
         return min(self._sustain, fitted) if self._will_finish else self._sustain
 
     def add(self, sample: Sample) -> Findings:
@@ -101,7 +100,7 @@ class Analyzer:
 
     def finish(self) -> Findings:
         """The findings for the run as a whole: without its teardown, and with a sustain that fits its length."""
-        length = self._last.time - self._start_up_ended
+        length = self._working_time()
         sustain = fitted_sustain(self._sustain, length)
         reported = list(filter(self._belongs_in_report, (*self._series.values(), *self._ended)))
         findings = [finding for series in reported if (finding := series.finish(length))]
@@ -123,11 +122,14 @@ class Analyzer:
         if sample.progress is None:
             return
         outlook.add_progress(sample.time, sample.progress)
-        longest_start_up = max(_MAX_START_UP_SECONDS, sample.schedule.warmup)
-        if outlook.first_step_at == sample.time and sample.time - sample.schedule.started < longest_start_up:
-            self._start_up_ended, self._ended = sample.time, []
+        if outlook.start_up_ended == sample.time:
+            self._ended = []
             for series in self._series.values():
                 series.restart(sample.time)
+
+    def _working_time(self) -> float:
+        """The run's length so far, without a start-up that is known."""
+        return self._last.time - (self._outlook.start_up_ended or 0)
 
     def _with_outlook(self, findings: Findings) -> Findings:
         outlook, time = self._outlook, findings.time

@@ -5,9 +5,11 @@ from math import inf
 from memslope.model.findings import RunProgress
 from memslope.model.samples import Progress, Schedule
 
+_MAX_START_UP_SECONDS = 3600.0  # Steps that appear later may be a new phase of a job that had none to show.
+_MAX_FIRST_STEP_SECONDS = 600.0  # A longer one is an epoch, and no part of the start-up.
 _MAX_POINTS = 64
 _MIN_POINTS = 3  # Sightings of a new step, before the pace counts as known.
-_STALL_PAUSES, _MIN_STALL_SECONDS = 2.0, 120.0  # A run has stalled after this many of its longest pauses.
+_STALL_PAUSES, _MIN_STALL_SECONDS = 3.0, 60.0  # A run has stalled after this many of its longest pauses.
 
 
 class Outlook:
@@ -15,7 +17,8 @@ class Outlook:
 
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
-        self.first_step_at: float | None = None
+        self.start_up_ended: float | None = None  # When the first step began, and later when it was done.
+        self._has_stepped = False
         self._latest: Progress | None = None
         self._points: list[tuple[float, int]] = []  # When some steps were first seen, evenly spaced.
         self._spacing = self._longest_pause = 0.0
@@ -26,14 +29,14 @@ class Outlook:
         before, self._latest = self._latest, progress
         if before and progress.step == before.step:
             return
+        self._note_start_up(time, is_first_sighting=before is None)
         if before and progress.step < before.step:
             # Another run begins, as in a search over hyperparameters, so the end of a run is not the job's.
             self._outlived_total |= self._was_at_end(before, time)
             self._points, self._spacing = [], 0.0
         if progress.step < 1:
             return
-        if self.first_step_at is None:
-            self.first_step_at = time
+        self._has_stepped = True
         if self._points:
             self._longest_pause = max(self._longest_pause, time - self._advanced_at)
         self._advanced_at = time
@@ -50,7 +53,8 @@ class Outlook:
         (step, total), pace = self._latest, self._pace()
         if total is not None and step > total:
             total = None
-        stalled = time - self._advanced_at > max(_MIN_STALL_SECONDS, _STALL_PAUSES * self._longest_pause)
+        longest_pause = 0.0 if step == total else self._longest_pause
+        stalled = time - self._advanced_at > max(_MIN_STALL_SECONDS, _STALL_PAUSES * longest_pause)
         if not pace or total is None or stalled or self._outlived_total:
             return RunProgress(step, total, pace)
         return RunProgress(step, total, pace, seconds_left=(total - step) / pace)
@@ -69,7 +73,19 @@ class Outlook:
     def work_began(self) -> float | None:
         """The later of the first step and the end of a declared warm-up, which may be still to come."""
         started, warmup, _ = self.schedule
-        return max(self.first_step_at or -inf, started + warmup) if warmup else self.first_step_at
+        return max(self.start_up_ended or -inf, started + warmup) if warmup else self.start_up_ended
+
+    def _note_start_up(self, time: float, *, is_first_sighting: bool) -> None:
+        """The first step belongs to the start-up, as it compiles code and creates the optimizer's state."""
+        if is_first_sighting:
+            if time - self.schedule.started < max(_MAX_START_UP_SECONDS, self.schedule.warmup):
+                self.start_up_ended = time
+        elif (
+            self.start_up_ended is not None
+            and not self._has_stepped
+            and time - self.start_up_ended < _MAX_FIRST_STEP_SECONDS
+        ):
+            self.start_up_ended = time
 
     def _pace(self) -> float | None:
         """Steps a second in the later half of the run so far, with its evaluations. The first steps are not typical."""

@@ -128,7 +128,7 @@ class Series:
     def _update_breakdown(self, time: float, size: int, *, grew: bool, grows: bool) -> None:
         # A short run is assessed anew at its end, and may then have grown where it did not seem to.
         sustain, outlook = self._settings.sustain, self._settings.outlook
-        short_run = bool(self._buffer) and fitted_sustain(sustain, time - (outlook.first_step_at or 0)) < sustain
+        short_run = bool(self._buffer) and fitted_sustain(sustain, time - (outlook.start_up_ended or 0)) < sustain
         if not self._breakdown or (grows and not grew and not short_run):
             self._breakdown = BreakdownHistory()
         if grows or short_run:

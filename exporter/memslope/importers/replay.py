@@ -57,6 +57,10 @@ def replay_run(run: ImportedRun, analysis: AnalysisSettings) -> Findings:
     traces, notes = [trace for trace in run.traces if trace.values], list(run.notes)
     if not traces:
         raise TraceError("it has no samples")
+    if run.timeless and (analysis.sustain or analysis.warmup or analysis.deadline):
+        raise TraceError(
+            "it has steps but no times, which --sustain, --warmup and --deadline need. Give --interval too"
+        )
     if spliced := [trace.subject.name for trace in traces if trace.splice_restarts()]:
         notes.append(
             f"the time of {quote_names(spliced)} goes back, as after a restart or a change of the clock, and is taken "
@@ -69,9 +73,12 @@ def replay_run(run: ImportedRun, analysis: AnalysisSettings) -> Findings:
         )
     if idle := [trace.subject.name for trace in traces if trace.drop_idle_end()]:
         notes.append(f"{quote_names(idle)}: the samples after memory was freed are taken to be after the job's end")
-    series = [ImportedSeries(t.subject, t.times, t.values, percent=t.percent, limit=t.limit) for t in traces]
+    series = [
+        ImportedSeries(t.subject, t.times, t.values, t.percent, t.limit, t.times if run.timeless else t.steps)
+        for t in traces
+    ]
     sustain, expected = analysis.sustain or DEFAULT_SUSTAIN, analysis.expect_growth or 0
-    settings = ImportSettings(sustain, analysis.limit, expected, analysis.schedule(Schedule()))
+    settings = ImportSettings(sustain, analysis.limit, expected, analysis.schedule(Schedule()), run.timeless)
     return analyze_imported(series, settings)._replace(notes=tuple(notes))
 
 

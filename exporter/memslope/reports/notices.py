@@ -16,7 +16,7 @@ from memslope.units import format_duration, format_rate
 
 _MAX_ALIKE = 4  # Notices of one kind in one sample.
 # Each of these four waits is cut to half the sustain, if that is shorter.
-_START_UP_SECONDS = 300.0  # Unless the job tells when its work began, no all-clear is given before this.
+_START_UP_SECONDS = 120.0  # Unless the job tells when its work began, no all-clear is given before this.
 _GROWTH_SECONDS = 120.0  # Growth is mentioned once it has lasted this long, which imports seldom do,
 _GROWTH_SECONDS_AT_WORK = 10.0  # or this long if the job's work has begun, or an all-clear stands.
 _CALM_SECONDS = 30.0  # An all-clear needs the verdict to have been stable for this long.

@@ -107,7 +107,7 @@ class ProbeCollector(Collector):
             connected = [session for session in connected if session.connection]
         if pools := {s.process: s.pools for s in connected if s.pools and now - s.answered_at < _SILENT_SECONDS}:
             sample.readings = with_pools(sample.readings, pools)
-        sample.progress = self._progress.update({s.process.pid: s.progress for s in connected if s.progress}, now)
+        sample.progress = self._progress.update({s.process.pid: s.progress for s in connected if s.progress})
         errors = [session.error for session in sessions.values() if session.error]
         sample.probes = {p.key: session.result for p, session in sessions.items() if session.result is not _NO_RESULT}
         sample.probed |= bool(connected or errors)

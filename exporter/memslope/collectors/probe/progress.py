@@ -1,13 +1,9 @@
-"""Makes one progress for the job of what its probes report, and withdraws a total that has come into doubt."""
+"""Makes one progress for the job of what its probes report."""
 
 from collections.abc import Mapping
 
 from memslope.collectors.probe.protocol import PROGRESS_SOURCES, ProgressReport
 from memslope.model.samples import Progress
-
-_EXIT_SECONDS = 10.0  # A job that lives this long after its last step has other work to do.
-_MIN_STALL_SECONDS = 30.0
-_STALL_FACTOR = 3  # A pause of this many times the longest so far may be a run that was given up.
 
 
 class JobProgress:
@@ -16,21 +12,15 @@ class JobProgress:
     def __init__(self) -> None:
         self._latest: Progress | None = None
         self._steps: dict[int, int] = {}  # Each process's at the last sample.
-        self._moved_at = self._longest_pause = 0.0
 
-    def update(self, reports: Mapping[int, ProgressReport], now: float) -> Progress | None:
+    def update(self, reports: Mapping[int, ProgressReport]) -> Progress | None:
         """`reports` are by PID. The result is None until a process has counted steps, and never after."""
         running = {pid: report for pid, report in reports.items() if report.running}
         if running or (reports and self._latest is None):
-            self._follow(_best(running or reports), now)
-        if self._latest is None:
-            return None
-        step, total = self._latest
-        patience = max(_MIN_STALL_SECONDS, _STALL_FACTOR * self._longest_pause)
-        patience = patience if running and step != total else _EXIT_SECONDS
-        return self._latest if total and step <= total and now - self._moved_at <= patience else Progress(step)
+            self._follow(_best(running or reports))
+        return self._latest
 
-    def _follow(self, reports: Mapping[int, ProgressReport], now: float) -> None:
+    def _follow(self, reports: Mapping[int, ProgressReport]) -> None:
         # The job ends with its slowest process. Different totals are different runs.
         pid = min(reports, key=lambda pid: reports[pid].step)
         step, totals = reports[pid].step, {report.total for report in reports.values()}
@@ -38,9 +28,6 @@ class JobProgress:
         # A rank that is heard a little later than another, or outlives it, does not begin a new run.
         if last and last.step / 2 < step < last.step and step >= self._steps.get(pid, 0):
             step = last.step
-        if last is None or step != last.step:
-            self._longest_pause = max(self._longest_pause, now - self._moved_at) if last and step > last.step else 0.0
-            self._moved_at = now
         self._steps = {pid: report.step for pid, report in reports.items()}
         self._latest = Progress(step, totals.pop() if len(totals) == 1 else None)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from memslope.kube.api import KubeApi, core_path
+from memslope.kube.deadlines import deadline_of
 from memslope.kube.names import LEAKING_LABEL, PREFIX
 from memslope.kube.pods import Json, dig
 from memslope.kube.workloads import Workload, controller_of, controlling_reference, find_workload
@@ -148,13 +149,6 @@ def owner_of(found: Json) -> Ref | None:
 def has_condition(found: Json, *types: str) -> bool:
     conditions = dig(found, "status").get("conditions") or ()
     return any(condition.get("type") in types and condition.get("status") == "True" for condition in conditions)
-
-
-def deadline_of(found: Json) -> float | None:
-    """When activeDeadlineSeconds ends a pod, a Job or a PyTorchJob."""
-    spec, started = found["spec"], dig(found, "status").get("startTime")
-    seconds = spec.get("activeDeadlineSeconds") or dig(spec, "runPolicy").get("activeDeadlineSeconds")
-    return parse_time(started) + seconds if started and seconds else None
 
 
 def read_pod(pod: Json) -> Pod:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from memslope.kube.controller.fleet import ObservedLeak
 from memslope.kube.controller.ledger import RETENTION_SECONDS, Ledger
-from memslope.kube.controller.objects import Gang, OwnerChain, Pod, deadline_of, display_time
+from memslope.kube.controller.objects import Gang, OwnerChain, Pod, display_time
 from memslope.kube.controller.owners import preflight
 from memslope.kube.controller.refusals import Refusal, RefusalReason
+from memslope.kube.deadlines import deadline_of
 from memslope.kube.names import ACTION_ANNOTATION
 from memslope.units import format_duration
 
