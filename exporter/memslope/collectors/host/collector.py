@@ -126,7 +126,7 @@ class _ContainerMeter:
 
     def _read_process(self, process: Process, group: str | None) -> Reading:
         memory, subject = process.memory, process.host_subject()
-        details = _by_kind(memory, process.descriptors)
+        details = _by_kind(memory, process.descriptors.count, process.descriptors.limit)
         doubtful = process.remapped.update(memory.shared, self._machine.shared)
         return Reading(process.key, subject, memory.held, details, self._key, member_of=group, doubtful=doubtful)
 
@@ -180,7 +180,8 @@ def _tightest_capacity(cgroup: CgroupReading, machine: MachineMemory) -> Capacit
     return Capacity(limit, limit - min((capacity.limit or 0) - capacity.occupied for capacity in known))
 
 
-def _by_kind(memory: MemoryUsage, descriptors: int | None = None) -> Details:
+def _by_kind(memory: MemoryUsage, descriptors: int | None = None, descriptor_limit: int | None = None) -> Details:
     if not memory.split:
-        return Details(descriptors=descriptors)
-    return Details(memory.anonymous, memory.shared, memory.file, memory.swap, descriptors=descriptors)
+        return Details(descriptors=descriptors, descriptor_limit=descriptor_limit)
+    anonymous, shared, file, swap, _ = memory
+    return Details(anonymous, shared, file, swap, descriptors=descriptors, descriptor_limit=descriptor_limit)

@@ -20,6 +20,7 @@ _RESIDENT_UNSPLIT = re.compile(rb"\nVmRSS:\s+([1-9]\d*) kB")
 _SWAPPED = re.compile(rb"\nVmSwap:\s+(\d+) kB")
 _THREAD_GROUP = re.compile(rb"\nTgid:\s+(\d+)")
 _OWNER = re.compile(rb"\nUid:\s+(\d+).*\nGid:\s+(\d+)")
+_DESCRIPTOR_LIMIT = re.compile(rb"\nMax open files +(\d{1,18}) ")
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2})")
 
 
@@ -182,10 +183,19 @@ class Procfs:
         """Read smaps_rollup. That is costly: the kernel walks the target's page tables while its mmap calls wait."""
         return self.deadline.call(pid, lambda: _read_rollup(self.path(pid, "smaps_rollup")))
 
-    def descriptor_count(self, pid: int) -> int:
-        """The number of open descriptors. Linux 6.2 and later give it to anyone, as the directory's size."""
+    def descriptor_count(self, pid: int) -> tuple[int, bool]:
+        """The number of open descriptors, and whether they had to be listed. Linux 6.2 and later just tell anyone."""
         directory = self.path(pid, "fd")
-        return os.stat(directory).st_size or len(os.listdir(directory))
+        size = os.stat(directory).st_size
+        return (size, False) if size else (len(os.listdir(directory)), True)
+
+    def descriptor_limit(self, pid: int) -> int | None:
+        """The soft limit on open descriptors, which anyone may read. None if there is none."""
+        text = read_bytes(self.path(pid, "limits"))
+        if not text:
+            raise ProcessLookupError(errno.ESRCH, "the process has exited")
+        match = _DESCRIPTOR_LIMIT.search(text)
+        return int(match[1]) if match else None
 
     def holds_open(self, pid: int, paths: tuple[str, ...]) -> bool:
         directory = self.path(pid, "fd")

@@ -6,11 +6,11 @@ from contextlib import suppress
 from memslope.collectors.kernel.cgroup import CgroupPath, container_id, read_cgroup_path
 from memslope.collectors.kernel.procfs import Stat, StatusFile
 from memslope.collectors.platform import Platform
+from memslope.collectors.process.descriptors import Descriptors
 from memslope.collectors.process.identity import RANK_VARIABLES, Identity, Traits, identify
 from memslope.model.samples import Resource, Scope, Subject
 
 _MAX_RECHECK_SECONDS = 120.0
-_MAX_RECOUNT_SECONDS = 10.0
 
 
 class RemappedMemory:
@@ -45,13 +45,13 @@ class Process:
         self.parent = parent  # The process that it descends from, even after that one has ended.
         self.alive = True
         self.faults = stat.faults  # As of when its shared pages were last measured.
-        self.descriptors: int | None = None
+        self.descriptors = Descriptors(platform.procfs, pid, now)
         self.cgroup_path: CgroupPath | None = None
         self.container_id: str | None = None
         self.container: str | None = None
         self.remapped = RemappedMemory()
         self._procfs, self._gpu_variable = platform.procfs, platform.gpu_backend.grant_variable
-        self._first_seen = self._recheck_at = self._recount_at = now
+        self._first_seen = self._recheck_at = now
         self._subject: Subject | None = None
         self._status = StatusFile(self._procfs, pid, stat.started)
         try:
@@ -60,15 +60,15 @@ class Process:
         except OSError:
             self._status.close()
             raise
-        self._count_descriptors(now)
+        self.descriptors.recount(now)
 
     def refresh(self, now: float) -> None:
         """Read its memory again. Raises OSError once the process is gone."""
         self.memory = self._status.read()
         if now >= self._recheck_at or self._status.title != self._title:
             self._identify(self._procfs.stat(self.pid), now)
-        if now >= self._recount_at:
-            self._count_descriptors(now)
+        if now >= self.descriptors.recount_at:
+            self.descriptors.recount(now)
 
     def subject(self, resource: Resource, gpu: str | None = None) -> Subject:
         name, role, rank = self.identity.name, self.identity.role, self.identity.rank
@@ -114,13 +114,6 @@ class Process:
         parent = self.parent if self.parent and self.parent.container_id == self.container_id else None
         self.identity = identify(traits, parent.identity if parent else None)
         self._subject = None
-
-    def _count_descriptors(self, now: float) -> None:
-        self._recount_at = now + min((now - self._first_seen) / 4, _MAX_RECOUNT_SECONDS)
-        try:
-            self.descriptors = self._procfs.descriptor_count(self.pid)
-        except OSError:
-            self.descriptors = None
 
 
 Processes = Collection[Process]
