@@ -97,6 +97,17 @@ def test_files_in_dev_shm_are_judged_against_its_size(launch):
     assert metrics.value("process_leaking") == 0
 
 
+def test_a_neighbour_that_fills_dev_shm_does_not_fail_the_job(launch):
+    needs.namespaces()
+    script = 'mount -t tmpfs -o size=1g shm /dev/shm || exit; "$0" "$1" shm_files & shift; "$@"; exit $?'
+    beside_a_neighbour = [*needs.NEW_PID_NAMESPACE, "sh", "-c", script, *job()]
+    running = launch.run("cat", options=["--fail-on-leak"], prefix=beside_a_neighbour, stdin=subprocess.PIPE)
+    wait_for(lambda: select(running.report()["devices"], resource="shm", verdict="leaking"))
+    assert the(running.report()["series"], resource="shm")["bytes"] == 0
+    running.stdin.close()
+    assert running.wait(60) == 0
+
+
 def test_descriptors_are_counted(launch):
     target, agent = watch(launch, "descriptors")
     count = int(target.wait_for_output(r"ready (\d+)")[1])

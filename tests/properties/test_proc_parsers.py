@@ -99,6 +99,13 @@ def test_environ_gives_only_what_was_asked_for(tree, variables):
     assert tree.procfs.variables(PID, frozenset([b"RANK"])) == {n: v for n, v in variables.items() if n == b"RANK"}
 
 
+@given(st.none() | IDS)
+def test_limits_gives_the_soft_one(tree, soft):
+    shown = b"unlimited" if soft is None else b"%d" % soft
+    put(tree, limits=b"Max processes  7  7  processes\nMax open files   %-20b 99999999  files\n" % shown)
+    assert tree.procfs.descriptor_limit(PID) == soft
+
+
 FILES = {
     "stat": stat_file(b"job", 1, 2, 3, 4, 5, 22),
     "status": status_file(b"job", 1, 2, 3, 4, 5, 6, 7),
@@ -106,6 +113,8 @@ FILES = {
     "mountinfo": mount_line(b"/a b", b"/dev/shm", b"shm", 1) * 2,
     "cmdline": b"python\0train.py\0",
     "environ": b"RANK=1\0HOME=/\0",
+    "limits": b"Limit  Soft Limit  Hard Limit  Units\nMax open files            1024                 4096   files\n",
+    "io": b"rchar: 1\nwchar: 20\nwrite_bytes: 4\ncancelled_write_bytes: 0\n",
 }
 READERS = {
     "stat": [lambda procfs: procfs.stat(PID)],
@@ -114,6 +123,8 @@ READERS = {
     "mountinfo": [lambda procfs: read_mounts(procfs, PID)],
     "cmdline": [lambda procfs: procfs.arguments(PID)],
     "environ": [lambda procfs: procfs.variables(PID, frozenset([b"RANK"]))],
+    "limits": [lambda procfs: procfs.descriptor_limit(PID)],
+    "io": [lambda procfs: procfs.written_off_disk(PID)],
 }
 
 

@@ -9,16 +9,19 @@ from memslope.collectors.platform import Platform
 from memslope.collectors.process.collector import Target
 from memslope.collectors.sampler import Sampler, SamplerSettings
 
-_OBEY = "import mmap, os, sys\nfor line in sys.stdin: exec(eval(line)); print(flush=True)"
+_OBEY = (
+    "import mmap, os, sys\nprint(os.getpid(), flush=True)\nfor line in sys.stdin: exec(eval(line)); print(flush=True)"
+)
 
 
 class Watched:
     def __init__(self, prefix=()):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self.process = subprocess.Popen([*prefix, sys.executable, "-c", _OBEY], text=True, **pipes)
+        # Detached, as a child of the process that samples would pass for one of memslope's own.
+        self.process = subprocess.Popen(["setsid", "--fork", *prefix, sys.executable, "-c", _OBEY], text=True, **pipes)
         self._now = 0.0
-        self.run("")
-        target, gpus = Target(self.process.pid), GpuReader(GpuState())
+        self.pid = int(self.process.stdout.readline())
+        target, gpus = Target(self.pid), GpuReader(GpuState())
         self._sampler = Sampler(Platform(Procfs()), target, gpus, SamplerSettings(interval=1.0))
         self._sampler.clock.read = lambda: self._now
 

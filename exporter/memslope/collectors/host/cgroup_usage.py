@@ -110,10 +110,7 @@ class CgroupMonitor:
     def _is_our_shell(self, pid: int) -> bool:
         """Whether a process is the small shell or init that started memslope, and only waits for it."""
         with suppress(OSError):
-            ancestor = self._procfs.own_pid()
-            while ancestor := self._procfs.stat(ancestor).parent:
-                if ancestor == pid:
-                    return self._procfs.held(pid) <= _SHELL_BYTES
+            return pid in self._procfs.ancestors(self._procfs.own_pid()) and self._procfs.held(pid) <= _SHELL_BYTES
         return False
 
     def _is_new_or_gone(self, pid: int, watched: Set[int], cgroup: Cgroup) -> bool:

@@ -5,16 +5,18 @@ import os
 import re
 import resource
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from memslope.collectors.kernel.files import DeadlineRunner, read_bytes, read_counters
-from memslope.units import KIB
+from memslope.units import KIB, MIB
 
 _FORKED_WITHOUT_EXEC = 0x40
 _KERNEL_THREAD = 0x200000
 _HOST_PID_NAMESPACE = 0xEFFFFFFC
 _STATUS_SIZE = 8192
+_MAX_MAPS_BYTES = 16 * MIB
 _RESIDENT = re.compile(rb"\nRssAnon:\s+(\d+) kB\nRssFile:\s+(\d+) kB\nRssShmem:\s+(\d+) kB")
 _RESIDENT_UNSPLIT = re.compile(rb"\nVmRSS:\s+([1-9]\d*) kB")
 _SWAPPED = re.compile(rb"\nVmSwap:\s+(\d+) kB")
@@ -149,6 +151,11 @@ class Procfs:
         forked, kernel_thread = bool(flags & _FORKED_WITHOUT_EXEC), bool(flags & _KERNEL_THREAD)
         return Stat(head.partition(b"(")[2], parent, group, session, started, forked, kernel_thread, faults)
 
+    def ancestors(self, pid: int) -> Iterator[int]:
+        """Its parent, that one's parent, and so on."""
+        while pid := self.stat(pid).parent:
+            yield pid
+
     def unix_time(self, ticks: int) -> int | None:
         """Convert a process's start from clock ticks after boot to Unix time."""
         with suppress(OSError, KeyError):
@@ -182,6 +189,17 @@ class Procfs:
     def rollup(self, pid: int) -> Rollup:
         """Read smaps_rollup. That is costly: the kernel walks the target's page tables while its mmap calls wait."""
         return self.deadline.call(pid, lambda: _read_rollup(self.path(pid, "smaps_rollup")))
+
+    def maps(self, pid: int, containing: bytes) -> list[bytes]:
+        """The lines of a process's memory map that contain a text."""
+        text = self.deadline.call(pid, lambda: read_bytes(self.path(pid, "maps"), _MAX_MAPS_BYTES))
+        return [line for line in text.split(b"\n") if containing in line] if containing in text else []
+
+    def written_off_disk(self, pid: int) -> int:
+        """The bytes that a process and its ended children have written to tmpfs files, pipes and the like."""
+        # This read waits while the process is in exec.
+        counters = self.deadline.call(pid, lambda: read_counters(self.path(pid, "io")))
+        return counters.get(b"wchar", 0) - counters.get(b"write_bytes", 0)
 
     def descriptor_count(self, pid: int) -> tuple[int, bool]:
         """The number of open descriptors, and whether they had to be listed. Linux 6.2 and later just tell anyone."""
@@ -235,6 +253,7 @@ class Mount(NamedTuple):
     point: str
     kind: str
     options: tuple[str, ...]
+    source: str = ""
 
 
 def read_mounts(procfs: Procfs, pid: int | str) -> list[Mount]:
@@ -244,8 +263,8 @@ def read_mounts(procfs: Procfs, pid: int | str) -> list[Mount]:
         before, _, after = line.partition(b" - ")
         fields, about = before.split(b" "), after.split(b" ")
         if len(fields) >= 5 and len(about) >= 3:
-            device, root, point, kind, options = map(_decode, (*fields[2:5], about[0], about[2]))
-            mounts.append(Mount(device, root, point, kind, tuple(options.split(","))))
+            device, root, point, kind, source, options = map(_decode, (*fields[2:5], *about[:3]))
+            mounts.append(Mount(device, root, point, kind, tuple(options.split(",")), source))
     return mounts[::-1]
 
 
