@@ -7,6 +7,7 @@ from memslope.collectors.gpu.vendors.nvidia import NvmlReader
 from tests.support.fake_proc import OWN_PID, reading, readings, reasons
 from tests.support.gpus import (
     GIB,
+    MIB,
     NOT_SUPPORTED,
     PROPRIETARY,
     RESERVED,
@@ -165,3 +166,79 @@ def test_an_integrated_gpu_has_no_device_figure(watch):
     lines = device(0, GIB), fault("fail", "Memory", code=NOT_SUPPORTED), process(0, TRAINER, GIB)
     sample = watch(PROPRIETARY, host_namespace=True)(*lines)
     assert (readings(sample, scope="device"), per_process(sample)) == ([], {(TRAINER, "0"): GIB})
+
+
+PLUGIN_PIPES = {"CUDA_MPS_PIPE_DIRECTORY": "/mps/nvidia.com/gpu/pipe"}
+
+
+def mps_client(watch, used_by_others=GIB, index=0):
+    lines = device(index, 2 * GIB + used_by_others), process(index, TRAINER, 2 * GIB, "MPSCompute")
+    return watch(PROPRIETARY, host_namespace=True)(*[device(other, 0) for other in range(index)], *lines)
+
+
+def shares(sample):
+    found = (r for r in readings(sample, resource="gpu") if r.subject.scope != "device")
+    return {(r.limit, r.occupied) if r.part_of is None else "the device's" for r in found}
+
+
+@pytest.mark.parametrize(
+    ("value", "visible", "share"),
+    [
+        ("0=1G,1=10240MB", None, 10 * GIB),
+        ("0=8G", "1", 8 * GIB),
+        ("0=8G", None, None),
+        ("1=1G", None, None),
+        ("1=x", None, None),
+    ],
+)
+def test_an_mps_client_is_limited_by_its_variable(watch, proc, value, visible, share):
+    proc.set(
+        TRAINER,
+        env={"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": value} | ({"CUDA_VISIBLE_DEVICES": visible} if visible else {}),
+    )
+    assert shares(mps_client(watch, index=1)) == {(share, 2 * GIB) if share else "the device's"}
+
+
+def test_a_full_device_comes_before_the_share(watch, proc):
+    proc.set(TRAINER, env={"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": "0=10G"})
+    assert shares(mps_client(watch, used_by_others=75 * GIB)) == {"the device's"}
+
+
+def test_a_device_that_stands_in_for_a_client_has_its_share(watch, proc):
+    proc.set(TRAINER, env={"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": "0=10G"})
+    whole = reading(watch(open_module("550.163.01"))(device(0, GIB), process(0, TRAINER, 0)), scope="device")
+    assert (whole.own, whole.limit, whole.occupied) == (True, 10 * GIB, GIB)
+
+
+def test_the_device_plugins_share_is_asked_for_once_and_its_rounding_undone(watch, proc, tmp_path, monkeypatch):
+    control, asked = tmp_path / "bin/nvidia-cuda-mps-control", tmp_path / "asked"
+    proc.write(control, f'#!/bin/sh\nread -r line; echo "$line $CUDA_MPS_PIPE_DIRECTORY" >> {asked}; echo 26G\n')
+    control.chmod(0o755)
+    monkeypatch.setenv("PATH", str(control.parent))
+    monkeypatch.setattr("memslope.collectors.gpu.vendors._mps._ASK_SECONDS", 60)
+    proc.set(TRAINER, env=PLUGIN_PIPES)
+    sample = watch(PROPRIETARY, host_namespace=True)
+    for _ in range(2):
+        assert shares(sample(device(0, GIB), process(0, TRAINER, GIB))) == {(TOTAL // 3 // MIB * MIB, GIB)}
+    assert asked.read_text() == f"get_default_device_pinned_mem_limit 0 {proc.root}/10/root/mps/nvidia.com/gpu/pipe\n"
+
+
+def test_the_node_agent_reads_the_share_in_the_daemons_log(watch, proc, tmp_path, monkeypatch):
+    monkeypatch.setattr("memslope.collectors.platform.Platform.host_pids", True)
+    (proc.root / "1").mkdir()
+    (proc.root / "1/root").symlink_to(tmp_path / "node")
+    lines = (
+        f"[2024-04-05 12:49:05.100 Control 61] Cmd:set_default_device_pinned_mem_limit {n} {n + 1}0240M\n"
+        for n in (1, 0)
+    )
+    proc.write(tmp_path / "node/run/nvidia/mps/nvidia.com/gpu/log/control.log", "".join(lines))
+    proc.set(TRAINER, env=PLUGIN_PIPES)
+    assert shares(mps_client(watch)) == {(10 * GIB, 2 * GIB)}
+
+
+def test_a_share_that_cannot_be_found_is_a_gap(watch, proc, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    proc.set(TRAINER, env=PLUGIN_PIPES)
+    sample = mps_client(watch)
+    assert shares(sample) == {"the device's"}
+    assert "limit-unknown" in reasons(sample)

@@ -51,6 +51,15 @@ def test_a_page_in_both_memory_and_swap_counts_once_and_compressed_swap_takes_ro
     assert (found.bytes, found.occupied) == (2 * GIB + 301 * MIB, 2 * GIB + 101 * MIB)
 
 
+def test_kernel_memory_has_pipes_and_sockets_but_neither_caches_nor_compressed_swap_twice(scope):
+    pipes = 65 * MIB
+    stat = v2_stat(GIB) | {"kernel": GIB + MIB + pipes + 100 * MIB, "zswap": 100 * MIB, "sock": 3 * MIB}
+    scope.cgroup("/slice/job", [10], memory_max=4 * GIB, memory_stat=stat, memory_swap_current=300 * MIB)
+    found = total(scope.sampler(10).take())
+    assert found.details.kernel == pipes + 4 * MIB
+    assert (found.bytes, found.occupied) == (GIB + pipes + 304 * MIB, GIB + pipes + 104 * MIB)
+
+
 @pytest.mark.parametrize("setting", ["max", 500 * GIB])
 def test_without_a_tighter_limit_the_machine_is_the_limit(scope, setting):
     scope.cgroup("/slice", memory_max=setting)

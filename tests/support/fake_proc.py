@@ -81,9 +81,9 @@ class FakeProc:
     def cgroup_mount(self, version, root="/"):
         return root, self.cgroups, "cgroup2 cgroup2 rw" if version == 2 else "cgroup cgroup rw,memory"
 
-    def sampler(self, pid=None, **settings):
+    def sampler(self, pid=None, platform=Platform, **settings):
         self._samplers.append(
-            Sampler(Platform(self.procfs), Target(pid), self.nvml, SamplerSettings(**{"interval": 10.0} | settings))
+            Sampler(platform(self.procfs), Target(pid), self.nvml, SamplerSettings(**{"interval": 10.0} | settings))
         )
         return self._samplers[-1]
 

@@ -41,6 +41,7 @@ class Reason(StrEnum):
     KINDS_UNKNOWN = "kinds-unknown"
     LAGGING = "lagging"
     LEFT_TO_NODE = "left-to-node"
+    LIMIT_UNKNOWN = "limit-unknown"
     NO_ACCESS = "no-access"
     NO_DEVICES = "no-devices"
     NO_DRIVER = "no-driver"

@@ -1,7 +1,8 @@
 """What a GPU vendor's module must provide, and the vendor-neutral records that its reader returns."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from memslope.collectors.kernel.procfs import Procfs
@@ -33,6 +34,17 @@ class GpuState(NamedTuple):
     issues: tuple[SourceIssue, ...] = ()
     driver: str = ""  # Its version.
     granted: bool = False  # These are known to be the devices that the job was given.
+
+
+class ProcessLimits(NamedTuple):
+    """The most memory that one process may take on each GPU, where that is less than the whole."""
+
+    by_device: Mapping[str, int] = MappingProxyType({})  # By label.
+    is_unknown: bool = False  # It has a limit, but its size cannot be found.
+
+
+def _no_limits(*_: object) -> ProcessLimits:
+    return ProcessLimits()
 
 
 class Grant(NamedTuple):
@@ -90,6 +102,9 @@ class GpuBackend(NamedTuple):
     uuid_prefixes: tuple[str, ...]  # How a UUID in that list begins.
     resource_pattern: re.Pattern[str]  # Matches the Kubernetes resources by which a pod asks for the vendor's GPUs.
     sidecar_variables: Mapping[str, str]  # Make the container runtime show the driver to a sidecar.
+    read_limits: Callable[[Procfs, int, Sequence[Device], bool], ProcessLimits] = _no_limits
+    """A process's own limits, by its PID. The flag says that the visible PIDs are the node's. It may raise OSError."""
+    limit_fix: str = ""  # What a user can do to make an unknown limit known.
 
     def no_reader(self, reason: Reason, message: str) -> GpuReader:
         """A reader that reads no GPU, and gives this normal reason why."""

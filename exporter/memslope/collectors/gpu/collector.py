@@ -4,7 +4,9 @@ from collections.abc import Collection, Mapping, Set
 
 from memslope.collectors.base import Collector, SampleBuilder
 from memslope.collectors.gpu.backend import Device, GpuReader, GpuState
+from memslope.collectors.gpu.limits import LimitCache
 from memslope.collectors.gpu.ownership import DeviceUsage, Ownership, granted_uuids, is_idle
+from memslope.collectors.kernel.capacity import Capacity
 from memslope.collectors.platform import Platform
 from memslope.collectors.process.process import Process, Processes
 from memslope.model.issues import Reason, Severity, SourceIssue
@@ -26,7 +28,7 @@ class GpuCollector(Collector):
     def __init__(self, platform: Platform, reader: GpuReader, interval: float, own_gpus: Collection[str]) -> None:
         self.source = platform.gpu_backend.source
         self._platform, self._backend, self._reader, self._interval = platform, platform.gpu_backend, reader, interval
-        self._ownership = Ownership(platform, own_gpus)
+        self._ownership, self._limits = Ownership(platform, own_gpus), LimitCache(platform)
         self._attribution: Attribution | None = None
         self._state = self._last_collected = GpuState()
 
@@ -47,7 +49,9 @@ class GpuCollector(Collector):
         own = self._ownership.own_devices(usages, processes, granted, sample.time)
         if platform.is_pod:
             usages = [usage for usage in usages if _may_belong_to_pod(usage, granted)]
-        readings = [r for usage in usages for r in _read_device(usage, processes, own=usage.device.label in own)]
+        users = [process for usage in usages for process in _users(usage, processes, own=usage.device.label in own)]
+        self._limits.update(users, state.devices, sample.time)
+        readings = [r for u in usages for r in _read_device(u, processes, self._limits, own=u.device.label in own)]
         is_stale, self._last_collected = state is self._last_collected, state
         sample.readings += [reading._replace(stale=True) for reading in readings] if is_stale else readings
 
@@ -59,6 +63,10 @@ class GpuCollector(Collector):
             message = "A GPU that the job may be using is not provably its own, so its growth does not set the verdict."
             fix = "If the job has it to itself, name it with --own-gpus."
             sample.issues.append(SourceIssue(self.source, Reason.GPU_UNJUDGED, Severity.LIMITED, message, fix))
+        if self._limits.any_unknown:
+            message = "The job may use only a share of its GPU, of unknown size, so its forecast is too late."
+            fix = self._backend.limit_fix
+            sample.issues.append(SourceIssue(self.source, Reason.LIMIT_UNKNOWN, Severity.LIMITED, message, fix))
 
     def _is_uncovered(self, usage: DeviceUsage, own: set[str]) -> bool:
         """Whether the job is or may be on this device, although none of the job's series measures it."""
@@ -90,32 +98,58 @@ def _may_belong_to_pod(usage: DeviceUsage, granted: Set[str]) -> bool:
     return bool(usage.sizes) or usage.device.uuid in granted or unknowable
 
 
-def _read_device(usage: DeviceUsage, processes: Processes, *, own: bool) -> list[Reading]:
+def _read_device(usage: DeviceUsage, processes: Processes, limits: LimitCache, *, own: bool) -> list[Reading]:
     """The readings of one device: of each process on it, of each container on it, and of the whole."""
     device, readings = usage.device, []
     key = f"device/{device.uuid or device.label}"
+    free = device.memory.free if device.memory else None
     totals: dict[str | None, int] = {}
+    shares: dict[str | None, list[Capacity]] = {}
     for process, size in usage.sizes.items():
         if size:
             totals[process.container] = totals.get(process.container, 0) + size
-            subject = process.subject(Resource.GPU, device.label)
-            readings.append(Reading(f"{key}/{process.key}", subject, size, part_of=key))
+            reading = Reading(f"{key}/{process.key}", process.subject(Resource.GPU, device.label), size, part_of=key)
+            if limit := limits.limit(process, device, size):
+                shares.setdefault(process.container, []).append(Capacity(limit, size))
+                reading = _within_shares(reading, [Capacity(limit, size)], free)
+            readings.append(reading)
     # A sum with a part missing would be too low.
     if usage.attribution is Attribution.EXACT:
         for container, size in totals.items():
             subject = Subject.of_container(Resource.GPU, container, device.label)
-            readings.append(Reading(f"{key}/in/{container or ''}", subject, size, part_of=key))
+            reading = Reading(f"{key}/in/{container or ''}", subject, size, part_of=key)
+            readings.append(_within_shares(reading, shares[container], free) if container in shares else reading)
     if device.memory:
         total, used, free = device.memory
-        name, container = device.model or "GPU", _only_container(usage, processes) if own else None
+        users = _users(usage, processes, own=own)
+        name, container = device.model or "GPU", _only_container(users) if own else None
         subject = Subject(Scope.DEVICE, Resource.GPU, name, container=container, gpu=device.label, uuid=device.uuid)
         details, basis = Details(unexplained=max(0, used - sum(totals.values()))), usage.attribution
-        readings.append(Reading(key, subject, used, details, limit=total, occupied=total - free, basis=basis, own=own))
+        reading = Reading(key, subject, used, details, limit=total, occupied=total - free, basis=basis, own=own)
+        if own and basis is not Attribution.EXACT:
+            # The device stands in for its processes, so it has their limits.
+            each = [limits.limit(process, device, used // len(users)) or total for process in users]
+            reading = _within_shares(reading, [Capacity(sum(each) or total, used)], free)
+        readings.append(reading)
     return readings
 
 
-def _only_container(usage: DeviceUsage, processes: Processes) -> str | None:
+def _within_shares(reading: Reading, shares: list[Capacity], free: int | None) -> Reading:
+    """Give a reading its processes' own limits, if one of those leaves less room than the device has free."""
+    limit, room = sum(share.limit or 0 for share in shares), min(share.room for share in shares)
+    if free is not None and free <= room:
+        return reading
+    return reading._replace(part_of=None, limit=limit, occupied=limit - room)
+
+
+def _users(usage: DeviceUsage, processes: Processes, *, own: bool) -> list[Process]:
+    """The job's processes on a device. Where the driver does not tell, those that are likely to be on its own."""
+    if usage.sizes or not own:
+        return list(usage.sizes)
+    return [process for process in processes if process.identity.role in (Role.MAIN, Role.RANK)]
+
+
+def _only_container(users: list[Process]) -> str | None:
     """The container that uses a device, unless several may."""
-    users = usage.sizes or [process for process in processes if process.identity.role in (Role.MAIN, Role.RANK)]
     containers = {process.container for process in users}
     return containers.pop() if len(containers) == 1 else None

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from memslope.collectors.base import Collector, Container, SampleBuilder
 from memslope.collectors.host.cgroup_usage import CgroupMonitor, CgroupReading
+from memslope.collectors.host.limits import SidecarUsage, tightest
+from memslope.collectors.host.ray import RayletFinder
 from memslope.collectors.host.sharing import PssBudget, PssEstimator, SizeEstimate
 from memslope.collectors.kernel.capacity import Capacity, MachineMemory, read_machine
 from memslope.collectors.kernel.procfs import MemoryUsage
@@ -65,6 +67,7 @@ class HostCollector(Collector):
     def __init__(self, platform: Platform, interval: float, limit: int | None) -> None:
         self._platform, self._limit, self._budget = platform, limit, PssBudget(interval)
         self._meters: dict[str | None, _ContainerMeter] = {}
+        self._sidecar = SidecarUsage(platform)
 
     def collect(self, sample: SampleBuilder) -> None:
         self._budget.next_sample()
@@ -78,6 +81,17 @@ class HostCollector(Collector):
                 meter.collect(sample, container.processes, machine)
             except Exception as error:
                 sample.add_error(self, error)
+        if sample.containers and not self._limit and (shared_limit := self._platform.shared_limit()):
+            self._apply_shared_limit(sample, shared_limit)
+
+    def _apply_shared_limit(self, sample: SampleBuilder, limit: int) -> None:
+        """Give the pod's limit, with what all its containers use, to each container that would meet it first."""
+        used = sum(meter.charged for meter in self._meters.values())
+        pod = Capacity(limit, used + self._sidecar.read(sample.processes.values(), sample.own_pids))
+        for position, reading in enumerate(sample.readings):
+            is_total = reading.subject.matches(Scope.CONTAINER, Resource.HOST)
+            if is_total and (not reading.limit or pod.room < reading.limit - (reading.occupied or 0)):
+                sample.readings[position] = reading._replace(limit=pod.limit, occupied=pod.occupied)
 
 
 class _ContainerMeter:
@@ -90,10 +104,12 @@ class _ContainerMeter:
         self._started = procfs.unix_time(min(p.started for p in container.processes)) if container.name else None
         self._cgroup = CgroupMonitor(procfs, exclusive=platform.is_pod and container.id is not None)
         self._pss, self._groups = PssEstimator(procfs, budget), GroupTracker()
+        self._raylet = RayletFinder(procfs)
+        self.charged = 0  # Its use of a limit that it shares with other containers, as of the last sample.
         self._remapped: dict[Group | None, RemappedMemory] = {}  # None is for the total.
 
     def collect(self, sample: SampleBuilder, processes: list[Process], machine: MachineMemory) -> None:
-        self._machine, lag = machine, self._pss.lag()
+        self._machine, self._time, lag = machine, sample.time, self._pss.lag()
         # A container's cgroup is its own, and old PSS figures would only make it look shared.
         use_rss = self._subject.container or lag > _MAX_LAG_SECONDS / 10
 
@@ -151,33 +167,31 @@ class _ContainerMeter:
             assert size
             reading = self._read_sum(None, size, processes)
         surely_held = size.lower_bound if size else reading.bytes
-        if (
-            (name := self._subject.container)
-            and cgroup.capacity is None
-            and (declared := self._platform.declared_limit(name))
-        ):
-            cgroup = CgroupReading(capacity=Capacity(declared, surely_held))
-        limit, occupied = (
-            Capacity(self._limit, surely_held) if self._limit else _tightest_capacity(cgroup, self._machine)
-        )
+        self.charged = usage.charged if usage else surely_held
+        if self._limit:
+            limit, occupied = Capacity(self._limit, surely_held)
+        else:
+            limit, occupied = self._find_capacity(processes, cgroup, surely_held)
         details = reading.details._replace(processes=len(processes), started=self._started)
         return reading._replace(limit=limit, occupied=occupied, details=details)
+
+    def _find_capacity(self, processes: list[Process], cgroup: CgroupReading, held: int) -> Capacity:
+        name, own = self._subject.container, cgroup.capacity
+        if own is None and name and (declared := self._platform.declared_limit(name)):
+            own = Capacity(declared, held)
+        # A cgroup that cannot be read probably has a limit, so the machine's would promise too much.
+        machine = None if cgroup.is_refused and own is None else self._machine.capacity
+        known = [capacity for capacity in (own, machine) if capacity]
+        if known and (ray := self._raylet.settings(processes, self._time)):
+            # Ray watches only the lower limit.
+            known.append(ray.lower(min(known, key=lambda capacity: capacity.limit or 0)))
+        return tightest(known)
 
     def _read_sum(self, group: Group | None, size: SizeEstimate, members: list[Process]) -> Reading:
         remapped = self._remapped[group].update(self._pss.shared_by(members), self._machine.shared)
         basis = Basis.UPPER_BOUND if size.obstacle else Basis.PROCESSES
         doubtful = min(size.bytes, size.bytes - size.lower_bound + remapped)
         return Reading(self._key, self._subject, size.bytes, basis=basis, doubtful=doubtful)
-
-
-def _tightest_capacity(cgroup: CgroupReading, machine: MachineMemory) -> Capacity:
-    # A cgroup that cannot be read probably has a limit, so the machine's would promise too much.
-    known = [capacity for capacity in (cgroup.capacity, None if cgroup.is_refused else machine.capacity) if capacity]
-    if not known:
-        return Capacity(None, 0)
-    # A container without a limit is given nearly the machine's, and must still share that with its neighbours.
-    limit = min(capacity.limit or 0 for capacity in known)
-    return Capacity(limit, limit - min((capacity.limit or 0) - capacity.occupied for capacity in known))
 
 
 def _by_kind(memory: MemoryUsage, descriptors: int | None = None, descriptor_limit: int | None = None) -> Details:

@@ -16,7 +16,7 @@ _CONTAINER_ID = re.compile(r"(?<![0-9a-f])(?<!conmon-)[0-9a-f]{64}(?![0-9a-f])")
 _UNLIMITED = 2**62
 _LIMIT_FILES = {1: ("memory.limit_in_bytes",), 2: ("memory.max", "memory.high")}
 """At memory.high nothing is killed, but a job that cannot swap is throttled to a crawl."""
-_KERNEL = (b"pagetables", b"sec_pagetables", b"kernel_stack", b"percpu", b"vmalloc", b"sock", b"slab_unreclaimable")
+_KERNEL_PARTS = (b"pagetables", b"sec_pagetables", b"kernel_stack", b"percpu", b"vmalloc", b"slab_unreclaimable")
 
 
 class CgroupPath(NamedTuple):
@@ -28,11 +28,17 @@ class CgroupPath(NamedTuple):
 
 class CgroupUsage(NamedTuple):
     memory: MemoryUsage
-    kernel: int  # Page tables, stacks, socket buffers and slab that cannot be reclaimed. 0 under v1, which lacks them.
+    kernel: int  # The kernel's memory that cannot be reclaimed, such as page tables and pipes. 0 under v1.
+    zswap: int = 0  # The memory that holds compressed swap. The pages in it count as swap.
 
     @property
     def held(self) -> int:
         return self.memory.held + self.kernel
+
+    @property
+    def charged(self) -> int:
+        """What counts against a memory limit."""
+        return self.held - self.memory.swap + self.zswap
 
 
 def container_id(cgroup_path: str) -> str | None:
@@ -74,9 +80,8 @@ class Cgroup(NamedTuple):
         if limit >= _UNLIMITED:
             return usage, None
         if directory != self.directory:
-            counters = read_counters(f"{directory}/memory.stat")
-            under_limit = self._usage(counters)
-        return usage, Capacity(limit, under_limit.held - under_limit.memory.swap + counters.get(b"zswap", 0))
+            under_limit = self._usage(read_counters(f"{directory}/memory.stat"))
+        return usage, Capacity(limit, under_limit.charged)
 
     def oom_kills(self) -> int | None:
         name = "memory.events" if self.version == 2 else "memory.oom_control"
@@ -109,12 +114,18 @@ class Cgroup(NamedTuple):
             anonymous, shared, cache = counters[b"anon"], counters[b"shmem"], counters[b"file"]
         except KeyError as missing:
             raise OSError(errno.ENODATA, f"memory.stat lacks {missing.args[0].decode()}") from None
-        kernel = sum(counters.get(name, 0) for name in _KERNEL)
+        zswap = counters.get(b"zswap", 0)
+        # Pipe buffers and drivers' pages are in no counter but `kernel`, which Linux 5.18 added.
+        if b"kernel" in counters:
+            kernel = max(0, counters[b"kernel"] - counters.get(b"slab_reclaimable", 0) - zswap)
+        else:
+            kernel = sum(counters.get(name, 0) for name in _KERNEL_PARTS)
+        kernel += counters.get(b"sock", 0)
         swap = 0
         with suppress(FileNotFoundError, ValueError):
             # A page that was read back in keeps its place in swap, and is in both figures.
             swap = max(0, int(read_bytes(f"{self.directory}/memory.swap.current")) - counters.get(b"swapcached", 0))
-        return CgroupUsage(MemoryUsage(anonymous, shared, cache - shared, swap), kernel)
+        return CgroupUsage(MemoryUsage(anonymous, shared, cache - shared, swap), kernel, zswap)
 
 
 def _read_limit(path: str) -> int:

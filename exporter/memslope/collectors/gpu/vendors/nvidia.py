@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from memslope.collectors.gpu.backend import Device, DeviceMemory, GpuBackend, GpuReader, GpuState, Grant
+from memslope.collectors.gpu.vendors._mps import read_limits
 from memslope.collectors.kernel.files import read_bytes
 from memslope.collectors.kernel.procfs import Procfs
 from memslope.model.issues import Reason, Severity, SourceIssue
@@ -269,4 +270,6 @@ BACKEND = GpuBackend(
     uuid_prefixes=("GPU-", "MIG-"),
     resource_pattern=re.compile(r"nvidia\.com/(mig-.*|.*gpu.*)"),  # NVIDIA's network cards share the prefix.
     sidecar_variables={"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "utility"},
+    read_limits=read_limits,
+    limit_fix="State its MPS share in CUDA_MPS_PINNED_DEVICE_MEM_LIMIT, such as 0=10G, or use the node agent.",
 )
