@@ -15,6 +15,7 @@ from memslope.kube.controller.metrics import HELP as CONTROLLER_HELP
 from memslope.kube.controller.metrics import ControllerMetrics
 from memslope.model.findings import Findings
 from memslope.model.issues import Severity, SourceIssue
+from memslope.model.samples import Resource
 from memslope.web.metrics import metrics_response
 from memslope.web.server import Address, Request, Server
 from tests.support import agent, needs
@@ -72,6 +73,14 @@ def test_the_worst_descriptors_stand_for_their_container_and_are_never_called_by
     assert metrics.all("container_open_fds", pid=2) == []
     assert [s.name for s in metrics.samples if s.labels.get("resource") == "fds" and "bytes" in s.name] == []
     assert metrics.value("container_risk", resource="host") == 1
+
+
+def test_a_neighbours_part_of_dev_shm_is_not_exported():
+    def readings(t):
+        own = total(MIB)._replace(key="shm", subject=total(0).subject._replace(resource=Resource.SHM))
+        return [own, own._replace(key="shm/others", bytes=t * MIB, own=False)]
+
+    assert scrape(90, readings).value("container_leaking", resource="shm") == 0
 
 
 def test_progress_gives_the_jobs_end_and_the_growth_per_step():

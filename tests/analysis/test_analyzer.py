@@ -22,6 +22,27 @@ def test_a_neighbour_under_the_same_limit_shortens_the_forecast():
     assert last.shown[0].seconds_to_limit == pytest.approx(924, rel=0.01)
 
 
+def two_containers(shared):
+    def readings(t):
+        sizes = {"a": 30 * t * MIB, "b": 90 * t * MIB}
+        for name, size in sizes.items():
+            reading = total(size, occupied=sum(sizes.values()) if shared else size)
+            yield reading._replace(key=name, subject=reading.subject._replace(container=name))
+
+    return lambda t: list(readings(t))
+
+
+def test_containers_that_grow_under_one_limit_meet_it_together():
+    history = play(Analyzer(30), 121, two_containers(shared=True))
+    assert [f.seconds_to_limit for f in history[-1].shown] == pytest.approx([(16384 - 14400) / 120] * 2)
+    assert [(findings.risk, findings.shown[0].limit) for findings in (history[95], history[-1])] == [
+        ("warning", 16 * GIB),
+        ("critical", 16 * GIB),
+    ]
+    apart = play(Analyzer(30), 121, two_containers(shared=False))[-1]
+    assert [f.seconds_to_limit for f in apart.shown] == pytest.approx([12784 / 30, 5584 / 90])
+
+
 @pytest.mark.parametrize(("own", "verdict"), [(False, "stable"), (True, "leaking")])
 def test_a_device_sets_the_verdict_only_as_the_jobs_own(own, verdict):
     analyzer = Analyzer(30, will_finish=True)

@@ -66,7 +66,8 @@ def _processes(sample: Sample) -> list[str]:
     ranks = {reading.subject.rank for reading in processes} - {None}
     counted = sum(reading.details.descriptors is not None for reading in processes)
     counts = f"Processes: {len(processes)}. Ranks: {len(ranks)}. With a descriptor count: {counted}."
-    shm = [f"/dev/shm{_where(r)}: {_use(r)}." for r in _select(sample, Scope.CONTAINER, Resource.SHM)[:_MAX_TOTALS]]
+    mounts = [reading for reading in _select(sample, Scope.CONTAINER, Resource.SHM) if reading.own]
+    shm = [f"/dev/shm{_where(reading)}: {_use(reading)}." for reading in mounts[:_MAX_TOTALS]]
     return [counts, *shm] if processes else shm
 
 

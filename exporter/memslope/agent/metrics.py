@@ -150,6 +150,9 @@ def _add_job(job: _SeriesWriter, status: MonitorStatus, *, stalled: bool) -> Non
         if finding.assessment.onset is not None and finding.counts_descriptors:
             descriptors.append(finding)
             continue
+        # Alerts read the containers' series, and the rest of a shared /dev/shm is not the job's.
+        if not finding.reading.own and subject.scope is Scope.CONTAINER:
+            continue
         series = job.about(subject.scope, subject)
         _add_trend(series, subject.scope, finding, first_sample)
         _add_details(series, finding.reading)

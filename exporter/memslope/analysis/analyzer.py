@@ -8,6 +8,7 @@ from memslope.analysis.causes.diagnosis import diagnose
 from memslope.analysis.outlook import Outlook
 from memslope.analysis.selection import DEFAULT_CAP, Selection
 from memslope.analysis.series import Series, SeriesSettings, log_verdict
+from memslope.analysis.shared_limits import share_room
 from memslope.analysis.suspects import SuspectTracker
 from memslope.detector.assessment import VERDICT_RANK
 from memslope.detector.detector import Expectation
@@ -44,6 +45,7 @@ class Analyzer:
         self._settings = SeriesSettings(sustain, self._outlook, log, will_finish)
         self._selection, self._suspects = Selection(cap), SuspectTracker()
         self._series: dict[str, Series] = {}
+        self._host_totals: dict[str, Series] = {}  # Those that are of a container's host memory.
         self._ended: list[Series] = []
         self._issues: dict[tuple[str, Reason], SourceIssue] = {}  # Each one that the run has had, by its key.
         self._issue_seconds: dict[tuple[str, Reason], float] = {}
@@ -86,6 +88,8 @@ class Analyzer:
                 series = self._begin(reading, time)
             series.add(time, reading, present.get(reading.part_of or reading.key))
             fed.append(series)
+        if len(self._host_totals) > 1:
+            share_room(self._host_totals.values())
         for key, probe in sample.probes.items():
             if series := self._series.get(key):
                 # After a restart of the agent, only the restored history has the heap diffs.
@@ -162,6 +166,8 @@ class Analyzer:
             expected = expected._replace(level=_EPOCH_MARGIN * group.former_members_peak)
         series = Series(reading, time, self._settings, expected)
         self._series[reading.key] = series
+        if reading.subject.matches(Scope.CONTAINER, Resource.HOST):
+            self._host_totals[reading.key] = series
         return series
 
     def _retire_absent(self, present: Collection[str], sample: Sample) -> None:
@@ -174,6 +180,8 @@ class Analyzer:
 
     def _retire(self, series: Series) -> None:
         del self._series[series.reading.key]
+        if self._host_totals.pop(series.reading.key, None):
+            share_room(self._host_totals.values())
         if group := self._series.get(series.reading.member_of or ""):
             group.former_members_peak = max(group.former_members_peak, series.peak)
         if self._will_finish and series.last_seen > series.first_seen:

@@ -44,6 +44,7 @@ class Series:
         self.last_joined = time  # Of a group: when it last gained a member.
         self._settings, self._expected = settings, expected
         self._buffer = ReplayBuffer(sustain, expected) if settings.will_finish else None
+        self.room_share = 1.0  # The share of the free room that is left to it by others that grow under its limit.
         self._limit: int | None = None
         self._ceiling: int | None = None  # The size at which it would fill the limit, if all else stayed as it is.
         self._last_upper_bound: tuple[float, Reading] | None = None
@@ -56,6 +57,12 @@ class Series:
         size = reading.bytes - reading.doubtful
         self._limit = limit = total.limit if total else None
         self._ceiling = size + limit - (total.occupied or 0) if total and limit else None
+        if self.room_share < 1 and self._ceiling is not None and limit:
+            # It is judged as if it had its share of the limit to itself.
+            self._ceiling, limit = (
+                round(size + (self._ceiling - size) * self.room_share),
+                round(limit * self.room_share),
+            )
         if not reading.stale:
             before, now = self.detector.assessment, self.detector.add(time, size)
             if now is not before and (now.verdict is not before.verdict or now.blocked_by != before.blocked_by):

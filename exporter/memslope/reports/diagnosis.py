@@ -50,7 +50,10 @@ ADVICE = {
     Advice.FORK_EARLY: "Start the workers with forkserver or spawn, or before the parent allocates what it rewrites.",
     Advice.CHECK_DATASET: "Look for what the dataset keeps in __getitem__. With num_workers=0, the probe can name it.",
     Advice.RELEASE_PINNED: "Do not keep pinned batches: clone what you keep. To test it, run with pin_memory=False.",
-    Advice.DELETE_SHM_FILES: "List /dev/shm twice to see which files stay, and have their maker delete them.",
+    Advice.DELETE_SHM_FILES: (
+        "Clone what you keep of a DataLoader's batches. Otherwise list /dev/shm twice to see which files stay, "
+        "and have their maker delete them."
+    ),
     Advice.USE_PROBE: "Run it with the probe: memslope run --probe, or in a pod with the sidecar, memslope.io/probe.",
 }
 OBSERVATIONS = {

@@ -25,7 +25,7 @@ _HEADLINES = {
 }
 _CAVEATS: dict[str | None, str] = {
     Basis.UPPER_BOUND: "an upper bound: pages that these processes share count once for each",
-    Basis.MACHINE: "the machine's /dev/shm, which other programs can fill too",
+    Basis.MACHINE: "a shared /dev/shm, which other programs can fill too",
     Basis.PROBE: "the framework's own figure, without the CUDA context and other libraries' memory",
     Basis.PERCENT: "the file gives only a percentage, so sizes are unknown",
 }
