@@ -34,6 +34,7 @@ class BlockedBy(StrEnum):
     WITHIN_NOISE = "within-noise"
     STOPPED = "stopped"
     # Growing, and not leaking:
+    FEW_STEPS = "few-steps"
     TOO_BRIEF = "too-brief"
     AFTER_FALL = "after-fall"
     TOO_SMALL_FOR_LEAK = "too-small-for-leak"
@@ -44,6 +45,7 @@ class BlockedBy(StrEnum):
     BENDS_DOWN = "bends-down"
     JUST_FELL = "just-fell"
     ALIASING = "aliasing"
+    STALLED = "stalled"
     RECENT_ONSET = "recent-onset"
     EXPECTED_GROWTH = "expected-growth"
 
@@ -53,6 +55,15 @@ class Staircase(NamedTuple):
 
     size: float
     period: float
+
+
+class Surge(NamedTuple):
+    """A steep rise on top of slower growth, too young to tell whether it is a spike or a runaway."""
+
+    line: LinearFit
+    onset: float
+    spike_top: float  # Up to this size, it is no higher than the spikes before it.
+    headroom_share: float  # The share of its headroom that it must take to count as a runaway
 
 
 class Forecast(NamedTuple):
@@ -76,15 +87,28 @@ class Assessment(NamedTuple):
     within_expected_growth: bool = False  # It would be leaking, but has not yet grown by more than was expected
     blocked_by: BlockedBy | None = None  # None while `unknown` or `leaking`
     scatter: float = 0.0  # Bytes by which noise may put a peak off its line
+    surge: Surge | None = None  # It is no part of the trend.
 
     @property
     def slope(self) -> float | None:
         return self.trend.slope if self.trend else None
 
+    def given_limit(self, ceiling: float, value: float) -> "Assessment":
+        """This assessment, or that of its surge if that has come so near to `ceiling` that it counts as a runaway."""
+        if (surge := self.surge) is None:
+            return self
+        start = surge.line.at(surge.onset)
+        if value <= max(surge.spike_top, start + surge.headroom_share * (ceiling - start)):
+            return self
+        line = surge.line
+        return self._replace(trend=line, peaks=line, onset=surge.onset, fall=0.0, steps=None, surge=None)
+
     def forecast(self, ceiling: float, time: float, value: float) -> Forecast | None:
         """When the peaks will reach `ceiling`, given the latest sample. A job dies in a spike, not on its trend."""
         if (peaks := self.peaks) is None:
             return None
+        if self.surge and (runaway := self.given_limit(ceiling, value)) is not self:
+            return runaway.forecast(ceiling, time, value)
         step = self.steps.size if self.steps else 0.0
         # A series that has drifted off its line goes on from where it is.
         headroom = max(0.0, ceiling - min(max(value, peaks.at(time)), value + self.fall + step))

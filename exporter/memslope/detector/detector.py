@@ -1,15 +1,18 @@
 """The streaming detector: the samples of one series in, an assessment out."""
 
+from math import inf
 from typing import NamedTuple
 
-from memslope.detector.assessment import Assessment, BlockedBy, Verdict
+from memslope.detector.assessment import Assessment, BlockedBy, Surge, Verdict
 from memslope.detector.episode import Episode, failed_guard
 from memslope.detector.history import BASE, History
+from memslope.detector.large_steps import Step, assess_steps, track_steps
 from memslope.detector.linear_fit import LinearFit, theil_sen
+from memslope.detector.ramp import Pause, Ramp
 from memslope.detector.shape import find_fall, find_onset, find_peaks, find_steps
 from memslope.detector.thresholds import DEFAULT_THRESHOLDS, Thresholds
 from memslope.detector.window import SEGMENTS, WindowGrowth
-from memslope.detector.window_set import WindowSet, present_rate
+from memslope.detector.window_set import WindowSet, present_rate, surge_rate
 
 DEFAULT_SUSTAIN = 600.0
 
@@ -24,10 +27,18 @@ class Expectation(NamedTuple):
 NOTHING_EXPECTED = Expectation()
 
 
+class _Paused(NamedTuple):
+    """An episode that has ended but may resume, and its last assessment."""
+
+    episode: Episode
+    assessment: Assessment
+    pause: Pause
+
+
 class Detector:
     """Judges one series in fixed memory. Growth is a leak once it has lasted `sustain` seconds."""
 
-    __slots__ = ("_episode", "_expected", "_history", "_last_leak", "_windows", "assessment")
+    __slots__ = ("_episode", "_expected", "_history", "_last_leak", "_paused", "_steps", "_windows", "assessment")
 
     def __init__(
         self, sustain: float, expected: Expectation = NOTHING_EXPECTED, thresholds: Thresholds = DEFAULT_THRESHOLDS
@@ -37,6 +48,8 @@ class Detector:
         self._windows = WindowSet(self._history)
         self._episode: Episode | None = None
         self._last_leak: Episode | None = None
+        self._paused: _Paused | None = None
+        self._steps: tuple[Step, ...] = ()
 
     def add(self, time: float, value: float) -> Assessment:
         """Take the next sample. One that is not later than the last is ignored."""
@@ -45,45 +58,123 @@ class Detector:
         if interval <= 0.0:
             return self.assessment
         if episode and interval > history.thresholds.gap_intervals * history.interval:
-            episode.grew_at += interval - history.interval  # Time without samples is no pause.
+            # Time without samples is no pause.
+            episode.grew_at += interval - history.interval
+            episode.ramp.grew_at += interval - history.interval
         closed, changed = history.add(time, value), False
         for position in closed:
             changed |= self._windows.examine(position, episode)
-        if (episode and self._follow(episode, closed, time)) or changed:
-            self.assessment = self._assess(time)
+        if closed[-1] > BASE:
+            steps, self._steps = self._steps, track_steps(history, self._steps)
+            changed |= not episode and steps is not self._steps
+        if episode:
+            changed |= self._follow(episode, closed, time, value)
+        if self._paused:
+            changed |= self._resumes(self._paused, time, value)
+        if changed:
+            self.assessment = self._assess(time, value)
         elif not episode and (len(closed) > 1 or not self.assessment.trend):
             self.assessment = self._assess_stable(closed if self.assessment.trend else None)
         return self.assessment
 
-    def _follow(self, episode: Episode, closed: list[int], time: float) -> bool:
+    def _follow(self, episode: Episode, closed: list[int], time: float, value: float) -> bool:
         """Bring the episode up to date, and say whether it has ended."""
+        episode.ramp.add(time, value)
+        if episode.ramp.is_flat(time):
+            self._end(episode, time)
+            return True
         ring = episode.followed.ring
         if self._history.rings.index(ring) not in closed and not episode.is_over(time - ring.width):
             return False
         if episode.advances(time):
-            if candidates := self._windows.sustained() if episode.leaking else self._windows.growths():
-                episode.follow(candidates[0], time)
+            if candidates := self._candidates(episode):
+                self._watch(episode, candidates[0], time)
             return False
         if not episode.is_over(time):
             return False
-        self._windows.note_stop(time, lasted=episode.grew_at - episode.onset)
-        self._episode, self._last_leak = None, episode if episode.leaking else self._last_leak
+        self._end(episode, time)
         return True
 
-    def _assess(self, time: float) -> Assessment:
+    def _candidates(self, episode: Episode) -> list[WindowGrowth]:
+        """The windows that an episode may follow next. One that has lasted does not take a spike for its own."""
+        windows, followed = self._windows, episode.followed
+        if episode.leaking:
+            return windows.sustained()
+        max_slope = self._history.thresholds.runaway_ratio * followed.line.slope if windows.is_long(followed) else inf
+        return [growth for growth in windows.growths() if growth.line.slope < max_slope or windows.is_long(growth)]
+
+    def _watch(self, episode: Episode, growth: WindowGrowth, time: float) -> None:
+        """Follow a window. One that is longer than the ramp has been watched may hold longer pauses."""
+        ramp = episode.ramp
+        if time - ramp.since < self._history.thresholds.ramp_segments * growth.segment:
+            episode.ramp = Ramp(self._history, growth)
+            episode.ramp.longest_wait = max(episode.ramp.longest_wait, episode.resumed_after)
+        episode.follow(growth, time)
+
+    def _end(self, episode: Episode, time: float) -> None:
+        """End an episode, and drop the windows that still show it."""
+        self._windows.note_stop(time, lasted=episode.grew_at - episode.onset)
+        self._last_leak = episode if episode.leaking else self._last_leak
+        self._set_aside(episode, time)
+
+    def _set_aside(self, episode: Episode, time: float) -> None:
+        """Keep an episode in case it resumes, unless a longer one is kept: a spike must not displace a leak."""
+        ramp, paused, self._episode = episode.ramp, self._paused, None
+        if ramp.is_flat(time):
+            self._windows.note_flat(ramp)
+        if not paused or ramp.grew_at - episode.onset > paused.pause.began - paused.episode.onset:
+            self._paused = _Paused(episode, self.assessment, Pause(self._history, ramp, episode.onset))
+
+    def _resumes(self, paused: _Paused, time: float, value: float) -> bool:
+        """Bring back the episode that was set aside if its ramp goes on, and say whether it did."""
+        (episode, assessment, pause), history, present = paused, self._history, self._episode
+        # A steep ramp ends with its short window, before it has been flat for long enough to be sure.
+        if not episode.ramp.is_flat(time - history.interval) and not present:
+            episode.ramp.add(time, value)
+            if episode.ramp.is_flat(time):
+                self._windows.note_flat(episode.ramp)
+        th, resumes = history.thresholds, pause.is_over(time, value)
+        max_pause = min(th.max_pause_sustains * history.sustain, th.max_pause_share * (pause.began - episode.onset))
+        if pause.length > max_pause or (present and present.leaking) or assessment.onset is None:
+            self._paused = None
+            return False
+        if resumes:
+            episode.resume(pause.length, time)
+            episode.ramp.add(time, value)
+            self._windows.note_resumption()
+            self._last_leak = None if episode.leaking else self._last_leak
+            self._episode, self._paused, self.assessment = episode, None, assessment
+        return resumes
+
+    def _assess(self, time: float, value: float) -> Assessment:
         """The assessment after a change in the windows that show growth."""
         history, before, episode = self._history, self.assessment, self._episode
         growths, sustained, th = self._windows.growths(), self._windows.sustained(), history.thresholds
         if not growths:
-            if episode and episode.leaking:
-                return before
-            self._episode = None
+            if episode and (episode.leaking or episode.resumed_after):
+                episode.note_surge(None)
+                return before._replace(surge=None) if before.surge else before
+            if episode:
+                self._set_aside(episode, time)
             return self._assess_stable()
         if episode is None:
-            episode = self._episode = Episode(th, growths[0], find_onset(growths[-1], history.rings, th), time)
+            onset = find_onset(growths[-1], history.rings, th)
+            episode = self._episode = Episode(th, growths[0], onset, time, Ramp(history, growths[0]))
             episode.follow(growths[0], time)
+            if episode.ramp.is_flat(time):
+                self._end(episode, time)
+                return self._assess_stable()
         blocked_by = self._judge(episode, growths, sustained)
         line, longest = present_rate(growths, episode, th)
+        surge = None
+        if steep := surge_rate(growths, line, longest, th):
+            began = find_onset(steep[1], history.rings, th)
+            if time - began >= th.runaway_sustains * history.sustain:
+                line, longest = steep
+            else:
+                spike_top = steep[0].at(began) + th.runaway_spikes * episode.spike
+                surge = Surge(steep[0], began, spike_top, th.runaway_headroom_share)
+        episode.note_surge(surge and value - surge.line.at(surge.onset))
         steps = find_steps(history.rings, line.slope, episode.onset, th) if sustained else None
         if steps and steps.period > th.min_step_intervals * history.interval:
             episode.steps_until = time + th.steps_memory_periods * steps.period
@@ -101,6 +192,7 @@ class Detector:
             within_expected_growth=blocked_by is BlockedBy.EXPECTED_GROWTH,
             blocked_by=blocked_by,
             scatter=th.forecast_noises * line.noise,
+            surge=surge,
         )
 
     def _judge(self, episode: Episode, growths: list[WindowGrowth], sustained: list[WindowGrowth]) -> BlockedBy | None:
@@ -115,11 +207,14 @@ class Detector:
             return next((growth.unsteady for growth in growths if windows.is_long(growth)), BlockedBy.TOO_BRIEF)
         if failed := failed_guard(history, growths, sustained):
             return failed
+        if episode.ramp.is_stalled(time):
+            return BlockedBy.STALLED
         # A window that reaches back before the onset has a bent line, which would put the onset too early.
         straightest = min((g for g in growths if not g.unsteady), key=lambda g: g.line.noise / g.line.slope / g.span)
         onset = find_onset(straightest, history.rings, th)
         # Growth that speeds up leaves its line, but was seen from when it began.
         onset = onset if onset <= episode.detected_at else min(episode.onset, episode.detected_at)
+        onset = min(onset, episode.onset) if episode.resumed_after else onset
         if time - onset < history.sustain:
             return BlockedBy.RECENT_ONSET
         episode.onset = onset
@@ -129,9 +224,9 @@ class Detector:
         if sustained[0].level() <= self._expected.level:
             return BlockedBy.EXPECTED_GROWTH
         episode.leaking = True
-        episode.follow(sustained[0], time)
+        self._watch(episode, sustained[0], time)
         if self._last_leak:
-            episode.resume(self._last_leak, time)
+            episode.succeed(self._last_leak, time)
         self._last_leak = windows.slowdown = None
         return None
 
@@ -146,5 +241,7 @@ class Detector:
             return before
         times, lows = ring.edge(2 * SEGMENTS, peaks=False)
         line = LinearFit(times[-1], lows[-1], 0.0) if min(lows) == max(lows) else theil_sen(times, lows, th)
-        blocked_by = before.blocked_by if closed and ring.count % (2 * SEGMENTS) else self._windows.why_not_growing()
-        return Assessment(Verdict.STABLE, line, first_leaking=before.first_leaking, blocked_by=blocked_by)
+        keeps_reason = closed and ring.count % (2 * SEGMENTS) and before.onset is None
+        blocked_by = before.blocked_by if keeps_reason else self._windows.why_not_growing()
+        stable = Assessment(Verdict.STABLE, line, first_leaking=before.first_leaking, blocked_by=blocked_by)
+        return assess_steps(self._history, self._steps, stable) if self._steps else stable

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from memslope.detector.assessment import BlockedBy
 from memslope.detector.history import History
+from memslope.detector.ramp import Ramp
 from memslope.detector.thresholds import Thresholds
 from memslope.detector.window import SEGMENTS, WindowGrowth
 
@@ -19,25 +20,30 @@ class Episode:
     followed: WindowGrowth  # The shortest window that shows the growth, and so the first to show its end
     onset: float
     detected_at: float
+    ramp: Ramp
     grew_at: float = -inf  # When it last made a new high
     high: float = 0.0  # The level of that high
     leaking: bool = False
     steps_until: float = -inf  # Until when the steps that were last seen are reported
+    resumed_after: float = 0.0  # The longest pause that ended it for a time, in seconds
+    spike: float = 0.0  # The most that a surge has risen which is now over, in bytes
+    surge_rise: float = 0.0  # The same, of the present surge
     _pause: float = 0.0  # The longest recent pause, in seconds
     _older_pause: float = 0.0  # The longest of the period before
     _period_end: float = -inf
 
     def follow(self, growth: WindowGrowth, time: float) -> None:
         self.followed, self.grew_at, self.high = growth, time, growth.level()
+        self.ramp.line = growth.line
 
     def pause_timeout(self) -> float:
         """Seconds without a new high that are clearly longer than its pauses so far."""
-        return self.th.timeout_pauses * max(self._pause, self._older_pause)
+        return self.th.timeout_pauses * max(self._pause, self._older_pause, self.resumed_after)
 
     def timeout(self) -> float:
         """Seconds without a new high after which the growth counts as ended."""
         th, line = self.th, self.followed.line
-        longest_wait = max(self._pause, self._older_pause, self.followed.segment)
+        longest_wait = max(self._pause, self._older_pause, self.resumed_after, self.followed.segment)
         return max(th.timeout_pauses * longest_wait, th.timeout_noises * line.noise / line.slope)
 
     def is_over(self, time: float) -> bool:
@@ -59,12 +65,30 @@ class Episode:
         self.grew_at, self.high = time, level
         return True
 
-    def resume(self, earlier: "Episode", time: float) -> None:
-        """Take over the pauses of a leak that has come back, so that the next such pause does not clear it."""
+    def note_surge(self, rise: float | None) -> None:
+        """Note how far the present surge has risen, or that there is none."""
+        if rise is None:
+            self.spike, self.surge_rise = max(self.spike, self.surge_rise), 0.0
+        else:
+            self.surge_rise = max(self.surge_rise, rise)
+
+    def resume(self, pause: float, time: float) -> None:
+        """Go on after a pause that ended it, so that the next such pause does not."""
+        self.resumed_after = max(self.resumed_after, pause)
+        self.ramp.longest_wait, self.ramp.grew_at = max(self.ramp.longest_wait, pause), time
+        self.follow(self.followed, time)
+
+    def succeed(self, earlier: "Episode", time: float) -> None:
+        """Take over the pauses of a leak that has come back, and its onset if it goes on as it left off."""
         pause = max(self.onset, self.detected_at - self.followed.span) - earlier.grew_at + self.followed.segment
         if pause < self.th.resume_lifetimes * (earlier.grew_at - earlier.onset):
             self._older_pause = max(pause, earlier._pause, earlier._older_pause)
             self._period_end = time + self.th.pause_memory_timeouts * self.timeout()
+            self.ramp.longest_wait = max(self.ramp.longest_wait, pause)
+            line, former, ratio = self.followed.line, earlier.followed.line, self.th.resume_rate_ratio
+            same_level = line.at(self.onset) > former.at(earlier.grew_at - earlier.timeout())
+            if same_level and 1 / ratio < line.slope / former.slope < ratio:
+                self.onset = min(self.onset, earlier.onset)
 
 
 class Slowdown(NamedTuple):

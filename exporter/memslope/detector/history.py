@@ -181,6 +181,15 @@ class History:
             closed.append(position + 1)
         return closed
 
+    def highs_since(self, start: float) -> list[tuple[float, float, float]]:
+        """The time, value and bucket width of the highs after `start`, each from the finest ring that has it."""
+        found: list[tuple[float, float, float]] = []
+        for ring in self.rings:
+            end = found[0][0] if found else inf
+            highs = zip(*ring.edge(peaks=True), strict=True)
+            found[:0] = [(time, value, ring.width) for time, value in highs if start < time < end]
+        return found
+
     def whole_run(self) -> Ring:
         """The finest long ring that reaches back to the start, or as far as any does."""
         return next((ring for ring in self.rings[BASE:] if ring.size < CAPACITY), self.rings[-1])

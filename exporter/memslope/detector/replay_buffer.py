@@ -5,8 +5,10 @@ from collections import deque
 from statistics import median
 from typing import NamedTuple
 
-from memslope.detector.assessment import Assessment, Verdict
+from memslope.detector.assessment import Assessment, BlockedBy, Verdict
 from memslope.detector.detector import Detector, Expectation
+from memslope.detector.linear_fit import LinearFit
+from memslope.detector.start_up import ends_level
 from memslope.detector.thresholds import DEFAULT_THRESHOLDS, Thresholds
 
 _MAX_CELLS = 512
@@ -122,8 +124,36 @@ class ReplayBuffer:
         """The last sample before the teardown, judged with a sustain that fits the run's length."""
         sustain = fitted_sustain(self._sustain, run_length, self._th)
         last = self.last_sample(sustain)
-        if sustain == self._sustain or not sustain:
+        if sustain and sustain != self._sustain:
+            last = self._replay(last, sustain)
+        if last.time - self._start <= self._th.max_start_up_seconds:
+            return self._without_start_up(last)
+        return self._without_final_level(last, sustain)
+
+    def _without_start_up(self, last: AssessedSample) -> AssessedSample:
+        """`last`, or `stable` if its leak is only the start-up of a run that is shorter than the sustain asks for."""
+        th, trend = self._th, last.assessment.trend
+        is_short = (last.time - self._start) / th.min_run_sustains <= self._sustain
+        # A job that stalls at its limit is dying.
+        at_limit = last.ceiling and last.value > th.start_up_limit_share * last.ceiling
+        if last.assessment.verdict is not Verdict.LEAKING or not trend or not is_short or at_limit:
             return last
+        highs = [(cell.time, cell.high) for cell in self.downsampled.cells() if cell.time <= last.time]
+        if not ends_level(highs, trend.slope, th):
+            return last
+        level = LinearFit(last.time, last.value, 0.0)
+        return last._replace(assessment=Assessment(Verdict.STABLE, level, blocked_by=BlockedBy.STOPPED))
+
+    def _without_final_level(self, last: AssessedSample, sustain: float) -> AssessedSample:
+        """`last`, or the peak of a leak that was cleared only by the job's last minutes, in which it saves its work."""
+        leak = self.longest_leak
+        if last.assessment.verdict is not Verdict.STABLE or not leak or leak.released:
+            return last
+        trend = leak.last.assessment.trend
+        grace = self._th.final_level_sustains * sustain
+        return leak.last if trend and trend.at(last.time - grace) < leak.last.value < trend.at(last.time) else last
+
+    def _replay(self, last: AssessedSample, sustain: float) -> AssessedSample:
         detector = Detector(sustain, self._expected, self._th)
         for time, value in zip(self._times, self._values, strict=True):
             if time < last.time:

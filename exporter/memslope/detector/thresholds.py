@@ -75,6 +75,32 @@ class Thresholds:
     old_leak_buckets: float = 96.0  # Once a leak is older than this many buckets of a ring,
     old_leak_stride: int = 4  # its windows are tested only once in this many buckets
 
+    # A clear ramp that goes flat, and resumes (ramp.py, episode.py, window_set.py, detector.py)
+    flat_seconds: float = 55.0  # A ramp is flat after this long without a new high,
+    flat_sustains: float = 0.09  # or this many sustains,
+    flat_waits: float = 2.0  # or this many of its longest waits for one: whichever is longest
+    max_flat_sustains: float = 0.5  # If that comes to more sustains than this, it is no clear ramp
+    wait_proof_share: float = 0.5  # A wait counts once this share of the growth that it missed has followed
+    ramp_segments: float = 4.0  # The waits are known for at least this many segments of the followed window
+    ramp_fall_share: float = 0.5  # A fall counts if it is this share of what the ramp gains in that time
+    after_flat_share: float = 0.8  # Share of a window that must lie after a flat ramp's end
+    max_pause_sustains: float = 6.0  # After a longer pause, growth must be found anew by the windows
+    max_pause_share: float = 0.5  # The same, after a pause of more than this share of the ramp's length,
+    resume_loss_share: float = 0.25  # or one in which this share of its gain was released
+    resume_timeouts: float = 2.0  # A ramp resumes by rising for this many times as long as it takes to be flat,
+    resume_pause_share: float = 0.25  # and for this share of its pause,
+    resume_rate_ratio: float = 1.6  # at a rate within this factor of its former one
+
+    # Two large steps (large_steps.py)
+    min_step_bytes: float = 256 * 2**20  # The smallest large step
+    min_step_share: float = 0.25  # The same as a share of the level below it
+    step_gap_share: float = 0.6  # Share of a step that lies between the highs before it and the lows after it
+    like_step_ratio: float = 1.5  # Steps are alike if their sizes are within this factor
+    max_step_drift_share: float = 0.3  # Share of a step by which the level may move before the next
+    min_tread_share: float = 0.4  # Share of the time between two steps that must have passed before the first
+    overdue_periods: float = 1.5  # The next step is overdue after this many times the time between the last two
+    step_error_share: float = 0.5  # The error of a slope that rests on one period, as a share of it
+
     # Rate and forecast (linear_fit.py, window_set.py, detector.py)
     slope_error_sigmas: float = 14.0  # Sigmas a span. Least squares needs 7 for 95%; this fit is picked from many
     max_sigma_mads: float = 2.0  # Cap on the residuals' sigma, in multiples of the MAD's estimate of it
@@ -82,8 +108,11 @@ class Thresholds:
     min_slope_error_share: float = 0.002  # The smallest error, as a share of the slope
     rate_min_span_share: float = 0.8  # A window sets the rate only if it spans this share of the followed one,
     rate_min_pause_timeouts: float = 2.0  # and this many times the timeout that the pauses give
-    runaway_ratio: float = 3.0  # A window this many times as steep as the followed growth shows a runaway,
+    runaway_ratio: float = 3.0  # A window this many times as steep as the followed growth shows a surge,
     runaway_min_segments: float = 2.0  # if it has risen by what that growth gains in this many segments
+    runaway_sustains: float = 0.6  # It sets the rate after this many sustains. Until then it may be a spike,
+    runaway_headroom_share: float = 0.5  # and sets the forecast only once it has taken this share of the headroom
+    runaway_spikes: float = 1.25  # and risen by this many times the highest spike so far
     noisy_error_share: float = 0.005  # With an error above this share of the slope, both edges are fitted
     longer_window_ratio: float = 1.2  # A window this many times as long shows how the curve bent before
     max_bend_correction: float = 0.25  # Share of the slope by which a bend may correct it
@@ -103,13 +132,20 @@ class Thresholds:
     min_step_intervals: float = 2.5  # Steps of fewer sampling intervals are likely the measurement's own rhythm
     steps_memory_periods: float = 8.0  # Steps are reported for this many periods after they were last seen
 
-    # Finished runs (replay_buffer.py)
+    # Finished runs (replay_buffer.py, start_up.py)
     min_run_sustains: float = 3.0  # The sustain is shortened so that a run lasts this many
     released_share: float = 0.5  # A leak was released if this share of its gain was given back
     max_teardown_share: float = 0.125  # Share of the run that its teardown may take
     teardown_level_samples: int = 5  # The median of this many samples is the level before the teardown
     teardown_level_share: float = 0.9  # A last sample under this share of that level is teardown,
     teardown_fall_share: float = 0.98  # as is one under this share of the sample before it
+    final_level_sustains: float = 0.25  # A leak may be level for this many sustains at the end, as the job saves
+    max_start_up_seconds: float = 600.0  # In a run no longer than this, growth that ends level was the start-up,
+    min_level_seconds: float = 1.5  # if the level lasts this long,
+    min_level_share: float = 0.03  # and this share of the run,
+    level_waits: float = 1.5  # and this many times the longest wait for a new high,
+    start_up_stalls: int = 2  # leaving out this many waits;
+    start_up_limit_share: float = 0.9  # and if it is under this share of the limit
 
 
 DEFAULT_THRESHOLDS = Thresholds()

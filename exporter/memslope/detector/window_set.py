@@ -6,6 +6,7 @@ from memslope.detector.assessment import BlockedBy
 from memslope.detector.episode import Episode, Slowdown
 from memslope.detector.history import BASE, History
 from memslope.detector.linear_fit import LinearFit, theil_sen
+from memslope.detector.ramp import Ramp
 from memslope.detector.thresholds import Thresholds
 from memslope.detector.window import SEGMENTS, WindowGrowth, find_growth
 
@@ -16,12 +17,13 @@ _MAX_WINDOWS = 5  # Kept at one time, which bounds the memory
 class WindowSet:
     """The growing windows, and what they have shown of growth that slowed or stopped."""
 
-    __slots__ = ("_found", "_history", "_stopped_after", "_stopped_at", "slowdown")
+    __slots__ = ("_flat_after", "_flat_at", "_found", "_history", "_stopped_after", "_stopped_at", "slowdown")
 
     def __init__(self, history: History) -> None:
         self._history = history
         self._found: dict[tuple[int, int], WindowGrowth] = {}  # By the ring's position and the length in buckets
         self._stopped_at, self._stopped_after = -inf, 0.0  # When growth last stopped, and after how many seconds
+        self._flat_at, self._flat_after = -inf, 0.0  # The same, for the last clear ramp that went flat
         self.slowdown: Slowdown | None = None
 
     def growths(self) -> list[WindowGrowth]:
@@ -81,10 +83,27 @@ class WindowSet:
         """Drop the windows of growth that has ended. A brief burst must not erase the memory of a long growth."""
         if self._stopped_at + self._stopped_after < time or lasted > self._stopped_after:
             self._stopped_at, self._stopped_after = time, lasted
+        self._drop_stopped()
+
+    def note_flat(self, ramp: Ramp) -> None:
+        """Drop the windows of a ramp that has gone flat. A later step or spike must not bring them back."""
+        time, lasted = ramp.grew_at, ramp.grew_at - ramp.since
+        if self._flat_at + self._flat_after < time or lasted > self._flat_after:
+            self._flat_at, self._flat_after = time, lasted
+        self._drop_stopped()
+
+    def note_resumption(self) -> None:
+        """Forget that the growth had ended."""
+        self._stopped_at = self._flat_at = -inf
+
+    def _drop_stopped(self) -> None:
         self._found = {key: growth for key, growth in self._found.items() if not self._has_stopped(growth)}
 
     def _has_stopped(self, growth: WindowGrowth) -> bool:
         """Whether a window shows only growth that has ended. The end of a burst shorter than a segment says nothing."""
+        start = growth.line.time - self._history.thresholds.after_flat_share * growth.span
+        if start < self._flat_at and growth.segment < self._flat_after:
+            return True
         return growth.grew_at <= self._stopped_at and growth.segment < self._stopped_after
 
     def _least_needed(self) -> tuple[int, int]:
@@ -112,12 +131,17 @@ def present_rate(growths: list[WindowGrowth], episode: Episode, th: Thresholds) 
     min_span = th.rate_min_pause_timeouts * episode.pause_timeout()
     long = [growth for growth in long if growth.span >= min_span] or long[-1:]
     line, chosen = _blend(long, th)
-    # A runaway on top of slow growth sets the forecast, once it is more than a few steps of that growth.
-    min_slope, min_rise = th.runaway_ratio * line.slope, th.runaway_min_segments * line.slope * chosen.segment
-    if faster := [g for g in growths if g.line.slope > min_slope and g.line.slope * g.span > min_rise]:
-        return _blend(faster, th)
     longer = next((growth for growth in long if growth.span > th.longer_window_ratio * chosen.span), None)
     return _tangent(line, chosen, longer, th) if longer else line, chosen
+
+
+def surge_rate(
+    growths: list[WindowGrowth], line: LinearFit, longest: WindowGrowth, th: Thresholds
+) -> tuple[LinearFit, WindowGrowth] | None:
+    """The same for a steep rise on top of that trend, once it is more than a few steps of it."""
+    min_slope, min_rise = th.runaway_ratio * line.slope, th.runaway_min_segments * line.slope * longest.segment
+    faster = [g for g in growths if g.line.slope > min_slope and g.line.slope * g.span > min_rise]
+    return _blend(faster, th) if faster else None
 
 
 def _blend(growths: list[WindowGrowth], th: Thresholds) -> tuple[LinearFit, WindowGrowth]:

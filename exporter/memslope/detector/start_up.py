@@ -1,0 +1,21 @@
+"""Tells a short run's start-up from a leak. Both climb for most of the run, but a start-up ends at a level."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from memslope.detector.thresholds import Thresholds
+
+
+def ends_level(highs: Sequence[tuple[float, float]], slope: float, th: Thresholds) -> bool:
+    """Whether a series that grew at `slope` made no new high at the end. `highs` are its times and values."""
+    (start, high), end = highs[0], highs[-1][0]
+    min_level = max(th.min_level_seconds, th.min_level_share * (end - start))
+    advances = [start]
+    for time, value in highs:
+        if value > high + th.min_pace_share * slope * min_level:
+            advances.append(time)
+            high = value
+    # Imports stall a few times, whereas a staircase waits before every step, and may end in such a wait.
+    waits = sorted([later - earlier for earlier, later in pairwise(advances)], reverse=True)
+    usual_wait = waits[min(th.start_up_stalls, len(waits) - 1)] if waits else 0.0
+    return end - advances[-1] >= max(min_level, th.level_waits * usual_wait)
