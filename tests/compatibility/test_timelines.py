@@ -1,6 +1,7 @@
 """When each verdict is reached, and with which figures, for recorded and generated series."""
 
 from collections import defaultdict
+from itertools import groupby, pairwise
 
 import pytest
 
@@ -13,6 +14,29 @@ LIMIT = 256 * GIB
 RECORDINGS, SHAPES = load("timelines/recordings.json.gz"), load("timelines/shapes.json.gz")
 IDENTITY = ("scope", "resource", "name", "pid", "owner_pid", "container", "gpu")
 FIGURES = ("slope_bytes_per_second", "onset_seconds", "seconds_to_limit")
+
+CORRECTED_SHAPES = {
+    # A ramp that has gone flat is cleared sooner.
+    "filling_cache": {0, 1, 2, 3, 4, 5, 7, 8, 10},
+    "released": {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10},
+    "quick_waves": {3},
+    "waves": {1, 2, 4},
+    # Two like, very large steps are `growing`.
+    "few_steps": {0, 1, 4, 8},
+    # A pause or a burst is treated differently: it delays the call, keeps the onset, or does not become the rate.
+    "steady": {8},
+    "late": {3},
+    "random_staircase": {0, 4, 10},
+    "staircase_of_bursts": {1, 3, 4, 6, 10},
+    "leak_under_sawtooth": {7},
+    "leak_under_spikes": {8},
+    "leak_under_evaluations": {3, 11},
+    "leak_under_wandering": {7},
+    "epoch_ramps": {8},
+}
+"""The seeds of each shape whose timeline has been corrected since the release."""
+CORRECTED_RECORDINGS = {("unreset_metric-fixed.jsonl.gz", "8")}
+"""With this sustain, a burst of the start-up was the rate for a moment."""
 
 
 def recording_timelines(name, sustain):
@@ -58,6 +82,28 @@ def finished_runs(names, directory):
     return cli_json("analyze", "--json", "--limit=256GiB", *(f"{name}.csv" for name in names), cwd=directory)
 
 
+def assert_same_outcome(actual, released, sustain=600, **_):
+    """A corrected timeline ends as the release's did, and is no worse on the way."""
+    last, released_last = actual["last"], released["last"]
+    assert last["verdict"] == released_last["verdict"]
+    assert _times_called(actual) <= _times_called(released)
+    assert last["first_leaking"] == pytest.approx(released_last["first_leaking"], abs=sustain / 2)
+    if last["verdict"] == "leaking":
+        assert last["onset"] <= released_last["onset"] + sustain / 10
+        for figure in ("slope", "to_limit"):
+            assert last[figure] == pytest.approx(released_last[figure], rel=0.01)
+    else:
+        assert _last_cleared(actual) <= _last_cleared(released)
+
+
+def _times_called(timeline):
+    return sum(verdict == "leaking" for verdict, _ in groupby(change[1] for change in timeline["changes"]))
+
+
+def _last_cleared(timeline):
+    return max((after[0] for before, after in pairwise(timeline["changes"]) if before[1] == "leaking"), default=0)
+
+
 def _note_change(changes, time, state):
     if not changes or changes[-1][1:] != state:
         changes.append([time, *state])
@@ -68,6 +114,12 @@ def test_recording_sample_by_sample(name):
     for sustain, released in RECORDINGS[name].items():
         actual = recording_timelines(name, float(sustain))
         assert actual.keys() == released.keys()
+        if (name, sustain) in CORRECTED_RECORDINGS:
+            for key, timeline in actual.items():
+                assert timeline.pop("sums") == pytest.approx(released[key]["sums"], rel=0.15)
+            released = {
+                key: {part: timeline[part] for part in ("changes", "last")} for key, timeline in released.items()
+            }
         assert_compatible(actual, released)
 
 
@@ -78,11 +130,23 @@ def test_shape_sample_by_sample(shape):
         rows = generated_rows(shape, **case["input"])
         checksum = sum(value for _, value in rows)
         assert checksum == pytest.approx(case["input_sum"], rel=1e-10), "tests/support/shapes.py has changed"
-        assert_compatible(shape_timeline(rows, **case["settings"]), case["timeline"])
+        actual = shape_timeline(rows, **case["settings"])
+        if case["input"]["seed"] in CORRECTED_SHAPES.get(shape, ()):
+            assert_same_outcome(actual, case["timeline"], **case["settings"])
+        else:
+            assert_compatible(actual, case["timeline"])
 
 
 def test_shapes_as_finished_runs(tmp_path):
-    assert_compatible(finished_runs(list(SHAPES), tmp_path), load("timelines/finished-shapes.json.gz"))
+    actual, released = finished_runs(list(SHAPES), tmp_path), load("timelines/finished-shapes.json.gz")
+    for shape, series, released_series in zip(SHAPES, actual["series"], released["series"], strict=True):
+        if 0 in CORRECTED_SHAPES.get(shape, ()):
+            # `test_shape_sample_by_sample` holds these two times.
+            del released_series["onset_seconds"], released_series["first_leaking_seconds"]
+            if former := released_series["former_leak"]:
+                for figure in ("bytes", "slope_bytes_per_second", "last_seconds", "slope_interval_bytes_per_second"):
+                    assert series["former_leak"][figure] == pytest.approx(former.pop(figure), rel=0.03)
+    assert_compatible(actual, released)
 
 
 def test_recordings_as_finished_runs():

@@ -22,6 +22,7 @@ STABLE = {
     "stopped": sampled(lambda t: RATE * min(t, 7000), 7700),
 }
 GROWING = {
+    "few-steps": sampled(lambda t: 4 * GIB * (t // 2700), 6000),
     "too-brief": sampled(lambda t: RATE * t, 400),
     "after-fall": sampled(lambda t: RATE * t - 2 * GIB * (t > 9000), 10_500),
     "too-small-for-leak": sampled(lambda t: 36 * GIB + RATE / 5 * t, 1200),
@@ -32,6 +33,7 @@ GROWING = {
     "bends-down": sampled(lambda t: 4 * GIB * (1 - math.exp(-t / 2000)), 900),
     "just-fell": sampled(lambda t: RATE * t * (t < 840), 845),
     "aliasing": sampled(lambda t: GIB * (t % 19.99) / 20, 9000),
+    "stalled": sampled(lambda t: RATE * min(t, 820), 860),
     "recent-onset": sampled(lambda t: RATE * max(0, t - 2030), 2605),
     "expected-growth": sampled(lambda t: RATE * t, 3600),
 }

@@ -7,6 +7,7 @@ import pytest
 from memslope.detector.detector import NOTHING_EXPECTED, Expectation
 from memslope.detector.replay_buffer import ReplayBuffer
 from memslope.detector.thresholds import DEFAULT_THRESHOLDS, Thresholds
+from tests.detector.test_finished_runs import finish
 from tests.support import shapes
 from tests.support.shapes import GIB, MIB, SUSTAIN, generate, replay, sampled
 
@@ -55,5 +56,11 @@ def test_every_threshold_is_read():
         for (time, value), live in zip(rows, replay(rows, thresholds=Spy()), strict=True):
             buffer.add(time, value, None, live)
         buffer.finish(rows[-1][0])
+    for rows in (sampled(lambda t: GIB * min(t, 57), 60, interval=1), sampled(lambda t: RATE * min(t, 3500), 3600)):
+        finish(rows, ceiling=256 * GIB, thresholds=Spy())
+    replay(
+        sampled(lambda t: RATE * (t - min(max(t - 2000, 0), 200)) + 600e6 * max(0, t - 3500), 3600), thresholds=Spy()
+    )
+    replay(sampled(lambda t: 4 * GIB * (t // 2700), 6000), thresholds=Spy())
     replay(LEAK, expected=Expectation(growth=GIB), thresholds=Spy())
     assert read == {field.name for field in dataclasses.fields(Thresholds)}

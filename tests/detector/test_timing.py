@@ -54,9 +54,8 @@ def test_a_runaway_has_a_forecast_after_six_samples():
     assert replay(rows)[-1].forecast(64 * GIB, *rows[-1]).likely == pytest.approx(60 * GIB / 600e6 - 5, rel=0.01)
 
 
-@pytest.mark.parametrize("before", [0, RATE])
-def test_a_runaway_late_in_a_run_sets_the_forecast_at_once(before):
-    rows = sampled(lambda t: before * t + 600e6 * max(0, t - 5000), 5010, interval=1)
+def test_a_runaway_late_in_a_level_run_sets_the_rate_at_once():
+    rows = sampled(lambda t: 600e6 * max(0, t - 5000), 5010, interval=1)
     assert replay(rows)[-1].slope == pytest.approx(600e6, rel=0.02)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
+from math import ceil
 from typing import NamedTuple
 
 from memslope.detector.linear_fit import LinearFit
@@ -110,6 +111,9 @@ class Assessment(NamedTuple):
         if self.surge and (runaway := self.given_limit(ceiling, value)) is not self:
             return runaway.forecast(ceiling, time, value)
         step = self.steps.size if self.steps else 0.0
+        if self.blocked_by is BlockedBy.FEW_STEPS:
+            # Steps this large meet the limit only with the whole step that passes it.
+            ceiling = peaks.value + step * ceil((ceiling - peaks.value) / step)
         # A series that has drifted off its line goes on from where it is.
         headroom = max(0.0, ceiling - min(max(value, peaks.at(time)), value + self.fall + step))
         margin = self.scatter + step / 2

@@ -12,7 +12,7 @@ from memslope.detector.ramp import Pause, Ramp
 from memslope.detector.shape import find_fall, find_onset, find_peaks, find_steps
 from memslope.detector.thresholds import DEFAULT_THRESHOLDS, Thresholds
 from memslope.detector.window import SEGMENTS, WindowGrowth
-from memslope.detector.window_set import WindowSet, present_rate, surge_rate
+from memslope.detector.window_set import Rate, WindowSet, present_rates
 
 DEFAULT_SUSTAIN = 600.0
 
@@ -66,7 +66,7 @@ class Detector:
             changed |= self._windows.examine(position, episode)
         if closed[-1] > BASE:
             steps, self._steps = self._steps, track_steps(history, self._steps)
-            changed |= not episode and steps is not self._steps
+            changed |= steps is not self._steps and not episode and any(s.repeats for s in (*steps, *self._steps))
         if episode:
             changed |= self._follow(episode, closed, time, value)
         if self._paused:
@@ -128,12 +128,14 @@ class Detector:
     def _resumes(self, paused: _Paused, time: float, value: float) -> bool:
         """Bring back the episode that was set aside if its ramp goes on, and say whether it did."""
         (episode, assessment, pause), history, present = paused, self._history, self._episode
-        # A steep ramp ends with its short window, before it has been flat for long enough to be sure.
-        if not episode.ramp.is_flat(time - history.interval) and not present:
+        # A steep ramp's episode ends with its short window, before the ramp has been flat for long enough to be sure.
+        if not present and not episode.ramp.is_flat(time - history.interval):
             episode.ramp.add(time, value)
             if episode.ramp.is_flat(time):
                 self._windows.note_flat(episode.ramp)
-        th, resumes = history.thresholds, pause.is_over(time, value)
+        # Growth that only dropped out of the windows for a moment is left to them.
+        resumes = pause.is_over(time, value) and (episode.leaking or pause.length > episode.ramp.min_timeout())
+        th = history.thresholds
         max_pause = min(th.max_pause_sustains * history.sustain, th.max_pause_share * (pause.began - episode.onset))
         if pause.length > max_pause or (present and present.leaking) or assessment.onset is None:
             self._paused = None
@@ -151,7 +153,8 @@ class Detector:
         history, before, episode = self._history, self.assessment, self._episode
         growths, sustained, th = self._windows.growths(), self._windows.sustained(), history.thresholds
         if not growths:
-            if episode and (episode.leaking or episode.resumed_after):
+            # After a pause, the windows need time to show the growth again.
+            if episode and (episode.leaking or time < episode.resumed_at + history.sustain):
                 episode.note_surge(None)
                 return before._replace(surge=None) if before.surge else before
             if episode:
@@ -165,16 +168,7 @@ class Detector:
                 self._end(episode, time)
                 return self._assess_stable()
         blocked_by = self._judge(episode, growths, sustained)
-        line, longest = present_rate(growths, episode, th)
-        surge = None
-        if steep := surge_rate(growths, line, longest, th):
-            began = find_onset(steep[1], history.rings, th)
-            if time - began >= th.runaway_sustains * history.sustain:
-                line, longest = steep
-            else:
-                spike_top = steep[0].at(began) + th.runaway_spikes * episode.spike
-                surge = Surge(steep[0], began, spike_top, th.runaway_headroom_share)
-        episode.note_surge(surge and value - surge.line.at(surge.onset))
+        (line, longest), surge = self._rate(episode, growths, value)
         steps = find_steps(history.rings, line.slope, episode.onset, th) if sustained else None
         if steps and steps.period > th.min_step_intervals * history.interval:
             episode.steps_until = time + th.steps_memory_periods * steps.period
@@ -194,6 +188,20 @@ class Detector:
             scatter=th.forecast_noises * line.noise,
             surge=surge,
         )
+
+    def _rate(self, episode: Episode, growths: list[WindowGrowth], value: float) -> tuple[Rate, Surge | None]:
+        """The episode's rate. A steep rise on top of it is set apart as a surge, until it outlasts any spike."""
+        history, th, surge = self._history, self._history.thresholds, None
+        rate, steep = present_rates(growths, episode, th)
+        if steep:
+            onset = find_onset(steep.longest, history.rings, th)
+            if history.last - onset >= th.runaway_sustains * history.sustain:
+                rate = steep
+            else:
+                spike_top = steep.line.at(onset) + th.runaway_spikes * episode.spike
+                surge = Surge(steep.line, onset, spike_top, th.runaway_headroom_share)
+        episode.note_surge(value - surge.line.at(surge.onset) if surge else None)
+        return rate, surge
 
     def _judge(self, episode: Episode, growths: list[WindowGrowth], sustained: list[WindowGrowth]) -> BlockedBy | None:
         """Call the episode a leak, or take that back. If it is no leak, return the test that it fails."""

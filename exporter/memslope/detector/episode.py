@@ -26,6 +26,7 @@ class Episode:
     leaking: bool = False
     steps_until: float = -inf  # Until when the steps that were last seen are reported
     resumed_after: float = 0.0  # The longest pause that ended it for a time, in seconds
+    resumed_at: float = -inf
     spike: float = 0.0  # The most that a surge has risen which is now over, in bytes
     surge_rise: float = 0.0  # The same, of the present surge
     _pause: float = 0.0  # The longest recent pause, in seconds
@@ -74,7 +75,7 @@ class Episode:
 
     def resume(self, pause: float, time: float) -> None:
         """Go on after a pause that ended it, so that the next such pause does not."""
-        self.resumed_after = max(self.resumed_after, pause)
+        self.resumed_after, self.resumed_at = max(self.resumed_after, pause), time
         self.ramp.longest_wait, self.ramp.grew_at = max(self.ramp.longest_wait, pause), time
         self.follow(self.followed, time)
 

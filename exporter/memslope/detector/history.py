@@ -63,7 +63,10 @@ class Ring:
     def max_fine_reach(self) -> float:
         """A quick upper bound on `reach` for both windows of a fine ring: its latest 6 buckets, and its latest 12."""
         buckets = self._buckets
-        return max(buckets[-1], buckets[-1 - _FIELDS]) - min(buckets[1 - 6 * _FIELDS], buckets[1 - 12 * _FIELDS])
+        high, former_high = buckets[-1], buckets[-1 - _FIELDS]
+        low, former_low = buckets[1 - 6 * _FIELDS], buckets[1 - 12 * _FIELDS]
+        # This runs for every sample, and calls of `max` and `min` would take most of its time.
+        return (high if high > former_high else former_high) - (low if low < former_low else former_low)
 
     def net_rise(self, count: int, recent: int) -> float:
         """The gain from the first `recent` of the latest `count` buckets to the last, in the edge that gained more."""

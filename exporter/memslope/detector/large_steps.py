@@ -24,6 +24,10 @@ class Step(NamedTuple):
     def size(self) -> float:
         return self.above - self.below
 
+    @property
+    def repeats(self) -> bool:
+        return self.onset < self.time
+
 
 def track_steps(history: History, steps: tuple[Step, ...]) -> tuple[Step, ...]:
     """The latest two large steps that still stand, given those from before the base ring's latest buckets."""
@@ -51,7 +55,7 @@ def track_steps(history: History, steps: tuple[Step, ...]) -> tuple[Step, ...]:
 def assess_steps(history: History, steps: tuple[Step, ...], stable: Assessment) -> Assessment:
     """`growing`, if the latest step repeats the one before and the next is not overdue. Otherwise `stable`."""
     last, th = steps[-1], history.thresholds
-    if last.onset == last.time or history.last - last.time > th.overdue_periods * last.tread:
+    if not last.repeats or history.last - last.time > th.overdue_periods * last.tread:
         return stable
     size = (last.size + steps[0].size) / 2
     slope = size / last.tread

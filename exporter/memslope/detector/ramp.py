@@ -11,9 +11,18 @@ class Ramp:
     """The new highs of a growing series, and the waits between them. A ramp is clear if those waits are all short."""
 
     __slots__ = (
-        "_fell", "_high", "_history", "_last_wait", "_proof_level", "_rebounded", "grew_at", "line", "longest_wait",
+        "_fell",
+        "_high",
+        "_history",
+        "_last_wait",
+        "_proof_level",
+        "_rebounded",
+        "_swing_level",
+        "grew_at",
+        "line",
+        "longest_wait",
         "since",
-    )  # fmt: skip
+    )
 
     def __init__(self, history: History, growth: WindowGrowth) -> None:
         """Start with the last segments of a window, as the first may lie before the onset."""
@@ -23,6 +32,7 @@ class Ramp:
         # A longer wait counts once the series has gone on to this level. Until then the ramp may be tailing off.
         self._last_wait = self._proof_level = 0.0
         self._fell = self._rebounded = False  # Whether it has fallen below its line, and whether it has risen since
+        self._swing_level = inf  # Well above the top of its first fall. Minus infinity once it has been passed.
         for time, value, resolution in history.highs_since(self.since):
             self.add(time, value, resolution)
 
@@ -56,13 +66,17 @@ class Ramp:
         th, line = self._history.thresholds, self.line
         gain = line.slope * self.timeout()
         margin = th.ramp_fall_share * gain
-        on_line = value > line.at(time) - margin
-        if self._fell and not on_line and value > self._high + gain:
+        if value > self._swing_level:
+            self._swing_level = -inf
+        # Once growth has outlasted a fall, falls are part of its shape, and only a level series is flat.
+        on_line = self._swing_level == -inf or value > line.at(time) - margin
+        if self._fell and not self._rebounded and not on_line and value > self._high + gain:
             self._high, self._rebounded = value, True  # The end of a dip is no growth.
         elif value > self._high + th.min_pace_share * gain:
             self._advance(time, value, resolution)
             self._fell = self._rebounded = self._fell and not on_line
         elif value < self._high - margin:
+            self._swing_level = min(self._swing_level, self._high + gain)
             # Growth goes on from where a spike or one release leaves it. More falls are the ups and downs of a level.
             if on_line:
                 self._advance(time, value, resolution)

@@ -1,6 +1,7 @@
 """The windows of one series that show growth now, and the rate of growth that they give together."""
 
 from math import copysign, inf
+from typing import NamedTuple
 
 from memslope.detector.assessment import BlockedBy
 from memslope.detector.episode import Episode, Slowdown
@@ -124,27 +125,29 @@ class WindowSet:
             self.slowdown = Slowdown(time, until, span, slope=growth.line.slope, latest_slope=shortest.line.slope)
 
 
-def present_rate(growths: list[WindowGrowth], episode: Episode, th: Thresholds) -> tuple[LinearFit, WindowGrowth]:
-    """The present trend, and the longest window that agrees with it. `growths` run from short to long."""
+class Rate(NamedTuple):
+    """A trend, and the longest window that agrees with it."""
+
+    line: LinearFit
+    longest: WindowGrowth
+
+
+def present_rates(growths: list[WindowGrowth], episode: Episode, th: Thresholds) -> tuple[Rate, Rate | None]:
+    """The rate of the followed growth, and that of any steep rise on top of it. `growths` run from short to long."""
     # A window that is shorter than the followed one, or than a few pauses, sees only a step.
     long = [g for g in growths if g.span >= th.rate_min_span_share * episode.followed.span] or [episode.followed]
     min_span = th.rate_min_pause_timeouts * episode.pause_timeout()
     long = [growth for growth in long if growth.span >= min_span] or long[-1:]
     line, chosen = _blend(long, th)
-    longer = next((growth for growth in long if growth.span > th.longer_window_ratio * chosen.span), None)
-    return _tangent(line, chosen, longer, th) if longer else line, chosen
-
-
-def surge_rate(
-    growths: list[WindowGrowth], line: LinearFit, longest: WindowGrowth, th: Thresholds
-) -> tuple[LinearFit, WindowGrowth] | None:
-    """The same for a steep rise on top of that trend, once it is more than a few steps of it."""
-    min_slope, min_rise = th.runaway_ratio * line.slope, th.runaway_min_segments * line.slope * longest.segment
+    # A steep rise counts once it is more than a few steps of that growth.
+    min_slope, min_rise = th.runaway_ratio * line.slope, th.runaway_min_segments * line.slope * chosen.segment
     faster = [g for g in growths if g.line.slope > min_slope and g.line.slope * g.span > min_rise]
-    return _blend(faster, th) if faster else None
+    longer = next((growth for growth in long if growth.span > th.longer_window_ratio * chosen.span), None)
+    rate = Rate(_tangent(line, chosen, longer, th) if longer else line, chosen)
+    return rate, _blend(faster, th) if faster else None
 
 
-def _blend(growths: list[WindowGrowth], th: Thresholds) -> tuple[LinearFit, WindowGrowth]:
+def _blend(growths: list[WindowGrowth], th: Thresholds) -> Rate:
     """The mean slope, weighted by inverse error, of the shortest windows that agree; and the longest of those."""
     lines: list[LinearFit] = []
     for growth in growths:
@@ -158,7 +161,8 @@ def _blend(growths: list[WindowGrowth], th: Thresholds) -> tuple[LinearFit, Wind
         if other.slope > 0 and abs(other.slope - last.slope) <= last.error:
             lines.append(other)
     slope = sum([line.slope / line.error for line in lines]) / sum([1 / line.error for line in lines])
-    return LinearFit(last.time, last.value, slope, last.noise, error=last.error + abs(slope - last.slope)), longest
+    error = last.error + abs(slope - last.slope)
+    return Rate(LinearFit(last.time, last.value, slope, last.noise, error), longest)
 
 
 def _tangent(line: LinearFit, chosen: WindowGrowth, longer: WindowGrowth, th: Thresholds) -> LinearFit:
