@@ -26,7 +26,7 @@ GROWING = {
     "too-brief": sampled(lambda t: RATE * t, 400),
     "after-fall": sampled(lambda t: RATE * t - 2 * GIB * (t > 9000), 10_500),
     "too-small-for-leak": sampled(lambda t: 36 * GIB + RATE / 5 * t, 1200),
-    "uneven": sampled(lambda t: RATE * (t - min(max(t - 200, 0), 150)), 650),
+    "uneven": sampled(lambda t: RATE * (t - min(max(t - 400, 0), 150)), 800),
     "slow-finish": sampled(lambda t: RATE * (t - max(t - 300, 0) / 2), 620),
     "levelling-off": sampled(lambda t: 4 * GIB * (1 - math.exp(-t / 600)), 1000),
     "start-up": sampled(lambda t: RATE * t, 700),

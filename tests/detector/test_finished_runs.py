@@ -39,14 +39,9 @@ def test_a_load_that_ends_level_is_no_leak(load, work, interval):
     assert finish(ramp(load, work, interval)).verdict == "stable"
 
 
-@pytest.mark.parametrize(("seconds", "exit_seconds"), [(6, 0), (6, 0.3), (15, 1), (30, 1.5), (240, 4)])
+@pytest.mark.parametrize(("seconds", "exit_seconds"), [(6, 0), (6, 0.3), (15, 1), (30, 1.8), (240, 5)])
 def test_a_leak_that_lasts_until_the_job_exits_is_called(seconds, exit_seconds):
     assert finish(ramp(seconds, exit_seconds, interval=0.1)).verdict == "leaking"
-
-
-def test_a_job_with_slow_imports_is_given_longer_to_exit():
-    rows = [(i / 5, 30 * MIB * min(i / 5, 8) + 12 * MIB * min(max(i / 5 - 8, 0), 20)) for i in range(153)]
-    assert finish(rows).verdict == "leaking"
 
 
 def test_a_staircase_may_end_just_before_its_next_step():

@@ -45,7 +45,7 @@ def test_a_second_step_that_is_given_back_no_longer_counts():
         steps((14, 900), (14, 9000)),
         steps((14, 2700), (4, 5400)),
         steps((14, 2700), (-14, 3300), (14, 5400)),
-        steps(*[(0.5, 700 * 1.8**i) for i in range(5)]),
+        steps(*[(0.5, 700 * 2.2**i) for i in range(4)]),
     ],
     ids=["start-up", "load and one step", "one late step", "unlike", "the same level twice", "ratchet"],
 )

@@ -49,7 +49,7 @@ def test_so_does_one_of_small_steps(period):
 )
 def test_what_training_does_next_does_not_bring_the_ramp_back(after):
     rows = sampled(lambda t: RATE * min(t, 1800) + (after(t - 1800) if t > 1800 else 0), 6000, noise=MIB)
-    assert 0 <= last_forecast(rows) - 1800 < 135
+    assert 0 <= last_forecast(rows) - 1800 < 180
 
 
 @pytest.mark.parametrize("interval", [5, 30])

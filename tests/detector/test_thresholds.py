@@ -62,5 +62,6 @@ def test_every_threshold_is_read():
         sampled(lambda t: RATE * (t - min(max(t - 2000, 0), 200)) + 600e6 * max(0, t - 3500), 3600), thresholds=Spy()
     )
     replay(sampled(lambda t: 4 * GIB * (t // 2700), 6000), thresholds=Spy())
+    replay(sampled(lambda t: RATE * (t - min(max(t - 2000, 0), 2000)), 5000), thresholds=Spy())
     replay(LEAK, expected=Expectation(growth=GIB), thresholds=Spy())
     assert read == {field.name for field in dataclasses.fields(Thresholds)}

@@ -139,7 +139,7 @@ class ReplayBuffer:
         if last.assessment.verdict is not Verdict.LEAKING or not trend or not is_short or at_limit:
             return last
         highs = [(cell.time, cell.high) for cell in self.downsampled.cells() if cell.time <= last.time]
-        if not ends_level(highs, trend.slope, last.assessment.onset or 0.0, th):
+        if not ends_level(highs, trend.slope, th):
             return last
         level = LinearFit(last.time, last.value, 0.0)
         return last._replace(assessment=Assessment(Verdict.STABLE, level, blocked_by=BlockedBy.STOPPED))

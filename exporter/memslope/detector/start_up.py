@@ -6,12 +6,11 @@ from itertools import pairwise
 from memslope.detector.thresholds import Thresholds
 
 
-def ends_level(highs: Sequence[tuple[float, float]], slope: float, onset: float, th: Thresholds) -> bool:
-    """Whether a series that grew at `slope` from `onset` made no new high at the end. `highs` are times and values."""
+def ends_level(highs: Sequence[tuple[float, float]], slope: float, th: Thresholds) -> bool:
+    """Whether a series that grew at `slope` made no new high at the end. `highs` are its times and values."""
     (start, high), end = highs[0], highs[-1][0]
-    # A job that leaks to its end is level too while it exits, and that is slower where its imports were slow.
-    exit_seconds = min(max(th.min_exit_seconds, th.exit_onset_share * (onset - start)), th.max_exit_seconds)
-    min_level = max(exit_seconds, th.min_level_share * (end - start))
+    # A job that leaks to its end is level too while it exits.
+    min_level = th.exit_seconds + th.min_level_share * (end - start)
     advances = [start]
     for time, value in highs:
         if value > high + th.min_pace_share * slope * min_level:

@@ -141,13 +141,11 @@ class Thresholds:
     teardown_fall_share: float = 0.98  # as is one under this share of the sample before it
     final_level_sustains: float = 0.25  # A leak may be level for this many sustains at the end, as the job saves
     max_start_up_seconds: float = 600.0  # In a run no longer than this, growth that ends level was the start-up,
-    min_level_share: float = 0.03  # if the level outlasts the job's exit, and this share of the run,
-    level_waits: float = 1.5  # and this many times the longest wait for a new high,
+    exit_seconds: float = 1.5  # if the level outlasts an exit of this length
+    min_level_share: float = 0.02  # by this share of the run,
+    level_waits: float = 1.5  # and lasts this many times the longest wait for a new high,
     start_up_stalls: int = 2  # leaving out this many waits;
     start_up_limit_share: float = 0.9  # and if it is under this share of the limit
-    exit_onset_share: float = 0.4  # A job's exit may take this share of the time before its growth began,
-    min_exit_seconds: float = 1.9  # but at least this long, which is just under two samples of `run`,
-    max_exit_seconds: float = 4.0  # and at most this long
 
 
 DEFAULT_THRESHOLDS = Thresholds()
