@@ -35,7 +35,7 @@ class Episode:
 
     def follow(self, growth: WindowGrowth, time: float) -> None:
         self.followed, self.grew_at, self.high = growth, time, growth.level()
-        self.ramp.line = growth.line
+        self.ramp.follow(growth.line)
 
     def pause_timeout(self) -> float:
         """Seconds without a new high that are clearly longer than its pauses so far."""
@@ -82,11 +82,12 @@ class Episode:
     def succeed(self, earlier: "Episode", time: float) -> None:
         """Take over the pauses of a leak that has come back, and its onset if it goes on as it left off."""
         pause = max(self.onset, self.detected_at - self.followed.span) - earlier.grew_at + self.followed.segment
-        if pause < self.th.resume_lifetimes * (earlier.grew_at - earlier.onset):
+        line, former, ratio = self.followed.line, earlier.followed.line, self.th.resume_rate_ratio
+        soon = pause < self.th.resume_lifetimes * (earlier.grew_at - earlier.onset)
+        if soon and line.slope > self.th.min_pace_share * former.slope:
             self._older_pause = max(pause, earlier._pause, earlier._older_pause)
             self._period_end = time + self.th.pause_memory_timeouts * self.timeout()
             self.ramp.longest_wait = max(self.ramp.longest_wait, pause)
-            line, former, ratio = self.followed.line, earlier.followed.line, self.th.resume_rate_ratio
             same_level = line.at(self.onset) > former.at(earlier.grew_at - earlier.timeout())
             if same_level and 1 / ratio < line.slope / former.slope < ratio:
                 self.onset = min(self.onset, earlier.onset)

@@ -4,6 +4,7 @@ from math import inf
 from typing import NamedTuple
 
 from memslope.detector.history import History
+from memslope.detector.linear_fit import LinearFit
 from memslope.detector.window import WindowGrowth
 
 
@@ -15,6 +16,7 @@ class Ramp:
         "_high",
         "_history",
         "_last_wait",
+        "_noise_timeout",
         "_proof_level",
         "_rebounded",
         "_swing_level",
@@ -26,7 +28,8 @@ class Ramp:
 
     def __init__(self, history: History, growth: WindowGrowth) -> None:
         """Start with the last segments of a window, as the first may lie before the onset."""
-        self._history, self.line = history, growth.line
+        self._history, self._noise_timeout = history, inf
+        self.follow(growth.line)
         self.since = self.grew_at = history.last - history.thresholds.ramp_segments * growth.segment
         self.longest_wait, self._high = 0.0, -inf
         # A longer wait counts once the series has gone on to this level. Until then the ramp may be tailing off.
@@ -36,11 +39,15 @@ class Ramp:
         for time, value, resolution in history.highs_since(self.since):
             self.add(time, value, resolution)
 
+    def follow(self, line: LinearFit) -> None:
+        """Take a newer fit. Steps and bends pass for noise in some fits, so the least noisy one counts."""
+        timeout = self._history.thresholds.timeout_noises * line.noise / line.slope
+        self.line, self._noise_timeout = line, min(self._noise_timeout, timeout)
+
     def min_timeout(self) -> float:
         """Seconds without a new high after which growth that never waited has gone flat."""
         history, th = self._history, self._history.thresholds
-        noise = th.timeout_noises * self.line.noise / self.line.slope
-        return max(th.flat_seconds, th.flat_sustains * history.sustain, noise)
+        return max(th.flat_seconds, th.flat_sustains * history.sustain, self._noise_timeout)
 
     def timeout(self) -> float:
         return max(self.min_timeout(), self._history.thresholds.flat_waits * self.longest_wait)

@@ -89,7 +89,8 @@ class WindowSet:
     def note_flat(self, ramp: Ramp) -> None:
         """Drop the windows of a ramp that has gone flat. A later step or spike must not bring them back."""
         time, lasted = ramp.grew_at, ramp.grew_at - ramp.since
-        if self._flat_at + self._flat_after < time or lasted > self._flat_after:
+        # A longer ramp is remembered for as long as a window can hold it.
+        if self._flat_at + SEGMENTS * self._flat_after < time or lasted > self._flat_after:
             self._flat_at, self._flat_after = time, lasted
         self._drop_stopped()
 
