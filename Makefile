@@ -6,7 +6,7 @@ JAX ?= jax==0.10.2
 # The probe's tests run tqdm on Python 3.9 too, where 4.70 fails.
 TRAINERS ?= tqdm==4.67.3 lightning==2.6.6 pytorch-lightning==2.6.6 transformers==5.27.1 accelerate==1.16.0
 NVITOP ?= nvitop-exporter==1.7.2
-BENCHMARKS ?= footprint slowdown probe replay accuracy fleet
+BENCHMARKS ?= footprint slowdown probe replay accuracy pages fleet
 MEMSLOPE_LISTEN ?= 127.0.0.1:9847
 
 BIN := .venv/bin

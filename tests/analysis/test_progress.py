@@ -85,3 +85,10 @@ def test_steps_that_first_appear_after_hours_do_not_erase_a_leak():
         Analyzer(600), 4000, lambda t: [total(t * MIB)], progress_at=lambda t: (t, None) if t > 3990 else None
     )
     assert history[-1].verdict == "leaking"
+
+
+@pytest.mark.parametrize(("progress", "verdict"), [(None, "stable"), (lambda t: (min(t, 85), 85), "leaking")])
+def test_growth_over_the_steps_is_no_start_up_though_the_run_ends_level(progress, verdict):
+    analyzer = Analyzer(600, will_finish=True)
+    play(analyzer, 92, lambda t: [total(min(t, 85) * 10 * MIB)], progress_at=progress)
+    assert analyzer.finish().verdict == verdict

@@ -149,3 +149,27 @@ def test_a_pool_that_fills_is_critical_for_the_gpu_that_looks_flat():
         return [device(61 * GIB, own=True), process(1, 61 * GIB, gpu="0")._replace(details=pool)]
 
     assert finding(play(Analyzer(30), 100, readings)[-1], "device/0").risk.level == "critical"
+
+
+def on_a_slow_leak(extra):
+    """A leak of four hours, far from its limit, and `extra` GiB on top from then on."""
+    return lambda t: 10 + t / HOUR + extra(max(0, t - 4 * HOUR))
+
+
+def test_a_spike_gets_no_credit_for_the_age_of_the_leak_under_it():
+    samples = rows(on_a_slow_leak(lambda t: 36 * t / 240 if t < 240 else 0), 4.5 * HOUR)
+    at_the_top = analyzed([row for row in samples if row[0] < 4 * HOUR + 240], LIMIT)
+    assert (at_the_top.risk.level, at_the_top.slope) == ("warning", pytest.approx(GIB / HOUR, rel=0.05))
+    assert first_page(samples, LIMIT) is None
+
+
+def test_a_runaway_on_top_of_a_leak_pages():
+    samples = rows(on_a_slow_leak(lambda t: 50 * t / 340), 4 * HOUR + 340)
+    assert 4 * HOUR < first_page(samples, LIMIT) < samples[-1][0]
+
+
+def test_a_spike_does_not_end_the_page_of_a_doomed_leak():
+    def readings(t):
+        return [total(t * 15 * MIB + (600 * MIB * (t - 900) // 20 if 900 < t < 920 else 0) * 3)]
+
+    assert {findings.risk for findings in play(Analyzer(60), 1000, readings)[880:]} == {"critical"}

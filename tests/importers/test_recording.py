@@ -8,7 +8,19 @@ import pytest
 from memslope.importers.recording import Recorder, Recording, RecordingHeader
 from memslope.importers.trace import TraceError
 from memslope.model.issues import Reason, Severity, SourceIssue
-from memslope.model.samples import FRAMEWORKS, AllocatorUsage, Details, Reading, Resource, Role, Sample, Scope, Subject
+from memslope.model.samples import (
+    FRAMEWORKS,
+    AllocatorUsage,
+    Details,
+    Progress,
+    Reading,
+    Resource,
+    Role,
+    Sample,
+    Schedule,
+    Scope,
+    Subject,
+)
 from tests.support.findings import GIB, MIB, device, figures, group, process, total, worker
 from tests.support.live import memslope, the
 
@@ -45,6 +57,15 @@ def read(data):
 
 def test_samples_come_back_as_they_went_in(saved):
     assert (Recording(io.StringIO(saved.decode())).header, read(saved)) == (HEADER, SAMPLES)
+
+
+def test_progress_and_a_schedule_come_back_as_they_change(tmp_path):
+    progress = [None, Progress(0), Progress(5, 100), Progress(5, 100), None]
+    schedules = [Schedule(), *[Schedule(-30.0, 60.0, 900.0)] * 3, Schedule(-30.0, 60.0)]
+    samples = [
+        Sample(float(time), [total(GIB)], progress=progress[time], schedule=schedules[time]) for time in range(5)
+    ]
+    assert read(record(tmp_path / "run.jsonl", samples)) == samples
 
 
 def test_every_field_of_the_model_is_recorded(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from memslope.importers.table.reader import read_table
 from memslope.importers.trace import ReadOptions, TraceError
 from memslope.importers.wandb import read_wandb_list
-from tests.support.live import MIB
+from tests.support.live import MIB, memslope
 
 
 def read(header, rows, **hints):
@@ -72,3 +72,34 @@ def test_a_wandb_history_has_its_steps():
     events[-1]["system.proc.memory.rssMB"] = 2
     run = read_wandb_list(io.StringIO(json.dumps(events)))
     assert (run.timeless, list(run.traces[0].times), list(run.traces[0].steps)) == (False, [1.5, 3], [50, 150])
+
+
+@pytest.fixture
+def by_steps(tmp_path):
+    path = tmp_path / "steps.csv"
+    path.write_text("step,rss_mib\n" + "".join(f"{step},{1000 + step // 10}\n" for step in range(0, 20_001, 100)))
+    return path
+
+
+def test_a_table_of_steps_is_reported_in_steps_and_never_in_seconds(by_steps, tmp_path):
+    page = tmp_path / "report.html"
+    said = memslope("analyze", by_steps, "--limit", "4000Mi", "--report", page).stdout
+    for text in said, page.read_text():
+        assert "+102 KiB a step" in text
+        assert "near step 30,000" in text
+        assert "iB/s" not in text
+        assert "iB/h" not in text
+    [series] = json.loads(memslope("analyze", by_steps, "--limit", "4000Mi", "--json").stdout)["series"]
+    assert (series["verdict"], series["slope_bytes_per_second"], series["seconds_to_limit"]) == (
+        "leaking",
+        None,
+        None,
+    )
+    assert (series["bytes_per_step"], series["step_at_limit"]) == pytest.approx((MIB / 10, 30_000), rel=0.01)
+
+
+@pytest.mark.parametrize("command", [["analyze", "--sustain=1m"], ["analyze", "--deadline=1h"], ["compare", "FILE"]])
+def test_what_needs_times_refuses_a_table_of_steps(by_steps, command):
+    refused = memslope(*(by_steps if word == "FILE" else word for word in command), by_steps)
+    assert refused.returncode != 0
+    assert "steps but no times" in refused.stderr

@@ -49,6 +49,17 @@ class RiskTracker:
         self, assessment: Assessment, time: float, size: float, ceiling: float | None, limit: int | None
     ) -> RiskAssessment:
         """The risk of any assessment of the series. `ceiling` is the size at which it fills `limit`."""
+        risk = self._assess_trend(assessment._replace(surge=None), time, size, ceiling, limit)
+        runaway = assessment if ceiling is None else assessment.given_limit(ceiling, size)
+        if runaway is assessment or risk.level is Risk.CRITICAL:
+            return risk
+        # The forecast is now the runaway's, which gets no credit for the age of the leak under it.
+        own = self._assess_trend(runaway._replace(verdict=Verdict.GROWING), time, size, ceiling, limit)
+        return own if own.level is Risk.CRITICAL else own._replace(level=risk.level)
+
+    def _assess_trend(
+        self, assessment: Assessment, time: float, size: float, ceiling: float | None, limit: int | None
+    ) -> RiskAssessment:
         before, leaks = self.current, assessment.verdict is Verdict.LEAKING
         level = Risk.WARNING if leaks else Risk.NONE
         forecast = assessment.forecast(ceiling, time, size) if ceiling is not None else None

@@ -137,7 +137,8 @@ class ReplayBuffer:
         last = self.last_sample(sustain)
         if sustain and sustain != self._sustain:
             last = self._replay(last, sustain)
-        if last.time - self._start <= self._th.max_start_up_seconds:
+        start_up_is_known = self._origin > 0
+        if not start_up_is_known and last.time - self._start <= self._th.max_start_up_seconds:
             return self._without_start_up(last)
         return self._without_final_level(last, sustain)
 

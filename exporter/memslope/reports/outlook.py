@@ -44,7 +44,7 @@ def risk(finding: Finding) -> str | None:
         return None
     text = f"risk: {level}"
     if level is Risk.CRITICAL:
-        text += ", as the evidence says that the job will die of it"
+        text += ", as the evidence says that it kills the job if that goes on"
     elif doubt:
         text += f". It is not critical, as {_DOUBTS[doubt]}"
     elif level is Risk.WARNING:
