@@ -37,6 +37,9 @@ def server():
             self.rfile.read(int(self.headers["Content-Length"]))
             self.do_GET()
 
+        def log_message(self, *_):
+            pass
+
     running = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     running.answers, running.paths = queue.Queue(), []
     configuration = client.Configuration(host=f"http://127.0.0.1:{running.server_port}")
