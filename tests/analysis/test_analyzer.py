@@ -22,9 +22,9 @@ def test_a_neighbour_under_the_same_limit_shortens_the_forecast():
     assert last.shown[0].seconds_to_limit == pytest.approx(924, rel=0.01)
 
 
-def two_containers(shared):
+def two_containers(shared, a=lambda t: 30 * t, b=lambda t: 90 * t):
     def readings(t):
-        sizes = {"a": 30 * t * MIB, "b": 90 * t * MIB}
+        sizes = {"a": a(t) * MIB, "b": b(t) * MIB}
         for name, size in sizes.items():
             reading = total(size, occupied=sum(sizes.values()) if shared else size)
             yield reading._replace(key=name, subject=reading.subject._replace(container=name))
@@ -41,6 +41,13 @@ def test_containers_that_grow_under_one_limit_meet_it_together():
     ]
     apart = play(Analyzer(30), 121, two_containers(shared=False))[-1]
     assert [f.seconds_to_limit for f in apart.shown] == pytest.approx([12784 / 30, 5584 / 90])
+
+
+def test_a_brief_rise_of_one_container_does_not_shorten_the_forecast_of_anothers_leak():
+    readings = two_containers(True, a=lambda t: 10_000 + t, b=lambda t: 500 + 15 * max(0, t - 1000))
+    last = play(Analyzer(120), 1060, readings)[-1]
+    assert (finding(last, "b").assessment.verdict, last.risk) == ("growing", "warning")
+    assert finding(last, "a").seconds_to_limit == pytest.approx(16384 - 11059 - 1385, rel=0.02)
 
 
 @pytest.mark.parametrize(("own", "verdict"), [(False, "stable"), (True, "leaking")])

@@ -1,8 +1,11 @@
 """What follows from a job's steps: its start-up, its pace, and whether it finishes."""
 
+import random
+
 import pytest
 
 from memslope.analysis.analyzer import Analyzer
+from memslope.model.samples import Schedule
 from memslope.reports.json_report import build_report
 from tests.support.findings import MIB, play, process, total
 
@@ -87,8 +90,36 @@ def test_steps_that_first_appear_after_hours_do_not_erase_a_leak():
     assert history[-1].verdict == "leaking"
 
 
-@pytest.mark.parametrize(("progress", "verdict"), [(None, "stable"), (lambda t: (min(t, 85), 85), "leaking")])
+@pytest.mark.parametrize(("progress", "verdict"), [(None, "stable"), (lambda t: (min(t, 55), 55), "leaking")])
 def test_growth_over_the_steps_is_no_start_up_though_the_run_ends_level(progress, verdict):
     analyzer = Analyzer(600, will_finish=True)
-    play(analyzer, 92, lambda t: [total(min(t, 85) * 10 * MIB)], progress_at=progress)
+    play(analyzer, 60, lambda t: [total(min(t, 55) * 10 * MIB)], progress_at=progress)
     assert analyzer.finish().verdict == verdict
+
+
+@pytest.mark.parametrize(("warmup", "verdict"), [(0, "leaking"), (3600, "stable")])
+def test_a_last_progress_bar_does_not_erase_a_long_leak(warmup, verdict):
+    analyzer = Analyzer(600, will_finish=True)
+    play(
+        analyzer,
+        3030,
+        lambda t: [total(min(t, 3000) * 3 * MIB)],
+        progress_at=lambda t: (t - 3000, 30) if t >= 3000 else None,
+        schedule=Schedule(warmup=warmup),
+    )
+    assert analyzer.finish().verdict == verdict
+
+
+@pytest.mark.parametrize("pause_at", [5500, 6000], ids=["first evaluation", "last save"])
+def test_a_run_that_was_to_finish_does_not_page_in_a_pause(pause_at):
+    def step(t):
+        return min(6000, t - min(max(t - pause_at, 0), 240))
+
+    noise = random.Random(1)
+    history = play(
+        Analyzer(600),
+        6240,
+        lambda t: [total(round(step(t) * 2.5 * MIB + noise.uniform(0, 300 * MIB)))],
+        progress_at=lambda t: (step(t), 6000),
+    )
+    assert {findings.risk for findings in history} == {"none", "warning"}

@@ -113,7 +113,7 @@ def test_a_death_after_the_deadline_does_not_page_unless_the_job_outlives_that()
     assert (found.risk.level, found.risk.doubt, found.risk.first_critical) == ("warning", "deadline-first", None)
     assert found.seconds_to_limit == pytest.approx(0.2 * HOUR, rel=0.02)
     assert first_page(DOOMED, LIMIT, deadline=2.1 * HOUR) == first_page(DOOMED, LIMIT)
-    assert first_page(DOOMED, LIMIT, deadline=1.8 * HOUR) == pytest.approx(1.8 * HOUR + 65)
+    assert first_page(DOOMED, LIMIT, deadline=1.8 * HOUR) == pytest.approx(1.8 * HOUR + 300 + 65)
 
 
 def test_the_schedule_counts_from_the_jobs_start_and_not_from_the_first_sample():
@@ -173,3 +173,8 @@ def test_a_spike_does_not_end_the_page_of_a_doomed_leak():
         return [total(t * 15 * MIB + (600 * MIB * (t - 900) // 20 if 900 < t < 920 else 0) * 3)]
 
     assert {findings.risk for findings in play(Analyzer(60), 1000, readings)[880:]} == {"critical"}
+
+
+@pytest.mark.parametrize("shape", [shapes.epoch_ramps, shapes.waves, shapes.quick_waves])
+def test_ramps_and_waves_that_peak_at_seven_tenths_never_page(shape):
+    assert not any(is_paged_at(shapes.generate(shape, seed), 0.7) for seed in range(12))

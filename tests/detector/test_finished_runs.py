@@ -33,13 +33,13 @@ def test_a_real_start_up_and_a_little_work_is_no_leak(start_up, interval):
     assert (found.verdict, found.peaks) == ("stable", None)
 
 
-@pytest.mark.parametrize(("load", "work"), [(8, 2), (20, 2), (60, 3), (240, 10)])
+@pytest.mark.parametrize(("load", "work"), [(8, 2), (20, 2), (60, 5), (240, 45)])
 @pytest.mark.parametrize("interval", [0.1, 1])
 def test_a_load_that_ends_level_is_no_leak(load, work, interval):
     assert finish(ramp(load, work, interval)).verdict == "stable"
 
 
-@pytest.mark.parametrize(("seconds", "exit_seconds"), [(6, 0), (6, 0.3), (15, 1), (30, 1.8), (240, 5)])
+@pytest.mark.parametrize(("seconds", "exit_seconds"), [(6, 0), (6, 0.3), (15, 1), (30, 1.8), (120, 5), (540, 30)])
 def test_a_leak_that_lasts_until_the_job_exits_is_called(seconds, exit_seconds):
     assert finish(ramp(seconds, exit_seconds, interval=0.1)).verdict == "leaking"
 

@@ -103,3 +103,10 @@ def test_what_needs_times_refuses_a_table_of_steps(by_steps, command):
     refused = memslope(*(by_steps if word == "FILE" else word for word in command), by_steps)
     assert refused.returncode != 0
     assert "steps but no times" in refused.stderr
+
+
+@pytest.mark.parametrize(("epoch", "step_at_limit"), [(100, None), (1000, 700)])
+def test_steps_that_count_within_each_epoch_are_not_the_runs(analyze, epoch, step_at_limit):
+    rows = "".join(f"{10 * row},{row % epoch},{1000 + 10 * row}\n" for row in range(600))
+    [series] = analyze(f"seconds,step,rss_mib\n{rows}", limit=8000 * MIB)["series"]
+    assert (series["verdict"], series["step_at_limit"]) == ("leaking", step_at_limit)

@@ -23,7 +23,7 @@ def with_cause(running, cause, resource="host"):
 def test_from_outside(launch, behaviour, cause):
     running = launch.run(*job(behaviour))
     with_cause(running, cause)
-    running.wait_for_output(f"Cause: {cause}: .*\nmemslope: Next: ")
+    running.wait_for_output(f"Cause: {cause}: .*\n.* memslope: Next: ")
 
 
 def test_python_without_the_probe_gets_no_cause_and_is_told_of_it(launch):

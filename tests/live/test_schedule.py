@@ -39,8 +39,11 @@ def test_slurms_end_time_is_found(launch, tmp_path, told_by):
 
 
 @pytest.mark.parametrize("variables", [{"SLURM_JOB_END_TIME": "soon"}, {"SLURM_JOB_ID": "42"}])
-def test_an_end_time_that_slurm_does_not_tell_costs_nothing(variables):
-    assert memslope("run", "--", "true", env=os.environ | variables).returncode == 0
+def test_an_end_time_that_slurm_does_not_tell_is_no_deadline(launch, tmp_path, variables):
+    running = launch.run(*job("flat"), env=variables | {"PATH": str(tmp_path)})
+    assert not running.wait_for_metrics(lambda metrics: metrics.all("container_memory_bytes")).all(
+        "job_end_timestamp_seconds"
+    )
 
 
 def test_a_recording_keeps_its_warm_up_and_analyze_can_change_it(launch, tmp_path):

@@ -215,3 +215,12 @@ def test_the_summary_and_the_page_blame_whom_analysis_does(unexplained, blamed):
     assert summarise(readings)[3].startswith(f"  {blamed}: host memory")
     play(analyzer := Analyzer(600, will_finish=True), 90, readings)
     assert f"<h1>{blamed} leaks host memory" in render_page([(None, analyzer.finish())])
+
+
+@pytest.mark.parametrize(("load", "is_said"), [(20, True), (8, False)])
+def test_the_summary_says_when_most_of_a_run_was_taken_for_its_start_up(load, is_said):
+    analyzer, console = Analyzer(600, will_finish=True), Transcript()
+    play(analyzer, 25, lambda t: [total(min(t, load) * 50 * MIB)])
+    print_summary(console, analyzer.finish(), "it ended")
+    assert "Verdict: stable" in console.lines[0]
+    assert ("taken for its start-up" in console.lines[-1]) == is_said

@@ -10,7 +10,7 @@ from memslope.detector.assessment import VERDICT_RANK, Verdict
 from memslope.logs import Log
 from memslope.model.findings import Finding, Findings
 from memslope.model.samples import Resource, Sample, Scope
-from memslope.reports import ordering, outlook, phrases
+from memslope.reports import ordering, phrases, risk_phrases
 from memslope.reports.diagnosis import explanation
 
 _TEARDOWN_SECONDS, _TEARDOWN_SAMPLES = 30.0, 3  # A teardown may take the longer of these.
@@ -35,7 +35,7 @@ class _ContainerFindings(NamedTuple):
         """A headline, and below it the growing parts, the total, the cause and the blind spots."""
         total, findings = self.total, self.findings
         growing = [f for f in ordering.suspects_first(findings.shown) if f.grows and f is not total]
-        lines = [f"{outlook.growth_and_outlook(part)}." for part in ordering.without_members(growing)[:_MAX_PARTS]]
+        lines = [f"{risk_phrases.growth_and_outlook(part)}." for part in ordering.without_members(growing)[:_MAX_PARTS]]
         limit = f", of a limit of {phrases.amount(total, total.limit)}" if total.limit and not total.forecast else ""
         lines.append(f"{phrases.growth(total)}{limit}.")
         lines += next((explanation(found) for _, found in ordering.diagnosed(findings.shown) if found.cause), [])

@@ -10,7 +10,7 @@ from memslope.analysis.selection import DEFAULT_CAP, Selection
 from memslope.analysis.series import Series, SeriesSettings, log_verdict
 from memslope.analysis.shared_limits import share_room
 from memslope.analysis.suspects import SuspectTracker
-from memslope.detector.assessment import VERDICT_RANK
+from memslope.detector.assessment import VERDICT_RANK, Verdict
 from memslope.detector.detector import Expectation
 from memslope.detector.replay_buffer import fitted_sustain
 from memslope.logs import Log
@@ -24,6 +24,7 @@ _MAX_ENDED = 64  # Series that have ended, and are kept for `finish`.
 _EPOCH_MARGIN = 1.1  # A new worker may reach this many times the peak of its predecessors.
 _END_OF_RUN = 0.9  # From this share of its length on, a run is ending.
 _MIN_FITTED_SECONDS = 8.0
+_LONG_LEAK_SECONDS = 600.0  # No imports take this long, and a late progress bar must not erase such a leak.
 
 log = logging.getLogger(__name__)
 
@@ -125,11 +126,17 @@ class Analyzer:
         outlook.schedule = sample.schedule
         if sample.progress is None:
             return
-        outlook.add_progress(sample.time, sample.progress)
+        outlook.add_progress(sample.time, sample.progress, has_long_leak=self._has_long_leak(sample.time))
         if outlook.start_up_ended == sample.time:
             self._ended = []
             for series in self._series.values():
                 series.restart(sample.time)
+
+    def _has_long_leak(self, time: float) -> bool:
+        own = (series.detector.assessment for series in self._series.values() if series.reading.own)
+        return any(
+            found.verdict is Verdict.LEAKING and time - (found.onset or 0) >= _LONG_LEAK_SECONDS for found in own
+        )
 
     def _working_time(self) -> float:
         """The run's length so far, without a start-up that is known."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import pairwise
 from math import inf
 from statistics import median
 from typing import NamedTuple
@@ -71,6 +72,11 @@ def _sustain_in_steps(run: Sequence[ImportedSeries], length: float) -> float:
     return max(length / _TIMELESS_SUSTAINS, _MIN_ROWS_PER_SUSTAIN * spacing, 1e-6)
 
 
+def _begins_again(steps: Sequence[float]) -> bool:
+    """Whether the steps count within each epoch, and so say nothing of the run. A resumed run goes back less far."""
+    return any(later < earlier / 2 for earlier, later in pairwise(steps))
+
+
 def _assess(
     series: ImportedSeries, reading: Reading, start: float, sustain: float, settings: ImportSettings
 ) -> Finding:
@@ -83,11 +89,12 @@ def _assess(
     live = detector if sustain == settings.sustain else Detector(settings.sustain, expected)
     outlook = Outlook(settings.schedule)
     risk, grew = RiskTracker(live, outlook, timeless=settings.timeless), False
+    steps = series.steps if series.steps and not _begins_again(series.steps) else None
     for position, (time, value) in enumerate(zip(series.times, series.values, strict=True)):
         time, value = time - start, value * scale
         buffer.add(time, value, limit, detector.add(time, value))
-        if series.steps:
-            outlook.add_progress(time, Progress(int(series.steps[position])))
+        if steps:
+            outlook.add_progress(time, Progress(int(steps[position])))
         grows = (live.assessment if live is detector else live.add(time, value)).onset is not None
         if grows or grew:
             risk.update(time, value, limit, limit)

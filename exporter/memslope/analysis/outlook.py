@@ -7,6 +7,7 @@ from memslope.model.samples import Progress, Schedule
 
 _MAX_START_UP_SECONDS = 3600.0  # Steps that appear later may be a new phase of a job that had none to show.
 _MAX_FIRST_STEP_SECONDS = 600.0  # A longer one is an epoch, and no part of the start-up.
+_MAX_GRACE_SECONDS, _GRACE_SHARE = 300.0, 0.1  # A job that has met its deadline takes some time to stop.
 _MAX_POINTS = 64
 _MIN_POINTS = 3  # Sightings of a new step, before the pace counts as known.
 _STALL_PAUSES, _MIN_STALL_SECONDS = 3.0, 60.0  # A run has stalled after this many of its longest pauses.
@@ -25,11 +26,13 @@ class Outlook:
         self._advanced_at = -inf
         self._outlived_total = False  # The job has gone on after what seemed to be its last step.
 
-    def add_progress(self, time: float, progress: Progress) -> None:
+    def add_progress(self, time: float, progress: Progress, *, has_long_leak: bool = False) -> None:
+        """Take the latest progress. A first step that comes after a long leak does not make that a start-up."""
         before, self._latest = self._latest, progress
         if before and progress.step == before.step:
             return
-        self._note_start_up(time, is_first_sighting=before is None)
+        if not has_long_leak or time < self.schedule.started + self.schedule.warmup:
+            self._note_start_up(time, is_first_sighting=before is None)
         if before and progress.step < before.step:
             # Another run begins, as in a search over hyperparameters, so the end of a run is not the job's.
             self._outlived_total |= self._was_at_end(before, time)
@@ -60,9 +63,12 @@ class Outlook:
         return RunProgress(step, total, pace, seconds_left=(total - step) / pace)
 
     def seconds_to_deadline(self, time: float) -> float | None:
-        """None also once the deadline has passed: the job lives on, so it was extended."""
+        """0 while the job is being stopped, and None if it lives on after that, as its deadline was extended."""
         started, _, deadline = self.schedule
-        return None if deadline is None or started + deadline < time else started + deadline - time
+        if deadline is None:
+            return None
+        left = started + deadline - time
+        return max(0.0, left) if -left <= min(_MAX_GRACE_SECONDS, _GRACE_SHARE * deadline) else None
 
     def ends_at(self, time: float) -> float | None:
         """The earlier of the deadline and the last step."""

@@ -1,6 +1,7 @@
 """Decides the risk of each series: whether the evidence supports a death soon. docs/risk.md gives the reasons."""
 
 from math import inf
+from typing import NamedTuple
 
 from memslope.analysis.outlook import Outlook
 from memslope.detector.assessment import Assessment, Forecast, Verdict
@@ -14,17 +15,27 @@ _MIN_USE = 0.73  # Share of the limit. Loads and caches that end lower are commo
 _LEAK_REACH, _GROWTH_REACH = 0.6, 1 / 3  # A forecast is trusted for this share of the time that growth has lasted.
 _NEW_PEAK_SHARE = 0.25  # Of the room above an earlier peak. Growth that has used less may only be repeating it.
 _HYSTERESIS = 1.5  # A forecast stays trusted, and a risk critical, until it is this many times as far.
+_MAX_PAUSE_SECONDS = 1800.0  # A run that was to finish may take no step for this long, as it evaluates or saves,
+_SPARE_SHARE = 0.5  # while it keeps this share of the room that it was to have to spare.
+
+
+class _Finish(NamedTuple):
+    """When a run was last expected to finish before its limit, and by how many seconds."""
+
+    seen_at: float
+    spare: float
 
 
 class RiskTracker:
     """The risk of one series, from sample to sample."""
 
-    __slots__ = ("_detector", "_paging_since", "_timeless", "current", "outlook")
+    __slots__ = ("_detector", "_finish", "_paging_since", "_timeless", "current", "outlook")
 
     def __init__(self, detector: Detector, outlook: Outlook, *, timeless: bool = False) -> None:
         """`timeless` is for a series by steps, of which it is unknown how soon its limit is."""
         self._detector, self.outlook, self._timeless = detector, outlook, timeless
         self._paging_since = inf
+        self._finish: _Finish | None = None
         self.current = NO_RISK
 
     def restarted(self, detector: Detector) -> "RiskTracker":
@@ -65,7 +76,8 @@ class RiskTracker:
         forecast = assessment.forecast(ceiling, time, size) if ceiling is not None else None
         if forecast is None or ceiling is None or not limit:
             return RiskAssessment(level, first_critical=before.first_critical)
-        doubt = self._ends_first(forecast, time) or self._weak_evidence(assessment, forecast, time, ceiling, limit)
+        doubt = self._ends_first(forecast, time)
+        doubt = doubt or self._weak_evidence(assessment, forecast, time, size, ceiling, limit)
         horizon = NEAR_SECONDS if leaks else IMMINENT_SECONDS
         horizon *= _HYSTERESIS if before.level is Risk.CRITICAL else 1
         if doubt is None and (leaks if self._timeless else forecast.likely < horizon):
@@ -76,12 +88,15 @@ class RiskTracker:
         # A job that was to die must be clearly safe before it is let off, or a close race would flap.
         left = forecast.soonest if self.current.trusted else forecast.likely
         progress, to_deadline = self.outlook.progress(time), self.outlook.seconds_to_deadline(time)
-        if progress and progress.seconds_left is not None and progress.seconds_left < left:
+        if progress and progress.seconds_left is not None:
+            self._finish = _Finish(time, left - progress.seconds_left) if progress.seconds_left < left else None
+        finish = self._finish
+        if finish and time - finish.seen_at <= _MAX_PAUSE_SECONDS and left > _SPARE_SHARE * finish.spare:
             return Doubt.FINISHES_FIRST
         return Doubt.DEADLINE_FIRST if to_deadline is not None and to_deadline < left else None
 
     def _weak_evidence(
-        self, assessment: Assessment, forecast: Forecast, time: float, ceiling: float, limit: int
+        self, assessment: Assessment, forecast: Forecast, time: float, size: float, ceiling: float, limit: int
     ) -> Doubt | None:
         """Why the growth so far is no reason to expect that it goes on to the limit."""
         assert assessment.peaks
@@ -97,7 +112,9 @@ class RiskTracker:
             return Doubt.EXPECTED_GROWTH
         if not leaks and expected.growth and level - detector.floor_at(assessment.onset) <= expected.growth:
             return Doubt.EXPECTED_GROWTH
-        if headroom > (1 - _MIN_USE) * limit * slack:
+        # After a fall the line may run on above every sample, so the series must really have been that high too.
+        ample = (1 - _MIN_USE) * limit * slack
+        if headroom > ample or (ceiling - size > ample and ceiling - detector.peak_before(inf) > ample):
             return Doubt.AMPLE_HEADROOM
         # A burst on top of slow growth has not lasted as long as that has, so the time is also told from the gain.
         since = max(assessment.onset, warm_at)

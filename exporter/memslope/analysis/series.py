@@ -123,7 +123,8 @@ class Series:
         if not self._buffer or not self._buffer.has_samples:
             return None
         last = self._buffer.finish(run_length)
-        finding, time = final_finding(self.reading, self._limit, self._buffer, last, self._risk), last.time
+        own_limit, time = self._limit and round(self._limit * self.room_share), last.time
+        finding = final_finding(self.reading, own_limit, self._buffer, last, self._risk)._replace(limit=self._limit)
         if self._last_upper_bound:
             bound_time, bound = self._last_upper_bound
             # The detector was given only the certain part of an upper bound, but the whole of it is shown.

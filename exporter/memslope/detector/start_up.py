@@ -11,6 +11,7 @@ def ends_level(highs: Sequence[tuple[float, float]], slope: float, th: Threshold
     (start, high), end = highs[0], highs[-1][0]
     # A job that leaks to its end is level too while it exits.
     min_level = th.exit_seconds + th.min_level_share * (end - start)
+    min_level += th.long_level_share * max(0.0, end - start - th.usual_start_up_seconds)
     advances = [start]
     for time, value in highs:
         if value > high + th.min_pace_share * slope * min_level:

@@ -143,6 +143,8 @@ class Thresholds:
     max_start_up_seconds: float = 600.0  # In a run no longer than this, growth that ends level was the start-up,
     exit_seconds: float = 1.5  # if the level outlasts an exit of this length
     min_level_share: float = 0.02  # by this share of the run,
+    usual_start_up_seconds: float = 60.0  # and, as few start-ups take longer than this,
+    long_level_share: float = 0.15  # by this share of the rest,
     level_waits: float = 1.5  # and lasts this many times the longest wait for a new high,
     start_up_stalls: int = 2  # leaving out this many waits;
     start_up_limit_share: float = 0.9  # and if it is under this share of the limit

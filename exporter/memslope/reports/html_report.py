@@ -12,7 +12,7 @@ from memslope.detector.replay_buffer import Cell
 from memslope.model.findings import Finding, Findings, RunSummary
 from memslope.model.issues import Severity
 from memslope.model.samples import BYTES_PER_DESCRIPTOR, BYTES_PER_PERCENT, Basis, Resource, Scope
-from memslope.reports import diagnosis, ordering, outlook, phrases
+from memslope.reports import diagnosis, ordering, phrases, risk_phrases
 from memslope.text import printable
 from memslope.units import KIB
 
@@ -82,7 +82,7 @@ def render_page(runs: Iterable[tuple[str | None, Findings]], outcome: str | None
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(files(__package__).joinpath("html_report.jinja").read_text(encoding="utf-8"))
     described = [_describe(source, findings) for source, findings in runs]
-    helpers = {"frame": _FRAME, "phrases": phrases, "outlook": outlook, "words": diagnosis}
+    helpers = {"frame": _FRAME, "phrases": phrases, "risk_phrases": risk_phrases, "words": diagnosis}
     return template.render(runs=described, outcome=outcome, version=__version__, **helpers)
 
 
@@ -98,7 +98,7 @@ def _describe(source: str | None, findings: Findings) -> dict[str, Any]:
         "verdict": findings.verdict,
         "headline": _headline(worst, findings),
         "details": phrases.details(worst) if worst else [],
-        "outlook": [line for line in (outlook.by_steps(worst), outlook.risk(worst)) if line] if worst else [],
+        "outlook": [line for line in (risk_phrases.by_steps(worst), risk_phrases.risk(worst)) if line] if worst else [],
         "causes": ordering.diagnosed(ordered),
         "length": phrases.run_span(findings, findings.time),
         "sustain": phrases.run_span(findings, findings.sustain or 0),

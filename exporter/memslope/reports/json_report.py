@@ -10,8 +10,8 @@ from memslope.model.findings import RISK_RANK, Diagnosis, Finding, Findings, Ris
 from memslope.model.samples import BYTES_PER_DESCRIPTOR, BYTES_PER_PERCENT, Basis, Resource, Scope
 from memslope.reports.diagnosis import likely_tests, next_step
 from memslope.reports.ordering import worst_first
-from memslope.reports.outlook import evidence
 from memslope.reports.phrases import former_leak, issue_message
+from memslope.reports.risk_phrases import evidence
 
 SCHEMA = 1
 

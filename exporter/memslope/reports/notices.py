@@ -10,7 +10,7 @@ from typing import NamedTuple
 from memslope.detector.assessment import Verdict
 from memslope.model.findings import Finding, Findings, Risk
 from memslope.model.issues import Reason, Severity, SourceIssue
-from memslope.reports import ordering, outlook, phrases
+from memslope.reports import ordering, phrases, risk_phrases
 from memslope.reports.diagnosis import explanation, stable_evidence
 from memslope.units import format_duration, format_rate
 
@@ -88,7 +88,7 @@ class Announcer:
         over = [f for f in own if f.reading.key in self._leaking and f.reading.key not in leaking]
         self._leaking = (self._leaking & leaking.keys()) | {finding.reading.key for finding in new}
         new = ordering.suspects_first(new)
-        started = [Notice(WARNING, f"leaking: {outlook.growth_and_outlook(f)}", "red") for f in new]
+        started = [Notice(WARNING, f"leaking: {risk_phrases.growth_and_outlook(f)}", "red") for f in new]
         stopped = [Notice(INFO, f"no longer leaking: {phrases.growth(f)}", "green") for f in over]
         return _abridge(started) + _abridge(stopped)
 
@@ -124,7 +124,9 @@ class Announcer:
             if not (worst := next((f for f in growing if self._is_worth_mention(f, findings)), None)):
                 return []
             self._said, sustain = verdict, format_duration(findings.sustain or 0)
-            return [Notice(INFO, f"growing (a leak if it keeps up for {sustain}): {outlook.growth_and_outlook(worst)}")]
+            return [
+                Notice(INFO, f"growing (a leak if it keeps up for {sustain}): {risk_phrases.growth_and_outlook(worst)}")
+            ]
         if self._said is not Verdict.LEAKING and not (self._is_calm(findings) and self._verdict_limit.allows(time)):
             return []
         self._said = verdict
@@ -158,12 +160,12 @@ class Announcer:
                 self._critical[key] = left_before = before.get(key, left)
                 if key not in before or (left < _WARN_AGAIN_SHARE * left_before and left_before > 10):
                     self._critical[key] = left
-                    text = f"limit near: {outlook.growth_and_outlook(total)}"
+                    text = f"limit near: {risk_phrases.growth_and_outlook(total)}"
                     if suspect := total.suspect:
                         text += f"; fastest is {phrases.owner(suspect)} at {format_rate(suspect.slope)}"
                     notices.append(Notice(WARNING, text, "red"))
             elif key in before:
-                notices.append(Notice(INFO, f"no longer critical: {outlook.growth_and_outlook(total)}", "green"))
+                notices.append(Notice(INFO, f"no longer critical: {risk_phrases.growth_and_outlook(total)}", "green"))
         return _abridge(notices)
 
 

@@ -8,7 +8,7 @@ from memslope.detector.assessment import Verdict
 from memslope.detector.replay_buffer import DownsampledSeries, fitted_sustain
 from memslope.model.findings import RISK_RANK, Finding, Findings
 from memslope.model.samples import Resource
-from memslope.reports import ordering, outlook, phrases
+from memslope.reports import ordering, phrases, risk_phrases
 from memslope.reports.diagnosis import explanation
 from memslope.units import MIB
 
@@ -17,6 +17,7 @@ _MAX_LEAK_LINES = 3
 _SPARK_CELLS = 20
 _BLOCKS, _PLAIN_BLOCKS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _MIN_RANGE_SHARE, _MIN_RANGE_BYTES = 0.05, 4 * MIB  # So that a sparkline does not stretch noise to full height.
+_LATE_SHARE = 0.7
 _COLOURS = {Verdict.LEAKING: "red", Verdict.GROWING: "yellow"}
 
 
@@ -31,11 +32,32 @@ def print_summary(console: Console, findings: Findings, outcome: str) -> None:
     if findings.time:
         lines += _table(own, findings, blocks, console.width)
         lines += _explanations(own, findings)
-    if verdict is Verdict.LEAKING and findings.sustain == fitted_sustain(inf, findings.time):
-        lasting = phrases.run_span(findings, findings.sustain or 0)
-        lines.append((f"  The run was short, so {lasting} of growth counts as a leak. A long start-up does too.", None))
+    if findings.time and (caveat := _short_run_caveat(own, findings)):
+        lines.append((f"  {caveat}", None))
     lines += [(f"  {phrases.issue_message(issue, findings)} {issue.fix}".rstrip(), "yellow") for issue in blind]
     console.write(lines)
+
+
+def _short_run_caveat(own: list[Finding], findings: Findings) -> str | None:
+    """What the verdict on a short run may have wrong, as a start-up and a leak both climb for most of it."""
+    sustain, length = findings.sustain or 0, findings.time
+    if findings.verdict is Verdict.LEAKING and sustain == fitted_sustain(inf, length):
+        lasting = phrases.run_span(findings, sustain)
+        return f"The run was short, so {lasting} of growth counts as a leak. A start-up that lasts to its end does too."
+    is_short = sustain in (fitted_sustain(inf, length), fitted_sustain(inf, length - (findings.work_began or 0)))
+    if findings.verdict is Verdict.STABLE and is_short and any(map(_climbed_until_late, own)):
+        return "Memory rose for most of this short run, which is taken for its start-up. A longer run would tell."
+    return None
+
+
+def _climbed_until_late(finding: Finding) -> bool:
+    """Whether a series doubled, and was not near its last level until late in its run."""
+    cells = finding.run_summary.downsampled.cells() if finding.run_summary else []
+    level = finding.reading.bytes
+    if not cells or finding.subject.pid is not None or level - cells[0].high < max(level / 2, _MIN_RANGE_BYTES):
+        return False
+    reached = next((cell.time for cell in cells if cell.high >= (1 - _MIN_RANGE_SHARE) * level), 0.0)
+    return reached > _LATE_SHARE * cells[-1].time
 
 
 def _table(own: list[Finding], findings: Findings, blocks: str, width: int) -> list[Line]:
@@ -71,14 +93,14 @@ def _row(finding: Finding, length: float, blocks: str) -> tuple[str, ...]:
 def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
     """The worst growth and its causes, leaks that are over, and GPUs that fill through no known process."""
     worst = ordering.without_members([f for f in own if f.grows and f.assessment.verdict is findings.verdict])
-    texts = [f"{outlook.growth_and_outlook(finding)}." for finding in worst[:_MAX_LEAK_LINES]]
+    texts = [f"{risk_phrases.growth_and_outlook(finding)}." for finding in worst[:_MAX_LEAK_LINES]]
     if worst:
         texts.insert(1, f"  ({'; '.join(phrases.details(worst[0]))})")
     # Totals come first among equals, as it is they that page.
     riskiest = max(
         own, key=lambda f: (RISK_RANK[f.risk.level], bool(f.risk.first_critical), not f.subject.pid), default=None
     )
-    if riskiest and (risk := outlook.risk(riskiest)):
+    if riskiest and (risk := risk_phrases.risk(riskiest)):
         texts.append(f"{risk[0].upper()}{risk[1:]}.")
     if any(finding.counts_descriptors for finding in worst):
         texts.append(f"Next: {phrases.DESCRIPTOR_ADVICE}")

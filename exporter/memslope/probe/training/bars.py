@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..kinds import class_name, class_namespace, loaded
-from .outlook import MORE_TRAINING, NOTHING
+from .remaining_work import MORE_TRAINING, NOTHING
 from .values import count, field, fields, text
 from .words import DATA_UNITS, EPOCH, EVALUATION, LOADING, READING, TRAINING, words_of
 
@@ -58,8 +58,12 @@ class Bar:
         if self.is_clearly_training:
             return True
         # Nothing says what it is for. It is taken for training only if nothing else in the job could be.
-        is_last = site.outlook == NOTHING
-        if site.is_library or site.outlook == MORE_TRAINING or site.body_words & (READING if is_last else LOADING):
+        is_last = site.remaining_work == NOTHING
+        if (
+            site.is_library
+            or site.remaining_work == MORE_TRAINING
+            or site.body_words & (READING if is_last else LOADING)
+        ):
             return False
         is_over_batches = self.is_loader or bool((site.body_words | self.words) & {"batch", "batches"})
         return is_over_batches or ((is_last or not self.words) and bool(self.range or self.is_manual or site.enclosing))
@@ -74,7 +78,7 @@ class Bar:
     def spans_the_run(self) -> bool:
         """Whether the job is sure to be done when this bar is full."""
         site = self.site
-        if site is None or site.enclosing or site.outlook != NOTHING or site.may_restart:
+        if site is None or site.enclosing or site.remaining_work != NOTHING or site.may_restart:
             return False
         if self.words & EPOCH and not self.counts_epochs and not site.body_words & EPOCH:
             return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .bars import Bar
 from .bytecode import Loop, identify, outline_of
-from .outlook import makes_bar, names_tqdm, what_follows
+from .remaining_work import makes_bar, names_tqdm, what_follows
 from .stacks import Call, is_library, read_stacks
 from .values import count, fields
 from .words import EPOCH, words_of
@@ -31,7 +31,7 @@ class Site:
         self.source_words = self.header_words | words_of(f"{call.code.co_name} {variable} {assignment or ''}")
         """Of the function's name, and of what the bar was made from."""
         self.may_restart = variable in loop.reset.split() or (is_attribute and assignment is None)
-        self.outlook = what_follows(running.calls)
+        self.remaining_work = what_follows(running.calls)
         self.epoch = outer.index() if outer and words_of(outer.loop.target) & EPOCH else None
         self.enclosing: list[str] = []
         """The keys of the loops around it, in any of its callers too, the innermost first."""

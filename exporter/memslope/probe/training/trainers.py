@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from .bytecode import identify, outline_of
-from .outlook import NOTHING, what_follows
+from .remaining_work import NOTHING, what_follows
 from .stacks import Call, read_stacks
 from .values import count, field
 

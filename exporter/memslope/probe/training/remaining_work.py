@@ -29,11 +29,11 @@ def makes_bar(name: str, call: Call) -> bool:
 
 def what_follows(calls: list[Call]) -> int:
     """What the job's own code does once these calls, and the loops that they are in, are over."""
-    outlook = NOTHING if is_main_thread(calls) else UNKNOWN
+    remaining = NOTHING if is_main_thread(calls) else UNKNOWN
     for call in calls:
         outline = outline_of(call.code)
         if outline.is_in_handler(call.offset):
-            outlook = UNKNOWN
+            remaining = UNKNOWN
         if is_library(call.code) and call.module != "__main__":
             continue
         names, loops = outline.after(call.offset)
@@ -43,8 +43,8 @@ def what_follows(calls: list[Call]) -> int:
         if any(_trains(name, call, calls) for name in names) or any(words_of(loop.names) & TRAINING for loop in others):
             return MORE_TRAINING
         if others or any(_has_loop(name, call) for name in names):
-            outlook = UNKNOWN
-    return outlook
+            remaining = UNKNOWN
+    return remaining
 
 
 def _trains(name: str, call: Call, calls: list[Call]) -> bool:
