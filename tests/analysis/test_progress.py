@@ -123,3 +123,15 @@ def test_a_run_that_was_to_finish_does_not_page_in_a_pause(pause_at):
         progress_at=lambda t: (step(t), 6000),
     )
     assert {findings.risk for findings in history} == {"none", "warning"}
+
+
+def test_growth_that_goes_on_after_the_last_step_uses_up_what_was_to_spare():
+    history = play(Analyzer(10), 100, lambda t: [total(t * 160 * MIB)], progress_at=lambda t: (min(t, 59), 60))
+    assert [history[t].shown[0].risk.doubt for t in (50, 75, 90)] == ["finishes-first", "finishes-first", None]
+    assert history[90].risk == "critical"
+
+
+def test_the_first_of_two_epochs_is_no_start_up():
+    analyzer = Analyzer(600, will_finish=True)
+    play(analyzer, 12, lambda t: [total(t * 10 * MIB)], progress_at=lambda t: (t // 7, 2))
+    assert analyzer.finish().verdict == "leaking"

@@ -178,3 +178,10 @@ def test_a_spike_does_not_end_the_page_of_a_doomed_leak():
 @pytest.mark.parametrize("shape", [shapes.epoch_ramps, shapes.waves, shapes.quick_waves])
 def test_ramps_and_waves_that_peak_at_seven_tenths_never_page(shape):
     assert not any(is_paged_at(shapes.generate(shape, seed), 0.7) for seed in range(12))
+
+
+@pytest.mark.parametrize("shards", [6, 10, 16])
+@pytest.mark.parametrize("seconds", [900, 7200])
+def test_a_load_in_shards_to_seven_tenths_never_pages(shards, seconds):
+    samples = rows(lambda t: 1 + 43.5 * int(min(t / seconds, 1) * shards) / shards, seconds + HOUR, interval=15)
+    assert first_page(samples, LIMIT) is None

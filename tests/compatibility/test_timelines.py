@@ -21,6 +21,11 @@ CORRECTED_SHAPES = {
     "released": {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10},
     "quick_waves": {3},
     "waves": {1, 2, 4},
+    # Growth that has slowed has its new rate sooner.
+    "two_rates": {0, 1, 2, 5, 8, 9},
+    "leak_after_warm_up": {0, 1, 3, 10},
+    "quick_warm_up": {3, 4, 8, 10},
+    "slow_warm_up": {0, 3, 7, 8, 10},
     # Two like, very large steps are `growing`.
     "few_steps": {0, 1, 4, 8},
     # A pause or a burst is treated differently: it delays the call, keeps the onset, or does not become the rate.

@@ -84,3 +84,11 @@ def test_growth_at_another_rate_is_new_growth(share):
     history = timeline(rows)
     assert [time for time, found in history if 3700 < time < 4400 and found.verdict == "leaking"] == []
     assert history[-1][1].onset == pytest.approx(3900, abs=60)
+
+
+@pytest.mark.parametrize("interval", [5, 30])
+@pytest.mark.parametrize("share", [0.25, 0.4])
+def test_a_slower_leak_after_a_load_has_its_own_rate(interval, share):
+    rows = sampled(lambda t: 10 * RATE * (min(t, 3600) + share * max(0, t - 3600)), 7200, interval, MIB)
+    slopes = [found.slope for time, found in timeline(rows) if time > 4550]
+    assert slopes == pytest.approx([10 * RATE * share] * len(slopes), rel=0.1)

@@ -228,7 +228,8 @@ def test_a_pod_is_marked_once_and_a_namesake_is_not(scene):
 def test_without_prometheus_nothing_is_evicted_or_cleared(scene):
     scene.kubectl("create", "pdb", "hold", "--selector=case=held", "--min-available=1")
     controller = scene.controller("--max-age=2")
-    [pod] = scene.job("held")
+    # A finding that is much older than its pod would be cleared as a copy.
+    [pod] = scene.job("held", findings(1, left=65, age=120))
     scene.refused(pod, "disruption-budget: The disruption budget hold")
     scene.fleet.edit = lambda page: b""
     scene.refused(pod, "no-fresh-data")

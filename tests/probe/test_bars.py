@@ -45,6 +45,39 @@ CASES = {
         of(3, 0, 1, 2),
     ),
     "whatever its words, if it is all": ("cache = []\nfor i in trange(2, desc='run'): cache, look()", of(2, 0, 1)),
+    "before more training, two calls away": (
+        """
+        def phase(steps):
+            for step in trange(steps): look() if steps > 1 else None
+        def go_on(): phase(1)
+        def later(): go_on()
+        phase(2)
+        later()
+        """,
+        unknown(0, 1),
+    ),
+    "before more training in a method": (
+        """
+        class Experiment:
+            def one(self):
+                for step in trange(2): look()
+            def two(self):
+                for step in trange(1): pass
+        experiment = Experiment()
+        experiment.one()
+        experiment.two()
+        """,
+        unknown(0, 1),
+    ),
+    "before a method that saves": (
+        """
+        class Model:
+            def save(self): print("saved", file=sys.stderr)
+        for step in trange(2): look()
+        Model().save()
+        """,
+        of(2, 0, 1),
+    ),
     "under an alias": ("from tqdm.auto import tqdm as bar\nfor i in bar(range(2)): look()", of(2, 0, 1)),
     "resumed": ("for step in tqdm(range(7, 9), initial=7, total=9): look()", of(9, 7, 8)),
     "with a changing description": (

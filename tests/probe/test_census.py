@@ -185,3 +185,17 @@ def test_pytorch_is_neither_started_nor_called_back(launch):
     job = Probed(launch, sys.executable, code)
     [gain, *_] = job.difference("kept += [make() for _ in range(5)]").gains
     assert (gain.arrays.shape, job.run("print(calls)")) == ((100_000,), "[]")
+
+
+def test_a_snapshot_does_not_rebuild_the_graph_of_a_view(launch):
+    """Each thread numbers the nodes that it makes, and the backward pass sums in that order."""
+    needs.torch()
+    code = """
+    import torch
+    weight, kept = torch.nn.Parameter(torch.ones(1000, 100)), []
+    half = weight[:500]
+    before = [(weight * 1).grad_fn._sequence_nr() for _ in range(100)][-1]
+    """
+    job = Probed(launch, sys.executable, code)
+    job.difference("weight.detach().mul_(2); kept.append(torch.ones(100_000))")
+    assert job.run("print(half.grad_fn._sequence_nr() - before)") == "1"

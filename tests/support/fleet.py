@@ -14,23 +14,23 @@ from tests.support import agent, needs
 from tests.support.findings import GIB, MIB, group, process, total, worker
 
 AGE = 3000
-"""Of every leak, when its pod joins the fleet. It is long enough for a forecast of 15 minutes to be trusted."""
-_INTERVAL = 10
+"""Of a leak, when its pod joins the fleet. It is long enough for a forecast of 15 minutes to be trusted."""
+_SAMPLES = 120
 
 
 @functools.cache
-def findings(rate=0.0, left=600):
+def findings(rate=0.0, left=600, age=AGE):
     """A trainer with two workers. `rate` is in MiB a second."""
 
     def readings(second):
         grown = rate * MIB * second
-        limit = int(2 * GIB + rate * MIB * (AGE + left)) if rate else 16 * GIB
+        limit = int(2 * GIB + rate * MIB * (age + left)) if rate else 16 * GIB
         parts = [total(2 * GIB + grown, limit), process(41, GIB + grown, rank=3), group(GIB, 41)]
         parts += [worker(42, GIB), worker(43, GIB)]
         return [part._replace(subject=part.subject._replace(container="trainer")) for part in parts]
 
-    analyzer = Analyzer(600)
-    *_, last = (analyzer.add(Sample(float(second), readings(second))) for second in range(0, AGE + 1, _INTERVAL))
+    analyzer = Analyzer(age / 5)
+    *_, last = (analyzer.add(Sample(float(second), readings(second))) for second in range(0, age + 1, age // _SAMPLES))
     return last
 
 
@@ -98,5 +98,8 @@ class Fleet:
     def _render(self, node):
         now = time.time()
         pods = list(self._pods.values())[node :: self._nodes]
-        aged = [pod._replace(findings=pod.findings._replace(time=AGE + now - pod.taken), taken=now) for pod in pods]
+        aged = [
+            pod._replace(findings=pod.findings._replace(time=pod.findings.time + now - pod.taken), taken=now)
+            for pod in pods
+        ]
         return agent.render(agent.status(findings()._replace(shown=()), now, pods=aged))

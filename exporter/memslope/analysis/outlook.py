@@ -7,6 +7,7 @@ from memslope.model.samples import Progress, Schedule
 
 _MAX_START_UP_SECONDS = 3600.0  # Steps that appear later may be a new phase of a job that had none to show.
 _MAX_FIRST_STEP_SECONDS = 600.0  # A longer one is an epoch, and no part of the start-up.
+_MIN_STEPS = 10  # So is the first step of a run that has fewer.
 _MAX_GRACE_SECONDS, _GRACE_SHARE = 300.0, 0.1  # A job that has met its deadline takes some time to stop.
 _MAX_POINTS = 64
 _MIN_POINTS = 3  # Sightings of a new step, before the pace counts as known.
@@ -32,7 +33,7 @@ class Outlook:
         if before and progress.step == before.step:
             return
         if not has_long_leak or time < self.schedule.started + self.schedule.warmup:
-            self._note_start_up(time, is_first_sighting=before is None)
+            self._note_start_up(time, progress, is_first_sighting=before is None)
         if before and progress.step < before.step:
             # Another run begins, as in a search over hyperparameters, so the end of a run is not the job's.
             self._outlived_total |= self._was_at_end(before, time)
@@ -60,7 +61,8 @@ class Outlook:
         stalled = time - self._advanced_at > max(_MIN_STALL_SECONDS, _STALL_PAUSES * longest_pause)
         if not pace or total is None or stalled or self._outlived_total:
             return RunProgress(step, total, pace)
-        return RunProgress(step, total, pace, seconds_left=(total - step) / pace)
+        into_step = min(time - self._advanced_at, 1 / pace)
+        return RunProgress(step, total, pace, seconds_left=max(0.0, (total - step) / pace - into_step))
 
     def seconds_to_deadline(self, time: float) -> float | None:
         """0 while the job is being stopped, and None if it lives on after that, as its deadline was extended."""
@@ -81,7 +83,7 @@ class Outlook:
         started, warmup, _ = self.schedule
         return max(self.start_up_ended or -inf, started + warmup) if warmup else self.start_up_ended
 
-    def _note_start_up(self, time: float, *, is_first_sighting: bool) -> None:
+    def _note_start_up(self, time: float, progress: Progress, *, is_first_sighting: bool) -> None:
         """The first step belongs to the start-up, as it compiles code and creates the optimizer's state."""
         if is_first_sighting:
             if time - self.schedule.started < max(_MAX_START_UP_SECONDS, self.schedule.warmup):
@@ -90,6 +92,7 @@ class Outlook:
             self.start_up_ended is not None
             and not self._has_stepped
             and time - self.start_up_ended < _MAX_FIRST_STEP_SECONDS
+            and (progress.total or inf) >= _MIN_STEPS
         ):
             self.start_up_ended = time
 

@@ -20,10 +20,11 @@ _SPARE_SHARE = 0.5  # while it keeps this share of the room that it was to have 
 
 
 class _Finish(NamedTuple):
-    """When a run was last expected to finish before its limit, and by how many seconds."""
+    """That a run was expected to finish before its limit."""
 
+    step: int
+    spare: float  # By how many seconds, when it came to that step. Growth without steps then uses them up.
     seen_at: float
-    spare: float
 
 
 class RiskTracker:
@@ -89,7 +90,9 @@ class RiskTracker:
         left = forecast.soonest if self.current.trusted else forecast.likely
         progress, to_deadline = self.outlook.progress(time), self.outlook.seconds_to_deadline(time)
         if progress and progress.seconds_left is not None:
-            self._finish = _Finish(time, left - progress.seconds_left) if progress.seconds_left < left else None
+            spare, before = left - progress.seconds_left, self._finish
+            at_step = before.spare if before and before.step == progress.step else spare
+            self._finish = _Finish(progress.step, at_step, time) if spare > 0 else None
         finish = self._finish
         if finish and time - finish.seen_at <= _MAX_PAUSE_SECONDS and left > _SPARE_SHARE * finish.spare:
             return Doubt.FINISHES_FIRST

@@ -107,7 +107,8 @@ class Thresholds:
     max_autocorrelation: float = 0.7  # Cap on the residuals' lag-1 autocorrelation coefficient
     min_slope_error_share: float = 0.002  # The smallest error, as a share of the slope
     rate_min_span_share: float = 0.8  # A window sets the rate only if it spans this share of the followed one,
-    rate_min_pause_timeouts: float = 2.0  # and this many times the timeout that the pauses give
+    rate_min_pause_timeouts: float = 2.0  # and this many times the timeout that the pauses give,
+    max_wait_share: float = 1 / 3  # unless it shows a ramp that has slowed, and never waited for this share of it
     runaway_ratio: float = 3.0  # A window this many times as steep as the followed growth shows a surge,
     runaway_min_segments: float = 2.0  # if it has risen by what that growth gains in this many segments
     runaway_sustains: float = 0.6  # It sets the rate after this many sustains. Until then it may be a spike,

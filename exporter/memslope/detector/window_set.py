@@ -138,7 +138,12 @@ def present_rates(growths: list[WindowGrowth], episode: Episode, th: Thresholds)
     # A window that is shorter than the followed one, or than a few pauses, sees only a step.
     long = [g for g in growths if g.span >= th.rate_min_span_share * episode.followed.span] or [episode.followed]
     min_span = th.rate_min_pause_timeouts * episode.pause_timeout()
-    long = [growth for growth in long if growth.span >= min_span] or long[-1:]
+    rest = [growth for growth in long if growth.span >= min_span] or long[-1:]
+    if any(_has_slowed(long[0], longer, episode.ramp, th) for longer in rest):
+        # The steeper windows hold the past, and are neither the rate nor a surge.
+        growths = [g for g in growths if g.span <= long[0].span]
+    else:
+        long = rest
     line, chosen = _blend(long, th)
     # A steep rise counts once it is more than a few steps of that growth.
     min_slope, min_rise = th.runaway_ratio * line.slope, th.runaway_min_segments * line.slope * chosen.segment
@@ -146,6 +151,12 @@ def present_rates(growths: list[WindowGrowth], episode: Episode, th: Thresholds)
     longer = next((growth for growth in long if growth.span > th.longer_window_ratio * chosen.span), None)
     rate = Rate(_tangent(line, chosen, longer, th) if longer else line, chosen)
     return rate, _blend(faster, th) if faster else None
+
+
+def _has_slowed(recent: WindowGrowth, longer: WindowGrowth, ramp: Ramp, th: Thresholds) -> bool:
+    """Whether a clear ramp goes on at a much lower rate, as a leak does after a load. Its bend passed for a pause."""
+    is_slower = not recent.unsteady and recent.line.slope < longer.line.slope / th.resume_rate_ratio
+    return is_slower and ramp.timeout() <= ramp.max_timeout() and ramp.longest_wait <= th.max_wait_share * recent.span
 
 
 def _blend(growths: list[WindowGrowth], th: Thresholds) -> Rate:

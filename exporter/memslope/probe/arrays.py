@@ -59,11 +59,17 @@ def extent(tensor: Any, kind: Kind) -> int:
 def graph_of(tensor: Any, kind: Kind) -> Any:
     """Its grad_fn, if it has one."""
     is_torch = kind.name != "ArrayImpl" and _is_ordinary(tensor, kind.base)
-    return _get(kind.base, tensor, "grad_fn") if is_torch else None
+    return _node(kind.base, tensor) if is_torch else None
 
 
 def _get(base: type, thing: object, name: str) -> Any:
     return class_namespace(base)[name].__get__(thing)
+
+
+def _node(base: type, tensor: object) -> Any:
+    """A view's own grad_fn is rebuilt when it is read, which reorders the job's sums. So a view gives its base's."""
+    viewed = _get(base, tensor, "_base")
+    return _get(base, tensor if viewed is None else viewed, "grad_fn")
 
 
 def _is_ordinary(tensor: object, base: type) -> bool:
@@ -79,7 +85,7 @@ def _is_ordinary(tensor: object, base: type) -> bool:
 def _of_torch(tensor: Any, base: Any) -> Array | None:
     if not _is_ordinary(tensor, base):
         return None
-    storage, node = base.untyped_storage(tensor), _get(base, tensor, "grad_fn")
+    storage, node = base.untyped_storage(tensor), _node(base, tensor)
     dtype, device = str(_get(base, tensor, "dtype")).rpartition(".")[2], str(_get(base, tensor, "device"))
     grad_fn = None if node is None else type(node).__name__
     return Array(_get(base, tensor, "shape"), dtype, device, storage.nbytes(), storage._cdata, grad_fn)

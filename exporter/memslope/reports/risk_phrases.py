@@ -24,8 +24,8 @@ def by_steps(finding: Finding) -> str | None:
     text, step = f"+{phrases.amount(finding, per_step)} a step", finding.step_at_limit
     if step is None or finding.forecast is None or phrases.is_at_limit(finding):
         return text
-    if progress.seconds_left is not None and progress.seconds_left < finding.forecast.likely:
-        spare = finding.slope * (finding.forecast.likely - progress.seconds_left)
+    if finding.risk.doubt is Doubt.FINISHES_FIRST and progress.seconds_left is not None:
+        spare = finding.slope * max(0.0, finding.forecast.likely - progress.seconds_left)
         return f"{text}; finishes with {phrases.amount(finding, spare)} to spare"
     of_total = f" of {progress.total:,}" if progress.total and step <= progress.total else ""
     return f"{text}; meets its limit near step {phrases.about(step, progress.step)}{of_total}"

@@ -18,6 +18,7 @@ _SPARK_CELLS = 20
 _BLOCKS, _PLAIN_BLOCKS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _MIN_RANGE_SHARE, _MIN_RANGE_BYTES = 0.05, 4 * MIB  # So that a sparkline does not stretch noise to full height.
 _LATE_SHARE = 0.7
+_IMPORTS_SECONDS = 60.0  # A short run is judged anew at its end, and its imports then pass for a leak for a moment.
 _COLOURS = {Verdict.LEAKING: "red", Verdict.GROWING: "yellow"}
 
 
@@ -110,7 +111,8 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
             texts.append(f"{phrases.owner(finding)}, {phrases.memory(finding)}:")
         texts += [f"  {line}" if len(diagnosed) > 1 else line for line in explanation(diagnosis)]
     if findings.verdict is not Verdict.LEAKING:
-        former = [f"{phrases.owner(f)}: {phrases.memory(f)} {text}." for f in own if (text := phrases.history(f))]
+        past = [f for f in own if phrases.former_leak(f) or (f.assessment.first_leaking or 0) > _IMPORTS_SECONDS]
+        former = [f"{phrases.owner(f)}: {phrases.memory(f)} {text}." for f in past if (text := phrases.history(f))]
         texts += former[:_MAX_LEAK_LINES]
     lines: list[Line] = [(f"  {text}", None) for text in texts]
     attributed = {finding.subject.gpu for finding in worst}

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from types import FunctionType
+from types import FunctionType, ModuleType
 
-from ..kinds import module_name
+from ..kinds import class_namespace, module_name
 from .bytecode import outline_of
 from .stacks import Call, is_library, is_main_thread
 from .values import bases_of
 from .words import EVALUATION, TRAINING, words_of
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
 NOTHING, UNKNOWN, MORE_TRAINING = range(3)
+_MAX_CALLEES = 32
 _TRAINING_VERBS = frozenset(("train", "training", "pretrain", "finetune", "fit"))
 
 
@@ -40,9 +46,11 @@ def what_follows(calls: list[Call]) -> int:
         evaluations = [loop for loop in loops if words_of(loop.header) & EVALUATION]
         names.difference_update(*(loop.header.split() for loop in evaluations))
         others = [loop for loop in loops if not any(e.start <= loop.start <= e.end for e in evaluations)]
-        if any(_trains(name, call, calls) for name in names) or any(words_of(loop.names) & TRAINING for loop in others):
+        callees = _callees(names, call)
+        trains = any(_trains(name, call, calls) for name in names) or any(_is_training(f, calls) for f in callees)
+        if trains or any(words_of(loop.names) & TRAINING for loop in others):
             return MORE_TRAINING
-        if others or any(_has_loop(name, call) for name in names):
+        if others or len(callees) > _MAX_CALLEES or any(outline_of(function.__code__).loops for function in callees):
             remaining = UNKNOWN
     return remaining
 
@@ -57,12 +65,34 @@ def _trains(name: str, call: Call, calls: list[Call]) -> bool:
     ):
         return True
     is_running_method = name.startswith(".") and any(name[1:] == other.code.co_name for other in calls)
-    return name in (".fit", ".train") or is_running_method or makes_bar(name, call)
+    return name in (".fit", ".train", ".learn") or is_running_method or makes_bar(name, call)
 
 
-def _has_loop(name: str, call: Call) -> bool:
-    """Whether a name stands for a function of the job's own that has a loop, other than an evaluation."""
-    value = call.globals.get(name)
-    if type(value) is not FunctionType or is_library(value.__code__) or words_of(name) & EVALUATION:
-        return False
-    return bool(outline_of(value.__code__).loops)
+def _is_training(function: FunctionType, calls: list[Call]) -> bool:
+    code = function.__code__
+    return any(code is call.code for call in calls) or any(names_tqdm(n) or n == "backward" for n in code.co_names)
+
+
+def _callees(names: set[str], call: Call) -> list[FunctionType]:
+    """The job's own functions that these names may lead to, directly or not, other than evaluations."""
+    found: list[FunctionType] = []
+    waiting = [(names, call.globals)]
+    while waiting and len(found) <= _MAX_CALLEES:
+        names, namespace = waiting.pop()
+        for function in _functions_named({name.lstrip(".") for name in names}, namespace):
+            if function not in found and not is_library(function.__code__):
+                found.append(function)
+                waiting.append((set(function.__code__.co_names), function.__globals__))
+    return found
+
+
+def _functions_named(names: set[str], namespace: dict[str, Any]) -> list[FunctionType]:
+    """An object's class is not known from the bytecode, so the methods of all the module's classes count."""
+    names = {name for name in names if not words_of(name) & EVALUATION and not name.startswith("__")}
+    owners: list[Mapping[str, Any]] = [namespace]
+    for value in list(namespace.values()):
+        if type(value) is ModuleType:
+            owners.append(value.__dict__)
+        elif issubclass(type(value), type):
+            owners += map(class_namespace, bases_of(value))
+    return [value for owner in owners for name in names if type(value := owner.get(name)) is FunctionType]
