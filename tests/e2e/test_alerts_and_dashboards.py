@@ -23,8 +23,8 @@ class Hook(h.BaseHTTPRequestHandler):
 h.HTTPServer(("127.0.0.1", 8080), Hook).serve_forever()
 """
 SURVIVOR = "import subprocess, time; subprocess.run(['python', '/job/trainer.py', '6', '60']); time.sleep(8); exit(1)"
-# It would meet its limit after 87 s. Its forecast is trusted from about 62 s, and it stops leaking at 80 s.
-DOOMED = ["python", "/job/trainer.py", "2", "900", "160"]
+# It would meet its limit after 155 s. Its forecast is trusted from about 110 s, and it stops leaking at 145 s.
+DOOMED = ["python", "/job/trainer.py", "2", "900", "290"]
 FIX_LEAK = """
 import os, signal
 for pid in filter(str.isdigit, os.listdir("/proc")):
@@ -79,7 +79,7 @@ def ml(cluster, namespaces, node, alerting):
     ml.apply(
         ranks,
         killed,
-        job("doomed", trainer(command=DOOMED, memory="208Mi")),
+        job("doomed", trainer(command=DOOMED, memory="344Mi")),
         job("healthy"),
         job("ignored", trainer(rate=0.25), annotations={"memslope.io/action": "ignore"}),
         job("on-gpu", trainer(rate=0.25, seconds=882, memory="8Gi"), labels=WATCHED, nodeName=node.name),

@@ -1,6 +1,6 @@
 """The chart's controller, with real leaking jobs and their sidecars.
 
-Left alone, they die after about 85 s. Their forecast is trusted from about 60 s, which leaves 20 s for an eviction.
+Left alone, they die after about 155 s. Their forecast is trusted from about 105 s, which leaves 40 s for an eviction.
 """
 
 import json
@@ -28,7 +28,7 @@ runpy.run_path("/job/trainer.py")
 def leaker(name, annotations=RESTART, retries=2, **container):
     made = job(
         name,
-        trainer(**{"rate": 1, "memory": "120Mi"} | container),
+        trainer(**{"rate": 1, "memory": "190Mi"} | container),
         annotations=annotations,
         terminationGracePeriodSeconds=5,
     )
@@ -44,8 +44,8 @@ def resumable():
     [container] = template["spec"]["containers"]
     container["image"], container["command"][-2:], container["resources"]["limits"]["memory"] = (
         PYTHON_IMAGE,
-        ["830", "100"],
-        "88Mi",
+        ["1700", "100"],
+        "168Mi",
     )
     return example, claim, config_map("resumable", data={"train.py": (ROOT / "examples/restart/train.py").read_text()})
 
@@ -63,7 +63,7 @@ def spaces(cluster, namespaces, prometheus):
         "interval": 1,
         "namespaces": [ml.name, careless.name],
     }
-    settings["restart"] = {"enabled": True, "minLeakAge": "10s", "horizon": "50s"}
+    settings["restart"] = {"enabled": True, "minLeakAge": "10s", "horizon": "70s"}
     cluster.install(agent={"sustain": "10s"}, controller=settings)
     cluster.kubectl("rollout", "status", "-n", HOME, f"deployment/{HOME}-controller", "--timeout=180s")
     if THROWAWAY:
@@ -130,7 +130,7 @@ def plugin(*arguments):
 def test_a_leaking_pod_is_labelled_and_listed(ml):
     summary = eventually(lambda: note(ml, "did-not-ask", "summary"))
     assert re.fullmatch(
-        r"host memory \+.* since .* UTC, limit of 120 MiB at about .*; "
+        r"host memory \+.* since .* UTC, limit of 190 MiB at about .*; "
         r"fastest in trainer.py rank 3 \(pid \d+\), container trainer",
         summary,
     )
@@ -188,7 +188,7 @@ def test_the_example_is_evicted_resumes_and_completes(ml):
     ml.kubectl("wait", "--for=condition=Complete", "job/resumable", "--timeout=240s")
     [pod] = ml.get("pods", "-lcase=resumable")["items"]
     log = ml.kubectl("logs", pod["metadata"]["name"], "-c", "trainer").stdout
-    assert int(re.fullmatch(r"starting at step (\d+)\nfinished at step 830\n", log)[1]) > 100
+    assert int(re.fullmatch(r"starting at step (\d+)\nfinished at step 1700\n", log)[1]) > 100
     assert ("failed" in ml.get("job/resumable")["status"], "resumable" in events(ml, "ReplacedAfterEviction")) == (
         False,
         True,
