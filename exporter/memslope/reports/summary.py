@@ -17,7 +17,7 @@ _MAX_LEAK_LINES = 3
 _SPARK_CELLS = 20
 _BLOCKS, _PLAIN_BLOCKS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _MIN_RANGE_SHARE, _MIN_RANGE_BYTES = 0.05, 4 * MIB  # So that a sparkline does not stretch noise to full height.
-_LATE_SHARE = 0.7
+_LATE_SHARE = 0.6
 _IMPORTS_SECONDS = 60.0  # A short run is judged anew at its end, and its imports then pass for a leak for a moment.
 _COLOURS = {Verdict.LEAKING: "red", Verdict.GROWING: "yellow"}
 
