@@ -63,5 +63,6 @@ def test_every_threshold_is_read():
     )
     replay(sampled(lambda t: 4 * GIB * (t // 2700), 6000), thresholds=Spy())
     replay(sampled(lambda t: RATE * (t - min(max(t - 2000, 0), 2000)), 5000), thresholds=Spy())
+    replay(sampled(lambda t: 10 * RATE * (t + 3 * min(t, 3600)), 5000, noise=MIB), thresholds=Spy())
     replay(LEAK, expected=Expectation(growth=GIB), thresholds=Spy())
     assert read == {field.name for field in dataclasses.fields(Thresholds)}
