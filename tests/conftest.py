@@ -1,3 +1,4 @@
+import fcntl
 import os
 
 import pytest
@@ -20,6 +21,22 @@ def pytest_configure(config):
     needs.FULL = config.getoption("--full")
     for name in [name for name in os.environ if name.startswith("MEMSLOPE_") or name.endswith("RANK")]:
         del os.environ[name]
+
+
+@pytest.fixture(autouse=True)
+def _take_turns(request, tmp_path_factory):
+    """Tests share a lock, which one that must be alone takes for itself. The queue keeps that one from starving."""
+    if not hasattr(request.config, "workerinput"):
+        yield
+        return
+    shared = tmp_path_factory.getbasetemp().parent
+    with (shared / "running.lock").open("w") as running:
+        with (shared / "queue.lock").open("w") as queue:
+            fcntl.flock(queue, fcntl.LOCK_EX)
+            fcntl.flock(running, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH)
+        yield
+        # A fork that outlives its test must not keep the lock.
+        fcntl.flock(running, fcntl.LOCK_UN)
 
 
 @pytest.fixture

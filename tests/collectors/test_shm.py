@@ -35,7 +35,7 @@ def neighbour(watch):
 @pytest.fixture
 def job(watch, neighbour):
     joined = watch(HELPERS, beside(neighbour))
-    neighbour.run("write('first', 4)")
+    neighbour.run("write('first', 4); os.utime('/dev/shm/first', (0, 0))")
     assert use(joined) == (0, 4)
     return joined
 

@@ -72,7 +72,7 @@ def test_workers_that_respawn_keep_one_series_and_are_no_leak(launch):
     assert the(agent.report()["series"], scope="group", name="job.py workers")["first_leaking_seconds"] is None
 
 
-@pytest.mark.parametrize("directory", [None, "/dev/shm"])
+@pytest.mark.parametrize("directory", [None, pytest.param("/dev/shm", marks=pytest.mark.alone)])
 def test_a_mapped_data_set_is_no_leak(launch, directory):
     def mapped(metrics):
         return sum(metrics.value("process_memory_kind_bytes", kind=kind) or 0 for kind in ("file", "shared"))

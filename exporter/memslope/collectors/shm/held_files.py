@@ -17,6 +17,7 @@ from memslope.collectors.shm.mount import SHM, ShmMount
 
 _BLOCK_BYTES = 512
 _MAX_LEFT_FILES = 10_000
+_CLOCK_REALTIME_COARSE = 5  # Files are stamped by this clock, which lags the exact one by some milliseconds.
 _MAPPING = re.compile(rb"([0-9a-f]+)-([0-9a-f]+) .(.).(.) ([0-9a-f]+) \S+ (\d+) +/dev/shm(/.*)")
 
 
@@ -47,7 +48,7 @@ class HeldFiles:
         self._procfs = procfs
         major, minor = map(int, mount.device.split(":"))
         self._device, self._device_in_maps = os.makedev(major, minor), b" %02x:%02x " % (major, minor)
-        self._since = time.time()
+        self._since = time.clock_gettime(_CLOCK_REALTIME_COARSE)
         self._files: dict[int, _File] = {}
         self._estimates: dict[int, tuple[int, int]] = {}  # By inode: the mapped length, and the bytes assumed for it.
         self.refused = False  # Some process could not be read in the last scan.
