@@ -109,7 +109,8 @@ def causes() -> Any:
         "The latest diagnosis of each type of memory with sustained growth. If the evidence does not show one cause, "
         "it lists the likely causes and a way to test the first.",
     )
-    labels = {"resource": "Memory", "cause": "Cause", "evidence": "Evidence", "likely": "Likely", "next_step": "Next"}
+    labels = {"resource": "Memory", "cause": "Cause", "code_location": "Line", "holder": "Holder"}
+    labels |= {"evidence": "Evidence", "likely": "Likely", "next_step": "Next"}
     columns = ", ".join(labels)
     # The range ends in the future, so this looks back for each pod's latest diagnosis.
     current = f"timestamp({series('container_diagnosis_info')})"

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from memslope.agent.monitor import MonitorStatus
 from memslope.detector.assessment import VERDICT_RANK, Verdict
 from memslope.logs import internal_errors
-from memslope.model.findings import RISK_RANK, Finding, Findings
+from memslope.model.findings import RISK_RANK, Diagnosis, Finding, Findings
 from memslope.model.issues import AGENT_ERROR, Source, SourceIssue
 from memslope.model.samples import BYTES_PER_DESCRIPTOR, Attribution, Basis, Reading, Resource, Scope, Subject
 from memslope.reports.diagnosis import next_step, stable_evidence
@@ -170,7 +170,7 @@ def _add_issue(job: _SeriesWriter, issue: SourceIssue) -> None:
 
 def _add_trend(series: _SeriesWriter, scope: Scope, finding: Finding, first_sample: float) -> None:
     """Add a finding's size, verdict, forecast and cause. `first_sample` is the Unix time at which its times begin."""
-    reading, assessment, diagnosis = finding.reading, finding.assessment, finding.diagnosis
+    reading, assessment = finding.reading, finding.assessment
     series.add("memory_bytes", reading.bytes)
     _add_verdict(series, scope, finding, first_sample)
     if trend := assessment.trend:
@@ -187,12 +187,17 @@ def _add_trend(series: _SeriesWriter, scope: Scope, finding: Finding, first_samp
         series.add("limit_bytes", finding.limit)
         if reading.limit and reading.occupied is not None:
             series.add("headroom_bytes", max(0, reading.limit - reading.occupied))
+    _add_diagnosis(series, scope, finding.diagnosis)
+
+
+def _add_diagnosis(series: _SeriesWriter, scope: Scope, diagnosis: Diagnosis | None) -> None:
     if diagnosis and diagnosis.cause:
         series.add("cause", 1, cause=diagnosis.cause)
     if diagnosis and scope is Scope.CONTAINER:
-        likely = ", ".join(diagnosis.likely)
-        texts = {"cause": diagnosis.cause, "evidence": stable_evidence(diagnosis), "likely": likely}
-        texts["next_step"] = next_step(diagnosis)
+        texts = {"cause": diagnosis.cause, "evidence": stable_evidence(diagnosis), "likely": ", ".join(diagnosis.likely)}
+        texts |= {"next_step": next_step(diagnosis), "holder": diagnosis.holder}
+        # Plain `location` is a common target label, for a region.
+        texts["code_location"] = diagnosis.location and str(diagnosis.location)
         series.add("diagnosis_info", 1, **{label: text for label, text in texts.items() if text})
 
 
@@ -223,6 +228,7 @@ def _add_descriptors(job: _SeriesWriter, growing: list[Finding], first_sample: f
     for name, worst in {f.subject.container: f for f in sorted(growing, key=urgency)}.items():
         container = job.about(Scope.CONTAINER, Subject.of_container(Resource.FDS, name))
         _add_verdict(container, Scope.CONTAINER, worst, first_sample)
+        _add_diagnosis(container, Scope.CONTAINER, worst.diagnosis)
         process = job.about(Scope.CONTAINER, worst.subject)
         process.add("open_fds", worst.reading.bytes / BYTES_PER_DESCRIPTOR)
         process.add("max_fds", worst.limit and worst.limit / BYTES_PER_DESCRIPTOR)

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from memslope.collectors.kernel.files import read_bytes
+from memslope.collectors.process.collector import SNAPSHOT_PROCESS
 
 _FORWARDED: set[int] = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 _FORWARDED |= {signal.SIGALRM, signal.SIGPWR, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)}
@@ -90,7 +91,8 @@ class Supervisor:
         """Whether processes that the job started are still running. They are our children by now."""
         with suppress(OSError, ValueError):
             for pid in map(int, read_bytes(f"/proc/self/task/{os.getpid()}/children").split()):
-                if pid != self._watcher.pid and read_bytes(f"/proc/{pid}/statm").split()[1] != b"0":
+                is_ours = pid == self._watcher.pid or read_bytes(f"/proc/{pid}/comm").strip() == SNAPSHOT_PROCESS
+                if not is_ours and read_bytes(f"/proc/{pid}/statm").split()[1] != b"0":
                     return True
         return False
 

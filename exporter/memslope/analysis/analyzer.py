@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from memslope.analysis import overrides
 from memslope.analysis.causes.diagnosis import diagnose
+from memslope.analysis.causes.inspections import with_earlier_inspections
 from memslope.analysis.outlook import Outlook
 from memslope.analysis.selection import DEFAULT_CAP, Selection
 from memslope.analysis.series import Series, SeriesSettings, log_verdict
@@ -93,10 +94,7 @@ class Analyzer:
             share_room(self._host_totals.values())
         for key, probe in sample.probes.items():
             if series := self._series.get(key):
-                # After a restart of the agent, only the restored history has the heap diffs.
-                if not probe.heap_diffs:
-                    probe = series.probe._replace(runtime=probe.runtime, has_probe=probe.has_probe)
-                series.probe = probe
+                series.probe = with_earlier_inspections(probe, series.probe)
         if sample.probed:
             # The probe was asked for already, so all that is left to say is why it was not found.
             missing = (issue for issue in sample.issues if issue.key == (Source.PROBE, Reason.NOT_FOUND))

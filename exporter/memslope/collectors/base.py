@@ -48,6 +48,7 @@ class SampleBuilder:
     processes: Mapping[int, Process] = field(default_factory=dict)  # The watched ones, parents first.
     containers: list[Container] = field(default_factory=list)
     own_pids: Set[int] = frozenset()  # memslope's own processes.
+    copied_pids: Set[int] = frozenset()  # The processes of which a probe has a copy at present, for a heap snapshot.
     readings: list[Reading] = field(default_factory=list)
     issues: list[SourceIssue] = field(default_factory=list)
     probes: Mapping[str, ProbeResult] = field(default_factory=dict)

@@ -12,7 +12,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TextIO
 
 from memslope import __version__
-from memslope.collectors.probe.protocol import MessageError, read_difference, write_difference
+from memslope.collectors.probe.fields import MessageError
+from memslope.collectors.probe.inspections import read_inspection, read_refusal, to_json, write_inspection
 from memslope.importers.trace import TraceError
 from memslope.model.issues import Reason, Severity, SourceIssue
 from memslope.model.samples import (
@@ -34,7 +35,7 @@ FORMAT, VERSION = "memslope-recording", 1
 _MAX_HEADER_BYTES, _MAX_LINE_BYTES = 4096, 16 * 2**20
 _HEADER_KEYS = ("started", "interval", "sustain", "expect_growth")
 _MAX_NUMBER = 2**63
-_MAX_HEAP_DIFFS = 8
+_MAX_INSPECTIONS = 16
 
 Fields = dict[str, Any]
 _Parsers = dict[str, Callable[[Any], Any]]
@@ -301,22 +302,22 @@ def _decode_details(fields: Fields) -> Details:
 
 
 def _encode_probe(result: ProbeResult) -> Fields:
-    return {
-        "runtime": result.runtime,
-        "censuses": list(map(write_difference, result.heap_diffs)),
-        "counted_at": result.snapshot_time,
-        "has_probe": result.has_probe,
-        "rose": result.host_growth,
-    }
+    """`censuses` and the two keys after it are how release 0.1.0 stored an inspection. They stay for its readers."""
+    fields: Fields = {"runtime": result.runtime, "has_probe": result.has_probe, "has_tensors": result.has_tensors}
+    fields |= {"inspections": list(map(write_inspection, result.inspections)), "refusal": to_json(result.refusal)}
+    return fields | {"censuses": [], "counted_at": 0, "rose": 0}
 
 
 def _decode_probe(fields: Fields) -> ProbeResult:
+    stored = fields.get("inspections", [])[-_MAX_INSPECTIONS:]
+    if fields["censuses"]:
+        stored = [{"diffs": fields["censuses"], "time": fields["counted_at"], "growth": fields["rose"], "has_paths": False}]
     return ProbeResult(
         runtime=None if fields["runtime"] is None else _text(fields["runtime"]),
-        heap_diffs=tuple(map(read_difference, fields["censuses"][:_MAX_HEAP_DIFFS])),
-        snapshot_time=_parse_number(fields["counted_at"]),
         has_probe=fields["has_probe"] is True,
-        host_growth=_count(fields["rose"]),
+        inspections=tuple(read_inspection(each, _parse_number(each["time"])) for each in stored),
+        refusal=None if fields.get("refusal") is None else read_refusal(fields["refusal"]),
+        has_tensors=None if fields.get("has_tensors") is None else fields["has_tensors"] is True,
     )
 
 

@@ -180,6 +180,7 @@ def _details(finding: PodFinding, manifest: Json, now: float) -> list[str]:
         death = "Runs out" if leak.memory.is_descriptors else "Expected OOM"
         fields[death] = expected and f"{display_time(expected)} ({_time_left(finding, now)})"
         fields["Cause"] = why.cause or "not known"
+        fields |= {"Holder": why.holder, "Line": why.code_location}
         fields |= {"Evidence": why.evidence, "Likely": why.likely, "Next": why.next_step}
     fields |= {"Restart": pod.annotations.get(RESTART_REFUSAL), "OOM kill": pod.annotations.get(OOM_KILLED)}
     lines = [f"{name + ':':14}{value}" for name, value in fields.items() if value]

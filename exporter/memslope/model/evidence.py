@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from memslope.model.heap import HolderGrowth
+from memslope.model.heap import Activity, HolderGrowth, PileUp, Refusal
 
 
 class Observation(Enum):
@@ -17,6 +17,8 @@ class Observation(Enum):
     COMPILED_CODE_GROWS = auto()
     GROWS_OUTSIDE_ALLOCATOR = auto()
     GROWS_OUTSIDE_PYTHON = auto()
+    TENSORS_HELD_NATIVELY = auto()
+    SEEN_IN_ITS_LIKE = auto()
     NO_SNAPSHOT = auto()
     PARTIAL_SNAPSHOT = auto()
     NOTHING_GROWS_IN_PYTHON = auto()
@@ -30,6 +32,7 @@ class HolderGrew(NamedTuple):
     gain: HolderGrowth
     seconds: float
     conclusive: bool = True  # False if it may not explain the growth.
+    has_path: bool = False  # The holder is named by its path.
 
 
 class GarbageGrew(NamedTuple):
@@ -38,6 +41,38 @@ class GarbageGrew(NamedTuple):
     gain: HolderGrowth
     seconds: float
     collector_enabled: bool
+
+
+class ThreadsGrew(NamedTuple):
+    """Threads or asyncio tasks have multiplied."""
+
+    pile_up: PileUp
+    seconds: float
+
+
+class KeepsCompiling(NamedTuple):
+    """A framework has compiled again and again during the growth."""
+
+    compilations: Activity
+
+
+class ProfilerIsOn(NamedTuple):
+    """A framework's profiler was recording at every heap snapshot."""
+
+    profiler: Activity
+
+
+class KeepsOpening(NamedTuple):
+    """Descriptors were opened that no Python object holds."""
+
+    descriptors: Activity
+    seconds: float
+
+
+class ProbeDeclined(NamedTuple):
+    """The probe takes no heap snapshots."""
+
+    refusal: Refusal
 
 
 class InstancesGrew(NamedTuple):
@@ -89,8 +124,10 @@ class ManagedRuntime(NamedTuple):
     name: str
 
 
-HeapEvidence = HolderGrew | GarbageGrew | InstancesGrew | MallocHeapGrew
-Evidence = Observation | HeapEvidence | ReserveGrew | ProcessesGrew | DescriptorsGrew | RanksGrew | ManagedRuntime
+HeapEvidence = HolderGrew | GarbageGrew | InstancesGrew | MallocHeapGrew | ProbeDeclined
+ActivityEvidence = ThreadsGrew | KeepsCompiling | ProfilerIsOn | KeepsOpening
+OutsideEvidence = ReserveGrew | ProcessesGrew | DescriptorsGrew | RanksGrew | ManagedRuntime
+Evidence = Observation | HeapEvidence | ActivityEvidence | OutsideEvidence
 
 
 class Advice(Enum):
@@ -102,6 +139,21 @@ class Advice(Enum):
     ENABLE_COLLECTOR = auto()
     REMOVE_HOOKS = auto()
     CLOSE_FIGURES = auto()
+    COPY_VIEW = auto()
+    COPY_BATCH = auto()
+    BOUND_QUEUE = auto()
+    BOUND_CACHE = auto()
+    RESET_METRIC = auto()
+    AVOID_CYCLE = auto()
+    RAISE_NEW_EXCEPTION = auto()
+    KEEP_MESSAGES = auto()
+    ADD_HANDLER_ONCE = auto()
+    REDUCE_LOGITS = auto()
+    STOP_CONCATENATING = auto()
+    LIMIT_TASKS = auto()
+    PAD_FOR_JIT = auto()
+    STOP_PROFILER = auto()
+    CHECK_NATIVE_HOLDER = auto()
     TUNE_MALLOC = auto()
     PAD_BATCHES = auto()
     CHECK_CUDA_LIBRARIES = auto()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from memslope.detector.assessment import VERDICT_RANK, Assessment, Forecast, Verdict, worst
 from memslope.detector.replay_buffer import DownsampledSeries, LeakInterval
 from memslope.model.evidence import Advice, Evidence
+from memslope.model.heap import Location
 from memslope.model.issues import Reason, SourceIssue
 from memslope.model.samples import Basis, Details, ProbeResult, Reading, Subject
 
@@ -85,6 +86,9 @@ class Cause(StrEnum):
     WORKER_COPY_ON_WRITE = "worker-copy-on-write"
     SHARED_MEMORY = "shared-memory"
     PROCESS_PILE_UP = "process-pile-up"
+    RECOMPILATION = "recompilation"
+    THREAD_PILE_UP = "thread-pile-up"
+    OPEN_HANDLES = "open-handles"
 
 
 class Risk(StrEnum):
@@ -138,6 +142,9 @@ class Diagnosis(NamedTuple):
     evidence: tuple[Evidence, ...] = ()  # If there is a cause, the first item is what decided it.
     advice: NextStep = None  # The usual step is the cause's fix, or else the likeliest one's test.
     likely: tuple[Cause, ...] = ()  # The causes that the evidence leaves open, the likeliest first.
+    holder: str | None = None  # The path from the job's variables to what keeps the memory.
+    location: Location | None = None  # The line that keeps the memory, or else the one that makes it.
+    bytes_per_step: float | None = None  # Of the series that the evidence is of.
 
 
 class Finding(NamedTuple):
@@ -216,7 +223,7 @@ class Finding(NamedTuple):
         That is after the sustain, or sooner if the limit is so near that the job would die before any verdict.
         """
         onset = self.assessment.onset
-        if onset is None or self.assessment.within_expected_growth or self.counts_descriptors:
+        if onset is None or self.assessment.within_expected_growth:
             return False
         if self.leaks:
             return True

@@ -56,6 +56,7 @@ class Reason(StrEnum):
     SILENT = "silent"
     STARTING = "starting"
     UNREADABLE = "unreadable"
+    UNSUPPORTED = "unsupported"
     UNWRITABLE = "unwritable"
     UPPER_BOUND = "upper-bound"
     WAITING = "waiting"

@@ -5,7 +5,7 @@ from enum import StrEnum
 from types import MappingProxyType
 from typing import NamedTuple
 
-from memslope.model.heap import HeapDiff
+from memslope.model.heap import Inspection, Refusal
 from memslope.model.issues import Reason, Source, SourceIssue
 
 FRAMEWORKS = ("pytorch", "jax", "tensorflow")
@@ -141,10 +141,10 @@ class ProbeResult(NamedTuple):
     """What a closer look at a process has found: its runtime and, if it has a probe, how its heap changed."""
 
     runtime: str | None = None
-    heap_diffs: tuple[HeapDiff, ...] = ()  # Of successive heap snapshots.
-    snapshot_time: float = 0.0  # When the last snapshot was taken.
     has_probe: bool = False
-    host_growth: int = 0  # Bytes of host memory that the process gained between the last two snapshots.
+    inspections: tuple[Inspection, ...] = ()  # The oldest first.
+    refusal: Refusal | None = None  # Of the latest request for one.
+    has_tensors: bool | None = None  # Whether it has loaded a framework that has tensors. None if that is not known.
 
 
 class Progress(NamedTuple):

@@ -8,7 +8,7 @@ from .reported import progress
 __all__ = ["progress"]
 
 try:
-    from .server import start
+    from .lifecycle import start
 
     start()
 except Exception:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .kinds import loaded
+from .classes import loaded
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

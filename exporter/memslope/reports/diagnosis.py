@@ -11,51 +11,13 @@ from memslope.logs import internal_errors
 from memslope.model import evidence as found
 from memslope.model.evidence import Advice, Evidence, Observation
 from memslope.model.findings import Cause, Diagnosis
-from memslope.model.heap import HolderGrowth
+from memslope.model.heap import HolderGrowth, Refusal, RefusalReason
 from memslope.model.issues import SourceIssue
+from memslope.reports.advice import ADVICE, FIXES, TESTS, fill_in
 from memslope.units import MIB, format_duration, format_rate, format_size
 
 log = logging.getLogger(__name__)
 
-FIXES = {  # The usual next step for a cause.
-    Cause.RETAINED_TENSORS: "Reset or bound that holder, or keep numbers there in place of tensors.",
-    Cause.RETAINED_OBJECTS: "Reset that holder each epoch, or bound it, as deque(maxlen=N) does.",
-    Cause.REFERENCE_CYCLES: "Call gc.collect() after each round. Then break the cycle, as with a weakref.",
-    Cause.ALLOCATOR_FRAGMENTATION: "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
-    Cause.NATIVE_HEAP: "Run a short job under heaptrack, or memray --native for Python, to see which call allocates.",
-    Cause.WORKER_COPY_ON_WRITE: "Keep the dataset's lists in NumPy or Arrow arrays, which reading does not copy.",
-    Cause.SHARED_MEMORY: "Clone what you keep of a batch from a worker, and release the shared segments that you make.",
-    Cause.PROCESS_PILE_UP: "Join each pool, loader or subprocess before starting the next, or reuse one.",
-}
-TESTS = {  # How to check a cause that is only likely.
-    Cause.RETAINED_TENSORS: "Turn off logging and metrics for a few minutes, and see whether the growth stops.",
-    Cause.RETAINED_OBJECTS: "Compare two heap snapshots, as tracemalloc or your runtime's profiler takes them.",
-    Cause.REFERENCE_CYCLES: "Force a full garbage collection each round, and see whether the growth stops.",
-    Cause.ALLOCATOR_FRAGMENTATION: "Run with one fixed batch size, and see whether the growth stops.",
-    Cause.NATIVE_HEAP: "Run a short job under heaptrack, and see whether one call's allocations are never freed.",
-    Cause.WORKER_COPY_ON_WRITE: "Run with num_workers=0, and see whether the growth stops.",
-    Cause.SHARED_MEMORY: "Count the entries of /proc/PID/fd and /dev/shm twice, a minute apart.",
-    Cause.PROCESS_PILE_UP: "Count the job's processes twice, an epoch apart.",
-}
-ADVICE = {
-    Advice.KEEP_NUMBERS: "Keep loss.item() or tensor.detach() there, not the tensor with its graph.",
-    Advice.DETACH: "Detach that tensor at each step, or use loss.item() in a running total.",
-    Advice.EXPECT_GROWTH: "It stops when it is full. Make it smaller, or state its size with --expect-growth.",
-    Advice.ENABLE_COLLECTOR: "Turn the collector on with gc.enable(), or call gc.collect() every few hundred steps.",
-    Advice.REMOVE_HOOKS: "Register the hook once, or call remove() on its handle after use.",
-    Advice.CLOSE_FIGURES: "Call plt.close(figure) after saving or logging each figure.",
-    Advice.TUNE_MALLOC: "Set MALLOC_MMAP_THRESHOLD_=131072, or preload jemalloc or tcmalloc.",
-    Advice.PAD_BATCHES: "Pad batches to a few fixed sizes, so that freed blocks fit again.",
-    Advice.CHECK_CUDA_LIBRARIES: "Run compute-sanitizer --leak-check full to find the CUDA library that allocates.",
-    Advice.FORK_EARLY: "Start the workers with forkserver or spawn, or before the parent allocates what it rewrites.",
-    Advice.CHECK_DATASET: "Look for what the dataset keeps in __getitem__. With num_workers=0, the probe can name it.",
-    Advice.RELEASE_PINNED: "Do not keep pinned batches: clone what you keep. To test it, run with pin_memory=False.",
-    Advice.DELETE_SHM_FILES: (
-        "Clone what you keep of a DataLoader's batches. Otherwise list /dev/shm twice to see which files stay, "
-        "and have their maker delete them."
-    ),
-    Advice.USE_PROBE: "Run it with the probe: memslope run --probe, or in a pod with the sidecar, memslope.io/probe.",
-}
 OBSERVATIONS = {
     Observation.SHM_FILES_GROW: "files pile up in /dev/shm",
     Observation.SHARED_MEMORY_GROWS: "the growth is shared memory or files in a tmpfs",
@@ -65,22 +27,49 @@ OBSERVATIONS = {
     Observation.COMPILED_CODE_GROWS: "private memory grows in compiled code that has no garbage collector",
     Observation.GROWS_OUTSIDE_ALLOCATOR: "GPU memory grows outside the framework's allocator",
     Observation.GROWS_OUTSIDE_PYTHON: "neither Python's objects nor a framework's tensors account for the growth",
+    Observation.TENSORS_HELD_NATIVELY: "tensors stay allocated that no Python object holds",
+    Observation.SEEN_IN_ITS_LIKE: "that was seen in another process of the same script, which grows alike",
     Observation.NO_SNAPSHOT: "the probe has no heap snapshot of this growth: one needs time and room under the limit",
     Observation.PARTIAL_SNAPSHOT: "the heap snapshots did not cover the whole heap",
     Observation.NOTHING_GROWS_IN_PYTHON: "heap snapshots show nothing in Python that grows",
     Observation.HOST_MEMORY_IS_FLAT: "its host memory is flat",
     Observation.GPU_MEMORY_IS_FLAT: "its GPU memory is flat",
 }
+_REFUSALS = {
+    RefusalReason.HEADROOM: "there is too little room under the memory limit to take them safely",
+    RefusalReason.PINNED: "the job has pinned memory for a device, and before Linux 5.12 a copy of it is not safe",
+    RefusalReason.REFUSED: "the kernel refused it a child process, as at a limit on PIDs or under strict overcommit",
+    RefusalReason.BAD_SETTING: "MEMSLOPE_PROBE_MAX_PAUSE is not a number of seconds",
+    RefusalReason.UNKNOWN_PYTHON: "it does not know this build of Python, and gives counters only",
+    RefusalReason.UNSUPPORTED: "they need a 64-bit Python with ctypes, on x86-64 or Arm",
+    RefusalReason.FAILED: "its last try failed, and it will try again",
+}
 _TYPES_NAMED_BY_ARRAYS = ("Tensor", "Parameter", "ArrayImpl", "ndarray", "list", "tuple", "dict", "OrderedDict")
 
 
 def evidence_lines(diagnosis: Diagnosis) -> list[str]:
-    return [_guarded(_describe, item) for item in diagnosis.evidence]
+    lines = [_guarded(_describe, item) for item in diagnosis.evidence]
+    return [_with_line(diagnosis, lines[0], with_figures=True), *lines[1:]] if lines else []
 
 
 def stable_evidence(diagnosis: Diagnosis) -> str:
     """What decided the cause, without figures, so that it stays the same from sample to sample. Empty without one."""
-    return _guarded(lambda: _describe_without_figures(diagnosis.evidence[0])) if diagnosis.cause else ""
+    if not diagnosis.cause:
+        return ""
+    return _with_line(diagnosis, _guarded(lambda: _describe_without_figures(diagnosis.evidence[0])), with_figures=False)
+
+
+def _with_line(diagnosis: Diagnosis, evidence: str, *, with_figures: bool) -> str:
+    """Such as `train.py:88 in validation_step keeps 1.2 MiB a step: +3,000 tensors in ...`."""
+    location, first = diagnosis.location, diagnosis.evidence[0]
+    if not location:
+        return evidence
+    if not isinstance(first, found.HolderGrew):
+        return f"at {location}, {evidence}"
+    if not with_figures or first.gain.handles or not (size := first.gain.host + first.gain.gpu):
+        return f"{location} keeps {evidence}"
+    per_step = diagnosis.bytes_per_step
+    return f"{location} keeps {f'{format_size(per_step)} a step' if per_step else format_rate(size / first.seconds)}: {evidence}"
 
 
 def next_step(diagnosis: Diagnosis) -> str:
@@ -89,8 +78,8 @@ def next_step(diagnosis: Diagnosis) -> str:
     if isinstance(advice, SourceIssue):
         return f"{advice.message} {advice.fix}".strip()
     if advice:
-        return _guarded(lambda: ADVICE[advice])
-    return _guarded(lambda: FIXES[cause] if cause else TESTS[diagnosis.likely[0]])
+        return _guarded(lambda: fill_in(ADVICE[advice], diagnosis.holder))
+    return _guarded(lambda: fill_in(FIXES[cause], diagnosis.holder) if cause else TESTS[diagnosis.likely[0]])
 
 
 def likely_tests(diagnosis: Diagnosis) -> dict[Cause, str]:
@@ -126,6 +115,10 @@ def _describe(item: Evidence) -> str:
             return f"{_describe(item._replace(conclusive=True))}, which may not explain it"
         case found.HolderGrew(gain, seconds) | found.GarbageGrew(gain, seconds):
             return f"{_count_gain(gain)} in {format_duration(seconds)}, {_kept_by(item)}"
+        case found.ThreadsGrew() | found.KeepsCompiling() | found.ProfilerIsOn() | found.KeepsOpening():
+            return _describe_activity(item, with_figures=True)
+        case found.ProbeDeclined(refusal):
+            return f"the probe takes no heap snapshots, as {_why_declined(refusal)}"
         case found.InstancesGrew(name, added):
             return f"+{added:,} {name} objects, whose holder was not found"
         case found.ReserveGrew(reserved, live, retries):
@@ -152,11 +145,36 @@ def _describe(item: Evidence) -> str:
     assert_never(item)
 
 
+def _describe_activity(item: found.ActivityEvidence, *, with_figures: bool) -> str:
+    match item:
+        case found.ThreadsGrew(pile_up, seconds):
+            text = f"{pile_up.unit} {f'that run `{pile_up.function}` ' if pile_up.function else ''}are started and do not end"
+            figures = f"+{pile_up.added:,} in {format_duration(seconds)}, to {pile_up.count:,}"
+        case found.KeepsCompiling(compilations):
+            text = f"{'JAX' if compilations.framework == 'jax' else 'torch.compile'} keeps compiling, and keeps each program"
+            figures = f"{compilations.count:,} more of late"
+        case found.ProfilerIsOn(profiler):
+            text = f"the {'JAX' if profiler.framework == 'jax' else 'PyTorch'} profiler is left on, and keeps every event"
+            figures = ""
+        case found.KeepsOpening(descriptors, seconds):
+            text, figures = "descriptors are opened and never closed", f"+{descriptors.count:,} in {format_duration(seconds)}"
+    return f"{text} ({figures})" if figures and with_figures else text
+
+
+def _why_declined(refusal: Refusal) -> str:
+    if refusal.reason is not RefusalReason.PAUSE:
+        return _REFUSALS[refusal.reason]
+    pause, cap = (f"{seconds or 0:.2g} s" for seconds in (refusal.pause, refusal.max_pause))
+    return f"one would stop the job for about {pause}. MEMSLOPE_PROBE_MAX_PAUSE in its environment allows {cap}"
+
+
 def _describe_without_figures(item: Evidence) -> str:
     """Only evidence that can decide a cause needs a case here."""
     match item:
         case found.HolderGrew() | found.GarbageGrew():
             return f"{_name_gain(item.gain)}, {_kept_by(item)}"
+        case found.ThreadsGrew() | found.KeepsCompiling() | found.ProfilerIsOn() | found.KeepsOpening():
+            return _describe_activity(item, with_figures=False)
         case found.ReserveGrew():
             return "the allocator's reserve grows while live tensors do not"
         case found.MallocHeapGrew(in_use=False):
@@ -167,14 +185,19 @@ def _describe_without_figures(item: Evidence) -> str:
 
 
 def _kept_by(item: found.HolderGrew | found.GarbageGrew) -> str:
+    gain = item.gain
     if isinstance(item, found.HolderGrew):
-        return f"held by the {'bounded ' if item.gain.bounded else ''}{item.gain.holder_type} `{item.gain.holder}`"
+        kind = "" if item.has_path and not gain.bounded else f"the {'bounded ' * gain.bounded}{gain.holder_type} "
+        return f"held by {kind}`{gain.holder}`"
+    through = f" through `{gain.holder}`" if gain.holder else ""
     condition = "" if item.collector_enabled else " while the collector is off"
-    return f"unreachable, but kept by a reference cycle{condition}"
+    return f"unreachable, but kept by a reference cycle{through}{condition}"
 
 
 def _name_gain(gain: HolderGrowth) -> str:
     """What was gained. The shape is left out, as it may differ from one snapshot to the next."""
+    if gain.role == "traceback":
+        return "the frames of an ever longer traceback"
     if gain.type == "size":
         return "one object that keeps getting larger"
     if gain.type == "graph":
@@ -182,6 +205,8 @@ def _name_gain(gain: HolderGrowth) -> str:
     if not (arrays := gain.arrays):
         return f"{gain.type} objects"
     kind = "tensors" if arrays.type == "tensor" else "NumPy arrays"
+    kind = f"views of larger {kind}" if 2 * gain.in_views > gain.host + gain.gpu else kind
+    kind = f"{kind} in shared memory" if 2 * gain.in_shared > gain.host + gain.gpu else kind
     kind = f"{'scalar ' if arrays.shape == () else ''}{kind}{' with grad_fn' if arrays.grad_fn else ''}"
     return kind if gain.type in _TYPES_NAMED_BY_ARRAYS else f"{gain.type} objects with {kind}"
 
@@ -190,10 +215,12 @@ def _count_gain(gain: HolderGrowth) -> str:
     """Such as `+3,000 scalar tensors with grad_fn (float32, cuda:0, MseLossBackward0)`."""
     arrays, size = gain.arrays, gain.host + gain.gpu
     if gain.type == "size":
-        return f"+{format_size(size)} in one object"
+        return f"+{format_size(size)} in {_name_gain(gain) if gain.role == 'traceback' else 'one object'}"
+    if gain.type == "graph":
+        return f"+{format_size(size)} in {_name_gain(gain)}"
     count = arrays.count if arrays and gain.type in _TYPES_NAMED_BY_ARRAYS else gain.count
     traits = []
-    if arrays and gain.type != "graph":
+    if arrays:
         traits = ["x".join(map(str, arrays.shape or ())), arrays.dtype, arrays.device, arrays.grad_fn]
     if size >= MIB and not gain.opaque:
         traits.append(f"{format_size(size)} in all")

@@ -52,7 +52,6 @@ def _progress(progress: RunProgress) -> dict[str, Any]:
 def _describe(finding: Finding, source: str | None, findings: Findings) -> dict[str, Any]:
     reading, assessment = finding.reading, finding.assessment
     subject, steps, forecast = reading.subject, assessment.steps, finding.forecast
-    diagnosis = finding.diagnosis or Diagnosis()
     described: dict[str, Any] = {
         "source": source,
         "scope": subject.scope,
@@ -80,10 +79,7 @@ def _describe(finding: Finding, source: str | None, findings: Findings) -> dict[
         "step_period_seconds": steps and _rounded(steps.period),
         "last_seconds": finding.run_summary and _rounded(finding.run_summary.assessed_at),
         "former_leak": _former_leak(finding),
-        "cause": diagnosis.cause,
-        "evidence": evidence(finding),
-        "next_step": finding.diagnosis and next_step(diagnosis),
-        "likely_causes": [{"cause": cause, "test": test} for cause, test in likely_tests(diagnosis).items()],
+        **_diagnosis(finding),
         "allocators": [_describe_counter(*key, counter) for key, counter in finding.counters.items()],
         "open_fds": None,
     }
@@ -95,13 +91,25 @@ def _describe(finding: Finding, source: str | None, findings: Findings) -> dict[
     return _without_times(described) if finding.timeless else described
 
 
+def _diagnosis(finding: Finding) -> dict[str, Any]:
+    diagnosis = finding.diagnosis or Diagnosis()
+    return {
+        "cause": diagnosis.cause,
+        "holder": diagnosis.holder,
+        "location": diagnosis.location and diagnosis.location._asdict(),
+        "evidence": evidence(finding),
+        "next_step": finding.diagnosis and next_step(diagnosis),
+        "likely_causes": [{"cause": cause, "test": test} for cause, test in likely_tests(diagnosis).items()],
+    }
+
+
 def _risk(finding: Finding) -> dict[str, Any]:
     risk = finding.risk
     return {"risk": risk.level, "forecast_doubt": risk.doubt, "first_critical_seconds": _rounded(risk.first_critical)}
 
 
 def _with_descriptors(process: Finding, growing: Finding | None) -> dict[str, Any]:
-    """A process's `open_fds`. They can kill it too, so their risk is the process's if that is higher."""
+    """A process's `open_fds`. They can kill it too, so they lend it their risk and cause if it has less."""
     details = process.reading.details
     known = details.descriptors is not None and process.assessment.verdict is not Verdict.UNKNOWN
     open_fds: dict[str, Any] = {"count": details.descriptors, "limit": details.descriptor_limit}
@@ -115,7 +123,8 @@ def _with_descriptors(process: Finding, growing: Finding | None) -> dict[str, An
         "seconds_to_limit": _rounded(growing.seconds_to_limit),
     }
     worse = RISK_RANK[growing.risk.level] > RISK_RANK[process.risk.level]
-    return {"open_fds": open_fds, **(_risk(growing) if worse else {})}
+    explains = growing.diagnosis and not (process.diagnosis and process.diagnosis.cause)
+    return {"open_fds": open_fds, **(_risk(growing) if worse else {}), **(_diagnosis(growing) if explains else {})}
 
 
 def _without_times(series: dict[str, Any]) -> dict[str, Any]:

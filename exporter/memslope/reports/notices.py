@@ -95,7 +95,7 @@ class Announcer:
     def _causes(self, own: list[Finding], findings: Findings) -> list[Notice]:
         """Each diagnosis once. With a probe, the likely causes wait for its heap snapshots, which may decide."""
         diagnosed = ordering.diagnosed(own) if any(finding.diagnosis for finding in own) else []
-        awaits_snapshots = bool(diagnosed) and findings.probed and not any(f.probe.heap_diffs for f in own)
+        awaits_snapshots = bool(diagnosed) and findings.probed and not any(map(_has_had_snapshots, own))
         notices = []
         for finding, diagnosis in diagnosed:
             key = diagnosis.cause, stable_evidence(diagnosis)
@@ -181,6 +181,13 @@ class _RateLimit:
             return False
         self._full_at = max(self._full_at, time) + _REFILL_SECONDS
         return True
+
+
+def _has_had_snapshots(finding: Finding) -> bool:
+    """Whether the probe has declined, or has looked further than the job's own variables."""
+    probe = finding.probe
+    is_partial = len(probe.inspections) == 1 and probe.inspections[0].has_paths and not probe.inspections[0].diffs[-1].whole
+    return bool(probe.refusal or (probe.inspections and not is_partial))
 
 
 def _abridge(notices: list[Notice]) -> list[Notice]:

@@ -103,7 +103,7 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
     )
     if riskiest and (risk := risk_phrases.risk(riskiest)):
         texts.append(f"{risk[0].upper()}{risk[1:]}.")
-    if any(finding.counts_descriptors for finding in worst):
+    if any(finding.counts_descriptors and not finding.diagnosis for finding in worst):
         texts.append(f"Next: {phrases.DESCRIPTOR_ADVICE}")
     diagnosed = ordering.diagnosed(own)[:_MAX_LEAK_LINES]
     for finding, diagnosis in diagnosed:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from memslope.detector.assessment import Verdict
 from memslope.model.evidence import DescriptorsGrew, Evidence, InstancesGrew, Observation, RanksGrew
 from memslope.model.findings import Figure, Finding
-from memslope.model.heap import HeapDiff, HolderGrowth
-from memslope.model.samples import Resource, Role, Scope
+from memslope.model.heap import HeapDiff, HolderGrowth, Inspection, Location
+from memslope.model.samples import ProbeResult, Resource, Role, Scope
 
 MOST, LITTLE = 0.7, 0.25  # Shares of a series' growth.
 _MIN_NEW_DESCRIPTORS = 20
@@ -16,14 +16,38 @@ _MIN_NEW_INSTANCES = 2
 
 
 class HeapSummary(NamedTuple):
-    """One round of heap snapshots, as far as it bears on one series."""
+    """One of the probe's inspections, as far as it bears on one series."""
 
-    diffs: Sequence[HeapDiff]
+    inspection: Inspection
     seconds: float
     growth: float  # Bytes that the series gained in that time.
     on_gpu: bool
     gains: list[HolderGrowth]  # Of the holders that gained in every diff, the largest first.
     garbage: HolderGrowth | None  # If there was more of it in every diff.
+
+    @property
+    def diffs(self) -> Sequence[HeapDiff]:
+        return self.inspection.diffs
+
+    @property
+    def is_whole(self) -> bool:
+        return all(diff.whole for diff in self.diffs)
+
+    @property
+    def making_line(self) -> Location | None:
+        return self.inspection.gpu_line if self.on_gpu else self.inspection.host_line
+
+    def path_of(self, gain: HolderGrowth) -> str | None:
+        return gain.holder if self.inspection.has_paths else None
+
+    def process_grew(self) -> bool:
+        """Growth that had just ended still has its slope, and snapshots would find nothing to account for it."""
+        return self.on_gpu or 2 * self.inspection.host_growth >= self.growth * self.diffs[-1].seconds / self.seconds
+
+    def malloc_rates(self) -> tuple[float, float]:
+        """The mean growth of the C library's used and free memory, in bytes per second. 0 where it is not known."""
+        used, free = (sum((diff.heap or (0, 0))[part] * diff.seconds for diff in self.diffs) for part in (0, 1))
+        return used / self.seconds, free / self.seconds
 
     def share(self, *gains: HolderGrowth) -> float:
         """How much of the series' growth these account for."""
@@ -39,18 +63,23 @@ class HeapSummary(NamedTuple):
         return None
 
 
-def summarize_heap(finding: Finding) -> HeapSummary | None:
-    """What a process's heap snapshots say about this series. None if they are not of its present growth."""
-    diffs, on_gpu = finding.probe.heap_diffs, finding.reading.subject.resource is Resource.GPU
+def summarize_inspections(finding: Finding, probe: ProbeResult) -> list[HeapSummary]:
+    """What a process's inspections say about a series, the latest first. Those from before its growth are left out."""
+    if finding.slope <= 0:
+        return []
+    summaries = (_summarize(finding, inspection) for inspection in reversed(probe.inspections))
+    return [heap for heap in summaries if heap.inspection.time - heap.seconds >= (finding.assessment.onset or 0)]
+
+
+def _summarize(finding: Finding, inspection: Inspection) -> HeapSummary:
+    diffs, on_gpu = inspection.diffs, finding.subject.resource is Resource.GPU
     seconds = sum(diff.seconds for diff in diffs)
-    if not diffs or finding.slope <= 0 or finding.probe.snapshot_time - seconds < (finding.assessment.onset or 0):
-        return None
     by_holder = [{(gain.holder, gain.holder_type): gain for gain in reversed(diff.gains)} for diff in diffs]
     lasting = [[gains[key] for gains in by_holder] for key in by_holder[0] if all(key in gains for gains in by_holder)]
     gains = sorted(map(_add_up, lasting), key=lambda gain: -(gain.gpu if on_gpu else gain.host))
     found = [diff.garbage for diff in diffs if diff.garbage]
     garbage = _add_up(found) if len(found) == len(diffs) else None
-    return HeapSummary(diffs, seconds, growth=finding.slope * seconds, on_gpu=on_gpu, gains=gains, garbage=garbage)
+    return HeapSummary(inspection, seconds, finding.slope * seconds, on_gpu=on_gpu, gains=gains, garbage=garbage)
 
 
 def _add_up(gains: Sequence[HolderGrowth]) -> HolderGrowth:
@@ -61,6 +90,9 @@ def _add_up(gains: Sequence[HolderGrowth]) -> HolderGrowth:
         host=sum(gain.host for gain in gains),
         gpu=sum(gain.gpu for gain in gains),
         in_tensors=sum(gain.in_tensors for gain in gains),
+        in_views=sum(gain.in_views for gain in gains),
+        in_shared=sum(gain.in_shared for gain in gains),
+        handles=sum(gain.handles for gain in gains),
         opaque=any(gain.opaque for gain in gains),
         arrays=arrays and arrays._replace(count=sum(gain.arrays.count for gain in gains if gain.arrays)),
     )
@@ -87,7 +119,7 @@ class RuleInput(NamedTuple):
 
     finding: Finding
     job: JobContext
-    heap: HeapSummary | None = None
+    heap: HeapSummary | None = None  # The latest inspection.
 
     def change(self, figure: Figure | None = None) -> float:
         """How much a figure, or else the size, rose during the growth. 0 if that is unknown."""
@@ -107,6 +139,12 @@ class RuleInput(NamedTuple):
     def grows_along(self, other: Finding) -> bool:
         """Whether another series grows at more than a small share of this one's rate."""
         return other.grows and other.slope > LITTLE * self.finding.slope
+
+
+def is_flat(counter: Finding, slope: float) -> bool:
+    """Whether a counter is flat beside that slope. Its error counts, as swings within a step can hide a slow rise."""
+    fit = counter.assessment.trend
+    return fit is not None and not counter.leaks and fit.slope + fit.error < LITTLE * slope
 
 
 def side_evidence(case: RuleInput) -> tuple[Evidence, ...]:

@@ -5,28 +5,37 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from memslope.analysis.causes import rules
-from memslope.analysis.causes.context import JobContext, RuleInput, side_evidence, summarize_heap
+from memslope.analysis.causes import probe_rules, rules
+from memslope.analysis.causes.context import HeapSummary, JobContext, RuleInput, side_evidence, summarize_inspections
+from memslope.analysis.causes.holders import blame_holder
 from memslope.logs import internal_errors
-from memslope.model.evidence import Advice, Evidence, HolderGrew, ManagedRuntime, Observation
+from memslope.model.evidence import Advice, Evidence, HolderGrew, ManagedRuntime, Observation, ProbeDeclined
 from memslope.model.findings import Cause, Diagnosis, Finding, NextStep
-from memslope.model.samples import NATIVE, PYTHON, WORKERS, Basis, Resource, Role, Scope
+from memslope.model.samples import NATIVE, PYTHON, WORKERS, Basis, ProbeResult, Resource, Role, Scope
 
 Rule = Callable[[RuleInput], Diagnosis | None]
+ProbeRule = Callable[[RuleInput, HeapSummary], Diagnosis | None]
 
 # The first rule that decides gives the cause. These are for groups, containers and devices.
 SUM_RULES: list[Rule] = [rules.shm_files, rules.process_pile_up, rules.shared_memory, rules.copy_on_write]
-PROCESS_RULES: list[Rule] = [
-    rules.shared_memory,
-    rules.compiled_code,
-    rules.reference_cycles,
-    rules.retained_objects,
-    rules.pinned_memory,  # After the rules that can name the holder of pinned tensors.
-    rules.allocator_reserve,
-    rules.malloc_fragmentation,
-    rules.retained_graphs,
-    rules.outside_gpu_allocator,
-    rules.outside_python,
+# For a process, these come first, then the probe's, which can name the holder of pinned tensors, and then the last.
+FIRST_RULES: list[Rule] = [rules.shared_memory, rules.compiled_code]
+PROBE_RULES: list[ProbeRule] = [
+    probe_rules.thread_pile_up,
+    probe_rules.recompilation,
+    probe_rules.reference_cycles,
+    probe_rules.retained_objects,
+]
+LAST_RULES: list[Rule] = [rules.pinned_memory, rules.allocator_reserve]
+# These go by what an inspection did not find, so all others come before them.
+EXCLUSION_RULES: list[ProbeRule] = [
+    probe_rules.profiler_left_on,
+    probe_rules.malloc_fragmentation,
+    probe_rules.retained_graphs,
+    probe_rules.only_holder,
+    probe_rules.outside_gpu_allocator,
+    probe_rules.tensors_outside_python,
+    probe_rules.outside_python,
 ]
 _MAX_LIKELY_CAUSES = 3
 _MAJORITY = 0.6  # A sum inherits the cause of parts that make up this share of its slope.
@@ -46,6 +55,7 @@ def diagnose(findings: list[Finding], now: float, sustain: float, probe_advice: 
         finding = findings[position]
         explain = _diagnose_process if finding.reading.subject.scope is Scope.PROCESS else _diagnose_sum
         findings[position] = finding._replace(diagnosis=_guarded(explain, finding, job, probe_advice))
+    _blame_children_for_their_handles(findings, due)
 
 
 def _guarded(step: Callable[..., _T], *args: object) -> _T | None:
@@ -57,17 +67,85 @@ def _guarded(step: Callable[..., _T], *args: object) -> _T | None:
         return None
 
 
-def _first_decision(ordered: Sequence[Rule], case: RuleInput) -> Diagnosis | None:
-    return next(filter(None, (_guarded(rule, case) for rule in ordered)), None)
+def _first_decision(ordered: Sequence[Callable[..., Diagnosis | None]], *case: object) -> Diagnosis | None:
+    return next(filter(None, (_guarded(rule, *case) for rule in ordered)), None)
 
 
-def _diagnose_process(finding: Finding, job: JobContext, probe_advice: NextStep) -> Diagnosis:
+def _diagnose_process(finding: Finding, job: JobContext, probe_advice: NextStep) -> Diagnosis | None:
     # What the probe found is kept with the process's host memory.
-    if host := job.processes[Resource.HOST].get(finding.reading.subject.pid):
-        finding = finding._replace(probe=host[0].probe)
-    case = RuleInput(finding, job, _guarded(summarize_heap, finding))
-    diagnosis = _first_decision(PROCESS_RULES, case) or undecided(case, probe_advice, suspect_workers=False)
-    return diagnosis._replace(evidence=diagnosis.evidence + (_guarded(side_evidence, case) or ()))
+    finding = finding._replace(probe=_probe_of(finding, job))
+    own = _guarded(summarize_inspections, finding, finding.probe) or []
+    heaps = own or _guarded(_inspections_of_its_like, finding, job) or []
+    case = RuleInput(finding, job, heaps[0] if heaps else None)
+    if finding.counts_descriptors:
+        return _latest_answer([_guarded(probe_rules.open_descriptors, case, h) for h in own if h.inspection.has_paths])
+    diagnosis = _with_shared_holder(_first_decision(FIRST_RULES, case), heaps)
+    if not diagnosis:
+        from_outside = _first_decision(LAST_RULES, case)
+        ordered = PROBE_RULES if from_outside else PROBE_RULES + EXCLUSION_RULES
+        diagnosis = _latest_answer([_first_decision(ordered, case, heap) for heap in heaps])
+        if diagnosis and not own:
+            diagnosis = diagnosis._replace(evidence=(*diagnosis.evidence, Observation.SEEN_IN_ITS_LIKE))
+        diagnosis = diagnosis or from_outside or undecided(case, probe_advice, suspect_workers=False)
+    evidence = diagnosis.evidence + (_guarded(side_evidence, case) or ())
+    return diagnosis._replace(evidence=evidence, bytes_per_step=finding.bytes_per_step)
+
+
+def _probe_of(finding: Finding, job: JobContext) -> ProbeResult:
+    host = job.processes[Resource.HOST].get(finding.subject.pid)
+    return host[0].probe if host else finding.probe
+
+
+def _inspections_of_its_like(finding: Finding, job: JobContext) -> list[HeapSummary]:
+    """Those of another worker or rank that grows about as fast. They are inspected one at a time, and run alike."""
+    subject = finding.subject
+    if subject.role not in (Role.WORKER, Role.RANK):
+        return []
+    for others in job.processes[subject.resource].values():
+        for other in others:
+            is_like = (other.subject.role, other.subject.name) == (subject.role, subject.name)
+            if is_like and other.grows and finding.slope / 2 < other.slope < 2 * finding.slope:
+                heaps = summarize_inspections(other, _probe_of(other, job))
+                if heaps := [heap for heap in heaps if heap.inspection.has_paths]:
+                    return heaps
+    return []
+
+
+def _latest_answer(answers: Sequence[Diagnosis | None]) -> Diagnosis | None:
+    """The first of these, which are the latest first. If it lacks its line, an earlier one that agrees may have it."""
+    found = [answer for answer in answers if answer]
+    agreeing = (each for each in found if each.cause is found[0].cause and found[0].holder in (each.holder, None))
+    return next((each for each in agreeing if each.location), found[0]) if found else None
+
+
+def _with_shared_holder(diagnosis: Diagnosis | None, heaps: Sequence[HeapSummary]) -> Diagnosis | None:
+    """Add to a diagnosis of shared memory what holds it, if an inspection saw that."""
+    if not diagnosis or diagnosis.cause is not Cause.SHARED_MEMORY:
+        return diagnosis
+    holders = ((heap, gain) for heap in heaps for gain in heap.gains if gain.in_shared or (gain.handles and gain.opaque))
+    found = _latest_answer([blame_holder(heap, gain, Cause.SHARED_MEMORY) for heap, gain in holders])
+    return found._replace(evidence=found.evidence + diagnosis.evidence) if found else diagnosis
+
+
+def _blame_children_for_their_handles(findings: list[Finding], due: Sequence[int]) -> None:
+    """Where a process's children pile up, the pipes and threads that it has for them do too. They show the line."""
+    piles = [at for at in due if (d := findings[at].diagnosis) and d.cause is Cause.PROCESS_PILE_UP]
+    for position in piles:
+        pile = findings[position]
+        assert pile.diagnosis
+        owners = (f for f in findings if f.subject.scope is Scope.PROCESS and f.probe.inspections)
+        parents = {findings[at].subject.pid for at in piles}
+        heaps = [heap for owner in owners if owner.subject.pid in parents for heap in summarize_inspections(pile, owner.probe)]
+        found = _latest_answer([probe_rules.open_descriptors(RuleInput(pile, JobContext([])), heap) for heap in heaps])
+        if found:
+            holder = found.holder if found.cause is Cause.OPEN_HANDLES else None
+            findings[position] = pile._replace(diagnosis=pile.diagnosis._replace(holder=holder, location=found.location))
+    by_parent = {findings[at].subject.pid: findings[at].diagnosis for at in piles}
+    for position in due if piles else ():
+        finding = findings[position]
+        is_side_effect = finding.diagnosis and finding.diagnosis.cause in (Cause.OPEN_HANDLES, Cause.THREAD_PILE_UP)
+        if is_side_effect and finding.subject.pid in by_parent:
+            findings[position] = finding._replace(diagnosis=by_parent[finding.subject.pid])
 
 
 def _diagnose_sum(finding: Finding, job: JobContext, probe_advice: NextStep) -> Diagnosis:
@@ -82,7 +160,9 @@ def _diagnose_sum(finding: Finding, job: JobContext, probe_advice: NextStep) -> 
     # Where the workers are too large to measure, their copies show only in a total that no process explains.
     has_workers = any(part.reading.subject.group == WORKERS and part.reading.details.processes for part in parts)
     suspect_workers = has_workers and sum(part.slope for part in parts if part.grows) < majority
-    diagnosis = _first_decision(SUM_RULES, case) or inherited
+    processes = (found[0] for found in job.processes[Resource.HOST].values())
+    heaps = [heap for process in processes for heap in summarize_inspections(finding, process.probe)]
+    diagnosis = _with_shared_holder(_first_decision(SUM_RULES, case), heaps) or inherited
     return diagnosis or undecided(case, probe_advice, suspect_workers=suspect_workers)
 
 
@@ -96,7 +176,8 @@ def _inherit(parts: list[Finding], min_slope: float) -> Diagnosis | None:
         if sum(part.slope for part in alike) >= min_slope:
             # The first of the fast ones, so that among ranks that leak alike it is always the same one.
             fastest = max(part.slope for part in alike)
-            return next(part.diagnosis for part in alike if part.slope >= min(fastest, fastest / 2))
+            fast = [part.diagnosis for part in alike if part.diagnosis and part.slope >= min(fastest, fastest / 2)]
+            return next((diagnosis for diagnosis in fast if diagnosis.location), fast[0])
     return None
 
 
@@ -105,9 +186,11 @@ def undecided(case: RuleInput, probe_advice: NextStep, *, suspect_workers: bool)
     probe, subject = case.finding.probe, case.finding.reading.subject
     hinted = list(_hinted_causes(case, suspect_workers))
     likely = [*hinted, *_usual_causes(case.finding)]
+    if not _may_have_tensors(case):
+        likely = [cause for cause in likely if cause is not Cause.RETAINED_TENSORS] + [Cause.REFERENCE_CYCLES]
     advice: NextStep = None
     if probe.runtime == PYTHON and not hinted:
-        if subject.role is Role.WORKER:
+        if subject.role is Role.WORKER and probe.has_tensors is not False and not probe.has_probe:
             likely, advice = [Cause.RETAINED_OBJECTS, *likely], Advice.CHECK_DATASET
         elif not probe.has_probe:
             advice = probe_advice
@@ -115,11 +198,22 @@ def undecided(case: RuleInput, probe_advice: NextStep, *, suspect_workers: bool)
     return Diagnosis(evidence=_inconclusive_evidence(case), advice=advice, likely=tuple(dict.fromkeys(likely))[:count])
 
 
+def _may_have_tensors(case: RuleInput) -> bool:
+    """False if the process, or every growing process of a total, is known to have loaded no framework."""
+    if case.finding.subject.resource is Resource.GPU:
+        return True
+    if case.finding.subject.scope is Scope.PROCESS:
+        return case.finding.probe.has_tensors is not False
+    known = {found[0].probe.has_tensors for found in case.job.processes[Resource.HOST].values() if found[0].grows}
+    return known != {False}
+
+
 def _hinted_causes(case: RuleInput, suspect_workers: bool) -> Iterator[Cause]:
     """The causes for which there is some evidence, though not enough."""
     resource = case.finding.reading.subject.resource
     if resource is Resource.SHM or case.descriptors_grow():
-        yield Cause.SHARED_MEMORY
+        has_batches = resource is Resource.SHM or _may_have_tensors(case)
+        yield Cause.SHARED_MEMORY if has_batches else Cause.OPEN_HANDLES
     if resource is Resource.HOST and suspect_workers:
         yield Cause.WORKER_COPY_ON_WRITE
     if resource is Resource.HOST and case.heap:
@@ -147,11 +241,14 @@ def _usual_causes(finding: Finding) -> list[Cause]:
 def _inconclusive_evidence(case: RuleInput) -> tuple[Evidence, ...]:
     probe, heap = case.finding.probe, case.heap
     runtime = [] if probe.runtime in (None, NATIVE, PYTHON) else [ManagedRuntime(str(probe.runtime))]
+    if probe.refusal:
+        return (*runtime, ProbeDeclined(probe.refusal))
     if not heap:
         return (*runtime, Observation.NO_SNAPSHOT) if probe.has_probe else tuple(runtime)
-    found: list[Evidence] = [HolderGrew(heap.gains[0], heap.seconds, conclusive=False)] if heap.gains else []
+    has_path = heap.inspection.has_paths
+    found: list[Evidence] = [HolderGrew(gain, heap.seconds, conclusive=False, has_path=has_path) for gain in heap.gains[:1]]
     if instances := heap.instances_without_holder():
         found.append(instances)
-    if not all(diff.whole for diff in heap.diffs):
+    if not heap.is_whole:
         found.append(Observation.PARTIAL_SNAPSHOT)
     return (*runtime, *(found or [Observation.NOTHING_GROWS_IN_PYTHON]))

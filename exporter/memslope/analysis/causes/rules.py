@@ -1,21 +1,16 @@
-"""The cause rules: first those that need only /proc and the GPU driver, then those that need the probe."""
+"""The cause rules that need no heap snapshot: only /proc, the GPU driver and the frameworks' counters."""
 
 from mmap import PAGESIZE
 
-from memslope.analysis.causes.context import LITTLE, MOST, HeapSummary, RuleInput
+from memslope.analysis.causes.context import LITTLE, MOST, RuleInput, is_flat
 from memslope.model import evidence as found
 from memslope.model.evidence import Advice, Observation
-from memslope.model.findings import ALLOCATED, RESERVED, Cause, Diagnosis, Finding
-from memslope.model.heap import HolderGrowth
+from memslope.model.findings import ALLOCATED, RESERVED, Cause, Diagnosis
 from memslope.model.samples import NATIVE, WORKERS, Basis, Resource, Scope
 from memslope.units import MIB
 
 _MIN_NEW_PROCESSES = 3
 _MIN_PROCESS_BYTES = MIB / 16
-_MIN_SHARE = 0.3  # Of the growth. It is low because Python sees only a part of what its objects hold.
-_MINOR_SHARE = 0.1
-_MIN_GRAPHS, _MAX_BYTES_PER_GRAPH = 2, 2**33
-_BYTES_PER_BLOCK = 100  # A typical small allocation of Python's.
 
 
 def shm_files(case: RuleInput) -> Diagnosis | None:
@@ -90,116 +85,15 @@ def _may_be_pinned(case: RuleInput) -> bool:
     return subject.scope is Scope.PROCESS and on_gpu and outside_shm and not case.descriptors_grow()
 
 
-def reference_cycles(case: RuleInput) -> Diagnosis | None:
-    """Unreachable objects pile up, and outweigh what holders gain."""
-    heap = case.heap
-    if not heap or not heap.garbage or heap.share(heap.garbage) < max(_MIN_SHARE, heap.share(*heap.gains)):
-        return None
-    enabled = heap.diffs[-1].collecting
-    evidence = found.GarbageGrew(heap.garbage, heap.seconds, collector_enabled=enabled)
-    return Diagnosis(Cause.REFERENCE_CYCLES, (evidence,), None if enabled else Advice.ENABLE_COLLECTOR)
-
-
-def retained_objects(case: RuleInput) -> Diagnosis | None:
-    """Holders gain enough to explain the growth. Less will do for an extension's objects, which may hold more."""
-    heap = case.heap
-    if not heap or not heap.gains or heap.share(*heap.gains) < (_MINOR_SHARE if heap.gains[0].opaque else _MIN_SHARE):
-        return None
-    return _blame_holder(heap, heap.gains[0])
-
-
-def retained_graphs(case: RuleInput) -> Diagnosis | None:
-    """A holder gains autograd graphs that the probe cannot weigh, so that only their number is known."""
-    if not (heap := case.heap):
-        return None
-    enough = max(_MIN_GRAPHS, heap.growth / _MAX_BYTES_PER_GRAPH)
-    for gain in heap.gains:
-        arrays = gain.arrays
-        in_this_memory = arrays and not (heap.on_gpu and arrays.device == "cpu")
-        if arrays and in_this_memory and gain.opaque and arrays.grad_fn and arrays.count >= enough:
-            return _blame_holder(heap, gain)
-    return None
-
-
 def allocator_reserve(case: RuleInput) -> Diagnosis | None:
     """A framework's reserve grows while its live tensors are flat."""
     finding = case.finding
     for (framework, name), reserve in finding.counters.items():
         live = finding.counters.get((framework, ALLOCATED))
         keeps_up = name == RESERVED and reserve.grows and reserve.slope >= finding.slope / 2
-        if live and keeps_up and _is_flat(live, reserve.slope):
+        if live and keeps_up and is_flat(live, reserve.slope):
             usage = finding.reading.details.allocator(framework)
             evidence = found.ReserveGrew(reserve.reading.bytes, live.reading.bytes, usage.retries if usage else None)
             advice = None if framework == "pytorch" else Advice.PAD_BATCHES
             return Diagnosis(Cause.ALLOCATOR_FRAGMENTATION, (evidence,), advice)
     return None
-
-
-def malloc_fragmentation(case: RuleInput) -> Diagnosis | None:
-    """The C library's free memory grows while what is in use does not."""
-    heap, slope = case.heap, case.finding.slope
-    if not heap or heap.on_gpu:
-        return None
-    rates = [diff.heap for diff in heap.diffs if diff.heap]
-    if len(rates) < len(heap.diffs) or not all(abs(used) < LITTLE * slope and free > slope / 2 for used, free in rates):
-        return None
-    _, free = rates[-1]
-    pinned_by = found.HolderGrew(heap.gains[0], heap.seconds) if heap.gains and heap.gains[0].arrays else None
-    evidence = found.MallocHeapGrew(free, in_use=False, pinned_by=pinned_by)
-    return Diagnosis(Cause.ALLOCATOR_FRAGMENTATION, (evidence,), Advice.TUNE_MALLOC)
-
-
-def outside_gpu_allocator(case: RuleInput) -> Diagnosis | None:
-    """GPU memory leaks, and neither Python's objects nor any allocator's counters grow."""
-    finding, heap = case.finding, case.heap
-    if not heap or not heap.on_gpu or not finding.leaks or not _rules_out_python(heap):
-        return None
-    if not finding.counters or not all(_is_flat(counter, finding.slope) for counter in finding.counters.values()):
-        return None
-    return Diagnosis(Cause.NATIVE_HEAP, (Observation.GROWS_OUTSIDE_ALLOCATOR,), Advice.CHECK_CUDA_LIBRARIES)
-
-
-def outside_python(case: RuleInput) -> Diagnosis | None:
-    """Host memory leaks, and neither Python's objects nor fragmentation can explain it."""
-    finding, heap, slope = case.finding, case.heap, case.finding.slope
-    if not heap or heap.on_gpu or not finding.leaks or not _rules_out_python(heap):
-        return None
-    # Growth that had just ended still has its slope, and a snapshot would find nothing to account for it.
-    if finding.probe.host_growth < slope * heap.diffs[-1].seconds / 2:
-        return None
-    if sum(diff.blocks for diff in heap.diffs) * _BYTES_PER_BLOCK > _MINOR_SHARE * heap.growth:
-        return None
-    rates = [diff.heap or (0, 0) for diff in heap.diffs]
-    used, free = (sum(part) / len(rates) for part in zip(*rates, strict=True))
-    # Small tensors that are kept can fragment a heap whose figures are not known.
-    if free > (1 - MOST) * slope or (used < slope / 2 and any(gain.arrays for gain in heap.gains)):
-        return None
-    malloc = [found.MallocHeapGrew(used, in_use=True)] if used >= slope / 2 else []
-    return Diagnosis(Cause.NATIVE_HEAP, (Observation.GROWS_OUTSIDE_PYTHON, *malloc))
-
-
-def _blame_holder(heap: HeapSummary, gain: HolderGrowth) -> Diagnosis:
-    has_graph = bool(gain.arrays and gain.arrays.grad_fn)
-    advice = Advice.DETACH if gain.type == "graph" else Advice.KEEP_NUMBERS if has_graph else None
-    if gain.bounded and not has_graph:
-        advice = Advice.EXPECT_GROWTH
-    elif (gain.holder or "").endswith("hooks"):
-        advice = Advice.REMOVE_HOOKS
-    elif gain.holder == "Gcf.figs":  # Matplotlib's open figures.
-        advice = Advice.CLOSE_FIGURES
-    tensors = has_graph or heap.on_gpu or 2 * gain.in_tensors >= gain.host + gain.gpu
-    cause = Cause.RETAINED_TENSORS if tensors else Cause.RETAINED_OBJECTS
-    return Diagnosis(cause, (found.HolderGrew(gain, heap.seconds),), advice)
-
-
-def _rules_out_python(heap: HeapSummary) -> bool:
-    """Whether the snapshots covered the whole heap, and nothing that it gained could hide the memory."""
-    seen = [gain for diff in heap.diffs for gain in (*diff.gains, diff.garbage) if gain]
-    may_hide = any(gain.opaque for gain in heap.gains) or heap.instances_without_holder()
-    return all(diff.whole for diff in heap.diffs) and not may_hide and heap.share(*seen) <= _MINOR_SHARE
-
-
-def _is_flat(counter: Finding, slope: float) -> bool:
-    """Whether a counter is flat beside that slope. Its error counts, as swings within a step can hide a slow rise."""
-    fit = counter.assessment.trend
-    return fit is not None and not counter.leaks and fit.slope + fit.error < LITTLE * slope

@@ -1,5 +1,6 @@
 """The collector of host memory: a reading for each process, each group of workers, and each container's total."""
 
+import sys
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from memslope.collectors.host.cgroup_usage import CgroupMonitor, CgroupReading
 from memslope.collectors.host.limits import SidecarUsage, tightest
 from memslope.collectors.host.ray import RayletFinder
 from memslope.collectors.host.sharing import PssBudget, PssEstimator, SizeEstimate
+from memslope.collectors.host.snapshots import SnapshotFilter
 from memslope.collectors.kernel.capacity import Capacity, MachineMemory, read_machine
 from memslope.collectors.kernel.procfs import MemoryUsage
 from memslope.collectors.platform import CGROUP_ADVICE, RIGHTS_ADVICE, Platform
@@ -104,7 +106,7 @@ class _ContainerMeter:
         self._started = procfs.unix_time(min(p.started for p in container.processes)) if container.name else None
         self._cgroup = CgroupMonitor(procfs, exclusive=platform.is_pod and container.id is not None)
         self._pss, self._groups = PssEstimator(procfs, budget), GroupTracker()
-        self._raylet = RayletFinder(procfs)
+        self._raylet, self._snapshot_filter = RayletFinder(procfs), SnapshotFilter()
         self.charged = 0  # Its use of a limit that it shares with other containers, as of the last sample.
         self._remapped: dict[Group | None, RemappedMemory] = {}  # None is for the total.
 
@@ -113,16 +115,22 @@ class _ContainerMeter:
         # A container's cgroup is its own, and old PSS figures would only make it look shared.
         use_rss = self._subject.container or lag > _MAX_LAG_SECONDS / 10
 
+        # A heap snapshot shares the job's pages and is charged to its cgroup. Meanwhile the total follows RSS.
+        is_copied = bool(sample.copied_pids) and any(process.pid in sample.copied_pids for process in processes)
+
         def max_held() -> int:
+            if is_copied:
+                return sys.maxsize
             return sum(process.memory.held for process in processes) if use_rss else self._pss.total(processes).bytes
 
         cgroup = self._cgroup.read(processes, sample.own_pids, max_held, sample.time)
-        self._pss.update(processes, for_total=cgroup.usage is None)
+        cgroup = self._snapshot_filter.usage(cgroup, processes, is_copied=is_copied)
+        self._pss.update(processes, for_total=cgroup.usage is None, may_read=not is_copied)
         groups = self._groups.update(processes)
         self._remapped = {key: self._remapped.get(key) or RemappedMemory() for key in (None, *groups)}
         size = None if cgroup.usage else self._pss.total(processes)
 
-        total = self._read_total(processes, cgroup, size)
+        total = self._snapshot_filter.total(self._read_total(processes, cgroup, size), is_copied=is_copied)
         readings, group_keys = [total], {}
         for group, members in groups.items():
             readings.append(self._read_group(group, members))

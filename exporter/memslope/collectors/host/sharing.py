@@ -88,7 +88,7 @@ class PssEstimator:
         self._faults: int | None = None
         self._correction = 0
 
-    def update(self, processes: Collection[Process], *, for_total: bool) -> None:
+    def update(self, processes: Collection[Process], *, for_total: bool, may_read: bool = True) -> None:
         """Go on with the sweep as far as the budget allows. Without `for_total`, only forks are read."""
         forks = {p for p in processes if _is_fork(p)}
         sharers = set(forks)
@@ -99,6 +99,8 @@ class PssEstimator:
         self._readings = {p: self._readings.get(p) or _first_guess(p) for p in sharers}
         if not sharers:
             self._correction = 0
+        if not may_read:
+            return
         if not self._queue and self._budget.seconds > 0:
             self._begin_sweep(frozenset(sharers))
         while self._queue and self._budget.seconds > 0:

@@ -16,12 +16,21 @@ _KNOWN = re.compile(
 _OTHER_NAMES = {"pypy": PYTHON, "jvm": "java", "coreclr": ".NET", "mwmcr": "MATLAB", "beam": "Erlang"}
 _GENERATED_CODE = re.compile(rb" r[w-]xp 00000000 00:00 0 *$", re.MULTILINE)
 _GO_HEAP = re.compile(rb"^(?:c0|40)00000000-|\[anon: Go", re.MULTILINE)
+_TENSOR_LIBRARY = re.compile(rb"libtorch|/jaxlib/|tensorflow|libcuda|/cupy/|libmxnet|/paddle/|libamdhip")
 _C_LIBRARY = re.compile(rb"/(?:libc[.-]|ld-musl)")
 
 
-def find_runtime(procfs: Procfs, pid: int) -> str | None:
-    """The runtime's name, NATIVE, or None if the mapped files do not tell. Raises OSError."""
+def find_runtime(procfs: Procfs, pid: int) -> tuple[str | None, bool | None]:
+    """The runtime's name or NATIVE, and whether a framework with tensors is loaded. Raises OSError.
+
+    Either is None if the mapped files do not tell.
+    """
     maps = procfs.deadline.call(pid, partial(read_bytes, procfs.path(pid, "maps"), _MAX_BYTES))
+    has_tensors = bool(_TENSOR_LIBRARY.search(maps))
+    return _runtime_in(maps), has_tensors if has_tensors or 0 < len(maps) < _MAX_BYTES else None
+
+
+def _runtime_in(maps: bytes) -> str | None:
     if known := _KNOWN.search(maps):
         return _OTHER_NAMES.get(known[1].decode(), known[1].decode())
     if _GO_HEAP.search(maps):

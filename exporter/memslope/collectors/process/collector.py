@@ -12,6 +12,8 @@ from memslope.model.issues import Reason, Severity, Source, SourceIssue
 from memslope.model.samples import Role
 
 _SHORT_ID_LENGTH = 12
+SNAPSHOT_PROCESS = b"memslope-probe"  # The name of the copy of a process in which its probe takes a heap snapshot.
+_MAX_SNAPSHOT_SECONDS = 120.0  # One that is older has ended, and has not been reaped.
 
 
 class Target(NamedTuple):
@@ -32,6 +34,7 @@ class ProcessCollector(Collector):
         self._platform, self._procfs, self._target, self._own_pids = platform, platform.procfs, target, own_pids
         self._root_started = None if target.pid is None else self._procfs.stat(target.pid).started
         self._unwatched: dict[int, int] = {}  # Each PID with the inode of its directory.
+        self._snapshots: dict[int, tuple[int, float]] = {}  # Each such copy with its parent, and when it was first seen.
         self._container_names: dict[str | None, str | None] = {}
         self._read_error = ""
 
@@ -40,6 +43,7 @@ class ProcessCollector(Collector):
         # In this order, so that a helper that has just been started is never taken for the job's.
         listed, sample.own_pids = self._platform.pids(), self._own_pids()
         self._refresh(listed, sample.own_pids, sample.time)
+        sample.copied_pids = {pid for pid, since in self._snapshots.values() if sample.time < since + _MAX_SNAPSHOT_SECONDS}
         sample.containers = self._containers()
         sample.issues += self._issues()
 
@@ -58,8 +62,11 @@ class ProcessCollector(Collector):
                 self._note_error(error)
                 self.processes.pop(pid).close()
         self._unwatched = {pid: inode for pid, inode in self._unwatched.items() if listed.get(pid) == inode}
+        self._snapshots = {pid: seen for pid, seen in self._snapshots.items() if pid in self._unwatched}
         for pid, stat in self._oldest_first(listed.keys() - self._unwatched.keys() - self.processes.keys()):
-            watched = pid not in own_pids and self._is_watched(pid, stat)
+            if stat.forked and stat.comm == SNAPSHOT_PROCESS:
+                self._snapshots[pid] = stat.parent, now
+            watched = pid not in own_pids and pid not in self._snapshots and self._is_watched(pid, stat)
             if watched:
                 try:
                     self.processes[pid] = Process(self._platform, pid, stat, self.processes.get(stat.parent), now)

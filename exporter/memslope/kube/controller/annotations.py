@@ -13,7 +13,7 @@ from memslope.reports.phrases import name_memory
 from memslope.text import printable, short_text
 from memslope.units import format_rate, format_size
 
-_EXPLANATION_NAMES = ("cause", "evidence", "likely-causes", "next-step")  # For the fields of LeakExplanation.
+_EXPLANATION_NAMES = ("cause", "evidence", "likely-causes", "next-step", "holder", "location")  # As in LeakExplanation.
 
 T = TypeVar("T")
 
@@ -54,6 +54,8 @@ class LeakExplanation(NamedTuple):
     evidence: str | None = None
     likely: str | None = None
     next_step: str | None = None
+    holder: str | None = None
+    code_location: str | None = None
 
     def agrees_with(self, other: "LeakExplanation") -> bool:
         """Equal, apart from the order of the likely causes and the advice for the first, which can waver."""

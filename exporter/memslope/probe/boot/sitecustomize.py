@@ -20,13 +20,12 @@ def _start_probe(package):  # type: (str) -> None
             sys.modules[spec.name] = util.module_from_spec(spec)
             spec.loader.exec_module(sys.modules[spec.name])
             sys.meta_path.append(import_module(spec.name + ".alias").AliasFinder())
+            import_module(spec.name + ".job_code").hide_probe_files()
     finally:
         sys.path[:] = path
-    script = os.path.dirname(os.path.realpath(sys.argv[0])) if sys.argv and sys.argv[0][:1] != "-" else ""
-    places = [script] + path[: path.index(standard) if standard in path else 0]
-    for name in set(sys.modules) - before:
-        stems = [os.path.join(place, name.partition(".")[0]) for place in places]
-        if any(os.path.isfile(stem + end) for stem in stems for end in (".py", "/__init__.py")):
+    # The job's imports must find what they would have found without the probe. Built-in modules come first anyway.
+    for name in set(sys.modules) - before - set(sys.builtin_module_names):
+        if not name.startswith("_memslope_probe"):
             del sys.modules[name]
 
 

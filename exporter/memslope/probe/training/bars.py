@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..kinds import class_name, class_namespace, loaded
+from ..classes import class_name, class_namespace, loaded
 from .remaining_work import MORE_TRAINING, NOTHING
 from .values import count, field, fields, text
 from .words import DATA_UNITS, EPOCH, EVALUATION, LOADING, READING, TRAINING, words_of

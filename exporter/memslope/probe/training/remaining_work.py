@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from types import FunctionType, ModuleType
 
-from ..kinds import class_namespace, module_name
+from ..classes import class_namespace, module_name
 from .bytecode import outline_of
 from .stacks import Call, is_library, is_main_thread
 from .values import bases_of

@@ -10,13 +10,9 @@ from .counting import BarCounter
 from .trainers import read_trainer
 
 
-def may_read_stacks() -> bool:
-    """Whether the job has any library whose progress is looked for. Lightning and Hugging Face both import tqdm."""
-    return "tqdm.std" in sys.modules
-
-
 class ProgressTracker:
-    def __init__(self) -> None:
+    def __init__(self, *, reads_stacks: bool) -> None:
+        self._reads_stacks = reads_stacks
         self._bars = BarCounter()
         self._trainer_seen = 0.0  # In Unix time, as a bar's start is.
         self._latest: dict[str, object] | None = None
@@ -37,7 +33,7 @@ class ProgressTracker:
     def _find(self) -> tuple[str, tuple[int, int | None] | None]:
         if reported := read_reported():
             return "job", reported
-        if not may_read_stacks():
+        if not self._reads_stacks or "tqdm.std" not in sys.modules:  # Lightning and Hugging Face both import it.
             return "", None
         is_running, counts = read_trainer()
         if is_running:

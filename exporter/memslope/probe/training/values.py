@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from types import GetSetDescriptorType
 
-from ..kinds import class_namespace, module_name
+from ..classes import class_namespace, module_name
 from ..reported import MAX_COUNT
 
 TYPE_CHECKING = False

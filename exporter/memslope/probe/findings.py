@@ -1,0 +1,188 @@
+"""What one row of snapshots found: how far that explains the growth, which lines are to blame, and its report."""
+
+from __future__ import annotations
+
+from .frameworks import COMPILATION_COUNTERS
+from .job_code import JobCode, location
+from .lines import gauges
+from .lines.bytecode import lines_adding_to, lines_using
+from .lines.gauges import Gauge, HolderGauge
+from .lines.gpu_stacks import find_allocating_line
+from .lines.watch import LineWatch
+from .malloc import read_malloc
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from .job_code import Location
+    from .snapshots import Result
+
+_EXPLAINS, _MATTERS = 0.5, 0.1  # Shares of the growth.
+_MIN_COMPILATIONS, _MIN_NEW_DESCRIPTORS, _MIN_PILE_UP = 3, 2, 8
+_QUICK_MALLOC_SECONDS = 0.0005
+_MAKING_SECONDS = 3.0
+_MAX_WATCHED_GAINS = 3
+_INTERNAL = ("paths", "intervals")
+
+
+class Findings:
+    def __init__(self, results: list[Result], rates: dict[str, float], compilations: tuple[str, int]) -> None:
+        """`rates` has the bytes per second that are to be explained, of `host`, `gpu` and `shm`."""
+        first, last = results[0], results[-1]
+        self._results, self._seconds = results, last["time"] - first["time"]
+        self._growth = {memory: rate * self._seconds for memory, rate in rates.items() if rate > 0}
+        self._gains: list[Result] = last["gains"]
+        self._garbage: Result | None = last["garbage"]
+        self._pile_up: Result | None = last["pile_up"] or self._native_threads()
+        if self._pile_up and self._pile_up["count"] < _MIN_PILE_UP:
+            self._pile_up = None
+        framework, count = compilations
+        self._compilations: Result | None = None
+        if count >= _MIN_COMPILATIONS:
+            self._compilations = {"framework": framework, "count": count}
+        self._profiler: Result | None = None
+        if all(result["profiler"] for result in results):
+            self._profiler = {"framework": last["profiler"]}
+        added = self._steady_rise("descriptors")
+        self._descriptors: Result | None = None
+        if added >= _MIN_NEW_DESCRIPTORS and not self._pile_up:
+            self._descriptors = {"count": added}
+        self._made_at: dict[str, Location | None] = {}
+
+    def _steady_rise(self, figure: str) -> int:
+        values = [result[figure] for result in self._results]
+        return int(values[-1] - values[0]) if all(a < b for a, b in zip(values, values[1:])) else 0
+
+    def _native_threads(self) -> Result | None:
+        added = self._steady_rise("threads")
+        count = self._results[-1]["threads"]
+        return {"unit": "threads", "function": None, "count": count, "added": added} if added >= _MIN_PILE_UP else None
+
+    def _share(self, memory: str, *gains: Result | None) -> float:
+        figure = "in_shared" if memory == "shm" else memory
+        gained = sum(interval[figure] for gain in gains if gain for interval in gain["intervals"])
+        return float(gained / self._growth[memory])
+
+    def _unexplained(self) -> list[str]:
+        return [memory for memory in self._growth if self._share(memory, self._garbage, *self._gains) < _EXPLAINS]
+
+    def _holds_descriptors(self, gain: Result) -> bool:
+        intervals = gain["intervals"]
+        return bool(self._descriptors) and all(each["handles"] or each["in_shared"] for each in intervals)
+
+    def is_enough(self) -> bool:
+        """Whether whole snapshots would add nothing."""
+        if self._pile_up or (self._unexplained() == ["host"] and (self._compilations or self._profiler)):
+            return True
+        descriptors_explained = any(map(self._holds_descriptors, self._gains))
+        return not self._unexplained() and (descriptors_explained or (bool(self._growth) and not self._descriptors))
+
+    def find_lines(self, job: JobCode, seconds: float, must_end: Callable[[], bool], *, is_last: bool) -> None:
+        """Add the locations. Where nothing holds the memory, `is_last` has the line that makes it looked for."""
+
+        def watch(gauge: Gauge) -> Location | None:
+            line_watch = LineWatch(job, gauge)
+            line_watch.run(seconds, must_end)
+            return line_watch.changing_line()
+
+        if pile_up := self._pile_up:
+            counter = gauges.python_threads if pile_up["unit"] == "threads" else gauges.asyncio_tasks
+            pile_up["location"] = (watch(Gauge(counter)) if counter() else None) or pile_up.get("location")
+            return
+        for gain in self._gains_to_blame(is_last=is_last):
+            if not gain["location"] and gain["paths"]:
+                gain["location"] = watch(HolderGauge(gain["paths"], job)) or _only_adding_line(gain["paths"][0], job)
+        if self._compilations and "host" in self._unexplained():
+            self._compilations["location"] = watch(Gauge(COMPILATION_COUNTERS[self._compilations["framework"]]))
+        elif self._profiler and "host" in self._unexplained():
+            lines = lines_using({"profile", "start_trace"}, job.code())
+            self._profiler["location"] = location(*lines[0]) if len(lines) == 1 else None
+        elif is_last:
+            self._find_making_lines(job, must_end)
+
+    def _gains_to_blame(self, *, is_last: bool) -> list[Result]:
+        """The main holder of each kind of memory, and of the descriptors."""
+        found = [gain for gain in self._gains if self._holds_descriptors(gain)][:1]
+        for memory in self._growth:
+            for gain in sorted(self._gains, key=lambda gain: -self._share(memory, gain))[:1]:
+                found += [gain] if self._share(memory, gain) >= _MATTERS else []
+        if is_last and not found:
+            # What they weigh may be hidden, or they may keep the allocator from giving memory back.
+            light = (gain for gain in self._gains if gain["intervals"][-1]["opaque"] or gain["intervals"][-1]["arrays"])
+            found += list(light)[:1]
+        return list({id(gain): gain for gain in found}.values())[:_MAX_WATCHED_GAINS]
+
+    def _find_making_lines(self, job: JobCode, must_end: Callable[[], bool]) -> None:
+        def watch(read: Callable[[], int], min_amount: float) -> Location | None:
+            line_watch = LineWatch(job, Gauge(read))
+            line_watch.run(_MAKING_SECONDS, must_end, until_enough=False)
+            return line_watch.making_line(min_amount)
+
+        def lacks_line(memory: str) -> bool:
+            blamed = (gain for gain in (*self._gains, self._garbage) if gain and self._share(memory, gain) >= _MATTERS)
+            return memory in self._growth and not any(gain["location"] for gain in blamed)
+
+        if self._descriptors and not any(gain["location"] for gain in self._gains if self._holds_descriptors(gain)):
+            self._descriptors["location"] = watch(gauges.lowest_free_descriptor, 2)
+        if lacks_line("host"):
+            least = _MATTERS * self._growth["host"] / self._seconds * _MAKING_SECONDS
+            self._made_at["host"] = watch(_malloc_in_use if self._malloc_tells() else gauges.resident_bytes, least)
+        if lacks_line("gpu"):
+            self._made_at["gpu"] = find_allocating_line(job, _MAKING_SECONDS, must_end)
+
+    def _malloc_tells(self) -> bool:
+        """Whether the growth is in blocks from malloc, whose figures are exact, and they are quick to read."""
+        first, last = self._results[0], self._results[-1]
+        if not first.get("malloc") or not last.get("malloc") or last["malloc_seconds"] > _QUICK_MALLOC_SECONDS:
+            return False
+        return bool(last["malloc"][0] - first["malloc"][0] > _EXPLAINS * self._growth["host"])
+
+    def report(self) -> Result:
+        """The `inspection` field of an answer. docs/probe.md describes it."""
+        results = self._results
+        last_seconds = results[-1]["time"] - results[-2]["time"]
+        return {
+            "diffs": [self._difference(index, *pair) for index, pair in enumerate(zip(results, results[1:]))],
+            "taken": results[-1]["time"],
+            "growth": max(0, round((results[-1]["resident"] - results[0]["resident"]) * last_seconds / self._seconds)),
+            "pile_up": self._pile_up and dict(self._pile_up),
+            "compilations": self._compilations and dict(self._compilations),
+            "profiler": self._profiler and dict(self._profiler),
+            "descriptors": self._descriptors and dict(self._descriptors),
+            "host_line": self._made_at.get("host"),
+            "gpu_line": self._made_at.get("gpu"),
+        }
+
+    def _difference(self, index: int, before: Result, after: Result) -> Result:
+        def told(gain: Result) -> Result:
+            return {**{key: value for key, value in gain.items() if key not in _INTERNAL}, **gain["intervals"][index]}
+
+        seconds, both = after["time"] - before["time"], (before.get("malloc"), after.get("malloc"))
+        return {
+            "seconds": seconds,
+            "whole": before["whole"] and after["whole"],
+            "collecting": after["collecting"],
+            "blocks": after["blocks"] - before["blocks"],
+            "heap": [(new - old) / seconds for old, new in zip(*both)] if all(both) else None,
+            "gains": list(map(told, self._gains)),
+            "garbage": self._garbage and told(self._garbage),
+            "instances": {},
+            "pause": after["pause"],
+        }
+
+
+def _malloc_in_use() -> int:
+    figures = read_malloc()
+    return figures[0] if figures else 0
+
+
+def _only_adding_line(path: list[str], job: JobCode) -> Location | None:
+    """The one line that adds to a holder by its name or its owner's, for when no line was seen to change it."""
+    names = [label.rpartition(".")[2] for label in path[1:] if label.startswith(".") and not label.endswith("]")]
+    codes = job.code()
+    for name in names[:-3:-1]:
+        if lines := lines_adding_to(name, codes):
+            return location(*lines[0]) if len(lines) == 1 else None
+    return None

@@ -1,0 +1,128 @@
+"""Compares the trees of successive snapshots, and finds the holders that gained from each to the next."""
+
+from __future__ import annotations
+
+from .references import MEMBERS
+from .tree import GRAPH, OLDER_MEMBERS, add_figures, subtree_figures
+from .walk import NAMED_MEMBERS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from .tree import Figures, Saved
+
+ANY_NAME = ".*"
+_ABSENT: Saved = ({}, 0, 0, {})
+_MIN_BYTES = 64  # In each interval.
+_MAX_UNEVENNESS = 4  # A holder is ranked as if no interval gave it more than so many times its least.
+
+
+class Gain:
+    """What one holder, or several alike, gained in each interval between snapshots."""
+
+    __slots__ = ("figures", "members", "paths")
+
+    def __init__(self, path: list[str], figures: list[Figures], members: list[int] | None = None) -> None:
+        self.paths, self.figures = [path], figures  # The heaviest path is the first.
+        self.members = members  # None if it is one object that grows, or a graph.
+
+    def sizes(self) -> list[float]:
+        return [figures.get("host", 0) + figures.get("gpu", 0) for figures in self.figures]
+
+    def is_steady(self) -> bool:
+        return min(self.sizes()) >= _MIN_BYTES
+
+    def weight(self) -> float:
+        """One object may be larger twice in a row by chance, like a batch, so it counts less than new members."""
+        sizes = self.sizes()
+        steady = sum(min(size, _MAX_UNEVENNESS * min(sizes)) for size in sizes)
+        return steady if self.members else steady / 2
+
+    def absorb(self, other: Gain) -> None:
+        self.figures = [add_figures(dict(own), more) for own, more in zip(self.figures, other.figures)]
+        if self.members and other.members:
+            self.members = [own + more for own, more in zip(self.members, other.members)]
+
+    def common_path(self) -> list[str]:
+        """The path with `.*` where its holders differ."""
+        alike = [path for path in self.paths if len(path) == len(self.paths[0])]
+        return [steps[0] if len(set(steps)) == 1 else ANY_NAME for steps in zip(*alike)]
+
+
+def find_gains(trees: list[Saved], roots: list[str]) -> list[Gain]:
+    """The steady gains under these roots, the heaviest first."""
+    found = [gain for root in roots for gain in _gains(_children(trees, root), [root])]
+    merged: dict[tuple[str, ...], Gain] = {}
+    for gain in sorted(found, key=Gain.weight, reverse=True):
+        path = gain.paths[0]
+        names = [label for label in path[1:] if label.startswith(".")]
+        # Siblings have the same attribute under the same variable, like the layers of one model.
+        key = (path[0], names[0], names[-1]) if len(names) > 2 else tuple(path)
+        if first := merged.get(key):
+            first.absorb(gain)
+            first.paths.append(path)
+        else:
+            merged[key] = gain
+    return sorted(merged.values(), key=Gain.weight, reverse=True)
+
+
+def _children(nodes: list[Saved], label: str) -> list[Saved]:
+    return [node[3].get(label, _ABSENT) for node in nodes]
+
+
+def _changes(figures: list[Figures]) -> list[Figures]:
+    return [add_figures(dict(after), before, -1) for before, after in zip(figures, figures[1:])]
+
+
+def _gains(nodes: list[Saved], path: list[str]) -> Iterator[Gain]:
+    """The gains at and below one path, given its node in each snapshot."""
+    if nodes[-1] == nodes[-2]:
+        return
+    added = [after[1] - before[1] for before, after in zip(nodes, nodes[1:])]
+    is_complete = all(node[1] == node[2] for node in nodes)
+    labels = set(nodes[-1][3])
+    if path[-1] == GRAPH:
+        figures = _changes([node[0] for node in nodes]) if is_complete else _estimate(nodes[-1][0], nodes[-1], added)
+        yield from filter(Gain.is_steady, [Gain(path, figures)])
+    elif min(added) > 0 and MEMBERS in labels:
+        yield from filter(Gain.is_steady, [Gain(path, _gain_in_members(nodes, added, is_complete=is_complete), added)])
+        labels -= {MEMBERS, OLDER_MEMBERS}
+    elif labels & {MEMBERS, OLDER_MEMBERS}:
+        yield from _gains_inside_members(nodes, path, is_complete=is_complete)
+        labels -= {MEMBERS, OLDER_MEMBERS}
+    elif is_complete:
+        yield from filter(Gain.is_steady, [Gain(path, _changes([node[0] for node in nodes]))])
+    for label in sorted(labels):
+        yield from _gains(_children(nodes, label), [*path, label])
+
+
+def _members(node: Saved) -> Figures:
+    newest, older = (subtree_figures(node[3].get(label, _ABSENT)) for label in (MEMBERS, OLDER_MEMBERS))
+    return add_figures(newest, older)
+
+
+def _gain_in_members(nodes: list[Saved], added: list[int], *, is_complete: bool) -> list[Figures]:
+    if is_complete and all(map(_is_walked_throughout, nodes)):
+        return _changes([add_figures(_members(node), node[0]) for node in nodes])
+    return _estimate(_members(nodes[-1]), nodes[-1], added)
+
+
+def _is_walked_throughout(node: Saved) -> bool:
+    return node[1] == node[2] and all(map(_is_walked_throughout, node[3].values()))
+
+
+def _estimate(weighed: Figures, node: Saved, added: list[int]) -> list[Figures]:
+    """The gains of a container or a graph that was not walked whole, from the mean of the part that was."""
+    return [add_figures({}, weighed, count / max(1, node[2])) for count in added]
+
+
+def _gains_inside_members(nodes: list[Saved], path: list[str], *, is_complete: bool) -> list[Gain]:
+    """The gains of a container that is no longer, but whose members may each be larger."""
+    if not is_complete and any(node[2] < min(node[1], NAMED_MEMBERS) for node in nodes):
+        return []
+    found = sorted(_gains(_children(nodes, MEMBERS), [*path, MEMBERS]), key=Gain.weight, reverse=True)
+    older = list(_gains(_children(nodes, OLDER_MEMBERS), [*path, OLDER_MEMBERS])) if is_complete else []
+    if found and older:
+        found[0].absorb(older.pop())
+    return found + older

@@ -1,0 +1,97 @@
+"""A heap snapshot as a tree of paths. Each object is charged to the path by which the walk first reached it.
+
+Snapshots are compared by path, not by object. So a holder that is replaced at each step is still the same holder, the
+like attributes of a container's members are one, and nothing has to be remembered for each object.
+"""
+
+from __future__ import annotations
+
+from .references import MEMBERS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    Figures = dict[str, float]
+    Saved = tuple[Figures, int, int, dict[str, Any]]
+    """A node's own figures, its `length`, its `walked`, and its children."""
+
+OLDER_MEMBERS = "[older]"  # The label of a long container's members beyond the newest, whose parts get no paths.
+GRAPH = "[graph]"  # The label of a tensor's autograd graph.
+_MAX_DEPTH = 24
+_MIN_SAVED_BYTES, _MIN_SAVED_COUNT = 2048, 3
+_COUNTS = ("opaque", "handles", "threads", "tasks")
+
+
+class Node:
+    """The objects at one path, and the paths that go on from there."""
+
+    __slots__ = ("array", "children", "depth", "example", "figures", "host", "is_end", "length", "walked")
+
+    def __init__(self, depth: int = 0, *, is_end: bool = False) -> None:
+        self.depth = depth
+        self.is_end = is_end or depth >= _MAX_DEPTH  # All that its objects refer to is charged to this node too.
+        self.children: dict[str, Node] = {}
+        self.host = 0
+        self.figures: Figures = {}  # The rarer ones: bytes on a GPU, in tensors, in views and so on, and counts.
+        self.length = self.walked = 0  # The members of its containers, and how many of them the walk came to.
+        self.example: Any = None
+        self.array: Any = None  # The description of its largest array.
+
+    def child(self, label: str, *, is_end: bool = False) -> Node:
+        if self.is_end:
+            return self
+        child = self.children.get(label)
+        if child is None:
+            child = self.children[label] = Node(self.depth + 1, is_end=is_end)
+        return child
+
+    def add(self, figure: str, amount: float) -> None:
+        self.figures[figure] = self.figures.get(figure, 0) + amount
+
+    def along(self, path: list[str]) -> list[Node]:
+        """The nodes on a path from here."""
+        nodes = [self]
+        for label in path:
+            nodes.append(nodes[-1].children[label])
+        return nodes[1:]
+
+    def subtree(self) -> Iterator[Node]:
+        yield self
+        for child in self.children.values():
+            yield from child.subtree()
+
+    def save(self) -> Saved:
+        """The tree in built-in types. Paths that weigh next to nothing are added to their parents."""
+        host, figures, children = self.host, dict(self.figures), {}
+        for label, child in self.children.items():
+            if not (child.children or child.figures) and child.host < _MIN_SAVED_BYTES and label != MEMBERS:
+                host += child.host
+                continue
+            saved = child.save()
+            if _is_negligible(saved) and not (label == MEMBERS and self.length > self.walked):
+                add_figures(figures, saved[0])
+            else:
+                children[label] = saved
+        figures["host"] = figures.get("host", 0) + host
+        return figures, self.length, self.walked, children
+
+
+def _is_negligible(saved: Saved) -> bool:
+    figures, length, walked, children = saved
+    is_light = figures["host"] + figures.get("gpu", 0) < _MIN_SAVED_BYTES
+    return is_light and not children and length == walked and sum(figures.get(n, 0) for n in _COUNTS) < _MIN_SAVED_COUNT
+
+
+def add_figures(total: Figures, more: Figures, times: float = 1) -> Figures:
+    for name, amount in more.items():
+        total[name] = total.get(name, 0) + times * amount
+    return total
+
+
+def subtree_figures(saved: Saved) -> Figures:
+    total = dict(saved[0])
+    for child in saved[3].values():
+        add_figures(total, subtree_figures(child))
+    return total

@@ -1,0 +1,145 @@
+"""Runs an inspection on a thread of its own: quick snapshots, whole ones if need be, and then the line watch."""
+
+from __future__ import annotations
+
+import sys
+from _thread import allocate_lock
+from time import monotonic, sleep
+
+from .child import can_clone
+from .findings import Findings
+from .frames import outermost_first
+from .frameworks import CompilationLog
+from .headroom import Headroom
+from .job_code import JobCode
+from .snapshots import DeclinedError, SnapshotTaker
+from .threads import Thread
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Report = dict[str, Any]
+
+KNOWN_VERSIONS = (3, 9), (3, 14)
+_MIN_SPACING, _MAX_SPACING = 1.0, 3600.0
+_MIN_WATCH_SECONDS, _MAX_WATCH_SECONDS = 4.0, 30.0
+_STACK_SAMPLES, _STACK_SAMPLE_SECONDS, _MAX_IMPORT_SECONDS = 5, 0.13, 20.0
+_MIN_REST_SECONDS, _REST_PER_PAUSE = 1.0, 20.0
+_MAX_THREADS = 256
+_EXIT_SECONDS = 3.0
+
+
+def is_known_python() -> bool:
+    """Whether the probe knows how this interpreter lays out its threads and frames."""
+    is_free_threaded = "t" in getattr(sys, "abiflags", "")
+    return KNOWN_VERSIONS[0] <= sys.version_info[:2] <= KNOWN_VERSIONS[1] and not is_free_threaded
+
+
+class _EndedError(Exception):
+    """The agent has gone, or the job is exiting."""
+
+
+class Inspector:
+    """Its methods are called by the server's thread."""
+
+    def __init__(self, fork_handlers: list[Any] | None) -> None:
+        self.report: Report | None = None
+        """The latest. It is replaced, and never changed."""
+        self.room: float | None = None  # What the agent last saw of the room under the memory limit.
+        self._taker = SnapshotTaker(fork_handlers) if fork_handlers is not None and can_clone() else None
+        self._compilations = CompilationLog()
+        self._thread: Thread | None = None
+        self._must_end, self._rested = False, 0.0
+        self._sampled = allocate_lock()
+
+    def is_busy(self) -> bool:
+        return self._thread is not None and self._thread.is_running()
+
+    def note_sample(self) -> None:
+        """Call at each request. A child starts just after one, so that it is there for all of a sample or none."""
+        self._compilations.update()
+        if self._sampled.locked():
+            self._sampled.release()
+
+    def begin(self, request: dict[str, float]) -> None:
+        """Start an inspection, unless one runs or the last was too recent."""
+        if not self.is_busy() and monotonic() >= self._rested:
+            self._must_end = False
+            self._thread = Thread(lambda: self._run(request))
+
+    def end(self, *, wait: bool = False) -> None:
+        self._must_end = True
+        if self._thread and wait:
+            self._thread.join(_EXIT_SECONDS)
+
+    def _run(self, request: dict[str, float]) -> None:
+        self._pause = 0.0
+        try:
+            self._inspect(request)
+        except DeclinedError as error:
+            if self._must_end:
+                return
+            self.report = {"refusal": dict(zip(("reason", "pause", "max_pause"), error.args))}
+        except _EndedError:
+            pass
+        except Exception as error:
+            import traceback; traceback.print_exc(file=open("/tmp/w/child.err", "a", 1))  # DEBUG
+            self.report = {"refusal": {"reason": "failed", "error": repr(type(error))}}
+        finally:
+            self._rested = monotonic() + max(_MIN_REST_SECONDS, _REST_PER_PAUSE * self._pause)
+
+    def _inspect(self, request: dict[str, float]) -> None:
+        if not is_known_python() or not self._taker:
+            raise DeclinedError("unknown-python" if self._taker or not is_known_python() else "unsupported")
+        spacing = min(max(request.get("spacing", 0), _MIN_SPACING), _MAX_SPACING)
+        # Compilations count from half way through the growth, as those of its start are no leak.
+        recent = monotonic() - request.get("age", 0) / 2
+        lasting, job = self._lasting_calls(), JobCode()
+        watch_seconds = min(max(2 * spacing, _MIN_WATCH_SECONDS), _MAX_WATCH_SECONDS)
+        for whole in False, True:
+            results = self._taker.take_row(
+                job, lasting, lambda last: self._wait_until(last + spacing), self._is_ending, whole=whole
+            )
+            self._pause = max(result["pause"] for result in results)
+            findings = Findings(results, _rates(request, results), self._compilations.since(recent))
+            is_last = whole or findings.is_enough()
+            self.report = findings.report()
+            findings.find_lines(job, watch_seconds, self._is_ending, is_last=is_last)
+            self.report = findings.report()
+            if is_last:
+                return
+
+    def _is_ending(self) -> bool:
+        return self._must_end
+
+    def _wait_until(self, moment: float) -> Headroom:
+        """Wait for that time, and then for the agent's next sample."""
+        self._sampled.acquire(blocking=False)
+        while not self._must_end:
+            if self._sampled.acquire(timeout=0.1) and monotonic() >= moment:
+                return Headroom(self.room)
+        raise _EndedError
+
+    def _lasting_calls(self) -> set[int]:
+        """The addresses of the code that stays on the stacks. It first waits for the end of any imports."""
+        give_up, modules = monotonic() + _MAX_IMPORT_SECONDS, len(sys.modules)
+        samples: list[set[int]] = []
+        while len(samples) < _STACK_SAMPLES and not self._must_end:
+            if len(sys.modules) != modules and monotonic() < give_up:
+                samples, modules = [], len(sys.modules)
+            samples.append(_running_code())
+            sleep(_STACK_SAMPLE_SECONDS)
+        return set.intersection(*samples) if samples else set()
+
+
+def _running_code() -> set[int]:
+    tops = list(sys._current_frames().values())[-_MAX_THREADS:]
+    return {id(frame.f_code) for top in tops for frame in outermost_first(top)}
+
+
+def _rates(request: dict[str, float], results: list[dict[str, Any]]) -> dict[str, float]:
+    """The bytes per second that are to be explained. An agent of release 0.1.0 states none."""
+    rates = {memory: request[memory] for memory in ("host", "gpu", "shm") if memory in request}
+    measured = (results[-1]["resident"] - results[0]["resident"]) / (results[-1]["time"] - results[0]["time"])
+    return rates or {"host": measured}

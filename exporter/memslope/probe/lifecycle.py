@@ -1,0 +1,89 @@
+"""Starts and stops the probe's server: at import, in worker processes, at exit, and for calls that allow no thread."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from functools import wraps
+from time import sleep
+
+from .child import find_fork_handlers
+from .job_code import hide_probe_files
+from .server import Server
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_WORKER_STARTERS = ("popen_fork", "forkserver")  # Modules of multiprocessing, and of its forks like multiprocess.
+_THREAD_EXIT_TRIES = 100
+
+
+class _Probe:
+    def __init__(self) -> None:
+        self._is_fork = False
+        hide_probe_files()
+        handler = self._after_fork
+        os.register_at_fork(after_in_child=handler)
+        self._server: Server | None = None
+        self._fork_handlers = find_fork_handlers(handler)
+        self._server = Server(self._fork_handlers, is_fork=False)
+        atexit.register(self._stop)
+        for name in "unshare", "setns":
+            if hasattr(os, name):
+                setattr(os, name, self._without_threads(getattr(os, name)))
+
+    def _start(self) -> None:
+        try:
+            self._server = Server(self._fork_handlers, is_fork=self._is_fork)
+        except (OSError, RuntimeError):
+            self._server = None
+
+    def _stop(self) -> None:
+        server, self._server = self._server, None
+        if server:
+            server.stop()
+
+    def _after_fork(self) -> None:
+        """A worker gets a probe of its own. Any other fork may be about to exec or unshare, and is left alone."""
+        server, self._server, self._is_fork = self._server, None, True
+        if server:
+            server.close()
+            caller = sys._getframe().f_back
+            if caller and str(caller.f_globals.get("__name__")).endswith(_WORKER_STARTERS):
+                self._start()
+
+    def _without_threads(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        """The kernel lets only a process with one thread change its user or mount namespace."""
+
+        @wraps(call)
+        def wrapper(*arguments: Any, **options: Any) -> Any:
+            if not self._server:
+                return call(*arguments, **options)
+            threads = _count_threads()
+            self._stop()
+            # The kernel counts a thread for a moment longer than Python does.
+            for _ in range(_THREAD_EXIT_TRIES):
+                if _count_threads() < threads:
+                    break
+                sleep(0.005)
+            try:
+                return call(*arguments, **options)
+            finally:
+                self._start()
+
+        return wrapper
+
+
+def _count_threads() -> int:
+    try:
+        return len(os.listdir("/proc/self/task"))
+    except OSError:
+        return 0
+
+
+def start() -> None:
+    """Raises OSError if the process has a probe already."""
+    _Probe()
