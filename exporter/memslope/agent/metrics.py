@@ -194,7 +194,11 @@ def _add_diagnosis(series: _SeriesWriter, scope: Scope, diagnosis: Diagnosis | N
     if diagnosis and diagnosis.cause:
         series.add("cause", 1, cause=diagnosis.cause)
     if diagnosis and scope is Scope.CONTAINER:
-        texts = {"cause": diagnosis.cause, "evidence": stable_evidence(diagnosis), "likely": ", ".join(diagnosis.likely)}
+        texts = {
+            "cause": diagnosis.cause,
+            "evidence": stable_evidence(diagnosis),
+            "likely": ", ".join(diagnosis.likely),
+        }
         texts |= {"next_step": next_step(diagnosis), "holder": diagnosis.holder}
         # Plain `location` is a common target label, for a region.
         texts["code_location"] = diagnosis.location and str(diagnosis.location)

@@ -311,7 +311,9 @@ def _encode_probe(result: ProbeResult) -> Fields:
 def _decode_probe(fields: Fields) -> ProbeResult:
     stored = fields.get("inspections", [])[-_MAX_INSPECTIONS:]
     if fields["censuses"]:
-        stored = [{"diffs": fields["censuses"], "time": fields["counted_at"], "growth": fields["rose"], "has_paths": False}]
+        stored = [
+            {"diffs": fields["censuses"], "time": fields["counted_at"], "growth": fields["rose"], "has_paths": False}
+        ]
     return ProbeResult(
         runtime=None if fields["runtime"] is None else _text(fields["runtime"]),
         has_probe=fields["has_probe"] is True,

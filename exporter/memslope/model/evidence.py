@@ -124,10 +124,10 @@ class ManagedRuntime(NamedTuple):
     name: str
 
 
-HeapEvidence = HolderGrew | GarbageGrew | InstancesGrew | MallocHeapGrew | ProbeDeclined
-ActivityEvidence = ThreadsGrew | KeepsCompiling | ProfilerIsOn | KeepsOpening
-OutsideEvidence = ReserveGrew | ProcessesGrew | DescriptorsGrew | RanksGrew | ManagedRuntime
-Evidence = Observation | HeapEvidence | ActivityEvidence | OutsideEvidence
+_ActivityEvidence = ThreadsGrew | KeepsCompiling | ProfilerIsOn | KeepsOpening
+ProbeEvidence = HolderGrew | GarbageGrew | InstancesGrew | ProbeDeclined | _ActivityEvidence
+_OtherEvidence = MallocHeapGrew | ReserveGrew | ProcessesGrew | DescriptorsGrew | RanksGrew | ManagedRuntime
+Evidence = Observation | ProbeEvidence | _OtherEvidence
 
 
 class Advice(Enum):

@@ -144,7 +144,8 @@ class Diagnosis(NamedTuple):
     likely: tuple[Cause, ...] = ()  # The causes that the evidence leaves open, the likeliest first.
     holder: str | None = None  # The path from the job's variables to what keeps the memory.
     location: Location | None = None  # The line that keeps the memory, or else the one that makes it.
-    bytes_per_step: float | None = None  # Of the series that the evidence is of.
+    slope: float = 0  # This and the next are of the process that the evidence is of.
+    bytes_per_step: float | None = None
 
 
 class Finding(NamedTuple):

@@ -95,6 +95,16 @@ class Inspection(NamedTuple):
     host_line: Location | None = None  # The line that makes the host memory that stays, where nothing holds it.
     gpu_line: Location | None = None
 
+    @property
+    def activities(self) -> list["PileUp | Activity"]:
+        return [each for each in (self.pile_up, self.compilations, self.profiler, self.descriptors) if each]
+
+    @property
+    def has_line(self) -> bool:
+        last = self.diffs[-1]
+        suspects = [each for each in (*last.gains, last.garbage, *self.activities) if each]
+        return bool(self.host_line or self.gpu_line or any(each.location for each in suspects))
+
 
 class RefusalReason(StrEnum):
     """Why a probe takes no heap snapshots."""

@@ -33,6 +33,7 @@ _STUCK_SECONDS = 0.5
 
 _syscall = symbol("syscall", "c_long", *["c_long"] * 6)
 _prctl = symbol("prctl", "c_int", "c_int", "c_void_p")
+_copy = symbol("memcpy", None, "c_size_t", "c_size_t", "c_size_t")  # ctypes.memmove would give up the GIL.
 _after_fork = symbol("PyOS_AfterFork_Child")
 _interpreter = symbol("PyInterpreterState_Get", "c_size_t")
 _newest_thread_state = symbol("PyInterpreterState_ThreadHead", "c_size_t", "c_size_t")
@@ -90,7 +91,7 @@ class Child:
     def _clone(self) -> int:
         """Returns the child's PID, or -1. In the child it does the work, and never returns."""
         job, state = os.getpid(), own_thread_state()
-        next_state, saved_next = state + WORD, ctypes.c_size_t()
+        next_state, saved_next, no_next = state + WORD, ctypes.c_size_t(), ctypes.c_size_t()
         # With this call, the child never has a descriptor of its own on the job's files. Linux has it from 5.9.
         shares_files = _syscall(_CLOSE_RANGE, _LAST_DESCRIPTOR, _LAST_DESCRIPTOR, 0, 0, 0) == 0
         kept_handlers: list[Any] = []
@@ -98,12 +99,14 @@ class Child:
             # The interpreter would call the job's fork handlers, and free what its other threads hold.
             _call(kept_handlers.extend, self._fork_handlers),
             _call(self._fork_handlers.clear),
-            _call(ctypes.memmove, ctypes.addressof(saved_next), next_state, WORD),
-            _call(ctypes.memset, next_state, 0, WORD),
+            _call(_copy, ctypes.addressof(saved_next), next_state, WORD),
+            _call(_copy, next_state, ctypes.addressof(no_next), WORD),
             _call(_after_fork),
-            _call(ctypes.memmove, next_state, ctypes.addressof(saved_next), WORD),
+            _call(_copy, next_state, ctypes.addressof(saved_next), WORD),
         )
-        if_newest = map({state: renew_interpreter}.get, _call(_newest_thread_state, _interpreter()), [_call(os._exit, 0)])
+        if_newest = map(
+            {state: renew_interpreter}.get, _call(_newest_thread_state, _interpreter()), [_call(os._exit, 0)]
+        )
         in_child = chain(
             _call(gc.disable),
             _call(gc.set_threshold, _NEVER, _NEVER, _NEVER),  # Python 3.12 makes a collection that is due all the same.
@@ -121,8 +124,6 @@ class Child:
         if len(branches) == 1:
             try:
                 self._in_child(job, shares_files=shares_files)
-            except BaseException:  # DEBUG
-                import traceback; traceback.print_exc(file=open("/tmp/w/child.err", "a", 1))  # DEBUG
             finally:
                 os._exit(0)
         self.started, self.pause = results[0], results[1] - results[0]

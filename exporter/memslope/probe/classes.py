@@ -22,7 +22,7 @@ _mro, _namespace, _qualname, _flags, _module = (
 
 def bases(cls: type) -> tuple[Any, ...]:
     """The class and all that it inherits from, in the order in which methods are looked up."""
-    found: tuple[Any, ...] = _mro(cls)
+    found: tuple[Any, ...] = _mro(cls) or (object,)  # An extension's class has none until its first use.
     return found
 
 

@@ -10,6 +10,7 @@ import sys
 from types import CellType, CodeType, FrameType
 
 from .native import WORD, ctypes, read_words, symbol
+from .threads import probe_threads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +21,23 @@ _CODE, _INNER_FRAME, _SLOTS, _FRAME_WORDS = 4, 3, 9, 15
 """Positions, in words, of PyFrameObject.f_code up to 3.10; in 3.11 of its f_frame and that one's fields; its size."""
 _GET_VARIABLE = symbol("PyFrame_GetVar", "py_object", "py_object", "py_object")
 _SLOT_POINTER, _WORD_POINTER = (ctypes and ctypes.POINTER(getattr(ctypes, name)) for name in ("py_object", "c_size_t"))
+
+
+def job_threads(limit: int | None = None) -> dict[int, FrameType]:
+    """The innermost frame of each of the job's threads, the oldest first, which is the main one.
+
+    A frame that returns meanwhile keeps its variables alive, so the caller must soon let go of it. The probe's own
+    frames are left out: one that held itself would be a cycle, and would keep all the others until a collection.
+    """
+    tops = sys._current_frames()
+    for thread in list(probe_threads):
+        tops.pop(thread, None)
+    return dict(list(tops.items())[::-1][:limit])
+
+
+def job_frames(limit: int | None = None) -> list[FrameType]:
+    """All frames of the oldest so many threads."""
+    return [frame for top in job_threads(limit).values() for frame in outermost_first(top)]
 
 
 def outermost_first(frame: FrameType | None) -> list[FrameType]:

@@ -7,11 +7,11 @@ from _thread import allocate_lock
 from time import monotonic, sleep
 
 from .child import can_clone
-from .findings import Findings
-from .frames import outermost_first
+from .frames import job_frames
 from .frameworks import CompilationLog
 from .headroom import Headroom
 from .job_code import JobCode
+from .result import InspectionResult
 from .snapshots import DeclinedError, SnapshotTaker
 from .threads import Thread
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     Report = dict[str, Any]
 
 KNOWN_VERSIONS = (3, 9), (3, 14)
-_MIN_SPACING, _MAX_SPACING = 1.0, 3600.0
+_MIN_SPACING, _MAX_SPACING = 0.25, 3600.0
 _MIN_WATCH_SECONDS, _MAX_WATCH_SECONDS = 4.0, 30.0
 _STACK_SAMPLES, _STACK_SAMPLE_SECONDS, _MAX_IMPORT_SECONDS = 5, 0.13, 20.0
 _MIN_REST_SECONDS, _REST_PER_PAUSE = 1.0, 20.0
@@ -84,7 +84,6 @@ class Inspector:
         except _EndedError:
             pass
         except Exception as error:
-            import traceback; traceback.print_exc(file=open("/tmp/w/child.err", "a", 1))  # DEBUG
             self.report = {"refusal": {"reason": "failed", "error": repr(type(error))}}
         finally:
             self._rested = monotonic() + max(_MIN_REST_SECONDS, _REST_PER_PAUSE * self._pause)
@@ -102,11 +101,11 @@ class Inspector:
                 job, lasting, lambda last: self._wait_until(last + spacing), self._is_ending, whole=whole
             )
             self._pause = max(result["pause"] for result in results)
-            findings = Findings(results, _rates(request, results), self._compilations.since(recent))
-            is_last = whole or findings.is_enough()
-            self.report = findings.report()
-            findings.find_lines(job, watch_seconds, self._is_ending, is_last=is_last)
-            self.report = findings.report()
+            found = InspectionResult(results, _rates(request, results), self._compilations.since(recent))
+            is_last = whole or found.is_enough()
+            self.report = found.report()
+            found.find_lines(job, watch_seconds, self._is_ending, is_last=is_last)
+            self.report = found.report()
             if is_last:
                 return
 
@@ -128,18 +127,14 @@ class Inspector:
         while len(samples) < _STACK_SAMPLES and not self._must_end:
             if len(sys.modules) != modules and monotonic() < give_up:
                 samples, modules = [], len(sys.modules)
-            samples.append(_running_code())
+            samples.append({id(frame.f_code) for frame in job_frames(_MAX_THREADS)})
             sleep(_STACK_SAMPLE_SECONDS)
         return set.intersection(*samples) if samples else set()
 
 
-def _running_code() -> set[int]:
-    tops = list(sys._current_frames().values())[-_MAX_THREADS:]
-    return {id(frame.f_code) for top in tops for frame in outermost_first(top)}
-
-
 def _rates(request: dict[str, float], results: list[dict[str, Any]]) -> dict[str, float]:
     """The bytes per second that are to be explained. An agent of release 0.1.0 states none."""
-    rates = {memory: request[memory] for memory in ("host", "gpu", "shm") if memory in request}
+    rates: dict[str, float] = {memory: request[memory] for memory in ("host", "gpu", "shm") if memory in request}
     measured = (results[-1]["resident"] - results[0]["resident"]) / (results[-1]["time"] - results[0]["time"])
-    return rates or {"host": measured}
+    # The agent's rate may still be that of the start-up. Snapshots cannot explain more than grew between them.
+    return {**rates, "host": min(rates.get("host", measured), measured)}

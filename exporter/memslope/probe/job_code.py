@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-from _imp import _fix_co_filename
-from types import CodeType, FrameType, FunctionType
+from _imp import _fix_co_filename  # type: ignore[attr-defined]
+from types import CodeType, FunctionType
 
 from .classes import class_namespace, loaded, module_name, module_namespace
-from .frames import outermost_first
+from .frames import job_frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ class JobCode:
 
     def namespaces(self) -> list[dict[Any, Any]]:
         """The globals of its modules, the main one first. A runner such as cProfile gives a script globals apart."""
-        found = [frame.f_globals for frame in _frames() if self.owns(frame.f_code.co_filename)]
+        found = [frame.f_globals for frame in job_frames() if self.owns(frame.f_code.co_filename)]
         found += filter(self.owns_namespace, map(module_namespace, list(sys.modules.values())))
         found.sort(key=lambda namespace: namespace.get("__name__") not in ("__main__", "__mp_main__"))
         return list({id(namespace): namespace for namespace in found}.values())
@@ -132,13 +132,8 @@ def _file_of(namespace: dict[Any, Any]) -> str:
     return file if type(file) is str else ""
 
 
-def _frames() -> list[FrameType]:
-    """Those of all threads. The main thread is the oldest, and is listed last by the interpreter."""
-    return [frame for top in reversed(sys._current_frames().values()) for frame in outermost_first(top)]
-
-
 def _running() -> list[CodeType]:
-    return [frame.f_code for frame in _frames()]
+    return [frame.f_code for frame in job_frames()]
 
 
 def _outermost_package() -> str | None:

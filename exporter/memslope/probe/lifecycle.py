@@ -11,6 +11,7 @@ from time import sleep
 from .child import find_fork_handlers
 from .job_code import hide_probe_files
 from .server import Server
+from .threads import probe_threads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class _Probe:
     def _after_fork(self) -> None:
         """A worker gets a probe of its own. Any other fork may be about to exec or unshare, and is left alone."""
         server, self._server, self._is_fork = self._server, None, True
+        probe_threads.clear()
         if server:
             server.close()
             caller = sys._getframe().f_back

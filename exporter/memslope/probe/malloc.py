@@ -9,7 +9,7 @@ if _mallinfo:
     _FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 
     class _Mallinfo(ctypes.Structure):
-        _fields_ = [(name, ctypes.c_size_t) for name in _FIELDS.split()]
+        _fields_ = tuple((name, ctypes.c_size_t) for name in _FIELDS.split())
 
     _mallinfo.restype = _Mallinfo
 

@@ -66,7 +66,7 @@ class Server:
         self._thread = Thread(self._run)
 
     def stop(self) -> None:
-        """End the probe's threads. One that is inside a framework's C++ when the interpreter ends aborts the process."""
+        """End the probe's threads. One that is in a framework's C++ when the interpreter ends aborts the process."""
         self._is_stopping = True
         if self._listener.is_ours():
             self._listener.raw.shutdown(_socket.SHUT_RDWR)
@@ -140,7 +140,9 @@ class Server:
         answer["inspecting"], report = inspector.is_busy(), inspector.report
         if report is not None and report is not agent.last_report:
             agent.last_report = report
-            answer.update({"inspection": {**report, "age": monotonic() - report["taken"]}} if "taken" in report else report)
+            answer.update(
+                {"inspection": {**report, "age": monotonic() - report["taken"]}} if "taken" in report else report
+            )
         if not is_known_python():
             answer["counters_only"] = True
         return answer

@@ -49,7 +49,13 @@ class SnapshotTaker:
         self._pause_per_byte, self._niceness = _PAUSE_PER_BYTE, _NICENESS
 
     def take_row(
-        self, job: JobCode, lasting: set[int], wait: Callable[[float], Headroom], must_end: Callable[[], bool], *, whole: bool
+        self,
+        job: JobCode,
+        lasting: set[int],
+        wait: Callable[[float], Headroom],
+        must_end: Callable[[], bool],
+        *,
+        whole: bool,
     ) -> list[Result]:
         """The results of three snapshots or more. The last has the comparison. Raises DeclinedError.
 
@@ -73,7 +79,9 @@ class SnapshotTaker:
             slots.close()
         return results
 
-    def _take(self, task: SnapshotTask, slots: SharedSlots, headroom: Headroom, must_end: Callable[[], bool]) -> Result | None:
+    def _take(
+        self, task: SnapshotTask, slots: SharedSlots, headroom: Headroom, must_end: Callable[[], bool]
+    ) -> Result | None:
         """None if the child was stuck or crashed."""
         status = read_figures("/proc/self/status")
         private = self._check_cost(status, headroom)
@@ -100,7 +108,6 @@ class SnapshotTaker:
                 raise DeclinedError(ended_for[0])
             return None
         result: Result = {**marshal.loads(data), **figures, "time": child.started, "pause": child.pause}
-        print(os.getpid(), {k: result[k] for k in ("whole", "objects", "cpu_seconds", "pause")}, monotonic() - child.started, self._niceness, file=open("/tmp/w/child.log", "a", 1))  # DEBUG
         # The longer a child lives, the more pages the job copies. On a busy machine it must not wait too politely.
         if result["cpu_seconds"] < _STARVED_SHARE * (monotonic() - child.started - child.pause):
             self._niceness = _NICENESS_IF_STARVED

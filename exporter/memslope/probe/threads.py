@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
-from _thread import allocate_lock, start_new_thread
+from _thread import allocate_lock, get_ident, start_new_thread
 
 from .native import symbol
 
@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 own_thread_state = symbol("PyThreadState_Get", "c_size_t")
 _suspend_tracing = symbol("PyThreadState_EnterTracing", None, "c_size_t")
+
+probe_threads: set[int] = set()
+"""The identifiers of those that are running."""
 
 
 class Thread:
@@ -38,6 +41,7 @@ class Thread:
 
     def _run(self, work: Callable[[], object]) -> None:
         try:
+            probe_threads.add(get_ident())
             if _suspend_tracing:
                 # From Python 3.12, a profiler or a debugger gets the events of all threads.
                 _suspend_tracing(own_thread_state())
@@ -46,4 +50,5 @@ class Thread:
             # It would be printed into the job's log.
             pass
         finally:
+            probe_threads.discard(get_ident())
             self._running.release()

@@ -12,7 +12,9 @@ FIXES = {  # The usual next step for a cause.
     Cause.WORKER_COPY_ON_WRITE: "Keep the dataset's lists in NumPy or Arrow arrays, which reading does not copy.",
     Cause.SHARED_MEMORY: "Clone what you keep of a batch from a worker, and release the shared segments that you make.",
     Cause.PROCESS_PILE_UP: "Join each pool, loader or subprocess before starting the next, or reuse one.",
-    Cause.RECOMPILATION: "Compile once, outside the loop, and pad inputs to a few shapes. TORCH_LOGS=recompiles says why.",
+    Cause.RECOMPILATION: (
+        "Compile once, outside the loop, and pad inputs to a few shapes. TORCH_LOGS=recompiles says why."
+    ),
     Cause.THREAD_PILE_UP: "Tell each thread to stop when its work is dropped, and join it, or use one pool for all.",
     Cause.OPEN_HANDLES: "Close each file, socket or connection after use, as a `with` block does.",
 }
@@ -36,22 +38,38 @@ ADVICE = {
     Advice.ENABLE_COLLECTOR: "Turn the collector on with gc.enable(), or call gc.collect() every few hundred steps.",
     Advice.REMOVE_HOOKS: "Register the hook once, or call remove() on its handle after use.",
     Advice.CLOSE_FIGURES: "Call plt.close(figure) after saving or logging each figure.",
-    Advice.COPY_VIEW: "Keep a copy of the slice, with .clone() or .copy(). A view keeps the whole of what it was cut from.",
-    Advice.COPY_BATCH: "Keep a .clone() of what you need. A tensor from a worker keeps its shared memory and a descriptor.",
-    Advice.BOUND_QUEUE: "The producer outruns the consumer. Add back-pressure: give the queue a maxsize, or limit what is pending.",
+    Advice.COPY_VIEW: (
+        "Keep a copy of the slice, with .clone() or .copy(). A view keeps the whole of what it was cut from."
+    ),
+    Advice.COPY_BATCH: (
+        "Keep a .clone() of what you need. A tensor from a worker keeps its shared memory and a descriptor."
+    ),
+    Advice.BOUND_QUEUE: (
+        "The producer outruns the consumer. Add back-pressure: give the queue a maxsize, or limit what is pending."
+    ),
     Advice.BOUND_CACHE: "Give that cache a maximum size, clear it from time to time, or remove it.",
     Advice.RESET_METRIC: "Call {owner}.reset() at the end of each epoch.",
     Advice.AVOID_CYCLE: "itertools.cycle keeps all that it has yielded. Loop with `while True: yield from loader`.",
-    Advice.RAISE_NEW_EXCEPTION: "Raise a new exception each time. One that is raised again keeps the frames of every raise.",
+    Advice.RAISE_NEW_EXCEPTION: (
+        "Raise a new exception each time. One that is raised again keeps the frames of every raise."
+    ),
     Advice.KEEP_MESSAGES: "Keep str(error), not the exception: its traceback keeps the variables of every frame.",
     Advice.ADD_HANDLER_ONCE: "Add the handler once, or remove and close it after use.",
     Advice.REDUCE_LOGITS: "Give the Trainer preprocess_logits_for_metrics, or set batch_eval_metrics=True.",
-    Advice.STOP_CONCATENATING: "Stop adding to {holder}: write its parts out as they come, or keep a running figure.",
-    Advice.LIMIT_TASKS: "Await or cancel each task, with a timeout, and limit how many are started, as with a semaphore.",
-    Advice.PAD_FOR_JIT: "Pad inputs to a few shapes, and call jax.jit once, outside the loop. JAX_LOG_COMPILES=1 shows each.",
+    Advice.STOP_CONCATENATING: "Stop adding to {holder}: write its parts out as they come, or keep only the last.",
+    Advice.LIMIT_TASKS: (
+        "Await or cancel each task, with a timeout, and limit how many are started, as with a semaphore."
+    ),
+    Advice.PAD_FOR_JIT: (
+        "Pad inputs to a few shapes, and call jax.jit once, outside the loop. JAX_LOG_COMPILES=1 shows each."
+    ),
     Advice.STOP_PROFILER: "Stop the profiler after a few steps, or give it a schedule.",
-    Advice.CHECK_NATIVE_HOLDER: "Look at what keeps that line's results outside Python: a graph, a CUDA graph or an extension.",
-    Advice.TUNE_MALLOC: "Set MALLOC_MMAP_THRESHOLD_=131072, call malloc_trim(0) at times, or preload jemalloc or tcmalloc.",
+    Advice.CHECK_NATIVE_HOLDER: (
+        "Look at what keeps that line's results outside Python: a graph, a CUDA graph or an extension."
+    ),
+    Advice.TUNE_MALLOC: (
+        "Set MALLOC_MMAP_THRESHOLD_=131072, call malloc_trim(0) at times, or preload jemalloc or tcmalloc."
+    ),
     Advice.PAD_BATCHES: "Pad batches to a few fixed sizes, so that freed blocks fit again.",
     Advice.CHECK_CUDA_LIBRARIES: "Run compute-sanitizer --leak-check full to find the CUDA library that allocates.",
     Advice.FORK_EARLY: "Start the workers with forkserver or spawn, or before the parent allocates what it rewrites.",

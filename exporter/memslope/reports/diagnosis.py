@@ -11,10 +11,10 @@ from memslope.logs import internal_errors
 from memslope.model import evidence as found
 from memslope.model.evidence import Advice, Evidence, Observation
 from memslope.model.findings import Cause, Diagnosis
-from memslope.model.heap import HolderGrowth, Refusal, RefusalReason
 from memslope.model.issues import SourceIssue
+from memslope.reports import probe_evidence
 from memslope.reports.advice import ADVICE, FIXES, TESTS, fill_in
-from memslope.units import MIB, format_duration, format_rate, format_size
+from memslope.units import format_rate, format_size
 
 log = logging.getLogger(__name__)
 
@@ -35,16 +35,6 @@ OBSERVATIONS = {
     Observation.HOST_MEMORY_IS_FLAT: "its host memory is flat",
     Observation.GPU_MEMORY_IS_FLAT: "its GPU memory is flat",
 }
-_REFUSALS = {
-    RefusalReason.HEADROOM: "there is too little room under the memory limit to take them safely",
-    RefusalReason.PINNED: "the job has pinned memory for a device, and before Linux 5.12 a copy of it is not safe",
-    RefusalReason.REFUSED: "the kernel refused it a child process, as at a limit on PIDs or under strict overcommit",
-    RefusalReason.BAD_SETTING: "MEMSLOPE_PROBE_MAX_PAUSE is not a number of seconds",
-    RefusalReason.UNKNOWN_PYTHON: "it does not know this build of Python, and gives counters only",
-    RefusalReason.UNSUPPORTED: "they need a 64-bit Python with ctypes, on x86-64 or Arm",
-    RefusalReason.FAILED: "its last try failed, and it will try again",
-}
-_TYPES_NAMED_BY_ARRAYS = ("Tensor", "Parameter", "ArrayImpl", "ndarray", "list", "tuple", "dict", "OrderedDict")
 
 
 def evidence_lines(diagnosis: Diagnosis) -> list[str]:
@@ -66,10 +56,11 @@ def _with_line(diagnosis: Diagnosis, evidence: str, *, with_figures: bool) -> st
         return evidence
     if not isinstance(first, found.HolderGrew):
         return f"at {location}, {evidence}"
-    if not with_figures or first.gain.handles or not (size := first.gain.host + first.gain.gpu):
+    if not with_figures or not diagnosis.slope or diagnosis.cause is Cause.OPEN_HANDLES:
         return f"{location} keeps {evidence}"
     per_step = diagnosis.bytes_per_step
-    return f"{location} keeps {f'{format_size(per_step)} a step' if per_step else format_rate(size / first.seconds)}: {evidence}"
+    rate = f"{format_size(per_step)} a step" if per_step else format_rate(diagnosis.slope).lstrip("+")
+    return f"{location} keeps {rate}: {evidence}"
 
 
 def next_step(diagnosis: Diagnosis) -> str:
@@ -108,19 +99,11 @@ def _guarded(word: Callable[..., str], *args: object) -> str:
 
 
 def _describe(item: Evidence) -> str:
+    if isinstance(item, found.ProbeEvidence):
+        return probe_evidence.describe(item)
     match item:
         case Observation():
             return OBSERVATIONS[item]
-        case found.HolderGrew(conclusive=False):
-            return f"{_describe(item._replace(conclusive=True))}, which may not explain it"
-        case found.HolderGrew(gain, seconds) | found.GarbageGrew(gain, seconds):
-            return f"{_count_gain(gain)} in {format_duration(seconds)}, {_kept_by(item)}"
-        case found.ThreadsGrew() | found.KeepsCompiling() | found.ProfilerIsOn() | found.KeepsOpening():
-            return _describe_activity(item, with_figures=True)
-        case found.ProbeDeclined(refusal):
-            return f"the probe takes no heap snapshots, as {_why_declined(refusal)}"
-        case found.InstancesGrew(name, added):
-            return f"+{added:,} {name} objects, whose holder was not found"
         case found.ReserveGrew(reserved, live, retries):
             text = f"the allocator's reserve has grown to {format_size(reserved)}"
             text += f", while live tensors stay near {format_size(live)}"
@@ -145,36 +128,11 @@ def _describe(item: Evidence) -> str:
     assert_never(item)
 
 
-def _describe_activity(item: found.ActivityEvidence, *, with_figures: bool) -> str:
-    match item:
-        case found.ThreadsGrew(pile_up, seconds):
-            text = f"{pile_up.unit} {f'that run `{pile_up.function}` ' if pile_up.function else ''}are started and do not end"
-            figures = f"+{pile_up.added:,} in {format_duration(seconds)}, to {pile_up.count:,}"
-        case found.KeepsCompiling(compilations):
-            text = f"{'JAX' if compilations.framework == 'jax' else 'torch.compile'} keeps compiling, and keeps each program"
-            figures = f"{compilations.count:,} more of late"
-        case found.ProfilerIsOn(profiler):
-            text = f"the {'JAX' if profiler.framework == 'jax' else 'PyTorch'} profiler is left on, and keeps every event"
-            figures = ""
-        case found.KeepsOpening(descriptors, seconds):
-            text, figures = "descriptors are opened and never closed", f"+{descriptors.count:,} in {format_duration(seconds)}"
-    return f"{text} ({figures})" if figures and with_figures else text
-
-
-def _why_declined(refusal: Refusal) -> str:
-    if refusal.reason is not RefusalReason.PAUSE:
-        return _REFUSALS[refusal.reason]
-    pause, cap = (f"{seconds or 0:.2g} s" for seconds in (refusal.pause, refusal.max_pause))
-    return f"one would stop the job for about {pause}. MEMSLOPE_PROBE_MAX_PAUSE in its environment allows {cap}"
-
-
 def _describe_without_figures(item: Evidence) -> str:
     """Only evidence that can decide a cause needs a case here."""
     match item:
-        case found.HolderGrew() | found.GarbageGrew():
-            return f"{_name_gain(item.gain)}, {_kept_by(item)}"
-        case found.ThreadsGrew() | found.KeepsCompiling() | found.ProfilerIsOn() | found.KeepsOpening():
-            return _describe_activity(item, with_figures=False)
+        case _ if isinstance(item, found.ProbeEvidence):
+            return probe_evidence.describe_without_figures(item)
         case found.ReserveGrew():
             return "the allocator's reserve grows while live tensors do not"
         case found.MallocHeapGrew(in_use=False):
@@ -182,46 +140,3 @@ def _describe_without_figures(item: Evidence) -> str:
         case found.ProcessesGrew():
             return "processes are started and do not end"
     return _describe(item)
-
-
-def _kept_by(item: found.HolderGrew | found.GarbageGrew) -> str:
-    gain = item.gain
-    if isinstance(item, found.HolderGrew):
-        kind = "" if item.has_path and not gain.bounded else f"the {'bounded ' * gain.bounded}{gain.holder_type} "
-        return f"held by {kind}`{gain.holder}`"
-    through = f" through `{gain.holder}`" if gain.holder else ""
-    condition = "" if item.collector_enabled else " while the collector is off"
-    return f"unreachable, but kept by a reference cycle{through}{condition}"
-
-
-def _name_gain(gain: HolderGrowth) -> str:
-    """What was gained. The shape is left out, as it may differ from one snapshot to the next."""
-    if gain.role == "traceback":
-        return "the frames of an ever longer traceback"
-    if gain.type == "size":
-        return "one object that keeps getting larger"
-    if gain.type == "graph":
-        return "nodes of an autograd graph that is never detached"
-    if not (arrays := gain.arrays):
-        return f"{gain.type} objects"
-    kind = "tensors" if arrays.type == "tensor" else "NumPy arrays"
-    kind = f"views of larger {kind}" if 2 * gain.in_views > gain.host + gain.gpu else kind
-    kind = f"{kind} in shared memory" if 2 * gain.in_shared > gain.host + gain.gpu else kind
-    kind = f"{'scalar ' if arrays.shape == () else ''}{kind}{' with grad_fn' if arrays.grad_fn else ''}"
-    return kind if gain.type in _TYPES_NAMED_BY_ARRAYS else f"{gain.type} objects with {kind}"
-
-
-def _count_gain(gain: HolderGrowth) -> str:
-    """Such as `+3,000 scalar tensors with grad_fn (float32, cuda:0, MseLossBackward0)`."""
-    arrays, size = gain.arrays, gain.host + gain.gpu
-    if gain.type == "size":
-        return f"+{format_size(size)} in {_name_gain(gain) if gain.role == 'traceback' else 'one object'}"
-    if gain.type == "graph":
-        return f"+{format_size(size)} in {_name_gain(gain)}"
-    count = arrays.count if arrays and gain.type in _TYPES_NAMED_BY_ARRAYS else gain.count
-    traits = []
-    if arrays:
-        traits = ["x".join(map(str, arrays.shape or ())), arrays.dtype, arrays.device, arrays.grad_fn]
-    if size >= MIB and not gain.opaque:
-        traits.append(f"{format_size(size)} in all")
-    return f"+{count:,} {_name_gain(gain)}" + (f" ({known})" if (known := ", ".join(filter(None, traits))) else "")

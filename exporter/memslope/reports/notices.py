@@ -186,7 +186,9 @@ class _RateLimit:
 def _has_had_snapshots(finding: Finding) -> bool:
     """Whether the probe has declined, or has looked further than the job's own variables."""
     probe = finding.probe
-    is_partial = len(probe.inspections) == 1 and probe.inspections[0].has_paths and not probe.inspections[0].diffs[-1].whole
+    is_partial = (
+        len(probe.inspections) == 1 and probe.inspections[0].has_paths and not probe.inspections[0].diffs[-1].whole
+    )
     return bool(probe.refusal or (probe.inspections and not is_partial))
 
 

@@ -2,16 +2,17 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from memslope.analysis.causes import probe_rules, rules
 from memslope.analysis.causes.context import HeapSummary, JobContext, RuleInput, side_evidence, summarize_inspections
 from memslope.analysis.causes.holders import blame_holder
+from memslope.analysis.causes.likely import undecided
 from memslope.logs import internal_errors
-from memslope.model.evidence import Advice, Evidence, HolderGrew, ManagedRuntime, Observation, ProbeDeclined
+from memslope.model.evidence import Advice, Observation
 from memslope.model.findings import Cause, Diagnosis, Finding, NextStep
-from memslope.model.samples import NATIVE, PYTHON, WORKERS, Basis, ProbeResult, Resource, Role, Scope
+from memslope.model.samples import WORKERS, ProbeResult, Resource, Role, Scope
 
 Rule = Callable[[RuleInput], Diagnosis | None]
 ProbeRule = Callable[[RuleInput, HeapSummary], Diagnosis | None]
@@ -37,7 +38,6 @@ EXCLUSION_RULES: list[ProbeRule] = [
     probe_rules.tensors_outside_python,
     probe_rules.outside_python,
 ]
-_MAX_LIKELY_CAUSES = 3
 _MAJORITY = 0.6  # A sum inherits the cause of parts that make up this share of its slope.
 _PARTS_FIRST = (Scope.PROCESS, Scope.GROUP, Scope.CONTAINER, Scope.DEVICE)
 _T = TypeVar("_T")
@@ -51,11 +51,16 @@ def diagnose(findings: list[Finding], now: float, sustain: float, probe_advice: 
     if not due:
         return
     job = JobContext(findings)
-    for position in sorted(due, key=lambda position: _PARTS_FIRST.index(findings[position].reading.subject.scope)):
+    for position in sorted(due, key=lambda position: _parts_first(findings[position])):
         finding = findings[position]
         explain = _diagnose_process if finding.reading.subject.scope is Scope.PROCESS else _diagnose_sum
         findings[position] = finding._replace(diagnosis=_guarded(explain, finding, job, probe_advice))
     _blame_children_for_their_handles(findings, due)
+
+
+def _parts_first(finding: Finding) -> tuple[int, bool]:
+    """/dev/shm is a part of host memory."""
+    return _PARTS_FIRST.index(finding.subject.scope), finding.subject.resource is not Resource.SHM
 
 
 def _guarded(step: Callable[..., _T], *args: object) -> _T | None:
@@ -88,7 +93,7 @@ def _diagnose_process(finding: Finding, job: JobContext, probe_advice: NextStep)
             diagnosis = diagnosis._replace(evidence=(*diagnosis.evidence, Observation.SEEN_IN_ITS_LIKE))
         diagnosis = diagnosis or from_outside or undecided(case, probe_advice, suspect_workers=False)
     evidence = diagnosis.evidence + (_guarded(side_evidence, case) or ())
-    return diagnosis._replace(evidence=evidence, bytes_per_step=finding.bytes_per_step)
+    return diagnosis._replace(evidence=evidence, slope=finding.slope, bytes_per_step=finding.bytes_per_step)
 
 
 def _probe_of(finding: Finding, job: JobContext) -> ProbeResult:
@@ -122,30 +127,30 @@ def _with_shared_holder(diagnosis: Diagnosis | None, heaps: Sequence[HeapSummary
     """Add to a diagnosis of shared memory what holds it, if an inspection saw that."""
     if not diagnosis or diagnosis.cause is not Cause.SHARED_MEMORY:
         return diagnosis
-    holders = ((heap, gain) for heap in heaps for gain in heap.gains if gain.in_shared or (gain.handles and gain.opaque))
+    holders = (
+        (heap, gain) for heap in heaps for gain in heap.gains if gain.in_shared or (gain.handles and gain.opaque)
+    )
     found = _latest_answer([blame_holder(heap, gain, Cause.SHARED_MEMORY) for heap, gain in holders])
     return found._replace(evidence=found.evidence + diagnosis.evidence) if found else diagnosis
 
 
+def _with_starting_line(pile_up: Diagnosis, group: Finding, job: JobContext) -> Diagnosis:
+    """Add to a pile-up of processes the line that starts them, as the pipes and threads of their parent show it."""
+    case, heaps = RuleInput(group, job), summarize_inspections(group, _probe_of(group, job))
+    found = _latest_answer([probe_rules.open_descriptors(case, heap) for heap in heaps if heap.inspection.has_paths])
+    if not found:
+        return pile_up
+    return pile_up._replace(holder=found.holder if found.cause is Cause.OPEN_HANDLES else None, location=found.location)
+
+
 def _blame_children_for_their_handles(findings: list[Finding], due: Sequence[int]) -> None:
-    """Where a process's children pile up, the pipes and threads that it has for them do too. They show the line."""
-    piles = [at for at in due if (d := findings[at].diagnosis) and d.cause is Cause.PROCESS_PILE_UP]
-    for position in piles:
-        pile = findings[position]
-        assert pile.diagnosis
-        owners = (f for f in findings if f.subject.scope is Scope.PROCESS and f.probe.inspections)
-        parents = {findings[at].subject.pid for at in piles}
-        heaps = [heap for owner in owners if owner.subject.pid in parents for heap in summarize_inspections(pile, owner.probe)]
-        found = _latest_answer([probe_rules.open_descriptors(RuleInput(pile, JobContext([])), heap) for heap in heaps])
-        if found:
-            holder = found.holder if found.cause is Cause.OPEN_HANDLES else None
-            findings[position] = pile._replace(diagnosis=pile.diagnosis._replace(holder=holder, location=found.location))
-    by_parent = {findings[at].subject.pid: findings[at].diagnosis for at in piles}
-    for position in due if piles else ():
-        finding = findings[position]
-        is_side_effect = finding.diagnosis and finding.diagnosis.cause in (Cause.OPEN_HANDLES, Cause.THREAD_PILE_UP)
-        if is_side_effect and finding.subject.pid in by_parent:
-            findings[position] = finding._replace(diagnosis=by_parent[finding.subject.pid])
+    """Where a process's children pile up, the pipes and threads that it has for them are no leak of their own."""
+    diagnosed = [(position, found) for position in due if (found := findings[position].diagnosis)]
+    pile_ups = {findings[at].subject.pid: found for at, found in diagnosed if found.cause is Cause.PROCESS_PILE_UP}
+    for position, found in diagnosed if pile_ups else ():
+        pile_up = pile_ups.get(findings[position].subject.pid)
+        if pile_up and found.cause in (Cause.OPEN_HANDLES, Cause.THREAD_PILE_UP):
+            findings[position] = findings[position]._replace(diagnosis=pile_up)
 
 
 def _diagnose_sum(finding: Finding, job: JobContext, probe_advice: NextStep) -> Diagnosis:
@@ -163,6 +168,12 @@ def _diagnose_sum(finding: Finding, job: JobContext, probe_advice: NextStep) -> 
     processes = (found[0] for found in job.processes[Resource.HOST].values())
     heaps = [heap for process in processes for heap in summarize_inspections(finding, process.probe)]
     diagnosis = _with_shared_holder(_first_decision(SUM_RULES, case), heaps) or inherited
+    if diagnosis and diagnosis.cause is Cause.PROCESS_PILE_UP:
+        return _with_starting_line(diagnosis, finding, job)
+    if not (diagnosis and diagnosis.cause) and finding.subject.matches(Scope.CONTAINER, Resource.HOST):
+        # Files in /dev/shm that no process has read are in no process's figure.
+        shm = (part for part in job.findings if part.subject.resource is Resource.SHM and part.slope >= majority)
+        diagnosis = next((part.diagnosis for part in shm if part.diagnosis and part.diagnosis.holder), diagnosis)
     return diagnosis or undecided(case, probe_advice, suspect_workers=suspect_workers)
 
 
@@ -179,76 +190,3 @@ def _inherit(parts: list[Finding], min_slope: float) -> Diagnosis | None:
             fast = [part.diagnosis for part in alike if part.diagnosis and part.slope >= min(fastest, fastest / 2)]
             return next((diagnosis for diagnosis in fast if diagnosis.location), fast[0])
     return None
-
-
-def undecided(case: RuleInput, probe_advice: NextStep, *, suspect_workers: bool) -> Diagnosis:
-    """The causes that are left open if no rule decides. `probe_advice` is the next step where a probe would decide."""
-    probe, subject = case.finding.probe, case.finding.reading.subject
-    hinted = list(_hinted_causes(case, suspect_workers))
-    likely = [*hinted, *_usual_causes(case.finding)]
-    if not _may_have_tensors(case):
-        likely = [cause for cause in likely if cause is not Cause.RETAINED_TENSORS] + [Cause.REFERENCE_CYCLES]
-    advice: NextStep = None
-    if probe.runtime == PYTHON and not hinted:
-        if subject.role is Role.WORKER and probe.has_tensors is not False and not probe.has_probe:
-            likely, advice = [Cause.RETAINED_OBJECTS, *likely], Advice.CHECK_DATASET
-        elif not probe.has_probe:
-            advice = probe_advice
-    count = 1 if subject.resource is Resource.SHM else _MAX_LIKELY_CAUSES
-    return Diagnosis(evidence=_inconclusive_evidence(case), advice=advice, likely=tuple(dict.fromkeys(likely))[:count])
-
-
-def _may_have_tensors(case: RuleInput) -> bool:
-    """False if the process, or every growing process of a total, is known to have loaded no framework."""
-    if case.finding.subject.resource is Resource.GPU:
-        return True
-    if case.finding.subject.scope is Scope.PROCESS:
-        return case.finding.probe.has_tensors is not False
-    known = {found[0].probe.has_tensors for found in case.job.processes[Resource.HOST].values() if found[0].grows}
-    return known != {False}
-
-
-def _hinted_causes(case: RuleInput, suspect_workers: bool) -> Iterator[Cause]:
-    """The causes for which there is some evidence, though not enough."""
-    resource = case.finding.reading.subject.resource
-    if resource is Resource.SHM or case.descriptors_grow():
-        has_batches = resource is Resource.SHM or _may_have_tensors(case)
-        yield Cause.SHARED_MEMORY if has_batches else Cause.OPEN_HANDLES
-    if resource is Resource.HOST and suspect_workers:
-        yield Cause.WORKER_COPY_ON_WRITE
-    if resource is Resource.HOST and case.heap:
-        instances = case.heap.instances_without_holder()
-        if instances and instances.type == "Tensor":
-            yield Cause.RETAINED_TENSORS
-        yield Cause.RETAINED_OBJECTS if instances or any(gain.opaque for gain in case.heap.gains) else Cause.NATIVE_HEAP
-
-
-def _usual_causes(finding: Finding) -> list[Cause]:
-    """The common causes for this runtime, this kind of memory and this shape of curve."""
-    if finding.probe.runtime == NATIVE:
-        return [Cause.NATIVE_HEAP, Cause.ALLOCATOR_FRAGMENTATION]
-    if finding.probe.runtime not in (None, PYTHON):
-        return [Cause.REFERENCE_CYCLES, Cause.RETAINED_OBJECTS, Cause.NATIVE_HEAP]
-    # One step each round is something that is built each round. An allocator's steps slow down, and are not a leak.
-    first = [Cause.REFERENCE_CYCLES] if finding.assessment.steps else []
-    if finding.reading.subject.resource is not Resource.GPU:
-        return [*first, Cause.RETAINED_TENSORS, Cause.RETAINED_OBJECTS, Cause.NATIVE_HEAP]
-    if not finding.leaks and finding.reading.basis != Basis.PERCENT:
-        first.insert(0, Cause.ALLOCATOR_FRAGMENTATION)
-    return [*first, Cause.RETAINED_TENSORS, Cause.REFERENCE_CYCLES, Cause.ALLOCATOR_FRAGMENTATION]
-
-
-def _inconclusive_evidence(case: RuleInput) -> tuple[Evidence, ...]:
-    probe, heap = case.finding.probe, case.heap
-    runtime = [] if probe.runtime in (None, NATIVE, PYTHON) else [ManagedRuntime(str(probe.runtime))]
-    if probe.refusal:
-        return (*runtime, ProbeDeclined(probe.refusal))
-    if not heap:
-        return (*runtime, Observation.NO_SNAPSHOT) if probe.has_probe else tuple(runtime)
-    has_path = heap.inspection.has_paths
-    found: list[Evidence] = [HolderGrew(gain, heap.seconds, conclusive=False, has_path=has_path) for gain in heap.gains[:1]]
-    if instances := heap.instances_without_holder():
-        found.append(instances)
-    if not heap.is_whole:
-        found.append(Observation.PARTIAL_SNAPSHOT)
-    return (*runtime, *(found or [Observation.NOTHING_GROWS_IN_PYTHON]))

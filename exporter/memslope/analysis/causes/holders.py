@@ -32,7 +32,9 @@ def blame_holder(heap: HeapSummary, gain: HolderGrowth, cause: Cause | None = No
     if cause is Cause.SHARED_MEMORY:
         advice = Advice.RESET_METRIC if gain.role == "metric" else Advice.COPY_BATCH if gain.in_shared else None
     else:
-        advice = None if cause is Cause.OPEN_HANDLES else _advice_for(gain)
+        advice = _advice_for(gain)
+    if cause is Cause.OPEN_HANDLES and advice is not Advice.ADD_HANDLER_ONCE:
+        advice = None
     evidence = HolderGrew(gain, heap.seconds, has_path=heap.inspection.has_paths)
     return Diagnosis(cause, (evidence,), advice, holder=heap.path_of(gain), location=gain.location)
 
@@ -56,4 +58,4 @@ def _advice_for(gain: HolderGrowth) -> Advice | None:
         return Advice.KEEP_NUMBERS
     if 2 * gain.in_views > gain.host + gain.gpu:
         return Advice.COPY_VIEW
-    return Advice.STOP_CONCATENATING if gain.type == "size" and gain.arrays else None
+    return Advice.STOP_CONCATENATING if gain.type == "size" and gain.holder_type not in ("dict", "list") else None

@@ -20,6 +20,4 @@ def _worth(inspection: Inspection) -> tuple[bool, bool, float]:
     """Whether it has a line, whether it has a suspect that is no holder, and the rate at which its holders gained."""
     last = inspection.diffs[-1]
     gains = [gain for gain in (*last.gains, last.garbage) if gain]
-    others = [each for each in (inspection.pile_up, inspection.compilations, inspection.profiler, inspection.descriptors) if each]
-    lines = [inspection.host_line, inspection.gpu_line, *(gain.location for gain in gains), *(each.location for each in others)]
-    return any(lines), bool(others), sum(gain.host + gain.gpu for gain in gains) / last.seconds
+    return inspection.has_line, bool(inspection.activities), sum(gain.host + gain.gpu for gain in gains) / last.seconds

@@ -77,15 +77,17 @@ class ProbeCollector(Collector):
         trainers = [process.pid for process in self._sessions if process.identity.role in (Role.MAIN, Role.RANK)]
         growing = growth_by_process(findings.shown, trainers)
         checks_left, now = _RUNTIME_CHECKS_PER_SAMPLE, findings.time
+        is_short_run = self._ever_answered and sustain < (findings.sustain or 0)
         for process, session in self._sessions.items():
             its_growth = growing.get(process.pid, [])
-            if its_growth or session.schedule.still_grows:
+            rate = session.recent_rise.add(now, process.memory.held, sustain) if is_short_run else 0
+            if its_growth or rate or session.schedule.still_grows:
                 session.room = _host_headroom(findings, process)
-                session.schedule.plan(its_growth, now, sustain)
+                session.schedule.plan(its_growth, now, sustain, rate)
                 if session.released_schedule:
                     session.released_schedule.plan(its_growth, session.room, now, sustain)
             grows_itself = any(finding.subject.scope is Scope.PROCESS for finding in its_growth)
-            if checks_left and grows_itself and now >= session.check_runtime_at:
+            if checks_left and (grows_itself or rate) and now >= session.check_runtime_at:
                 checks_left -= 1
                 # A program may load an interpreter later, or exec another.
                 session.check_runtime_at = now + max(_MIN_RUNTIME_CHECK_SECONDS, now - session.first_seen)

@@ -1,6 +1,8 @@
 """Decides which process is inspected, and when. An inspection costs the job, so it needs lasting growth and rests."""
 
+from collections import deque
 from collections.abc import Collection, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from memslope.model.findings import Cause, Finding
@@ -12,7 +14,10 @@ MAX_REST_SECONDS = 3600.0
 _MIN_SPACING_SECONDS = 0.5
 _MIN_GROWTH = MIB
 _MIN_SECONDS_LEFT = 3.0
-_REST_IF_UNANSWERED, _REST_IF_ANSWERED = 1, 10  # In spacings. Each later rest is twice as long.
+# In spacings. Each rest is twice as long as the last. A line may be that of a start-up, until a diagnosis has it.
+_REST_IF_UNANSWERED, _REST_IF_LINE_FOUND, _REST_IF_ANSWERED = 0.5, 2, 10
+_SPACING_GROWTH = 1.5
+_POINTS_PER_WINDOW, _MIN_RISE_SHARE = 24, 0.004
 _MAX_DOUBLINGS = 16
 
 
@@ -26,6 +31,28 @@ class InspectionRequest(NamedTuple):
     shm: float = 0
 
 
+class RecentRise:
+    """Whether a process has gained memory of late. A short run is judged anew at its end, with a shorter sustain, and
+    may then leak though the live verdict wavered. By then it is too late to inspect it."""
+
+    def __init__(self) -> None:
+        self._sizes: deque[tuple[float, int]] = deque()
+
+    def add(self, now: float, size: int, window: float) -> float:
+        """Returns the rate at which its lows rose in the last `window` seconds, or 0 if that is too little to tell."""
+        sizes = self._sizes
+        if not sizes or now - sizes[-1][0] >= window / _POINTS_PER_WINDOW:
+            sizes.append((now, size))
+        while len(sizes) > 1 and sizes[1][0] <= now - window:
+            sizes.popleft()
+        third = len(sizes) // 3
+        if not third or sizes[0][0] > now - window:
+            return 0
+        early, middle, late = (min(size for _, size in islice(sizes, i * third, (i + 1) * third)) for i in range(3))
+        enough = late - early >= max(_MIN_GROWTH, _MIN_RISE_SHARE * late) and late > middle >= early
+        return (late - early) / (2 / 3 * window) if enough else 0
+
+
 class InspectionSchedule:
     """The inspections of one process."""
 
@@ -33,36 +60,44 @@ class InspectionSchedule:
         self.done = 0  # During its present growth.
         self.wanted: InspectionRequest | None = None  # Set while one is due.
         self.still_grows = False
-        self._ended, self._spacing = 0.0, 0.0
+        self._ended = self._spacing = self._grew_at = 0.0
+        self._found_line = False
 
-    def plan(self, findings: Sequence[Finding], now: float, sustain: float) -> None:
-        """`findings` are the growing series that this process may be to blame for."""
+    def plan(self, findings: Sequence[Finding], now: float, sustain: float, recent_rate: float = 0) -> None:
+        """`findings` are the growing series that this process may be to blame for. `recent_rate` is a RecentRise's."""
         lasting = [finding for finding in findings if finding.is_sustained(now, sustain)]
-        self.wanted, self.still_grows = None, bool(findings)
-        if not findings:
+        self._grew_at = now if findings or recent_rate else self._grew_at
+        self.wanted, self.still_grows = None, now - self._grew_at < sustain
+        if not self.still_grows:
             self.done = 0
-        if not lasting or is_near_limit(lasting):
+        if not (lasting or recent_rate) or is_near_limit(lasting) or now < self._rested_at(lasting):
             return
-        is_answered = all(finding.diagnosis and finding.diagnosis.location for finding in lasting)
-        rest = (_REST_IF_ANSWERED if is_answered else _REST_IF_UNANSWERED) * self._spacing
-        if self.done and now < self._ended + min(rest * 2 ** min(self.done, _MAX_DOUBLINGS), MAX_REST_SECONDS):
-            return
-        spacing = min(spacing_for(finding, now, sustain) for finding in lasting)
-        if not any(finding.diagnosis and finding.diagnosis.cause for finding in lasting):
+        spacing = min(
+            (spacing_for(finding, now, sustain) for finding in lasting), default=sustain / SPACINGS_PER_SUSTAIN
+        )
+        if not self._found_line:
             # What is kept once in a long while shows only between snapshots that are further apart.
-            spacing = max(spacing, min(spacing * 2 ** min(self.done, _MAX_DOUBLINGS), sustain / 2))
-        rates = {
-            str(resource): sum(f.slope for f in lasting if f.subject.resource is resource and _is_bytes_of_its_own(f))
+            spacing = max(spacing, min(self._spacing * _SPACING_GROWTH * bool(self.done), sustain / 2))
+        host, gpu, shm = (
+            sum(f.slope for f in lasting if f.subject.resource is resource and _is_bytes_of_its_own(f))
             for resource in (Resource.HOST, Resource.GPU, Resource.SHM)
-        }
-        age = now - min(finding.assessment.onset or 0 for finding in lasting)
-        self.wanted = InspectionRequest(spacing, age, **rates)
+        )
+        age = now - min((finding.assessment.onset or 0 for finding in lasting), default=now - sustain)
+        self.wanted = InspectionRequest(spacing, age, host or recent_rate, gpu, shm)
+
+    def _rested_at(self, lasting: Sequence[Finding]) -> float:
+        is_answered = bool(lasting) and all(finding.diagnosis and finding.diagnosis.location for finding in lasting)
+        spacings = (
+            _REST_IF_ANSWERED if is_answered else _REST_IF_LINE_FOUND if self._found_line else _REST_IF_UNANSWERED
+        )
+        rest = spacings * self._spacing * 2 ** min(self.done, _MAX_DOUBLINGS)
+        return self._ended + min(rest, MAX_REST_SECONDS) if self.done else 0.0
 
     def note_start(self) -> None:
         self._spacing, self.wanted = self.wanted.spacing if self.wanted else 0.0, None
 
-    def note_end(self, now: float) -> None:
-        self._ended, self.done, self.wanted = now, self.done + 1, None
+    def note_end(self, now: float, *, found_line: bool) -> None:
+        self._ended, self.done, self.wanted, self._found_line = now, self.done + 1, None, found_line
 
 
 def _is_bytes_of_its_own(finding: Finding) -> bool:

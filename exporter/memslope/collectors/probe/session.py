@@ -5,7 +5,7 @@ from contextlib import suppress
 from memslope.collectors.probe.fields import MessageError
 from memslope.collectors.probe.protocol import COUNTERS, Answer, Pool, ProbeConnection, ProgressReport, make_request
 from memslope.collectors.probe.released_schedule import SnapshotSchedule
-from memslope.collectors.probe.schedule import InspectionSchedule
+from memslope.collectors.probe.schedule import InspectionSchedule, RecentRise
 from memslope.collectors.process.identity import is_data_worker
 from memslope.collectors.process.process import Process
 from memslope.model.heap import Inspection, Refusal, RefusalReason
@@ -23,7 +23,7 @@ class ProbeSession:
         self.process, self.result = process, NO_RESULT
         self.first_seen = self.connect_at = self.check_runtime_at = self.answered_at = now
         self.connection: ProbeConnection | None = None
-        self.schedule = InspectionSchedule()
+        self.schedule, self.recent_rise = InspectionSchedule(), RecentRise()
         self.released_schedule: SnapshotSchedule | None = None  # For a probe of release 0.1.0.
         self.is_inspecting = False
         self.room: float | None = None  # Under the host memory limit.
@@ -94,15 +94,15 @@ class ProbeSession:
         if answer.is_inspecting is None:
             self._note_released_answer(request, answer, now)
             return
-        if self.is_inspecting and not answer.is_inspecting:
-            self.schedule.note_end(now)
-        self.is_inspecting = answer.is_inspecting
         if inspection := answer.inspection:
             if answer.taken == self._taken:  # It is the last one again, now with its lines.
                 inspection = inspection._replace(time=self.result.inspections[-1].time)
             self._taken, self.result = answer.taken, self.result._replace(inspections=(inspection,), refusal=None)
         elif refusal := Refusal(RefusalReason.UNKNOWN_PYTHON) if answer.counters_only else answer.refusal:
             self.result = self.result._replace(refusal=refusal)
+        if self.is_inspecting and not answer.is_inspecting:
+            self.schedule.note_end(now, found_line=any(each.has_line for each in self.result.inspections))
+        self.is_inspecting = answer.is_inspecting
 
     def _note_released_answer(self, request: str, answer: Answer, now: float) -> None:
         # Such a probe takes its snapshots inside the process, which in a worker would copy the pages that it shares.

@@ -34,7 +34,9 @@ class ProcessCollector(Collector):
         self._platform, self._procfs, self._target, self._own_pids = platform, platform.procfs, target, own_pids
         self._root_started = None if target.pid is None else self._procfs.stat(target.pid).started
         self._unwatched: dict[int, int] = {}  # Each PID with the inode of its directory.
-        self._snapshots: dict[int, tuple[int, float]] = {}  # Each such copy with its parent, and when it was first seen.
+        self._snapshots: dict[
+            int, tuple[int, float]
+        ] = {}  # Each such copy with its parent, and when it was first seen.
         self._container_names: dict[str | None, str | None] = {}
         self._read_error = ""
 
@@ -43,7 +45,9 @@ class ProcessCollector(Collector):
         # In this order, so that a helper that has just been started is never taken for the job's.
         listed, sample.own_pids = self._platform.pids(), self._own_pids()
         self._refresh(listed, sample.own_pids, sample.time)
-        sample.copied_pids = {pid for pid, since in self._snapshots.values() if sample.time < since + _MAX_SNAPSHOT_SECONDS}
+        sample.copied_pids = {
+            pid for pid, since in self._snapshots.values() if sample.time < since + _MAX_SNAPSHOT_SECONDS
+        }
         sample.containers = self._containers()
         sample.issues += self._issues()
 

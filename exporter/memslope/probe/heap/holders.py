@@ -30,6 +30,7 @@ _ROLES = {  # By the class of the holder, or of an object just above it.
     "itertools.cycle": "cycle",
     "builtins.traceback": "traceback",
 }
+_LIBRARY_INTERNALS = ("._mgr",)  # Of a pandas frame.
 _MAX_TRACEBACK_ENTRIES, _MAX_CYCLE_CLASSES = 200, 12
 _MAX_PATHS = 8
 
@@ -49,7 +50,7 @@ def describe(gain: Gain, snapshot: Snapshot) -> dict[str, Any]:
         "holder": path_text(gain.common_path()),
         "holder_type": class_name(type(holder)),
         "type": class_name(type(member)) if gain.members else "graph" if path[-1] == GRAPH else "size",
-        "role": "exceptions" if gain.members and issubclass(type(member), BaseException) else _role(examples),
+        "role": _role(examples) or ("exceptions" if gain.members and _has_traceback(gained[0]) else None),
         "bounded": _is_bounded(holder),
         "location": _decorator_line(examples, snapshot) or _raise_line(holder, snapshot),
         "paths": gain.paths[:_MAX_PATHS],
@@ -64,7 +65,8 @@ def path_text(path: list[str]) -> str:
     """A path as code. It starts at its last running function, and a chain of like links is cut at the first."""
     steps = [MEMBERS if label == OLDER_MEMBERS else label for label in path if label not in (GRAPH, UNNAMED)]
     repeated = [label for label, count in Counter(steps).items() if count > 3 and label != MEMBERS]
-    steps = steps[: min(map(steps.index, repeated), default=len(steps))]
+    inside = [label for label in steps if label in _LIBRARY_INTERNALS]
+    steps = steps[: min(map(steps.index, repeated + inside), default=len(steps))]
     start = max((position for position, label in enumerate(steps) if "()" in label), default=0)
     return "".join(steps[start:]).lstrip(".") or "[globals]"
 
@@ -87,6 +89,10 @@ def _role(examples: list[Any]) -> str | None:
     # Metrics have no common base class, but all have these two methods.
     methods = {name for owner in examples[-2:-1] for base in bases(type(owner)) for name in class_namespace(base)}
     return "metric" if {"reset", "update"} <= methods else None
+
+
+def _has_traceback(members: Node) -> bool:
+    return any(type(node.example) is TracebackType and node.depth < members.depth + 4 for node in members.subtree())
 
 
 def _is_bounded(holder: Any) -> bool:
@@ -147,7 +153,13 @@ def describe_pile_up(counts: list[dict[str, int]], snapshot: Snapshot) -> dict[s
             stack = next(stack for stack in snapshot.stacks[1:] if snapshot.entry_frame(stack).f_code is code)
             own = [frame for frame in stack if snapshot.job.owns(frame.f_code.co_filename)]
             waiting_at = location(own[-1].f_code, own[-1].f_lineno) if own else None
-            return {"unit": "threads", "function": name, "count": count, "added": count - each[0], "location": waiting_at}
+            return {
+                "unit": "threads",
+                "function": name,
+                "count": count,
+                "added": count - each[0],
+                "location": waiting_at,
+            }
     return None
 
 
@@ -161,4 +173,10 @@ def describe_tasks(gains: list[Gain], snapshot: Snapshot) -> dict[str, Any] | No
     frame = scale.task_examples[code]
     waiting_at = location(code, frame.f_lineno) if frame and snapshot.job.owns(code.co_filename) else None
     total = round(sum(figures.get("tasks", 0) for gain in gains for figures in gain.figures))
-    return {"unit": "tasks", "function": function_name(code), "count": max(count, total), "added": total, "location": waiting_at}
+    return {
+        "unit": "tasks",
+        "function": function_name(code),
+        "count": max(count, total),
+        "added": total,
+        "location": waiting_at,
+    }

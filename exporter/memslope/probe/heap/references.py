@@ -56,7 +56,7 @@ class Kind:
     def __init__(self, cls: type) -> None:
         line = bases(cls)
         self.names = full_names(cls)
-        self.base = next((base for base in line if id(base) in _CATEGORIES), object)
+        self.base: Any = next((base for base in line if id(base) in _CATEGORIES), object)
         self.category = _CATEGORIES.get(id(self.base), INSTANCE)
         if self.category in (SCALAR, TEXT) and cls is not self.base:
             self.category = INSTANCE
@@ -88,7 +88,7 @@ class Kind:
         if self.base is dict:
             return chain.from_iterable(zip(reversed(dict.values(container)), reversed(dict.keys(container))))
         if self.base is tuple:
-            return reversed(tuple.__getitem__(container, slice(None)))
+            return iter(list(tuple.__iter__(container))[::-1])
         ordered = self.base in (list, deque)
         members: Iterator[Any] = self.base.__reversed__(container) if ordered else self.base.__iter__(container)
         return members
@@ -119,7 +119,8 @@ class Kind:
         if attributes is None or attributes is thing or dict.__len__(attributes) > MAX_ATTRIBUTES:
             return found
         if "torch.nn.modules.module.Module" in self.names:
-            for parts in map(dict.get, [attributes] * 3, _TORCH_MODULE_PARTS):
+            for name in _TORCH_MODULE_PARTS:
+                parts: Any = dict.get(attributes, name)
                 found += labelled(dict.items(parts)) if issubclass(type(parts), dict) else ()
         return found + labelled(dict.items(attributes))
 
@@ -136,7 +137,9 @@ class Kinds(dict):  # type: ignore[type-arg]
 
 def labelled(items: Any) -> list[tuple[str, Any]]:
     """The items of a namespace with their labels. A key that is no identifier may be data, and is not told."""
-    return [(f".{name}" if type(name) is str and name.isidentifier() else MEMBERS, value) for name, value in list(items)]
+    return [
+        (f".{name}" if type(name) is str and name.isidentifier() else MEMBERS, value) for name, value in list(items)
+    ]
 
 
 def frame_variables(frame: types.FrameType, prefix: str = "") -> list[tuple[str, Any]]:

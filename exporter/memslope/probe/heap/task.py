@@ -66,7 +66,7 @@ def _compare(saved: list[Any], snapshot: Snapshot) -> dict[str, Any]:
     # A root that is new in a whole snapshot had nothing before. After one that was cut short, that is not known.
     roots = set(snapshot.comparable).intersection(*comparable) | ({GARBAGE} if snapshot.is_whole else set())
     gains = find_gains(list(trees), sorted(roots))
-    garbage = [gain for gain in gains if gain.paths[0][0] == GARBAGE]
+    garbage = [gain for gain in gains if gain.paths[0][0] == GARBAGE and gain.members]
     held = [gain for gain in gains if gain.paths[0][0] != GARBAGE]
     for other in garbage[1:]:
         other.members = None
@@ -75,8 +75,11 @@ def _compare(saved: list[Any], snapshot: Snapshot) -> dict[str, Any]:
     pile_up = describe_pile_up(list(thread_counts), snapshot)
     thread_roots = {f"{function_name(frame.f_code)}()" for stack in snapshot.stacks[1:] for frame in stack}
     for gain in described:
-        for interval in gain["intervals"]:
-            interval["in_threads"] |= bool(pile_up) and gain["paths"][0][0] in thread_roots
+        # A thread has its memory in its variables, or in an entry of its own, as in a threading.local.
+        members = sum(interval["count"] for interval in gain["intervals"]) if gain["type"] != "size" else 0
+        if pile_up and (gain["paths"][0][0] in thread_roots or members / 2 <= pile_up["added"] <= 2 * members):
+            for interval in gain["intervals"]:
+                interval["in_threads"] = True
         if gain["paths"][0][0] == LIBRARY_CODE:
             gain["paths"] = []
     return {

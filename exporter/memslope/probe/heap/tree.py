@@ -27,7 +27,18 @@ _COUNTS = ("opaque", "handles", "threads", "tasks")
 class Node:
     """The objects at one path, and the paths that go on from there."""
 
-    __slots__ = ("array", "children", "depth", "example", "figures", "host", "is_end", "length", "walked")
+    __slots__ = (
+        "array",
+        "children",
+        "depth",
+        "example",
+        "example_weight",
+        "figures",
+        "host",
+        "is_end",
+        "length",
+        "walked",
+    )
 
     def __init__(self, depth: int = 0, *, is_end: bool = False) -> None:
         self.depth = depth
@@ -36,7 +47,8 @@ class Node:
         self.host = 0
         self.figures: Figures = {}  # The rarer ones: bytes on a GPU, in tensors, in views and so on, and counts.
         self.length = self.walked = 0  # The members of its containers, and how many of them the walk came to.
-        self.example: Any = None
+        self.example: Any = None  # One of its objects, of the class that weighs most.
+        self.example_weight = 0.0
         self.array: Any = None  # The description of its largest array.
 
     def child(self, label: str, *, is_end: bool = False) -> Node:

@@ -97,7 +97,9 @@ class Walk:
                 by_label[label].append(value)
             else:
                 by_label[label] = [value]
-        self.add(node, small)
+        for group in self.claim(small).values():
+            node.host += sum(map(kinds.of(group[0]).sizeof, group)) + _OBJECT_OVERHEAD * len(group)
+            self.objects += len(group)
         for label, values in by_label.items():
             if groups := self.claim(values if self.follows_code else self._without_library_classes(values)):
                 self._queue.append((node.child(label, is_end=id(TracebackType) in groups), groups))
@@ -109,7 +111,11 @@ class Walk:
             while queue:
                 node, groups = queue.popleft()
                 for group in groups.values():
-                    self._visit(node, group)
+                    try:
+                        self._visit(node, group)
+                    except Exception:
+                        # One odd class must not cost the snapshot. What it holds is not known.
+                        node.add("opaque", len(group))
                 self._check()
             for node, hidden in self.scale.weigh_graphs():
                 self.add(node, hidden)
@@ -154,15 +160,19 @@ class Walk:
         first = group[0]
         kind = self.kinds.get(id(type(first))) or self.kinds.of(first)
         self.objects += len(group)
-        if node.example is None:
-            node.example = first
+        before = node.host + node.figures.get("gpu", 0)
         try:
             node.host += sum(map(kind.sizeof, group)) + _OBJECT_OVERHEAD * len(group)
-        except Exception:
+        except (TypeError, ValueError, RuntimeError):
             node.add("opaque", len(group))
+        if kind.category > TEXT:
+            self._weigh(node, group, kind)
+        # Where all is charged to one node, the first objects are those at its path, and the rest only hang from them.
+        weight = node.host + node.figures.get("gpu", 0) - before
+        if node.example is None or (weight > node.example_weight and not node.is_end):
+            node.example, node.example_weight = first, weight
         if kind.category <= TEXT:
             return
-        self._weigh(node, group, kind)
         if kind.category == CONTAINER:
             self._add_members(node, group, kind)
             if type(first) is kind.base:

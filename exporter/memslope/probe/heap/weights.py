@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from functools import partial
 from heapq import heappop, heappush
 from math import prod
 
@@ -42,8 +43,9 @@ class Scale:
     def weigher(self, cls: type, kind: Kind) -> Callable[[Any, Node], list[Any]] | None:
         """A function that charges an instance's hidden memory to a node, and returns the objects hidden in it."""
         for base, name in zip(bases(cls), kind.names):
-            if weigh := _WEIGHERS.get(name) or (kind.is_opaque and "nbytes" in class_namespace(base) and Scale._sized):
-                return lambda thing, node: self._guarded(weigh, base, thing, node)
+            states_size = kind.is_opaque and "nbytes" in class_namespace(base)
+            if weigh := _WEIGHERS.get(name, Scale._sized if states_size else None):
+                return partial(self._guarded, weigh, base)
         return None
 
     def weigh_graphs(self) -> Iterator[tuple[Node, list[Any]]]:
@@ -115,7 +117,7 @@ class Scale:
         if id(top) in met:
             return []
         met[id(top)] = top
-        waiting, weighed = [(0, id(top))], set()
+        waiting, weighed = [(0, id(top))], set[int]()
         while waiting and len(weighed) < _MAX_GRAPH_NODES:
             address = heappop(waiting)[1]
             weighed.add(address)

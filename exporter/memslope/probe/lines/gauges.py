@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from contextlib import nullcontext
 from functools import partial
 from gc import get_referents
@@ -11,7 +10,7 @@ from itertools import islice
 from types import FrameType
 
 from ..classes import bases, class_name, loaded, read_field
-from ..frames import function_name, local_names, outermost_first, read_local
+from ..frames import function_name, job_frames, local_names, read_local
 from ..heap.references import CLASS, CONTAINER, FRAME, MEMBERS, TEXT, UNNAMED, Kinds
 from ..job_code import JobCode
 from ..native import close_file, open_file, read_file
@@ -87,7 +86,9 @@ class HolderGauge(Gauge):
 
     def _follow(self, path: list[str]) -> list[list[Getter]]:
         """The getters of each step of a path. Empty if it leads nowhere at present."""
-        root, first, *rest = [label for label in path if label not in ("[graph]", "[older]")] + [UNNAMED] * (len(path) < 2)
+        root, first, *rest = [label for label in path if label not in ("[graph]", "[older]")] + [UNNAMED] * (
+            len(path) < 2
+        )
         steps = [self._root_getters(root, first[1:])]
         for label in rest:
             owners = [get() for get in steps[-1]]
@@ -98,8 +99,7 @@ class HolderGauge(Gauge):
         if not root.endswith("()"):
             main = [each for each in self._namespaces if each.get("__name__") in ("__main__", "__mp_main__")]
             return [partial(each.get, name) for each in ([loaded(root)] if root else main) if name in each]
-        tops = list(sys._current_frames().values())[-_MAX_THREADS:]
-        frames = (frame for top in tops for frame in outermost_first(top) if f"{function_name(frame.f_code)}()" == root)
+        frames = (frame for frame in job_frames(_MAX_THREADS) if f"{function_name(frame.f_code)}()" == root)
         return [partial(read_local, frame, name) for frame in frames if name in local_names(frame.f_code)]
 
     def _getters(self, owner: Any, label: str) -> list[Getter]:

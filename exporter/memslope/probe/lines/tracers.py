@@ -9,7 +9,7 @@ import sys
 from itertools import accumulate, chain, repeat, takewhile
 
 from ..classes import loaded
-from ..frames import outermost_first
+from ..frames import job_frames
 from ..job_code import JobCode
 from ..native import WORD, ctypes, read_words, symbol
 from ..threads import own_thread_state
@@ -32,7 +32,16 @@ def make_tracer(job: JobCode, on_line: OnLine) -> Tracer | None:
     """None before Python 3.11, where tracing writes copies of a function's variables back into it."""
     if sys.version_info >= (3, 12):
         return _Monitor(job, on_line)
-    return _ThreadTracer(job, on_line) if sys.version_info >= (3, 11) else None
+    # An audit hook would run while the threads' states are iterated over, and a thread could end meanwhile.
+    return _ThreadTracer(job, on_line) if sys.version_info >= (3, 11) and not _has_audit_hook() else None
+
+
+def _has_audit_hook() -> bool:
+    """The interpreter builds an event's arguments only if there is one."""
+    audit = symbol("PySys_Audit", "c_int", "c_char_p", "c_char_p", "c_void_p", "py_object")
+    arguments = iter([None])
+    audit(b"memslope.probe.trace", b"O&", ctypes.cast(symbol("PyIter_Next"), ctypes.c_void_p), arguments)
+    return not list(arguments)
 
 
 class Tracer:
@@ -102,9 +111,10 @@ class _Monitor(Tracer):
 
 
 class _ThreadTracer(Tracer):
-    """Does what sys.settrace does, to other threads. Each takes the tracer off again itself, at its next event."""
+    """Does what sys.settrace does, to other threads. When its time is up, a thread takes it off at its next event."""
 
     _set_trace = symbol("_PyEval_SetTrace", "c_int", "c_size_t", "c_size_t", "py_object")
+    _clear_trace = symbol("_PyEval_SetTrace", "c_int", "c_size_t", "c_size_t", "c_size_t")
     _interpreter = symbol("PyInterpreterState_Get", "c_size_t")
     _first_state = symbol("PyInterpreterState_ThreadHead", "c_size_t", "c_size_t")
     _next_state = symbol("PyThreadState_Next", "c_size_t", "c_size_t")
@@ -124,15 +134,19 @@ class _ThreadTracer(Tracer):
         first = map(self._first_state, [self._interpreter()])
         return takewhile(bool, accumulate(chain(first, repeat(0)), self._next_state))
 
-    def start(self) -> bool:
+    def _has_other_tracer(self) -> bool:
         copies = list(map(bytes, map((ctypes.c_char * (WORD * _THREAD_STATE_WORDS)).from_address, self._states())))
-        fields = [memoryview(copy).cast("N")[self._tracer_position - 2 : self._tracer_position + 1] for copy in copies]
-        has_other = any(function and tracer != id(self._callback) for function, _, tracer in fields)
-        if has_other or loaded("threading").get("_trace_hook") or not self._set_trace:
+        states = [memoryview(copy).cast("Q") for copy in copies]
+        position = self._tracer_position
+        in_use = any(state[position - 2] and state[position] != id(self._callback) for state in states)
+        return in_use or bool(loaded("threading").get("_trace_hook"))
+
+    def start(self) -> bool:
+        if self._has_other_tracer():
             return False
         self.is_on = True
         list(map(self._set_trace, self._states(), repeat(self._trampoline), repeat(self._callback)))
-        for frame in _recent_frames():
+        for frame in job_frames(_MAX_THREADS):
             if self._job.owns(frame.f_code.co_filename):
                 frame.f_trace = self._trace_line
         return True
@@ -140,19 +154,12 @@ class _ThreadTracer(Tracer):
     def stop(self) -> None:
         self.is_on = False
         sys.settrace(None)
-        for frame in _recent_frames():
+        for frame in job_frames(_MAX_THREADS):
             if frame.f_trace == self._trace_line:
                 frame.f_trace = None
-        if not _any_frame_is_traced() and not loaded("threading").get("_trace_hook"):
-            self._clear_states()
-
-    def _clear_states(self) -> None:
-        """A thread that makes no call would never take the tracer off, and would stay slow."""
-        size = WORD * _THREAD_STATE_WORDS
-        copies = list(map(bytes, map((ctypes.c_char * size).from_address, self._states())))
-        if all(memoryview(copy).cast("N")[self._tracer_position] in (0, id(self._callback)) for copy in copies):
-            clear = symbol("_PyEval_SetTrace", "c_int", "c_size_t", "c_size_t", "c_size_t")
-            list(map(clear, self._states(), repeat(0), repeat(0)))
+        # A thread that makes no call would never take the tracer off, and would stay slow.
+        if not self._has_other_tracer():
+            list(map(self._clear_trace, self._states(), repeat(0), repeat(0)))
 
     def _call(self, frame: FrameType, event: str, _: object) -> Any:
         self.calls_left -= 1
@@ -174,10 +181,5 @@ class _ThreadTracer(Tracer):
             sys.settrace(None)
 
 
-def _recent_frames() -> list[FrameType]:
-    tops = list(sys._current_frames().values())[-_MAX_THREADS:]
-    return [frame for top in tops for frame in outermost_first(top)]
-
-
 def _any_frame_is_traced() -> bool:
-    return any(frame.f_trace is not None for frame in _recent_frames())
+    return any(frame.f_trace is not None for frame in job_frames(_MAX_THREADS))

@@ -5,13 +5,14 @@ It is on only in bursts, and each is paid for by a rest. So it takes a bounded s
 
 from __future__ import annotations
 
-import sys
 from _thread import get_ident
 from collections import Counter
+from itertools import combinations
 from time import clock_gettime_ns, monotonic, perf_counter, sleep, thread_time
 
 from ..classes import loaded
-from ..job_code import JobCode, defined_code, location, probe_namespaces, with_nested
+from ..frames import job_threads
+from ..job_code import PROBE_FILE, JobCode, defined_code, location, probe_namespaces, with_nested
 from .bytecode import names_on
 from .gauges import Gauge
 from .tracers import make_tracer
@@ -29,7 +30,7 @@ _MIN_BURST, _MAX_BURST = 0.006, 0.015  # Seconds of cost.
 _EVENT_SECONDS, _CALL_SECONDS = 2e-6, 2e-6  # What the interpreter spends on a line's event, and on a library's call.
 _TICK_SECONDS = 0.1
 _ENOUGH_CHANGES = 4
-_MAX_CHANGES = 20_000
+_MAX_CHANGES, _RECENT_RISES = 1500, 6
 _MAX_CLOCKS = 16
 _MAJORITY = 0.6
 
@@ -50,7 +51,7 @@ class LineWatch:
         self._reading: list[int] = []
         self._lines: dict[int, tuple[Line | None, int]] = {}  # Each thread's line, and the others' CPU time before it.
         self._clocks: dict[int, int] = {}
-        self._budget = _MIN_BURST
+        self._budget, self._seconds_on = _MIN_BURST, 0.0
 
     def run(self, seconds: float, must_end: Callable[[], bool], *, until_enough: bool = True) -> None:
         """Watch for at most this long. It ends at once beside a debugger or a coverage tool."""
@@ -62,7 +63,10 @@ class LineWatch:
         end, calls = now + seconds, 0
         try:
             while now < end and not must_end() and len(self.changes) < _MAX_CHANGES:
-                if until_enough and sum(change.level > 0 or change.amount > 0 for change in self.changes) >= _ENOUGH_CHANGES:
+                if (
+                    until_enough
+                    and sum(change.level > 0 or change.amount > 0 for change in self.changes) >= _ENOUGH_CHANGES
+                ):
                     return
                 started = thread_time()
                 self._budget -= (calls - tracer.calls_left) * _CALL_SECONDS
@@ -80,6 +84,7 @@ class LineWatch:
                 self._budget -= thread_time() - started
                 sleep(_TICK_SECONDS)
                 self._budget = min(_MAX_BURST, self._budget + _COST_SHARE * (monotonic() - now))
+                self._seconds_on += (monotonic() - now) * tracer.is_on
                 now = monotonic()
         finally:
             tracer.stop()
@@ -87,7 +92,7 @@ class LineWatch:
 
     def _prepare(self, *, goes_on: bool) -> None:
         """Note where each thread is. A line that runs for long may have changed the gauge since the last tick."""
-        lines = {thread: self._own_line(top) for thread, top in list(sys._current_frames().items())[-_MAX_CLOCKS:]}
+        lines = {thread: self._own_line(top) for thread, top in job_threads(_MAX_CLOCKS).items()}
         running = [(thread, line) for thread, line in lines.items() if line]
         if goes_on and len(running) == 1 and running[0][0] in self._lines:
             self._note_change(running[0][0])
@@ -137,7 +142,9 @@ class LineWatch:
 
     def changing_line(self) -> Location | None:
         """The line that made most of the rises of the most telling number."""
-        changes = [change for change in self.changes if (change.level or change.amount > 0) and self._is_believed(change)]
+        changes = [
+            change for change in self.changes if (change.level or change.amount > 0) and self._is_believed(change)
+        ]
         level = min((change.level for change in changes), default=0)
         votes: Counter[Line | None] = Counter()
         for change in changes:
@@ -148,10 +155,10 @@ class LineWatch:
     def _is_believed(self, change: Change) -> bool:
         return not (change.is_doubtful and change.line and self._gauge.names.isdisjoint(names_on(*change.line)))
 
-    def making_line(self, min_amount: float) -> Location | None:
-        """The line that made most of the rises that no later fall took back, if they come to this much."""
+    def making_line(self, min_rate: float) -> Location | None:
+        """The line that made most of the rises that no later fall took back, if they come to this much a second."""
         rises: list[Change] = []
-        for change in self.changes:
+        for change in self.changes[:_MAX_CHANGES]:
             if change.amount > 0:
                 rises.append(Change(change.line, 0, change.amount, is_doubtful=False))
             else:
@@ -160,14 +167,23 @@ class LineWatch:
         for rise in rises:
             left[rise.line] += rise.amount
         best, amount = left.most_common()[0] if left else (None, 0)
-        return location(*best) if best and amount >= max(min_amount, _MAJORITY * sum(left.values())) else None
+        return (
+            location(*best)
+            if best and amount >= max(min_rate * self._seconds_on, _MAJORITY * sum(left.values()))
+            else None
+        )
 
 
 def _take_back(rises: list[Change], amount: int) -> None:
-    """A fall undoes the recent rise that is most like it in size. Failing that, it undoes the latest ones."""
-    nearest = min(reversed(rises[-32:]), key=lambda rise: abs(rise.amount - amount), default=None)
-    if nearest and abs(nearest.amount - amount) <= amount / 10:
-        rises.remove(nearest)
+    """A fall undoes the few recent rises that add up to it most nearly. Failing that, it undoes the latest ones.
+
+    Buffers of one length differ by their headers, which tells a leaked copy from the string that it was made of.
+    """
+    recent = [rise for rise in rises[: -_RECENT_RISES - 1 : -1] if amount / 20 < rise.amount < 1.1 * amount]
+    groups = (group for size in (1, 2, 3) for group in combinations(recent, size))
+    nearest = min(groups, key=lambda group: abs(sum([rise.amount for rise in group]) - amount), default=())
+    if abs(sum(rise.amount for rise in nearest) - amount) <= amount / 10:
+        rises[-_RECENT_RISES:] = [rise for rise in rises[-_RECENT_RISES:] if rise not in nearest]
         return
     while amount > 0 and rises:
         part = min(amount, rises[-1].amount)
@@ -185,5 +201,5 @@ def _hide_from_compiler() -> None:
     """torch.compile would otherwise take on the probe's functions when they are called inside a compiled one."""
     if skip := loaded("torch._dynamo.eval_frame").get("skip_code"):
         for code in with_nested(code for namespace in probe_namespaces() for code in defined_code(namespace)):
-            if code.co_filename.startswith("<memslope"):
+            if code.co_filename == PROBE_FILE:
                 skip(code)

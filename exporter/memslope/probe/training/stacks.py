@@ -8,8 +8,8 @@ from __future__ import annotations
 import sys
 from types import CodeType, FrameType
 
-from ..frames import local_names, outermost_first, read_local
-from ..job_code import PROBE_FILE, is_library_file
+from ..frames import job_threads, local_names, outermost_first, read_local
+from ..job_code import is_library_file
 from .values import text
 
 TYPE_CHECKING = False
@@ -54,9 +54,8 @@ def read_stacks() -> Iterator[list[Call]]:
     """Each thread's calls, the outermost first. Without a GIL there are none, as they could not be read safely."""
     if not getattr(sys, "_is_gil_enabled", lambda: True)():
         return
-    # The oldest thread, which is the main one, is listed last.
-    for thread in list(sys._current_frames())[: -_MAX_THREADS - 1 : -1]:
-        if (stack := _read_stack(thread)) and stack[0].code.co_filename != PROBE_FILE:
+    for thread in list(job_threads(_MAX_THREADS)):
+        if stack := _read_stack(thread):
             yield stack
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .frameworks import COMPILATION_COUNTERS
+from .frameworks import find_compiling_line
 from .job_code import JobCode, location
 from .lines import gauges
 from .lines.bytecode import lines_adding_to, lines_using
@@ -14,7 +14,6 @@ from .malloc import read_malloc
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
 
     from .job_code import Location
     from .snapshots import Result
@@ -24,10 +23,11 @@ _MIN_COMPILATIONS, _MIN_NEW_DESCRIPTORS, _MIN_PILE_UP = 3, 2, 8
 _QUICK_MALLOC_SECONDS = 0.0005
 _MAKING_SECONDS = 3.0
 _MAX_WATCHED_GAINS = 3
+_MIN_BYTES_TO_BLAME = 2**18
 _INTERNAL = ("paths", "intervals")
 
 
-class Findings:
+class InspectionResult:
     def __init__(self, results: list[Result], rates: dict[str, float], compilations: tuple[str, int]) -> None:
         """`rates` has the bytes per second that are to be explained, of `host`, `gpu` and `shm`."""
         first, last = results[0], results[-1]
@@ -77,7 +77,7 @@ class Findings:
         if self._pile_up or (self._unexplained() == ["host"] and (self._compilations or self._profiler)):
             return True
         descriptors_explained = any(map(self._holds_descriptors, self._gains))
-        return not self._unexplained() and (descriptors_explained or (bool(self._growth) and not self._descriptors))
+        return not self._unexplained() and (descriptors_explained or not self._descriptors)
 
     def find_lines(self, job: JobCode, seconds: float, must_end: Callable[[], bool], *, is_last: bool) -> None:
         """Add the locations. Where nothing holds the memory, `is_last` has the line that makes it looked for."""
@@ -95,7 +95,7 @@ class Findings:
             if not gain["location"] and gain["paths"]:
                 gain["location"] = watch(HolderGauge(gain["paths"], job)) or _only_adding_line(gain["paths"][0], job)
         if self._compilations and "host" in self._unexplained():
-            self._compilations["location"] = watch(Gauge(COMPILATION_COUNTERS[self._compilations["framework"]]))
+            self._compilations["location"] = find_compiling_line(job, 2 * seconds, must_end)
         elif self._profiler and "host" in self._unexplained():
             lines = lines_using({"profile", "start_trace"}, job.code())
             self._profiler["location"] = location(*lines[0]) if len(lines) == 1 else None
@@ -108,6 +108,8 @@ class Findings:
         for memory in self._growth:
             for gain in sorted(self._gains, key=lambda gain: -self._share(memory, gain))[:1]:
                 found += [gain] if self._share(memory, gain) >= _MATTERS else []
+        # Memory that was freed before can take in what a holder gains, so that the process does not grow for a while.
+        found += [gain for gain in self._gains[:1] if gain["intervals"][-1]["host"] >= _MIN_BYTES_TO_BLAME]
         if is_last and not found:
             # What they weigh may be hidden, or they may keep the allocator from giving memory back.
             light = (gain for gain in self._gains if gain["intervals"][-1]["opaque"] or gain["intervals"][-1]["arrays"])
@@ -115,19 +117,19 @@ class Findings:
         return list({id(gain): gain for gain in found}.values())[:_MAX_WATCHED_GAINS]
 
     def _find_making_lines(self, job: JobCode, must_end: Callable[[], bool]) -> None:
-        def watch(read: Callable[[], int], min_amount: float) -> Location | None:
+        def watch(read: Callable[[], int], min_rate: float) -> Location | None:
             line_watch = LineWatch(job, Gauge(read))
             line_watch.run(_MAKING_SECONDS, must_end, until_enough=False)
-            return line_watch.making_line(min_amount)
+            return line_watch.making_line(min_rate)
 
         def lacks_line(memory: str) -> bool:
             blamed = (gain for gain in (*self._gains, self._garbage) if gain and self._share(memory, gain) >= _MATTERS)
             return memory in self._growth and not any(gain["location"] for gain in blamed)
 
         if self._descriptors and not any(gain["location"] for gain in self._gains if self._holds_descriptors(gain)):
-            self._descriptors["location"] = watch(gauges.lowest_free_descriptor, 2)
+            self._descriptors["location"] = watch(gauges.lowest_free_descriptor, 0)
         if lacks_line("host"):
-            least = _MATTERS * self._growth["host"] / self._seconds * _MAKING_SECONDS
+            least = _MATTERS * self._growth["host"] / self._seconds
             self._made_at["host"] = watch(_malloc_in_use if self._malloc_tells() else gauges.resident_bytes, least)
         if lacks_line("gpu"):
             self._made_at["gpu"] = find_allocating_line(job, _MAKING_SECONDS, must_end)
@@ -159,7 +161,7 @@ class Findings:
         def told(gain: Result) -> Result:
             return {**{key: value for key, value in gain.items() if key not in _INTERNAL}, **gain["intervals"][index]}
 
-        seconds, both = after["time"] - before["time"], (before.get("malloc"), after.get("malloc"))
+        seconds, both = after["time"] - before["time"], [before.get("malloc", ()), after.get("malloc", ())]
         return {
             "seconds": seconds,
             "whole": before["whole"] and after["whole"],
