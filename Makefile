@@ -4,7 +4,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 TORCH ?= torch==2.13.0
 JAX ?= jax==0.10.2
 # The probe's tests run tqdm on Python 3.9 too, where 4.70 fails.
-TRAINERS ?= tqdm==4.67.3 lightning==2.6.6 pytorch-lightning==2.6.6 transformers==5.27.1 accelerate==1.16.0
+TRAINERS ?= tqdm==4.67.3 lightning==2.6.6 pytorch-lightning==2.6.6 transformers==5.27.1 accelerate==1.16.0 coverage==7.18.1
 NVITOP ?= nvitop-exporter==1.7.2
 BENCHMARKS ?= footprint slowdown probe replay accuracy pages fleet
 MEMSLOPE_LISTEN ?= 127.0.0.1:9847

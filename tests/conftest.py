@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import needs
+from tests.support.cgroups import limited_cgroup
 from tests.support.fake_proc import FakeProc
 from tests.support.gpus import Driver, build_library
 from tests.support.live import Launcher
@@ -61,3 +62,10 @@ def nvml_library(tmp_path_factory):
 @pytest.fixture
 def driver(nvml_library, tmp_path):
     return Driver(nvml_library, tmp_path)
+
+
+@pytest.fixture
+def in_cgroup(launch):
+    """A command prefix that moves into a new cgroup with a memory limit."""
+    with limited_cgroup(launch) as prefix:
+        yield prefix

@@ -1,40 +1,9 @@
-"""A real cgroup with a real limit, made below the test runner's own."""
+"""Jobs in a real cgroup with a real limit."""
 
-import contextlib
 import json
-import os
-from pathlib import Path
 
-import pytest
-
-from memslope.collectors.kernel.cgroup import find_cgroup, read_cgroup_path
-from memslope.collectors.kernel.procfs import Procfs
-from tests.support import needs
-from tests.support.live import MEMSLOPE, MIB, job, the, wait_for
-
-LIMIT = 400 * MIB
-
-
-@pytest.fixture
-def in_cgroup(launch):
-    """A command prefix that moves into the cgroup."""
-    procfs = Procfs()
-    cgroup_path = read_cgroup_path(procfs, "self")
-    parent = cgroup_path and find_cgroup(procfs, cgroup_path, "self")
-    needs.need(parent and os.access(parent.directory, os.W_OK), "a memory cgroup that can be written")
-    directory = Path(parent.directory, f"memslope-test-{os.getpid()}")
-    directory.mkdir()
-    try:
-        limit = directory / ("memory.max" if parent.version == 2 else "memory.limit_in_bytes")
-        needs.need(limit.exists(), "the memory controller in a new cgroup")
-        limit.write_text(str(LIMIT))
-        with contextlib.suppress(OSError):
-            (directory / ("memory.swap.max" if parent.version == 2 else "memory.swappiness")).write_text("0")
-        yield ["sh", "-c", 'echo $$ > "$0" && exec "$@"', directory / "cgroup.procs"]
-    finally:
-        launch.end_all()
-        wait_for(lambda: not (directory / "cgroup.procs").read_text())
-        directory.rmdir()
+from tests.support.cgroups import LIMIT
+from tests.support.live import MEMSLOPE, MIB, job, the
 
 
 def test_an_oom_kill_is_foretold_and_explained(launch, in_cgroup, tmp_path):

@@ -3,22 +3,24 @@
 import os
 import signal
 import subprocess
-import sys
 
 import pytest
 
 from memslope.collectors.probe.protocol import ProbeConnection
+from tests.support import needs
 from tests.support.live import wait_for
-from tests.support.probed import BOOT, PYTHONS, Probed
+from tests.support.probed import BOOT, PYTHONS, Probed, version_of
 
 pytestmark = pytest.mark.parametrize("python", PYTHONS, ids=range(len(PYTHONS)))
 
 TRAPS = """
-import collections, gc, sys, types, weakref
-sprung = []
+import collections, gc, os, signal, sys, threading, types, weakref
+def note(what):
+    with open("sprung", "a") as file:
+        print(what, file=file)
 def trap(name):
     def spring(*_, **__):
-        sprung.append(name)
+        note(name)
         raise RuntimeError(name)
     return spring
 HOOKS = "repr str len bool iter reversed eq hash getattr getattribute sizeof dir getitem instancecheck".split()
@@ -30,97 +32,89 @@ def trapped(base):
 classes = [trapped(base) for base in (object, list, dict, set, collections.OrderedDict, collections.deque, bytes, str)]
 lazy = sys.modules["lazy"] = type("Lazy", (types.ModuleType,), traps)("lazy")
 holder, kept = classes[1](), {}
+
 class Doomed:
     def __init__(self):
-        self.me, self.payload = self, bytes(100_000)
+        self.me, self.payload = self, os.urandom(20_000)
     def __del__(self):
-        sprung.append("del")
-gc.disable()
-def grow():
-    for number in range(300):
-        list.append(holder, classes[number % 8]())
-        kept[f"hunter2-{len(kept)}"] = {"password": "hunter2", "hunter2": bytes(5000)}
-        Doomed()
-grow()
+        note("del")
+gc.collect(); gc.disable(); sys.setswitchinterval(0.003)
+local = threading.local()
+def hold():
+    local.own = Doomed()
+    local.own.me = None
+    threading.Event().wait()
+threading.Thread(target=hold, daemon=True).start()
+
+os.register_at_fork(**{when: trap(when) for when in ("before", "after_in_parent", "after_in_child")})
+signal.signal(signal.SIGCHLD, lambda *_: note("SIGCHLD"))
+outside = __import__("ctypes").CDLL(None).strdup
+def step():
+    list.append(holder, classes[len(kept) % 8]())
+    kept[f"hunter2-{len(kept)}"] = {"password": "hunter2", "hunter2": os.urandom(20_000)}
+    Doomed()
+    outside(b"x" * 200_000)
+    try:
+        note(os.waitpid(-1, os.WNOHANG))
+    except ChildProcessError:
+        pass
+state = lambda: (gc.isenabled(), sys.getswitchinterval(), gc.get_stats(), gc.get_threshold(), sorted(sys.modules))
+before = state()
 """
 
 
-def test_it_runs_none_of_the_jobs_code_and_tells_no_value(launch, python):
+def test_it_runs_none_of_the_jobs_code_tells_no_value_and_changes_nothing(launch, tmp_path, python):
+    """Nor does the job notice the child: not by `wait`, SIGCHLD or a fork handler, nor by a finalizer run there."""
     job = Probed(launch, python, TRAPS)
-    found = job.difference("grow()")
-    assert {gain.holder for gain in found.gains} >= {"holder", "kept"}
-    assert (found.garbage.type, "hunter2" in repr(found)) == ("Doomed", False)
-    assert job.run("print(sprung)") == "[]"
+    found = job.inspect(host=10**7)
+    last = found.diffs[-1]
+    assert (last.whole, last.gains[0].holder, last.garbage.type) == (True, "kept", "Doomed")
+    assert "hunter2" not in repr(found)
+    assert job.run("print(state() == before, sys.gettrace())") == "True None"
+    assert not (tmp_path / "sprung").exists(), (tmp_path / "sprung").read_text()
 
 
-def test_it_keeps_nothing_alive_and_leaves_nothing_changed(launch, python):
+def test_busy_threads_keep_their_objects_and_their_collector(launch, python):
+    """A half-built tuple that the probe held would crash `tuple()`. What it kept would be finalized on its thread."""
     code = """
-    import gc, sys, weakref
-    class Thing: pass
-    kept = [Thing()]
-    def main():
-        global watch
-        batch = Thing()
-        watch = weakref.ref(batch)
-        for line in sys.stdin:
-            run(line)
-            if drop_batch:
-                batch = None
-            print("done", flush=True)
-    def run(line):
-        exec(eval(line), globals())
-    drop_batch = False
-    gc.collect(); gc.disable(); sys.setswitchinterval(0.003)
-    state = lambda: (gc.isenabled(), sys.getswitchinterval(), gc.get_stats(), gc.get_threshold(), sorted(sys.modules))
-    before = state()
-    """
-    job = Probed(launch, python, code, main="main()")
-    job.difference("kept.append(Thing())")
-    job.run("held = weakref.ref(kept[-1]); kept.clear(); drop_batch = True")
-    assert job.run("print(state())") == job.run("print(before)")
-    assert job.run("print(held(), watch(), gc.collect() < 20)") == "None None True"
-    job.run("gc.enable()")
-    job.difference("")
-    assert job.run("print(gc.isenabled())") == "True"
-
-
-def test_busy_threads_stand_still_during_a_census(launch, python):
-    """Were they to run, the probe would be left with objects that they had dropped."""
-    code = """
-    import threading
-    threads, busy = set(), True
+    import gc, os, threading, time, weakref
+    history, errors, busy, finalizers = [], [], True, set()
     class Batch:
         def __del__(self):
-            threads.add(threading.get_ident())
-    def work():
+            finalizers.add(threading.get_ident())
+    def tokenize():
         while busy:
-            batch = Batch()
-    workers = [threading.Thread(target=work) for _ in range(2)]
+            try:
+                tuple(str(number) for number in range(3000))
+                batch = Batch()
+            except BaseException as error:
+                errors.append(error)
+    workers = [threading.Thread(target=tokenize) for _ in range(2)]
     [worker.start() for worker in workers]
+    def step():
+        history.append(os.urandom(100_000))
+        gc.enable()
+        gc.disable()
+        time.sleep(0.005)
+        errors.extend(["collector"] * gc.isenabled())
     """
     job = Probed(launch, python, code)
-    for _ in range(2):
-        job.difference("")
-    assert job.run("busy = False; print(threads == {worker.ident for worker in workers})") == "True"
+    assert job.inspect().diffs[-1].gains[0].holder == "history"
+    job.run("busy = False; [worker.join() for worker in workers]")
+    assert job.run("print(errors, finalizers == {worker.ident for worker in workers})") == "[] True"
 
 
-def test_a_function_keeps_its_locals_even_under_a_tracer(launch, python):
-    code = """
-    import sys
-    def tracer(frame, event, argument):
-        if event == "c_call" and argument is len:
-            del frame
-            _obey()
-    def main():
-        precious = "intact"
-        sys.setprofile(tracer)
-        len(precious)
-        sys.setprofile(None)
-        print(precious, file=sys.stderr)
-    """
-    job = Probed(launch, python, code, main="main()")
-    job.difference("")
-    assert job.finish() == (0, "intact\n")
+def test_a_user_namespace_can_be_made(launch, python):
+    """Before Python 3.12 that takes ctypes, and so is possible only in a fork."""
+    needs.namespaces()
+    job = Probed(launch, python, "import ctypes, os")
+    job.ask("counters")
+    if version_of(python) < (3, 12):
+        assert job.run("os.fork() or os._exit(ctypes.CDLL(None).unshare(0x10000000)); print(os.wait()[1])") == "0"
+        return
+    job.run("os.unshare(os.CLONE_NEWUSER)")
+    assert os.readlink(f"/proc/{job.process.pid}/ns/user") != os.readlink("/proc/self/ns/user")
+    ProbeConnection(job.process.pid).close()
 
 
 def test_signals_forks_and_closed_descriptors(launch, python):
@@ -138,14 +132,17 @@ def test_signals_forks_and_closed_descriptors(launch, python):
     assert job.finish() == (0, "")
 
 
-def test_agents_that_vanish_or_pester(launch, python):
+def test_agents_that_vanish_or_talk_nonsense(launch, python):
     job = Probed(launch, python)
-    wait_for(lambda: job.ask("first").took_snapshot)
-    assert [job.ask(word).took_snapshot for word in ("next", "first", "nonsense")] == [False] * 3
-    job.link.send("first")
+    assert [job.ask(word).is_inspecting for word in ("nonsense", " ", "stop room=x", "inspect spacing=9")] == [
+        0,
+        0,
+        0,
+        1,
+    ]
     job.link.close()
     job.link = ProbeConnection(job.process.pid)
-    assert job.ask("counters").pools == ()
+    wait_for(lambda: not job.ask("counters").is_inspecting)
     assert job.finish() == (0, "")
 
 
@@ -166,34 +163,34 @@ def test_it_chains_to_the_jobs_own_sitecustomize(tmp_path, python):
 
 
 def test_a_jobs_own_modules_keep_their_names_and_lazy_ones_stay_so(tmp_path, launch, python):
-    (tmp_path / "select.py").write_text("MINE = True")
+    (tmp_path / "helpers").mkdir()
+    for name in "dis", "json", "math":
+        (tmp_path / f"helpers/{name}.py").write_text("MINE = True")
     (tmp_path / "torch.py").write_text("raise SystemExit('imported')")
     code = """
-    import importlib.util as util, select, sys
+    import importlib.util as util, sys
+    sys.path.insert(0, "helpers")
+    import dis, json, math
     spec = util.find_spec("torch")
     spec.loader = util.LazyLoader(spec.loader)
     sys.modules["torch"] = util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["torch"])
     """
     job = Probed(launch, python, code)
-    job.difference("")
-    is_builtin = job.run("print('select' in sys.builtin_module_names)") == "True"
+    job.ask("counters")
     assert (
-        job.run("print(hasattr(select, 'MINE'), type(sys.modules['torch']).__name__)")
-        == f"{not is_builtin} _LazyModule"
+        job.run("print(dis.MINE, json.MINE, hasattr(math, 'MINE') or 'math' in sys.builtin_module_names)")
+        == "True True True"
     )
+    assert job.run("print(type(sys.modules['torch']).__name__)") == "_LazyModule"
 
 
-def test_it_imports_only_the_standard_library(python):
-    code = "import sys; print(*{name.partition('.')[0] for name in sys.modules})"
+def test_it_leaves_no_import_behind_but_built_in_modules(python):
+    code = (
+        "import sys; print(*{name.partition('.')[0] for name in sys.modules if name not in sys.builtin_module_names})"
+    )
     with_probe, without = (
         set(subprocess.check_output([python, "-c", code], env=os.environ | {"PYTHONPATH": path}, text=True).split())
         for path in (str(BOOT), "")
     )
-    assert with_probe - without - sys.stdlib_module_names - {"sitecustomize"} <= {
-        "_memslope_probe",
-        "_opcode_metadata",
-        "sre_compile",
-        "sre_constants",
-        "sre_parse",
-    }
+    assert with_probe - without - {"sitecustomize"} == {"_memslope_probe"}

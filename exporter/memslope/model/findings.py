@@ -54,6 +54,10 @@ class BreakdownHistory:
         quarter = len(self._points) // 4
         return self._change(figure, self._points[quarter : 2 * quarter + 1], self._points[-quarter - 1 :])
 
+    def latest(self) -> tuple[int, Details] | None:
+        """A size and its details from one moment. At a run's end, a finding's own details are of its teardown."""
+        return (self._points[-1].size, self._points[-1].details) if self._points else None
+
     def is_still_rising(self) -> bool:
         """Whether the size rose from the third quarter to the last."""
         points, quarter = self._points, len(self._points) // 4

@@ -24,11 +24,12 @@ def shm_files(case: RuleInput) -> Diagnosis | None:
 def process_pile_up(case: RuleInput) -> Diagnosis | None:
     """A group gains members, each about as large as the others. If they are larger, something else grows too."""
     reading, added = case.finding.reading, case.change(lambda details: details.processes)
-    count = reading.details.processes
-    if not reading.subject.matches(Scope.GROUP, Resource.HOST) or not count or added < _MIN_NEW_PROCESSES:
+    if not reading.subject.matches(Scope.GROUP, Resource.HOST) or added < _MIN_NEW_PROCESSES:
         return None
-    bytes_each = case.change() / added
-    if not _MIN_PROCESS_BYTES < bytes_each <= 1.5 * reading.bytes / count:
+    before_end = case.finding.run_summary and case.finding.breakdown and case.finding.breakdown.latest()
+    size, details = before_end or (reading.bytes, reading.details)
+    count, bytes_each = details.processes, case.change() / added
+    if not count or not _MIN_PROCESS_BYTES < bytes_each <= 1.5 * size / count:
         return None
     return Diagnosis(Cause.PROCESS_PILE_UP, (found.ProcessesGrew(count, bytes_each),))
 
