@@ -69,27 +69,30 @@ def test_what_a_signal_handler_raises_reaches_the_job(launch, python):
     import os, signal, time
     kept, raised, caught, is_timed = [], 0, 0, False
     add = kept.append
-    def on_timer(*_):
+    def on_signal(*_):
         global raised, is_timed
         if is_timed:
             raised, is_timed = raised + 1, False
             raise TimeoutError
-    signal.signal(signal.SIGPROF, on_timer)
-    signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
+    signal.signal(signal.SIGUSR1, on_signal)
     def step():
         global caught, is_timed
         add(os.urandom(100_000))  # here
         try:
             is_timed = True
-            for number in range(300):
+            for number in range(3000):
                 number += 1
             is_timed = False
         except TimeoutError:
             caught += 1
     """
     job = Probed(launch, python, code)
-    assert job.inspect().diffs[-1].gains[0].location.line == job.marked_line
+    sender = launch(
+        sys.executable, "-c", f"import os, time\nwhile True: os.kill({job.process.pid}, 10); time.sleep(0.0005)"
+    )
+    assert job.inspect().diffs[-1].gains[0].holder == "kept"
     wait_for(lambda: job.run("print(raised > 0)") == "True")
+    sender.kill()
     assert job.run("print(raised == caught)") == "True"
 
 
@@ -138,14 +141,16 @@ def test_torch_compile_does_not_take_on_the_watch(launch):
     assert (job.run("print(frames() == before)"), job.finish()) == ("True", (0, ""))
 
 
-def test_beside_an_audit_hook_the_line_comes_from_the_bytecode(launch):
-    code = """
-    import os, sys
-    kept, events = [], set()
-    sys.addaudithook(lambda event, arguments: events.add(event))
+@pytest.mark.parametrize("hazard", ["sys.addaudithook(lambda *_: None)", "signal.signal(signal.SIGALRM, lambda *_: 1)"])
+def test_where_tracing_is_not_safe_the_line_comes_from_the_bytecode(launch, hazard):
+    code = f"""
+    import os, signal, sys
+    kept, tracers = [], set()
+    {hazard}
     def step():
         kept.append(os.urandom(100_000))  # here
+        tracers.add(sys.gettrace())
     """
     job = Probed(launch, sys.executable, code)
     assert job.inspect().diffs[-1].gains[0].location.line == job.marked_line
-    assert job.run("print('sys.settrace' in events)") == "False"
+    assert job.run("print(tracers)") == "{None}"

@@ -60,7 +60,7 @@ def test_a_python_that_it_does_not_know_gets_counters_only(launch):
     job = Probed(
         launch,
         sys.executable,
-        LEAK + "import sys; sys.modules['_memslope_probe.inspector'].KNOWN_VERSIONS = (3, 0), (3, 1)",
+        LEAK + "import sys; sys.modules['_memslope_probe.native'].KNOWN_VERSIONS = (3, 0), (3, 1)",
     )
     assert (job.inspect().reason, job.ask("counters").counters_only) == (RefusalReason.UNKNOWN_PYTHON, True)
 

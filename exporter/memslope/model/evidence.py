@@ -18,7 +18,7 @@ class Observation(Enum):
     GROWS_OUTSIDE_ALLOCATOR = auto()
     GROWS_OUTSIDE_PYTHON = auto()
     TENSORS_HELD_NATIVELY = auto()
-    SEEN_IN_ITS_LIKE = auto()
+    SEEN_IN_SIBLING = auto()
     NO_SNAPSHOT = auto()
     PARTIAL_SNAPSHOT = auto()
     NOTHING_GROWS_IN_PYTHON = auto()
@@ -33,6 +33,13 @@ class HolderGrew(NamedTuple):
     seconds: float
     conclusive: bool = True  # False if it may not explain the growth.
     has_path: bool = False  # The holder is named by its path.
+
+
+class SecondHolder(NamedTuple):
+    """Another holder accounts for much of the same growth."""
+
+    gain: HolderGrowth
+    seconds: float
 
 
 class GarbageGrew(NamedTuple):
@@ -125,7 +132,7 @@ class ManagedRuntime(NamedTuple):
 
 
 _ActivityEvidence = ThreadsGrew | KeepsCompiling | ProfilerIsOn | KeepsOpening
-ProbeEvidence = HolderGrew | GarbageGrew | InstancesGrew | ProbeDeclined | _ActivityEvidence
+ProbeEvidence = HolderGrew | SecondHolder | GarbageGrew | InstancesGrew | ProbeDeclined | _ActivityEvidence
 _OtherEvidence = MallocHeapGrew | ReserveGrew | ProcessesGrew | DescriptorsGrew | RanksGrew | ManagedRuntime
 Evidence = Observation | ProbeEvidence | _OtherEvidence
 
@@ -141,6 +148,7 @@ class Advice(Enum):
     CLOSE_FIGURES = auto()
     COPY_VIEW = auto()
     COPY_BATCH = auto()
+    COPY_ROWS = auto()
     BOUND_QUEUE = auto()
     BOUND_CACHE = auto()
     RESET_METRIC = auto()

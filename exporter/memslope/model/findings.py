@@ -148,6 +148,7 @@ class Diagnosis(NamedTuple):
     likely: tuple[Cause, ...] = ()  # The causes that the evidence leaves open, the likeliest first.
     holder: str | None = None  # The path from the job's variables to what keeps the memory.
     location: Location | None = None  # The line that keeps the memory, or else the one that makes it.
+    share: float = 1  # Of the growth, that is the holder's.
     slope: float = 0  # This and the next are of the process that the evidence is of.
     bytes_per_step: float | None = None
 

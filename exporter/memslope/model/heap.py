@@ -42,7 +42,7 @@ class HolderGrowth(NamedTuple):
     holder: str | None = None
     holder_type: str | None = None
     bounded: bool = False  # The holder has a maximum length.
-    role: str | None = None  # What the holder is for: queue, metric, cache, cycle, traceback or exceptions.
+    role: str | None = None  # What the holder is for: queue, metric, cache and so on.
     location: Location | None = None  # The line that adds to it.
     in_views: int = 0  # In storage of which only a small view is wanted.
     in_shared: int = 0  # In tensors in shared memory.
@@ -82,12 +82,13 @@ class Activity(NamedTuple):
 
 
 class Inspection(NamedTuple):
-    """What one row of heap snapshots found, and the line watch after it."""
+    """What one round of heap snapshots found, and the line watch after it."""
 
     diffs: tuple[HeapDiff, ...]
     time: float  # Of its last snapshot.
     host_growth: int  # Bytes of host memory that the process gained in the time of the last diff.
     has_paths: bool = True  # False from a probe of release 0.1.0, which names a holder by its owner's class.
+    uneven: int = 0  # Bytes that holders gained in only one interval. They may be a leak's, or a queue's.
     pile_up: PileUp | None = None
     compilations: Activity | None = None  # In the later half of the growth.
     profiler: Activity | None = None
@@ -125,3 +126,4 @@ class Refusal(NamedTuple):
     reason: RefusalReason
     pause: float | None = None  # The seconds for which it would have stopped the job, if that is the reason.
     max_pause: float | None = None
+    error: str | None = None  # The class of the exception, if it failed with one.

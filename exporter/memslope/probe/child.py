@@ -12,10 +12,10 @@ import gc
 import os
 import sys
 from itertools import chain, starmap
-from time import monotonic, sleep
+from time import monotonic
 
 from .native import WORD, ctypes, read_file, symbol
-from .threads import Thread, own_thread_state
+from .threads import Thread, blocking, own_thread_state, sleep
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,9 +57,9 @@ def _call(function: Callable[..., object], *arguments: object) -> Iterator[objec
 class Child:
     """One copy of the process. `run` makes it, and returns when it has gone."""
 
-    def __init__(self, work: Callable[[dict[int, Any]], None], fork_handlers: list[Any], niceness: int) -> None:
+    def __init__(self, work: Callable[[dict[int, Any]], None], fork_handlers: list[Any]) -> None:
         """`work` is given the innermost frame of each of the job's threads."""
-        self._work, self._fork_handlers, self._niceness = work, fork_handlers, niceness
+        self._work, self._fork_handlers = work, fork_handlers
         self.started = self.pause = 0.0
         self.was_made = False
 
@@ -86,7 +86,7 @@ class Child:
         except ChildProcessError:
             return
         os.kill(pid, _SIGKILL)
-        os.waitpid(pid, _WAIT_FOR_CLONES)
+        blocking(os.waitpid, pid, _WAIT_FOR_CLONES)
 
     def _clone(self) -> int:
         """Returns the child's PID, or -1. In the child it does the work, and never returns."""
@@ -135,7 +135,6 @@ class Child:
                 os.closerange(descriptor, descriptor + 1)
         if os.getppid() != job:
             return
-        os.nice(self._niceness)
         try:
             with open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
                 file.write(b"1000")
@@ -148,7 +147,7 @@ class Child:
 class SharedSlots:
     """Memory in which children leave their results for the job and for later children. It needs no descriptor."""
 
-    SLOT_BYTES = 32 * 2**20
+    SLOT_BYTES = 16 * 2**20
     _READ_WRITE, _SHARED_ANONYMOUS_UNRESERVED = 0x3, 0x4021
     _map = symbol("mmap", "c_ssize_t", "c_size_t", "c_size_t", "c_int", "c_int", "c_int", "c_long")
     _unmap = symbol("munmap", None, "c_size_t", "c_size_t")

@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from types import CellType, CodeType, FrameType
 
+from .garbage_collector import collections
 from .native import WORD, ctypes, read_words, symbol
 from .threads import probe_threads
 
@@ -24,11 +25,12 @@ _SLOT_POINTER, _WORD_POINTER = (ctypes and ctypes.POINTER(getattr(ctypes, name))
 
 
 def job_threads(limit: int | None = None) -> dict[int, FrameType]:
-    """The innermost frame of each of the job's threads, the oldest first, which is the main one.
+    """The innermost frame of each of the job's threads, the main one first. Call it on a thread of the probe.
 
     A frame that returns meanwhile keeps its variables alive, so the caller must soon let go of it. The probe's own
     frames are left out: one that held itself would be a cycle, and would keep all the others until a collection.
     """
+    collections.pause()  # Anew, in case the job has ended the pause with a collection of its own.
     tops = sys._current_frames()
     for thread in list(probe_threads):
         tops.pop(thread, None)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections import Counter, deque
-from time import monotonic, sleep
+from time import monotonic
 
 from .classes import loaded
 from .frames import job_threads, outermost_first
 from .job_code import JobCode, location
+from .threads import sleep
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ import os
 
 from .native import read_file
 
-MIB = 2**20
-MIN_ROOM = 96 * MIB
-_MIN_RESERVE = 64 * MIB
-_WALK_SHARE = 0.7  # Of the allowance. The rest is for what the job copies while the walk ends and is compared.
+_MIB = 2**20
+_MIN_ROOM, _MIN_RESERVE = 96 * _MIB, 64 * _MIB
+_ROOM_PER_SHARED_BYTE, _AMPLE_ROOM = 1 / 8, 2048 * _MIB  # A larger job has more threads, and writes pages faster.
+_RESOURCE_LIMITS = (b"Max address space", b"VmSize", 512 * _MIB), (b"Max data size", b"VmData", _MIN_ROOM)
 _UNLIMITED = 2**62
 _VERSIONS = (  # The controller in /proc/self/cgroup, the usual mount, the files of limits, and what is not reclaimable.
     ("memory", "/sys/fs/cgroup/memory", ("memory.limit_in_bytes",), (b"total_rss", b"total_shmem")),
@@ -55,6 +55,16 @@ def _find_cgroups() -> list[_Cgroup]:
     return []
 
 
+def has_address_space() -> bool:
+    """Whether `ulimit -v` and `-d` leave room for the probe's threads, their arenas and its shared memory."""
+    status, limits = read_figures("/proc/self/status"), read_file("/proc/self/limits")
+    for title, used, needed in _RESOURCE_LIMITS:
+        soft = limits.partition(title)[2].split()[:1]
+        if soft and soft[0].isdigit() and int(soft[0]) - status.get(used, 0) < needed:
+            return False
+    return True
+
+
 class Headroom:
     """The room under the tightest limit. It is measured anew each time, so it counts pages that the job copies too."""
 
@@ -71,14 +81,20 @@ class Headroom:
         rooms = self._rooms()
         return min(rooms) if self._hidden_offset is None else min(*rooms, rooms[0] + self._hidden_offset)
 
-    def allow_snapshot(self, first_cost: float) -> bool:
-        """Whether there is room for a snapshot that takes this much at once. It may then use up to half of the room."""
+    def allow_snapshot(self, shared: int, first_cost: int) -> bool:
+        """Whether there is room for a child that shares so many bytes with the job, and takes `first_cost` at once.
+
+        It may then use up to half of the room. The rest is for what the job copies before the child is gone.
+        """
         self._start = self.room()
         self._allowance = self._start - max(_MIN_RESERVE, self._start / 2)
-        return self._start >= MIN_ROOM and 2 * first_cost < self._allowance
+        needed = max(_MIN_ROOM, min(_ROOM_PER_SHARED_BYTE * shared, _AMPLE_ROOM))
+        return self._start >= needed and 2 * first_cost < self._allowance
 
-    def walk_must_end(self) -> bool:
-        return self._start - self.room() > _WALK_SHARE * self._allowance
+    def could_run_out(self, shared: int) -> bool:
+        """Whether the job would use up the allowance by replacing all that it shares with the child."""
+        return shared > self._allowance
 
-    def is_used_up(self) -> bool:
-        return self._start - self.room() > self._allowance
+    def share_used(self) -> float:
+        """How much of that allowance has gone."""
+        return (self._start - self.room()) / self._allowance

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import sys
 from _thread import allocate_lock
-from time import monotonic, sleep
+from contextlib import suppress
+from time import monotonic
 
 from .child import can_clone
 from .frames import job_frames
 from .frameworks import CompilationLog
-from .headroom import Headroom
+from .headroom import Headroom, has_address_space
 from .job_code import JobCode
-from .result import InspectionResult
-from .snapshots import DeclinedError, SnapshotTaker
-from .threads import Thread
+from .native import is_known_python
+from .result import InspectionResult, set_aside_emptied
+from .rounds import DeclinedError, SnapshotTaker
+from .threads import Thread, blocking, sleep
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,19 +23,12 @@ if TYPE_CHECKING:
 
     Report = dict[str, Any]
 
-KNOWN_VERSIONS = (3, 9), (3, 14)
 _MIN_SPACING, _MAX_SPACING = 0.25, 3600.0
 _MIN_WATCH_SECONDS, _MAX_WATCH_SECONDS = 4.0, 30.0
 _STACK_SAMPLES, _STACK_SAMPLE_SECONDS, _MAX_IMPORT_SECONDS = 5, 0.13, 20.0
 _MIN_REST_SECONDS, _REST_PER_PAUSE = 1.0, 20.0
 _MAX_THREADS = 256
 _EXIT_SECONDS = 3.0
-
-
-def is_known_python() -> bool:
-    """Whether the probe knows how this interpreter lays out its threads and frames."""
-    is_free_threaded = "t" in getattr(sys, "abiflags", "")
-    return KNOWN_VERSIONS[0] <= sys.version_info[:2] <= KNOWN_VERSIONS[1] and not is_free_threaded
 
 
 class _EndedError(Exception):
@@ -47,7 +42,7 @@ class Inspector:
         self.report: Report | None = None
         """The latest. It is replaced, and never changed."""
         self.room: float | None = None  # What the agent last saw of the room under the memory limit.
-        self._taker = SnapshotTaker(fork_handlers) if fork_handlers is not None and can_clone() else None
+        self._taker = SnapshotTaker(fork_handlers) if can_clone() and fork_handlers is not None else None
         self._compilations = CompilationLog()
         self._thread: Thread | None = None
         self._must_end, self._rested = False, 0.0
@@ -64,9 +59,16 @@ class Inspector:
 
     def begin(self, request: dict[str, float]) -> None:
         """Start an inspection, unless one runs or the last was too recent."""
-        if not self.is_busy() and monotonic() >= self._rested:
-            self._must_end = False
+        if self.is_busy() or monotonic() < self._rested:
+            return
+        if not has_address_space():
+            self.report = {"refusal": {"reason": "headroom"}}
+            return
+        self._must_end = False
+        try:
             self._thread = Thread(lambda: self._run(request))
+        except RuntimeError:
+            self.report = {"refusal": {"reason": "refused"}}
 
     def end(self, *, wait: bool = False) -> None:
         self._must_end = True
@@ -74,37 +76,40 @@ class Inspector:
             self._thread.join(_EXIT_SECONDS)
 
     def _run(self, request: dict[str, float]) -> None:
-        self._pause = 0.0
+        taker = self._taker if is_known_python() else None
+        if not taker:
+            self.report = {"refusal": {"reason": "unsupported" if is_known_python() else "unknown-python"}}
+            return
+        paused = taker.paused
         try:
-            self._inspect(request)
+            self._inspect(request, taker)
         except DeclinedError as error:
-            if self._must_end:
-                return
-            self.report = {"refusal": dict(zip(("reason", "pause", "max_pause"), error.args))}
+            if not self._must_end:
+                self.report = {"refusal": error.refusal}
         except _EndedError:
             pass
         except Exception as error:
-            self.report = {"refusal": {"reason": "failed", "error": repr(type(error))}}
+            self.report = {"refusal": {"reason": "failed", "error": type(error).__name__}}
         finally:
-            self._rested = monotonic() + max(_MIN_REST_SECONDS, _REST_PER_PAUSE * self._pause)
+            self._rested = monotonic() + max(_MIN_REST_SECONDS, _REST_PER_PAUSE * (taker.paused - paused))
 
-    def _inspect(self, request: dict[str, float]) -> None:
-        if not is_known_python() or not self._taker:
-            raise DeclinedError("unknown-python" if self._taker or not is_known_python() else "unsupported")
+    def _inspect(self, request: dict[str, float], taker: SnapshotTaker) -> None:
         spacing = min(max(request.get("spacing", 0), _MIN_SPACING), _MAX_SPACING)
         # Compilations count from half way through the growth, as those of its start are no leak.
         recent = monotonic() - request.get("age", 0) / 2
-        lasting, job = self._lasting_calls(), JobCode()
+        long_running, job = self._long_running_code(), JobCode()
         watch_seconds = min(max(2 * spacing, _MIN_WATCH_SECONDS), _MAX_WATCH_SECONDS)
         for whole in False, True:
-            results = self._taker.take_row(
-                job, lasting, lambda last: self._wait_until(last + spacing), self._is_ending, whole=whole
+            results = taker.take_round(
+                job, long_running, lambda last: self._wait_until(last + spacing), self._is_ending, whole=whole
             )
-            self._pause = max(result["pause"] for result in results)
+            set_aside_emptied(results, request)
             found = InspectionResult(results, _rates(request, results), self._compilations.since(recent))
             is_last = whole or found.is_enough()
             self.report = found.report()
-            found.find_lines(job, watch_seconds, self._is_ending, is_last=is_last)
+            # The holder stands without its line, as where an allocator keeps no record of stacks.
+            with suppress(Exception):
+                found.find_lines(job, watch_seconds, self._is_ending, is_last=is_last)
             self.report = found.report()
             if is_last:
                 return
@@ -116,11 +121,11 @@ class Inspector:
         """Wait for that time, and then for the agent's next sample."""
         self._sampled.acquire(blocking=False)
         while not self._must_end:
-            if self._sampled.acquire(timeout=0.1) and monotonic() >= moment:
+            if blocking(self._sampled.acquire, True, 0.1) and monotonic() >= moment:
                 return Headroom(self.room)
         raise _EndedError
 
-    def _lasting_calls(self) -> set[int]:
+    def _long_running_code(self) -> set[int]:
         """The addresses of the code that stays on the stacks. It first waits for the end of any imports."""
         give_up, modules = monotonic() + _MAX_IMPORT_SECONDS, len(sys.modules)
         samples: list[set[int]] = []

@@ -9,6 +9,7 @@ from functools import wraps
 from time import sleep
 
 from .child import find_fork_handlers
+from .garbage_collector import collections
 from .job_code import hide_probe_files
 from .server import Server
 from .threads import probe_threads
@@ -51,6 +52,7 @@ class _Probe:
         """A worker gets a probe of its own. Any other fork may be about to exec or unshare, and is left alone."""
         server, self._server, self._is_fork = self._server, None, True
         probe_threads.clear()
+        collections.resume_in_fork()
         if server:
             server.close()
             caller = sys._getframe().f_back

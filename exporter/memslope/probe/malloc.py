@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .native import ctypes, symbol
 
-_mallinfo = symbol("mallinfo2")
+_mallinfo = symbol("mallinfo2", keeps_gil=False)
 if _mallinfo:
     _FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 

@@ -1,8 +1,9 @@
-"""Functions of the C library and of the interpreter, where this Python has ctypes. They keep the GIL."""
+"""Functions of the C library and of the interpreter, where this Python has ctypes."""
 
 from __future__ import annotations
 
 import os
+import sys
 
 try:
     import ctypes
@@ -13,16 +14,23 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-__all__ = ["WORD", "ctypes", "read_file", "read_words", "symbol"]
+__all__ = ["WORD", "ctypes", "is_known_python", "read_file", "read_words", "symbol"]
 
 WORD = 8
+KNOWN_VERSIONS = (3, 9), (3, 14)
 _MAX_FILE_BYTES = 16384
 
 
-def symbol(name: str, returns: str | None = None, *arguments: str) -> Any:
+def is_known_python() -> bool:
+    """Whether the probe knows how this interpreter lays out its threads and frames."""
+    is_free_threaded = "t" in getattr(sys, "abiflags", "")
+    return KNOWN_VERSIONS[0] <= sys.version_info[:2] <= KNOWN_VERSIONS[1] and not is_free_threaded
+
+
+def symbol(name: str, returns: str | None = None, *arguments: str, keeps_gil: bool = True) -> Any:
     """A C function, or None if there is none. Its types are given by their names in ctypes."""
     try:
-        function = getattr(ctypes.PyDLL(None), name)
+        function = getattr((ctypes.PyDLL if keeps_gil else ctypes.CDLL)(None), name)
     except (AttributeError, OSError):
         return None
     function.restype = returns and getattr(ctypes, returns)
@@ -37,7 +45,7 @@ _read = symbol("read", "c_ssize_t", "c_int", "c_void_p", "c_size_t")
 def read_file(path: str) -> bytes:
     """The start of one of the kernel's files, or nothing if it cannot be read.
 
-    The GIL is kept throughout. Getting it back takes 5 ms a time in a busy job, and the job never sees the descriptor.
+    Python's own calls would each give up the GIL, and to get it back takes 5 ms in a busy job.
     """
     buffer = ctypes.create_string_buffer(_MAX_FILE_BYTES)
     descriptor = open_file(os.fsencode(path), os.O_RDONLY | os.O_CLOEXEC)

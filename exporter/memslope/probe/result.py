@@ -1,11 +1,12 @@
-"""What one row of snapshots found: how far that explains the growth, which lines are to blame, and its report."""
+"""What one round of snapshots found: how far that explains the growth, which lines are to blame, and its report."""
 
 from __future__ import annotations
 
+from .classes import loaded
 from .frameworks import find_compiling_line
 from .job_code import JobCode, location
 from .lines import gauges
-from .lines.bytecode import lines_adding_to, lines_using
+from .lines.bytecode import lines_adding_to, lines_using, names_on
 from .lines.gauges import Gauge, HolderGauge
 from .lines.gpu_stacks import find_allocating_line
 from .lines.watch import LineWatch
@@ -16,15 +17,18 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from .job_code import Location
-    from .snapshots import Result
+    from .rounds import Result
 
 _EXPLAINS, _MATTERS = 0.5, 0.1  # Shares of the growth.
+_MATTERS_FIRST_AND_SECOND = _MATTERS, 0.25
 _MIN_COMPILATIONS, _MIN_NEW_DESCRIPTORS, _MIN_PILE_UP = 3, 2, 8
 _QUICK_MALLOC_SECONDS = 0.0005
 _MAKING_SECONDS = 3.0
+_BYTES_PER_THREAD = 2**20
 _MAX_WATCHED_GAINS = 3
 _MIN_BYTES_TO_BLAME = 2**18
-_INTERNAL = ("paths", "intervals")
+_YOUNG, _VERY_YOUNG = 0.4, 0.1  # Shares of the age of the growth.
+_INTERNAL = ("paths", "intervals", "length")
 
 
 class InspectionResult:
@@ -72,9 +76,19 @@ class InspectionResult:
         intervals = gain["intervals"]
         return bool(self._descriptors) and all(each["handles"] or each["in_shared"] for each in intervals)
 
+    def _threads_explain(self) -> bool:
+        """Whether a pile-up accounts for the growth, with what its threads hold and what each may take natively."""
+        if not self._pile_up:
+            return False
+        held = [gain for gain in self._gains if gain["intervals"][-1]["in_threads"]]
+        if any(self._share(memory, *self._gains) - self._share(memory, *held) >= _MATTERS for memory in self._growth):
+            return False
+        native = {"host": self._pile_up["added"] * _BYTES_PER_THREAD}
+        return all(self._share(m, *held) + native.get(m, 0) / self._growth[m] >= _EXPLAINS for m in self._growth)
+
     def is_enough(self) -> bool:
         """Whether whole snapshots would add nothing."""
-        if self._pile_up or (self._unexplained() == ["host"] and (self._compilations or self._profiler)):
+        if self._threads_explain() or (self._unexplained() == ["host"] and (self._compilations or self._profiler)):
             return True
         descriptors_explained = any(map(self._holds_descriptors, self._gains))
         return not self._unexplained() and (descriptors_explained or not self._descriptors)
@@ -85,12 +99,13 @@ class InspectionResult:
         def watch(gauge: Gauge) -> Location | None:
             line_watch = LineWatch(job, gauge)
             line_watch.run(seconds, must_end)
-            return line_watch.changing_line()
+            return line_watch.votes.keeping_line()
 
         if pile_up := self._pile_up:
             counter = gauges.python_threads if pile_up["unit"] == "threads" else gauges.asyncio_tasks
             pile_up["location"] = (watch(Gauge(counter)) if counter() else None) or pile_up.get("location")
-            return
+            if self._threads_explain():
+                return
         for gain in self._gains_to_blame(is_last=is_last):
             if not gain["location"] and gain["paths"]:
                 gain["location"] = watch(HolderGauge(gain["paths"], job)) or _only_adding_line(gain["paths"][0], job)
@@ -103,11 +118,13 @@ class InspectionResult:
             self._find_making_lines(job, must_end)
 
     def _gains_to_blame(self, *, is_last: bool) -> list[Result]:
-        """The main holder of each kind of memory, and of the descriptors."""
+        """The main holders of each kind of memory, and of the descriptors."""
         found = [gain for gain in self._gains if self._holds_descriptors(gain)][:1]
         for memory in self._growth:
-            for gain in sorted(self._gains, key=lambda gain: -self._share(memory, gain))[:1]:
-                found += [gain] if self._share(memory, gain) >= _MATTERS else []
+            largest = sorted(self._gains, key=lambda gain: -self._share(memory, gain))
+            found += [
+                gain for gain, least in zip(largest, _MATTERS_FIRST_AND_SECOND) if self._share(memory, gain) >= least
+            ]
         # Memory that was freed before can take in what a holder gains, so that the process does not grow for a while.
         found += [gain for gain in self._gains[:1] if gain["intervals"][-1]["host"] >= _MIN_BYTES_TO_BLAME]
         if is_last and not found:
@@ -120,7 +137,7 @@ class InspectionResult:
         def watch(read: Callable[[], int], min_rate: float) -> Location | None:
             line_watch = LineWatch(job, Gauge(read))
             line_watch.run(_MAKING_SECONDS, must_end, until_enough=False)
-            return line_watch.making_line(min_rate)
+            return line_watch.votes.making_line(min_rate * line_watch.seconds_on)
 
         def lacks_line(memory: str) -> bool:
             blamed = (gain for gain in (*self._gains, self._garbage) if gain and self._share(memory, gain) >= _MATTERS)
@@ -149,6 +166,7 @@ class InspectionResult:
             "diffs": [self._difference(index, *pair) for index, pair in enumerate(zip(results, results[1:]))],
             "taken": results[-1]["time"],
             "growth": max(0, round((results[-1]["resident"] - results[0]["resident"]) * last_seconds / self._seconds)),
+            "uneven": max(0, results[-1]["uneven"]),
             "pile_up": self._pile_up and dict(self._pile_up),
             "compilations": self._compilations and dict(self._compilations),
             "profiler": self._profiler and dict(self._profiler),
@@ -158,7 +176,7 @@ class InspectionResult:
         }
 
     def _difference(self, index: int, before: Result, after: Result) -> Result:
-        def told(gain: Result) -> Result:
+        def for_agent(gain: Result) -> Result:
             return {**{key: value for key, value in gain.items() if key not in _INTERNAL}, **gain["intervals"][index]}
 
         seconds, both = after["time"] - before["time"], [before.get("malloc", ()), after.get("malloc", ())]
@@ -168,11 +186,26 @@ class InspectionResult:
             "collecting": after["collecting"],
             "blocks": after["blocks"] - before["blocks"],
             "heap": [(new - old) / seconds for old, new in zip(*both)] if all(both) else None,
-            "gains": list(map(told, self._gains)),
-            "garbage": self._garbage and told(self._garbage),
+            "gains": list(map(for_agent, self._gains)),
+            "garbage": self._garbage and for_agent(self._garbage),
             "instances": {},
             "pause": after["pause"],
         }
+
+
+def set_aside_emptied(results: list[Result], request: dict[str, float]) -> None:
+    """Take out the gains of holders that are emptied now and then, like a list of one epoch's outputs.
+
+    Such a holder's members are much younger than the growth, and it mostly gains faster than the process does.
+    """
+    last, seconds = results[-1], results[-1]["time"] - results[0]["time"]
+    growth = (request.get("host", 0) + request.get("gpu", 0)) * seconds
+    for gain in [gain for gain in last["gains"] if gain["length"] and growth]:
+        size = sum(each["host"] + each["gpu"] for each in gain["intervals"])
+        age = seconds * gain["length"] / sum(each["count"] for each in gain["intervals"])
+        if age < (request.get("age", 0) + seconds) * (_YOUNG if size > 2 * growth else _VERY_YOUNG):
+            last["gains"].remove(gain)
+            last["uneven"] += size
 
 
 def _malloc_in_use() -> int:
@@ -183,8 +216,15 @@ def _malloc_in_use() -> int:
 def _only_adding_line(path: list[str], job: JobCode) -> Location | None:
     """The one line that adds to a holder by its name or its owner's, for when no line was seen to change it."""
     names = [label.rpartition(".")[2] for label in path[1:] if label.startswith(".") and not label.endswith("]")]
-    codes = job.code()
+    codes, module = job.code(), path[0]
+    is_library = bool(loaded(module)) and not job.owns_namespace(loaded(module))
     for name in names[:-3:-1]:
-        if lines := lines_adding_to(name, codes):
+        # The job's variables may have the same names as a library's.
+        lines = [
+            line
+            for line in lines_adding_to(name, codes)
+            if not is_library or module.rpartition(".")[2] in names_on(*line)
+        ]
+        if lines:
             return location(*lines[0]) if len(lines) == 1 else None
     return None

@@ -12,8 +12,9 @@ from select import POLLIN, poll
 from time import monotonic
 
 from .counters import Counters
-from .inspector import Inspector, is_known_python
-from .threads import Thread
+from .inspector import Inspector
+from .native import is_known_python
+from .threads import Thread, blocking, sleep
 from .training.tracker import ProgressTracker
 
 TYPE_CHECKING = False
@@ -27,7 +28,7 @@ _IMAGE_USER = 65532
 """A sidecar that may not be root runs as this."""
 _EXIT_SECONDS = 3.0
 _OLD_REQUESTS = (b"first", b"next", b"last")
-_OLD_SPACING, _OLD_MAX_AGE = 2.0, 120.0
+_OLD_SPACING = 2.0
 
 
 class _Socket:
@@ -37,6 +38,7 @@ class _Socket:
         raw.setblocking(False)
         self.raw, self.number, self._inode = raw, raw.fileno(), os.fstat(raw.fileno()).st_ino
         self.last_report: object = None  # That its agent was sent.
+        self.has_begun_inspection = False  # For an agent of release 0.1.0, whose round it is to answer.
 
     def is_ours(self) -> bool:
         try:
@@ -80,7 +82,7 @@ class Server:
     def _run(self) -> None:
         try:
             while True:
-                for number, _ in self._poll.poll():
+                for number, _ in blocking(self._poll.poll):
                     if self._is_stopping or not self._listener.is_ours():
                         return
                     if number == self._listener.number:
@@ -96,7 +98,7 @@ class Server:
             number = self._listener.raw._accept()[0]  # type: ignore[attr-defined]
         except OSError:
             # If the job has used up its descriptors, the agent must not keep this thread spinning.
-            poll().poll(100)
+            sleep(0.1)
             return
         agent = _Socket(_socket.socket(fileno=number))
         pid, user, _ = memoryview(agent.raw.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)).cast("I")
@@ -114,8 +116,8 @@ class Server:
                 agent.raw.send(dumps(self._answer(agent, request)).encode(), _socket.MSG_NOSIGNAL)
                 self._inspector.note_sample()
                 return
-        except OSError:
-            pass
+        except Exception:
+            pass  # The agent connects again.
         self._poll.unregister(agent.number)
         del self._agents[agent.number]
         agent.close()
@@ -152,11 +154,11 @@ class Server:
         inspector, report = self._inspector, self._inspector.report
         if inspector.is_busy():
             return None
-        if report is None or report is agent.last_report or monotonic() - report.get("taken", 0) > _OLD_MAX_AGE:
-            self._inspecting_for = agent
+        if not agent.has_begun_inspection or report is None or report is agent.last_report or "diffs" not in report:
+            self._inspecting_for, agent.has_begun_inspection, agent.last_report = agent, True, report
             inspector.begin({"spacing": _OLD_SPACING})
             return None
-        agent.last_report = report if word == b"last" else None
+        agent.has_begun_inspection = word != b"last"
         return {b"next": report["diffs"][-2], b"last": report["diffs"][-1]}.get(word, {})
 
 

@@ -1,21 +1,39 @@
-"""Starts the probe's threads, out of the way of the job's signals, tracers and profilers."""
+"""Starts the probe's threads, out of the way of the job's signals, tracers, profilers and garbage collector."""
 
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
+import time
 from _thread import allocate_lock, get_ident, start_new_thread
 
+from .garbage_collector import collections
 from .native import symbol
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
 own_thread_state = symbol("PyThreadState_Get", "c_size_t")
 _suspend_tracing = symbol("PyThreadState_EnterTracing", None, "c_size_t")
 
 probe_threads: set[int] = set()
 """The identifiers of those that are running."""
+
+
+def blocking(wait: Callable[..., Any], *arguments: object) -> Any:
+    """Make a call that waits. Meanwhile the job's garbage collector may run."""
+    if get_ident() not in probe_threads:
+        return wait(*arguments)
+    collections.resume()
+    try:
+        return wait(*arguments)
+    finally:
+        collections.pause()
+
+
+def sleep(seconds: float) -> None:
+    blocking(time.sleep, seconds)
 
 
 class Thread:
@@ -36,11 +54,12 @@ class Thread:
         return self._running.locked()
 
     def join(self, timeout: float = -1) -> None:
-        if self._running.acquire(timeout=timeout):
+        if blocking(self._running.acquire, True, timeout):
             self._running.release()
 
     def _run(self, work: Callable[[], object]) -> None:
         try:
+            collections.pause()
             probe_threads.add(get_ident())
             if _suspend_tracing:
                 # From Python 3.12, a profiler or a debugger gets the events of all threads.
@@ -51,4 +70,5 @@ class Thread:
             pass
         finally:
             probe_threads.discard(get_ident())
+            collections.resume()
             self._running.release()

@@ -47,6 +47,7 @@ ADVICE = {
     Advice.BOUND_QUEUE: (
         "The producer outruns the consumer. Add back-pressure: give the queue a maxsize, or limit what is pending."
     ),
+    Advice.COPY_ROWS: "Its members grow as they are used. Copy each before you load into it or change it.",
     Advice.BOUND_CACHE: "Give that cache a maximum size, clear it from time to time, or remove it.",
     Advice.RESET_METRIC: "Call {owner}.reset() at the end of each epoch.",
     Advice.AVOID_CYCLE: "itertools.cycle keeps all that it has yielded. Loop with `while True: yield from loader`.",
@@ -65,7 +66,7 @@ ADVICE = {
     ),
     Advice.STOP_PROFILER: "Stop the profiler after a few steps, or give it a schedule.",
     Advice.CHECK_NATIVE_HOLDER: (
-        "Look at what keeps that line's results outside Python: a graph, a CUDA graph or an extension."
+        "Look at what keeps them outside Python: a registered callback, a graph or an extension."
     ),
     Advice.TUNE_MALLOC: (
         "Set MALLOC_MMAP_THRESHOLD_=131072, call malloc_trim(0) at times, or preload jemalloc or tcmalloc."

@@ -28,7 +28,7 @@ OBSERVATIONS = {
     Observation.GROWS_OUTSIDE_ALLOCATOR: "GPU memory grows outside the framework's allocator",
     Observation.GROWS_OUTSIDE_PYTHON: "neither Python's objects nor a framework's tensors account for the growth",
     Observation.TENSORS_HELD_NATIVELY: "tensors stay allocated that no Python object holds",
-    Observation.SEEN_IN_ITS_LIKE: "that was seen in another process of the same script, which grows alike",
+    Observation.SEEN_IN_SIBLING: "that was seen in another process of the same script, which grows alike",
     Observation.NO_SNAPSHOT: "the probe has no heap snapshot of this growth: one needs time and room under the limit",
     Observation.PARTIAL_SNAPSHOT: "the heap snapshots did not cover the whole heap",
     Observation.NOTHING_GROWS_IN_PYTHON: "heap snapshots show nothing in Python that grows",
@@ -55,11 +55,11 @@ def _with_line(diagnosis: Diagnosis, evidence: str, *, with_figures: bool) -> st
     if not location:
         return evidence
     if not isinstance(first, found.HolderGrew):
-        return f"at {location}, {evidence}"
+        return f"{location}: {evidence}"
     if not with_figures or not diagnosis.slope or diagnosis.cause is Cause.OPEN_HANDLES:
         return f"{location} keeps {evidence}"
-    per_step = diagnosis.bytes_per_step
-    rate = f"{format_size(per_step)} a step" if per_step else format_rate(diagnosis.slope).lstrip("+")
+    slope, per_step = diagnosis.share * diagnosis.slope, diagnosis.share * (diagnosis.bytes_per_step or 0)
+    rate = f"{format_size(per_step)} a step" if per_step else format_rate(slope).lstrip("+")
     return f"{location} keeps {rate}: {evidence}"
 
 

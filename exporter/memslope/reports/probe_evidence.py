@@ -13,7 +13,7 @@ _REFUSALS = {
     RefusalReason.BAD_SETTING: "MEMSLOPE_PROBE_MAX_PAUSE is not a number of seconds",
     RefusalReason.UNKNOWN_PYTHON: "it does not know this build of Python, and gives counters only",
     RefusalReason.UNSUPPORTED: "they need a 64-bit Python with ctypes, on x86-64 or Arm",
-    RefusalReason.FAILED: "its last try failed, and it will try again",
+    RefusalReason.FAILED: "its last try failed",
 }
 _TYPES_NAMED_BY_ARRAYS = ("Tensor", "Parameter", "ArrayImpl", "ndarray", "list", "tuple", "dict", "OrderedDict", "int")
 
@@ -44,6 +44,9 @@ def describe_without_figures(item: found.ProbeEvidence) -> str:
             return f"{which} are started and do not end"
         case found.KeepsCompiling(compilations):
             return f"{'JAX' if compilations.framework == 'jax' else 'torch.compile'} compiles ever more programs"
+        case found.SecondHolder(gain, seconds):
+            line = f", at {gain.location}" if gain.location else ""
+            return f"also {describe(found.HolderGrew(gain, seconds, has_path=True))}{line}"
         case found.ProfilerIsOn(profiler):
             return f"the {'JAX' if profiler.framework == 'jax' else 'PyTorch'} profiler is on, and keeps every event"
         case found.KeepsOpening():
@@ -57,7 +60,7 @@ def describe_without_figures(item: found.ProbeEvidence) -> str:
 
 def _why_declined(refusal: Refusal) -> str:
     if refusal.reason is not RefusalReason.PAUSE:
-        return _REFUSALS[refusal.reason]
+        return _REFUSALS[refusal.reason] + (f" ({refusal.error})" if refusal.error else "")
     pause, cap = (f"{seconds or 0:.2g} s" for seconds in (refusal.pause, refusal.max_pause))
     return f"one would stop the job for about {pause}. MEMSLOPE_PROBE_MAX_PAUSE in its environment allows {cap}"
 
@@ -76,10 +79,12 @@ def _name_gain(gain: HolderGrowth) -> str:
     """What was gained. The shape is left out, as it may differ from one snapshot to the next."""
     if gain.role == "traceback":
         return "the frames of an ever longer traceback"
+    if gain.role == "rows":
+        return "what its members have loaded"
     if gain.type == "size":
         return "one object that keeps getting larger"
     if gain.type == "graph":
-        return "nodes of an autograd graph that is never detached"
+        return "an undetached autograd graph"
     if not (arrays := gain.arrays):
         return f"{gain.type} objects"
     kind = "tensors" if arrays.type == "tensor" else "NumPy arrays"
@@ -93,7 +98,7 @@ def _count_gain(gain: HolderGrowth) -> str:
     """Such as `+3,000 scalar tensors with grad_fn (float32, cuda:0, MseLossBackward0)`."""
     arrays, size = gain.arrays, gain.host + gain.gpu
     if gain.type == "size":
-        return f"+{format_size(size)} in {_name_gain(gain) if gain.role == 'traceback' else 'one object'}"
+        return f"+{format_size(size)} in {_name_gain(gain) if gain.role in ('traceback', 'rows') else 'one object'}"
     if gain.type == "graph":
         return f"+{format_size(size)} in {_name_gain(gain)}"
     count = arrays.count if arrays and gain.type in _TYPES_NAMED_BY_ARRAYS else gain.count

@@ -103,9 +103,9 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
     )
     if riskiest and (risk := risk_phrases.risk(riskiest)):
         texts.append(f"{risk[0].upper()}{risk[1:]}.")
-    if any(finding.counts_descriptors and not finding.diagnosis for finding in worst):
-        texts.append(f"Next: {phrases.DESCRIPTOR_ADVICE}")
     diagnosed = ordering.diagnosed(own)[:_MAX_LEAK_LINES]
+    if any(finding.counts_descriptors for finding in worst) and not any(found.cause for _, found in diagnosed):
+        texts.append(f"Next: {phrases.DESCRIPTOR_ADVICE}")
     for finding, diagnosis in diagnosed:
         if len(diagnosed) > 1:
             texts.append(f"{phrases.owner(finding)}, {phrases.memory(finding)}:")

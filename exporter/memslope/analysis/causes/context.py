@@ -104,6 +104,7 @@ class JobContext:
     def __init__(self, findings: list[Finding]) -> None:
         self.findings = findings
         self.totals = [f for f in findings if f.reading.subject.pid is None and f.reading.own]
+        self.inspected = [f for f in findings if f.probe.inspections and f.subject.resource is Resource.HOST]
         self.ranks: list[Finding] = []
         self.processes: dict[Resource, dict[int | None, list[Finding]]] = defaultdict(dict)  # By resource and PID.
         process, rank = Scope.PROCESS, Role.RANK  # Looking up an enum's member is slow.

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from memslope.analysis.causes import probe_rules, rules
@@ -80,17 +80,15 @@ def _diagnose_process(finding: Finding, job: JobContext, probe_advice: NextStep)
     # What the probe found is kept with the process's host memory.
     finding = finding._replace(probe=_probe_of(finding, job))
     own = _guarded(summarize_inspections, finding, finding.probe) or []
-    heaps = own or _guarded(_inspections_of_its_like, finding, job) or []
-    case = RuleInput(finding, job, heaps[0] if heaps else None)
+    case = RuleInput(finding, job, own[0] if own else None)
     if finding.counts_descriptors:
         return _latest_answer([_guarded(probe_rules.open_descriptors, case, h) for h in own if h.inspection.has_paths])
-    diagnosis = _with_shared_holder(_first_decision(FIRST_RULES, case), heaps)
+    diagnosis = _with_shared_holder(_first_decision(FIRST_RULES, case), own)
     if not diagnosis:
         from_outside = _first_decision(LAST_RULES, case)
         ordered = PROBE_RULES if from_outside else PROBE_RULES + EXCLUSION_RULES
-        diagnosis = _latest_answer([_first_decision(ordered, case, heap) for heap in heaps])
-        if diagnosis and not own:
-            diagnosis = diagnosis._replace(evidence=(*diagnosis.evidence, Observation.SEEN_IN_ITS_LIKE))
+        diagnosis = _latest_answer([_first_decision(ordered, case, heap) for heap in own])
+        diagnosis = diagnosis or _guarded(_answer_of_sibling, case, ordered)
         diagnosis = diagnosis or from_outside or undecided(case, probe_advice, suspect_workers=False)
     evidence = diagnosis.evidence + (_guarded(side_evidence, case) or ())
     return diagnosis._replace(evidence=evidence, slope=finding.slope, bytes_per_step=finding.bytes_per_step)
@@ -101,29 +99,34 @@ def _probe_of(finding: Finding, job: JobContext) -> ProbeResult:
     return host[0].probe if host else finding.probe
 
 
-def _inspections_of_its_like(finding: Finding, job: JobContext) -> list[HeapSummary]:
-    """Those of another worker or rank that grows about as fast. They are inspected one at a time, and run alike."""
-    subject = finding.subject
-    if subject.role not in (Role.WORKER, Role.RANK):
-        return []
-    for others in job.processes[subject.resource].values():
-        for other in others:
-            is_like = (other.subject.role, other.subject.name) == (subject.role, subject.name)
-            if is_like and other.grows and finding.slope / 2 < other.slope < 2 * finding.slope:
-                heaps = summarize_inspections(other, _probe_of(other, job))
-                if heaps := [heap for heap in heaps if heap.inspection.has_paths]:
-                    return heaps
-    return []
+def _answer_of_sibling(case: RuleInput, ordered: Sequence[ProbeRule]) -> Diagnosis | None:
+    """That of another worker or rank that grows about as fast. They are inspected one at a time, and run alike."""
+    finding, subject = case.finding, case.finding.subject
+    for inspected in case.job.inspected if subject.role in (Role.WORKER, Role.RANK) else ():
+        same_work = subject.rank is not None or inspected.reading.member_of == finding.reading.member_of
+        if not same_work or (inspected.subject.role, inspected.subject.name) != (subject.role, subject.name):
+            continue
+        for other in case.job.processes[subject.resource].get(inspected.subject.pid, ()):
+            if other.grows and other.subject.pid != subject.pid and finding.slope / 2 < other.slope < 2 * finding.slope:
+                heaps = (heap for heap in summarize_inspections(other, inspected.probe) if heap.inspection.has_paths)
+                if found := _latest_answer([_first_decision(ordered, case, heap) for heap in heaps]):
+                    return found._replace(evidence=(*found.evidence, Observation.SEEN_IN_SIBLING))
+    return None
 
 
 def _latest_answer(answers: Sequence[Diagnosis | None]) -> Diagnosis | None:
-    """The first of these, which are the latest first. If it lacks its line, an earlier one that agrees may have it."""
+    """The first of these, which are the latest first. If it lacks its line, an earlier one that agrees may have it.
+
+    That nothing in Python grew may only mean that the holder was idle, so it takes two such answers to replace one.
+    """
     found = [answer for answer in answers if answer]
+    if len(found) > 1 and found[0].cause is Cause.NATIVE_HEAP and found[1].holder and found[1].location:
+        found = found[1:]
     agreeing = (each for each in found if each.cause is found[0].cause and found[0].holder in (each.holder, None))
     return next((each for each in agreeing if each.location), found[0]) if found else None
 
 
-def _with_shared_holder(diagnosis: Diagnosis | None, heaps: Sequence[HeapSummary]) -> Diagnosis | None:
+def _with_shared_holder(diagnosis: Diagnosis | None, heaps: Iterable[HeapSummary]) -> Diagnosis | None:
     """Add to a diagnosis of shared memory what holds it, if an inspection saw that."""
     if not diagnosis or diagnosis.cause is not Cause.SHARED_MEMORY:
         return diagnosis
@@ -165,8 +168,7 @@ def _diagnose_sum(finding: Finding, job: JobContext, probe_advice: NextStep) -> 
     # Where the workers are too large to measure, their copies show only in a total that no process explains.
     has_workers = any(part.reading.subject.group == WORKERS and part.reading.details.processes for part in parts)
     suspect_workers = has_workers and sum(part.slope for part in parts if part.grows) < majority
-    processes = (found[0] for found in job.processes[Resource.HOST].values())
-    heaps = [heap for process in processes for heap in summarize_inspections(finding, process.probe)]
+    heaps = (heap for process in job.inspected for heap in summarize_inspections(finding, process.probe))
     diagnosis = _with_shared_holder(_first_decision(SUM_RULES, case), heaps) or inherited
     if diagnosis and diagnosis.cause is Cause.PROCESS_PILE_UP:
         return _with_starting_line(diagnosis, finding, job)

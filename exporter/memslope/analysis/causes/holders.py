@@ -9,6 +9,8 @@ _ADVICE_BY_ROLE = {
     "queue": Advice.BOUND_QUEUE,
     "metric": Advice.RESET_METRIC,
     "cache": Advice.BOUND_CACHE,
+    "rows": Advice.COPY_ROWS,
+    "native": Advice.CHECK_NATIVE_HOLDER,
     "cycle": Advice.AVOID_CYCLE,
     "traceback": Advice.RAISE_NEW_EXCEPTION,
     "exceptions": Advice.KEEP_MESSAGES,

@@ -24,7 +24,11 @@ def undecided(case: RuleInput, probe_advice: NextStep, *, suspect_workers: bool)
         elif not probe.has_probe:
             advice = probe_advice
     count = 1 if subject.resource is Resource.SHM else _MAX_LIKELY_CAUSES
-    return Diagnosis(evidence=_inconclusive_evidence(case), advice=advice, likely=tuple(dict.fromkeys(likely))[:count])
+    # Where there was no room for a whole snapshot, the line that makes the memory is still known.
+    location = case.heap.making_line if case.heap and not case.heap.is_whole else None
+    return Diagnosis(
+        None, _inconclusive_evidence(case), advice, tuple(dict.fromkeys(likely))[:count], location=location
+    )
 
 
 def _may_have_tensors(case: RuleInput) -> bool:

@@ -5,7 +5,7 @@ from memslope.analysis.causes.holders import blame_holder
 from memslope.model import evidence as found
 from memslope.model.evidence import Advice, Observation
 from memslope.model.findings import Cause, Diagnosis
-from memslope.model.heap import HolderGrowth
+from memslope.model.heap import HolderGrowth, PileUp
 from memslope.model.samples import Resource
 
 _MIN_SHARE = 0.3  # Of the growth. It is low because Python sees only a part of what its objects hold.
@@ -13,15 +13,23 @@ _MINOR_SHARE = 0.1
 _MIN_GRAPHS, _MAX_BYTES_PER_GRAPH = 2, 2**33
 _BYTES_PER_BLOCK = 100  # A typical small allocation of Python's.
 _MAX_BYTES_PER_HANDLE = 2**20  # What holds more than this for each open handle is kept for other reasons.
+_MAX_BYTES_PER_THREAD = 2**20  # Of its stack, its thread-local storage and its share of the allocator.
 _COMPILER_HOLDERS = ("jax.", "jaxlib.", "torch.", "sympy.", "linecache.", "[")
 
 
 def thread_pile_up(case: RuleInput, heap: HeapSummary) -> Diagnosis | None:
-    """Threads or tasks multiply, and no holder apart from them explains the growth."""
-    pile_up = heap.inspection.pile_up
-    elsewhere = heap.share(*(gain for gain in heap.gains if not gain.in_threads))
-    if not pile_up or elsewhere >= max(_MIN_SHARE, heap.share(*heap.gains) / 2):
+    """Threads or tasks multiply, and they explain the growth with what they hold or may each take natively."""
+    if not (pile_up := heap.inspection.pile_up):
         return None
+    held = heap.share(*(gain for gain in heap.gains if gain.in_threads))
+    native = 0 if heap.on_gpu else pile_up.added * _MAX_BYTES_PER_THREAD / heap.growth
+    elsewhere = heap.share(*heap.gains) - held
+    if held + native < _MIN_SHARE or elsewhere >= max(_MIN_SHARE, held):
+        return None
+    return _blame_threads(pile_up, heap)
+
+
+def _blame_threads(pile_up: PileUp, heap: HeapSummary) -> Diagnosis:
     advice = Advice.LIMIT_TASKS if pile_up.unit == "tasks" else None
     evidence = found.ThreadsGrew(pile_up, heap.seconds)
     return Diagnosis(Cause.THREAD_PILE_UP, (evidence,), advice, holder=pile_up.function, location=pile_up.location)
@@ -85,6 +93,9 @@ def malloc_fragmentation(case: RuleInput, heap: HeapSummary) -> Diagnosis | None
     if not all(abs(used) < LITTLE * slope and free > slope / 2 for used, free in rates):
         return None
     _, free = rates[-1]
+    # The nodes of a graph pin the blocks between them, but the graph is the fault.
+    if heap.gains and heap.gains[0].type == "graph" and heap.inspection.has_paths:
+        return blame_holder(heap, heap.gains[0])
     gain = next((gain for gain in heap.gains[:1] if gain.arrays), None)
     pinned_by = gain and found.HolderGrew(gain, heap.seconds, has_path=heap.inspection.has_paths)
     evidence = found.MallocHeapGrew(free, in_use=False, pinned_by=pinned_by)
@@ -139,8 +150,8 @@ def outside_python(case: RuleInput, heap: HeapSummary) -> Diagnosis | None:
 
 def open_descriptors(case: RuleInput, heap: HeapSummary) -> Diagnosis | None:
     """What a process's descriptors are: those of threads, of shared tensors, or handles that are left open."""
-    if pile_up := thread_pile_up(case, heap._replace(gains=[])):
-        return pile_up
+    if pile_up := heap.inspection.pile_up:
+        return _blame_threads(pile_up, heap)
     if gain := next((gain for gain in heap.gains if gain.in_shared), None):
         return blame_holder(heap, gain, Cause.SHARED_MEMORY)
     if not heap.inspection.descriptors:
@@ -164,11 +175,16 @@ def _blame_descriptors(case: RuleInput, heap: HeapSummary) -> Diagnosis:
 def _blame_main_holder(heap: HeapSummary, gain: HolderGrowth) -> Diagnosis:
     is_handles = heap.inspection.descriptors and gain.host < gain.handles * _MAX_BYTES_PER_HANDLE
     diagnosis = blame_holder(heap, gain, Cause.OPEN_HANDLES if is_handles else None)
-    return diagnosis._replace(location=diagnosis.location or heap.making_line)
+    evidence, share = diagnosis.evidence, 1.0
+    for second in heap.gains[1:2] if heap.inspection.has_paths and gain is heap.gains[0] else ():
+        if heap.share(second) >= LITTLE:
+            evidence += (found.SecondHolder(second, heap.seconds),)
+            share = heap.share(gain) / heap.share(*heap.gains)
+    return diagnosis._replace(evidence=evidence, share=share, location=diagnosis.location or heap.making_line)
 
 
 def _rules_out_python(heap: HeapSummary) -> bool:
     """Whether the snapshots covered the whole heap, and nothing that it gained could hide the memory."""
     seen = [gain for diff in heap.diffs for gain in (*diff.gains, diff.garbage) if gain]
     may_hide = any(gain.opaque for gain in heap.gains) or heap.instances_without_holder()
-    return heap.is_whole and not may_hide and heap.share(*seen) <= _MINOR_SHARE
+    return heap.is_whole and not may_hide and heap.share(*seen) + heap.inspection.uneven / heap.growth <= _MINOR_SHARE

@@ -9,7 +9,7 @@ from memslope.collectors.host.cgroup_usage import CgroupMonitor, CgroupReading
 from memslope.collectors.host.limits import SidecarUsage, tightest
 from memslope.collectors.host.ray import RayletFinder
 from memslope.collectors.host.sharing import PssBudget, PssEstimator, SizeEstimate
-from memslope.collectors.host.snapshots import SnapshotFilter
+from memslope.collectors.host.snapshot_filter import SnapshotFilter
 from memslope.collectors.kernel.capacity import Capacity, MachineMemory, read_machine
 from memslope.collectors.kernel.procfs import MemoryUsage
 from memslope.collectors.platform import CGROUP_ADVICE, RIGHTS_ADVICE, Platform

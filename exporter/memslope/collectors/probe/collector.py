@@ -140,7 +140,10 @@ def _next_to_inspect(sessions: list[ProbeSession], now: float) -> ProbeSession |
         wanted = session.schedule.wanted
         return done[_alike(session)], -(wanted.host + wanted.gpu if wanted else 0)
 
-    ready = (s for s in sessions if s.schedule.wanted and s.result.has_probe and not s.released_schedule)
+    # One rank's pause stalls them all, so those that have their answer share one rest.
+    rested = now >= max((s.schedule.rested_at for s in sessions if s.schedule.is_answered), default=0)
+    wanted = (s for s in sessions if s.schedule.wanted and (rested or not s.schedule.is_answered))
+    ready = (s for s in wanted if s.result.has_probe and not s.released_schedule)
     return min((s for s in ready if s.connection and not s.connection.waiting_for), key=turn, default=None)
 
 

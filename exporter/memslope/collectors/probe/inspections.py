@@ -36,6 +36,7 @@ def read_inspection(fields: Any, time: float) -> Inspection:
         time,
         host_growth=count(fields["growth"]),
         has_paths=fields.get("has_paths") is not False,
+        uneven=count(fields.get("uneven", 0)),
         pile_up=optional(_pile_up, fields.get("pile_up")),
         compilations=optional(_activity, fields.get("compilations")),
         profiler=optional(_activity, fields.get("profiler")),
@@ -54,7 +55,8 @@ def write_inspection(inspection: Inspection) -> dict[str, Any]:
 def read_refusal(fields: Any) -> Refusal:
     """A reason that only a later release knows is read as a failure."""
     reason = _REASONS.get(fields["reason"], RefusalReason.FAILED)
-    return Refusal(reason, optional(number, fields.get("pause")), optional(number, fields.get("max_pause")))
+    pause, max_pause = (optional(number, fields.get(key)) for key in ("pause", "max_pause"))
+    return Refusal(reason, pause, max_pause, optional(name, fields.get("error")))
 
 
 def read_difference(fields: Any) -> HeapDiff:

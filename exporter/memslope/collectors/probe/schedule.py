@@ -16,7 +16,7 @@ _MIN_GROWTH = MIB
 _MIN_SECONDS_LEFT = 3.0
 # In spacings. Each rest is twice as long as the last. A line may be that of a start-up, until a diagnosis has it.
 _REST_IF_UNANSWERED, _REST_IF_LINE_FOUND, _REST_IF_ANSWERED = 0.5, 2, 10
-_SPACING_GROWTH = 1.5
+_SPACING_GROWTH = 2
 _POINTS_PER_WINDOW, _MIN_RISE_SHARE = 24, 0.004
 _MAX_DOUBLINGS = 16
 
@@ -60,6 +60,8 @@ class InspectionSchedule:
         self.done = 0  # During its present growth.
         self.wanted: InspectionRequest | None = None  # Set while one is due.
         self.still_grows = False
+        self.is_answered = False  # Its growth has a line, if only from the inspection of a sibling.
+        self.rested_at = 0.0
         self._ended = self._spacing = self._grew_at = 0.0
         self._found_line = False
 
@@ -70,12 +72,14 @@ class InspectionSchedule:
         self.wanted, self.still_grows = None, now - self._grew_at < sustain
         if not self.still_grows:
             self.done = 0
-        if not (lasting or recent_rate) or is_near_limit(lasting) or now < self._rested_at(lasting):
+        self.is_answered = bool(lasting) and all(each.diagnosis and each.diagnosis.location for each in lasting)
+        self.rested_at = self._end_of_rest()
+        if not (lasting or recent_rate) or is_near_limit(lasting) or now < self.rested_at:
             return
         spacing = min(
             (spacing_for(finding, now, sustain) for finding in lasting), default=sustain / SPACINGS_PER_SUSTAIN
         )
-        if not self._found_line:
+        if not self.is_answered and (lasting or not self._found_line):
             # What is kept once in a long while shows only between snapshots that are further apart.
             spacing = max(spacing, min(self._spacing * _SPACING_GROWTH * bool(self.done), sustain / 2))
         host, gpu, shm = (
@@ -85,11 +89,9 @@ class InspectionSchedule:
         age = now - min((finding.assessment.onset or 0 for finding in lasting), default=now - sustain)
         self.wanted = InspectionRequest(spacing, age, host or recent_rate, gpu, shm)
 
-    def _rested_at(self, lasting: Sequence[Finding]) -> float:
-        is_answered = bool(lasting) and all(finding.diagnosis and finding.diagnosis.location for finding in lasting)
-        spacings = (
-            _REST_IF_ANSWERED if is_answered else _REST_IF_LINE_FOUND if self._found_line else _REST_IF_UNANSWERED
-        )
+    def _end_of_rest(self) -> float:
+        spacings = _REST_IF_LINE_FOUND if self._found_line else _REST_IF_UNANSWERED
+        spacings = _REST_IF_ANSWERED if self.is_answered else spacings
         rest = spacings * self._spacing * 2 ** min(self.done, _MAX_DOUBLINGS)
         return self._ended + min(rest, MAX_REST_SECONDS) if self.done else 0.0
 
@@ -98,6 +100,7 @@ class InspectionSchedule:
 
     def note_end(self, now: float, *, found_line: bool) -> None:
         self._ended, self.done, self.wanted, self._found_line = now, self.done + 1, None, found_line
+        self.rested_at = self._end_of_rest()
 
 
 def _is_bytes_of_its_own(finding: Finding) -> bool:

@@ -107,7 +107,7 @@ class ProbeSession:
     def _note_released_answer(self, request: str, answer: Answer, now: float) -> None:
         # Such a probe takes its snapshots inside the process, which in a worker would copy the pages that it shares.
         self.released_schedule = self.released_schedule or SnapshotSchedule(is_allowed=not self.is_worker)
-        size = self.process.memory.held
+        size, self.is_inspecting = self.process.memory.held, False
         if diffs := self.released_schedule.note_answer(request, answer, now):
             inspection = Inspection(diffs, now, max(0, size - self._size_at_snapshot), has_paths=False)
             self.result = self.result._replace(inspections=(inspection,))

@@ -31,11 +31,13 @@ class Gain:
         return [figures.get("host", 0) + figures.get("gpu", 0) for figures in self.figures]
 
     def is_steady(self) -> bool:
-        return min(self.sizes()) >= _MIN_BYTES
+        """Whether it gained in every interval. For new members, two intervals will do if it lost in none."""
+        gained = sum(size >= _MIN_BYTES for size in self.sizes())
+        return min(gained, sum(map(bool, self.members))) >= 2 if self.members else gained == len(self.figures)
 
-    def weight(self) -> float:
+    def score(self) -> float:
         """One object may be larger twice in a row by chance, like a batch, so it counts less than new members."""
-        sizes = self.sizes()
+        sizes = [size for size in self.sizes() if size >= _MIN_BYTES] or [0]
         steady = sum(min(size, _MAX_UNEVENNESS * min(sizes)) for size in sizes)
         return steady if self.members else steady / 2
 
@@ -51,20 +53,20 @@ class Gain:
 
 
 def find_gains(trees: list[Saved], roots: list[str]) -> list[Gain]:
-    """The steady gains under these roots, the heaviest first."""
+    """The gains under these roots, the heaviest first. Those in new members may be unsteady."""
     found = [gain for root in roots for gain in _gains(_children(trees, root), [root])]
     merged: dict[tuple[str, ...], Gain] = {}
-    for gain in sorted(found, key=Gain.weight, reverse=True):
+    for gain in sorted(found, key=Gain.score, reverse=True):
         path = gain.paths[0]
         names = [label for label in path[1:] if label.startswith(".")]
         # Siblings have the same attribute under the same variable, like the layers of one model.
-        key = (path[0], names[0], names[-1]) if len(names) > 2 else tuple(path)
+        key = (path[0], names[0], names[-1]) if len(names) > 2 and gain.is_steady() else tuple(path)
         if first := merged.get(key):
             first.absorb(gain)
             first.paths.append(path)
         else:
             merged[key] = gain
-    return sorted(merged.values(), key=Gain.weight, reverse=True)
+    return sorted(merged.values(), key=Gain.score, reverse=True)
 
 
 def _children(nodes: list[Saved], label: str) -> list[Saved]:
@@ -77,7 +79,7 @@ def _changes(figures: list[Figures]) -> list[Figures]:
 
 def _gains(nodes: list[Saved], path: list[str]) -> Iterator[Gain]:
     """The gains at and below one path, given its node in each snapshot."""
-    if nodes[-1] == nodes[-2]:
+    if nodes[-1] == nodes[0]:
         return
     added = [after[1] - before[1] for before, after in zip(nodes, nodes[1:])]
     is_complete = all(node[1] == node[2] for node in nodes)
@@ -85,8 +87,14 @@ def _gains(nodes: list[Saved], path: list[str]) -> Iterator[Gain]:
     if path[-1] == GRAPH:
         figures = _changes([node[0] for node in nodes]) if is_complete else _estimate(nodes[-1][0], nodes[-1], added)
         yield from filter(Gain.is_steady, [Gain(path, figures)])
-    elif min(added) > 0 and MEMBERS in labels:
-        yield from filter(Gain.is_steady, [Gain(path, _gain_in_members(nodes, added, is_complete=is_complete), added)])
+    elif min(added) >= 0 and any(added) and MEMBERS in labels:
+        gain = Gain(path, _gain_in_members(nodes, added, is_complete=is_complete), added)
+        # One new key does not make a dict the holder, if its lists are what grows.
+        inside = [] if min(added) else _gains_inside_members(nodes, path, is_complete=is_complete)
+        if any(each.members and min(each.members) for each in inside) and not gain.is_steady():
+            yield from inside
+        elif sum(gain.sizes()) > _MIN_BYTES:
+            yield gain
         labels -= {MEMBERS, OLDER_MEMBERS}
     elif labels & {MEMBERS, OLDER_MEMBERS}:
         yield from _gains_inside_members(nodes, path, is_complete=is_complete)
@@ -121,7 +129,7 @@ def _gains_inside_members(nodes: list[Saved], path: list[str], *, is_complete: b
     """The gains of a container that is no longer, but whose members may each be larger."""
     if not is_complete and any(node[2] < min(node[1], NAMED_MEMBERS) for node in nodes):
         return []
-    found = sorted(_gains(_children(nodes, MEMBERS), [*path, MEMBERS]), key=Gain.weight, reverse=True)
+    found = sorted(_gains(_children(nodes, MEMBERS), [*path, MEMBERS]), key=Gain.score, reverse=True)
     older = list(_gains(_children(nodes, OLDER_MEMBERS), [*path, OLDER_MEMBERS])) if is_complete else []
     if found and older:
         found[0].absorb(older.pop())

@@ -13,7 +13,7 @@ from .growth import Gain
 from .references import MEMBERS, UNNAMED
 from .snapshot import Snapshot
 from .tree import GRAPH, OLDER_MEMBERS, Node
-from .unreached import GARBAGE, cycle_through
+from .unreached import GARBAGE, NATIVE_CODE, cycle_through
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ _ROLES = {  # By the class of the holder, or of an object just above it.
 _LIBRARY_INTERNALS = ("._mgr",)  # Of a pandas frame.
 _MAX_TRACEBACK_ENTRIES, _MAX_CYCLE_CLASSES = 200, 12
 _MAX_PATHS = 8
+_MANY_ROWS = 512
 
 
 def describe(gain: Gain, snapshot: Snapshot) -> dict[str, Any]:
@@ -53,9 +54,14 @@ def describe(gain: Gain, snapshot: Snapshot) -> dict[str, Any]:
         "role": _role(examples) or ("exceptions" if gain.members and _has_traceback(gained[0]) else None),
         "bounded": _is_bounded(holder),
         "location": _decorator_line(examples, snapshot) or _raise_line(holder, snapshot),
+        "length": nodes[-1].length * len(gain.paths) if gain.members else 0,
         "paths": gain.paths[:_MAX_PATHS],
         "intervals": [_interval(gain, index, array) for index in range(len(gain.figures))],
     }
+    if path[-1] in (MEMBERS, OLDER_MEMBERS) and nodes[-2].length >= _MANY_ROWS:
+        described["role"] = "rows"
+    elif path[0] == NATIVE_CODE:
+        described["role"] = described["role"] or "native"
     if path[0] == GARBAGE:
         described.update(_describe_cycle(path[1], snapshot), holder_type=None, paths=[])
     return described
@@ -138,7 +144,13 @@ def _describe_cycle(heaviest: str, snapshot: Snapshot) -> dict[str, Any]:
             steps = [step for _, step in cycle if step and not step.startswith((".__", ".tb_", ".f_"))]
             names = {step.rpartition(".")[2] for step in steps}
             in_frames = {id(thing.f_code) for thing, _ in cycle if class_name(type(thing)) == "frame"}
-            lines = lines_storing(names, snapshot.job.code(), in_frames)
+            # A name that several lines set says nothing, unless just one of them makes the object.
+            each_name = (lines_storing({name}, snapshot.job.code(), in_frames) for name in sorted(names))
+            sure = (
+                found if len(found) == 1 else [line for line in found if line[0].co_name == "__init__"]
+                for found in each_name
+            )
+            lines = sorted((found[0] for found in sure if len(found) == 1), key=lambda line: line[1])
             holder = path_text([label, *steps])
             return {"holder": holder, "type": heaviest[1:], "location": location(*lines[-1]) if lines else None}
     return {"holder": None, "type": heaviest[1:], "location": None}
@@ -166,7 +178,7 @@ def describe_pile_up(counts: list[dict[str, int]], snapshot: Snapshot) -> dict[s
 def describe_tasks(gains: list[Gain], snapshot: Snapshot) -> dict[str, Any] | None:
     """The function of the unfinished asyncio tasks that holders gain."""
     added = [sum(gain.figures[index].get("tasks", 0) for gain in gains) for index in (0, -1)]
-    scale = snapshot.walk.scale
+    scale = snapshot.walk.weigher
     if min(added) < 1 or not scale.tasks:
         return None
     code, count = scale.tasks.most_common()[0]

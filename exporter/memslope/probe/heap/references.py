@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import types
 from collections import deque
-from itertools import chain
+from itertools import chain, repeat
 
 from ..classes import bases, class_flags, class_name, class_namespace, full_names, module_name, read_field
 from ..frames import function_name, local_names, read_local
@@ -80,15 +80,12 @@ class Kind:
             elif self.has_referents and (is_slot or (is_getter and name in _SAFE_GETTERS)):
                 self.fields.append((f".{name}", value.__get__))
 
-    def length(self, container: Any) -> int:
-        return int(self.base.__len__(container))
-
     def newest_members(self, container: Any) -> Iterator[Any]:
         """A container's members, the last first where they have an order. A dict gives each value, then its key."""
         if self.base is dict:
             return chain.from_iterable(zip(reversed(dict.values(container)), reversed(dict.keys(container))))
         if self.base is tuple:
-            return iter(list(tuple.__iter__(container))[::-1])
+            return map(tuple.__getitem__, repeat(container), reversed(range(tuple.__len__(container))))
         ordered = self.base in (list, deque)
         members: Iterator[Any] = self.base.__reversed__(container) if ordered else self.base.__iter__(container)
         return members

@@ -33,10 +33,10 @@ def module_label(name: object) -> str:
 class Snapshot:
     """The labels of `root`'s children are a module's name, `function()`, or a name in square brackets."""
 
-    def __init__(self, job: JobCode, threads: dict[int, FrameType], lasting: set[int]) -> None:
-        """`lasting` has the addresses of the code that stays on the stacks. Other calls come and go by chance."""
+    def __init__(self, job: JobCode, threads: dict[int, FrameType], long_running: set[int]) -> None:
+        """`long_running` has the addresses of the code that stays on the stacks. Other calls come and go by chance."""
         self._own_first_object: list[object] = []
-        self.job, self.root, self._lasting = job, Node(), lasting
+        self.job, self.root, self._long_running = job, Node(), long_running
         stacks = map(outermost_first, reversed(threads.values()))
         self.stacks = [stack for stack in stacks if stack[0].f_code.co_filename != PROBE_FILE]
         frames = (frame for top in threads.values() for frame in outermost_first(top))
@@ -85,7 +85,7 @@ class Snapshot:
         for stacks in self.stacks[:1], self.stacks[1:]:
             for depth in range(max(map(len, stacks), default=0)):
                 frames = (stack[depth] for stack in stacks if depth < len(stack))
-                self._add_locals([frame for frame in frames if id(frame.f_code) in self._lasting])
+                self._add_locals([frame for frame in frames if id(frame.f_code) in self._long_running])
         self._finish_stage()
 
     def _add_globals(self, label: str, namespace: dict[Any, Any]) -> None:
@@ -117,7 +117,7 @@ class Snapshot:
     def _add_the_rest(self) -> None:
         walk = self.walk
         walk.take_long_containers()
-        passing = [frame for stack in self.stacks for frame in stack if id(frame.f_code) not in self._lasting]
+        passing = [frame for stack in self.stacks for frame in stack if id(frame.f_code) not in self._long_running]
         self._add_locals(passing)
         self._add_code()
         # The probe's own memory is charged to a node that is thrown away.

@@ -27,7 +27,7 @@ _MAX_CYCLE_SEARCH = 20_000
 
 def add_unreached(root: Node, walk: Walk, unseen: list[Any], stacks: list[list[FrameType]], job: JobCode) -> None:
     """`unseen` are the objects that the walk has not come to. The caller holds them through this list alone."""
-    held = _held_from_outside(unseen)
+    held, walk.meets_unfinished = _held_from_outside(unseen), True
     in_statement = {word: frame for stack in stacks for frame in reversed(stack) for word in stack_words(frame)}
     for thing in held:
         if frame := in_statement.get(id(thing)):
@@ -36,13 +36,13 @@ def add_unreached(root: Node, walk: Walk, unseen: list[Any], stacks: list[list[F
     walk.spread()
     walk.take_long_containers()
     for name, alike in _by_class(walk.unseen(held), job):
-        _add_as_members(root.child(NATIVE_CODE).child(f".{name}"), walk, alike, len(alike))
+        _add_as_members(root.child(NATIVE_CODE).child(f".{name}"), walk, alike)
     for name, alike in _by_class(walk.unseen(unseen), job):
-        _add_as_members(root.child(GARBAGE).child(f".{name}"), walk, alike, len(alike))
+        _add_as_members(root.child(GARBAGE).child(f".{name}"), walk, alike)
 
 
-def _add_as_members(node: Node, walk: Walk, things: list[Any], count: int) -> None:
-    node.length = node.walked = count
+def _add_as_members(node: Node, walk: Walk, things: list[Any]) -> None:
+    node.length = node.walked = len(things)
     node.example = things
     walk.add(node.child(MEMBERS, is_end=True), things)
     walk.spread()

@@ -14,7 +14,7 @@ from types import TracebackType
 from ..job_code import JobCode
 from .references import CLASS, CODE, CONTAINER, FUNCTION, MEMBERS, SCALAR, TEXT, UNNAMED, Kind, Kinds
 from .tree import OLDER_MEMBERS, Node
-from .weights import Scale
+from .weights import Weigher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,11 +47,13 @@ class _LongContainer:
 
 class Walk:
     def __init__(self, job: JobCode, must_end: Callable[[], bool]) -> None:
-        self.kinds, self.scale = Kinds(), Scale()
+        self.kinds, self.weigher = Kinds(), Weigher()
         self.objects = 0
         self.code: list[Any] = []
         """The libraries' classes and functions that were passed by, lest they be charged to the job's variables."""
         self.follows_code = False
+        self.meets_unfinished = False
+        """Whether it may come to a list or a tuple that C code is filling. To iterate over one would crash."""
         self._job, self._must_end, self._next_check = job, must_end, _CHECK_EVERY
         # One byte for each 16 of the heap, where a set of addresses would take some 70 for each object.
         self._seen: dict[int, bytearray] = defaultdict(lambda: bytearray(4096))
@@ -117,12 +119,12 @@ class Walk:
                         # One odd class must not cost the snapshot. What it holds is not known.
                         node.add("opaque", len(group))
                 self._check()
-            for node, hidden in self.scale.weigh_graphs():
+            for node, hidden in self.weigher.weigh_graphs():
                 self.add(node, hidden)
                 self._check()
 
     def _work_done(self) -> int:
-        return self.objects + len(self.scale.graph_nodes)
+        return self.objects + len(self.weigher.graph_nodes)
 
     def _check(self) -> None:
         if self._work_done() >= self._next_check:
@@ -189,7 +191,7 @@ class Walk:
     def _weigh(self, node: Node, group: list[Any], kind: Kind) -> None:
         key = id(kind)
         if key not in self._weighers:
-            self._weighers[key] = self.scale.weigher(type(group[0]), kind)
+            self._weighers[key] = self.weigher.function_for(type(group[0]), kind)
         if weigh := self._weighers[key]:
             for thing in group:
                 if hidden := weigh(thing, node):
@@ -198,6 +200,8 @@ class Walk:
             node.add("opaque", len(group))
 
     def _add_members(self, node: Node, containers: list[Any], kind: Kind) -> None:
+        if self.meets_unfinished and kind.base in (list, tuple):
+            containers, kind = [get_referents(each)[::-1] for each in containers], self.kinds.of([])
         lengths = list(map(kind.base.__len__, containers))
         node.length += sum(lengths)
         if max(lengths) > _LONG:

@@ -29,7 +29,7 @@ _MIN_DISCARD_BYTES, _MADV_DONTNEED = 2**20, 4
 _madvise = symbol("madvise", None, "c_size_t", "c_size_t", "c_int")
 
 
-class Scale:
+class Weigher:
     """Weighs objects for one walk. Storage that several of them share counts once."""
 
     def __init__(self) -> None:
@@ -40,11 +40,11 @@ class Scale:
         self._storages: set[int] = set()
         self._saved_fields: dict[int, list[str]] = {}
 
-    def weigher(self, cls: type, kind: Kind) -> Callable[[Any, Node], list[Any]] | None:
+    def function_for(self, cls: type, kind: Kind) -> Callable[[Any, Node], list[Any]] | None:
         """A function that charges an instance's hidden memory to a node, and returns the objects hidden in it."""
         for base, name in zip(bases(cls), kind.names):
             states_size = kind.is_opaque and "nbytes" in class_namespace(base)
-            if weigh := _WEIGHERS.get(name, Scale._sized if states_size else None):
+            if weigh := _WEIGHERS.get(name, Weigher._sized if states_size else None):
                 return partial(self._guarded, weigh, base)
         return None
 
@@ -55,7 +55,7 @@ class Scale:
         """
         graphs, self._graphs = self._graphs, []
         for base, top, node in sorted(graphs, key=lambda graph: graph[1]._sequence_nr()):
-            yield node, self._guarded(Scale._graph, base, top, node)
+            yield node, self._guarded(Weigher._graph, base, top, node)
 
     def _guarded(self, weigh: Any, base: type, thing: object, node: Node) -> list[Any]:
         try:
@@ -223,17 +223,17 @@ class Scale:
 
 
 _WEIGHERS: dict[str, Any] = {
-    **dict.fromkeys(("torch._C.TensorBase", "torch._C._TensorBase"), Scale._tensor),
-    **dict.fromkeys(("jaxlib._jax.ArrayImpl", "jaxlib.xla_extension.ArrayImpl"), Scale._jax_array),
-    **dict.fromkeys(("sqlite3.Connection", "multiprocessing.connection._ConnectionBase"), Scale._connection),
-    "numpy.ndarray": Scale._numpy_array,
-    "builtins.ImagingCore": Scale._image,
-    "_io.StringIO": Scale._text_buffer,
-    "_io.FileIO": Scale._file,
-    "_socket.socket": Scale._socket,
-    "mmap.mmap": Scale._memory_map,
-    "threading.Thread": Scale._thread,
-    "_asyncio.Task": Scale._task,
+    **dict.fromkeys(("torch._C.TensorBase", "torch._C._TensorBase"), Weigher._tensor),
+    **dict.fromkeys(("jaxlib._jax.ArrayImpl", "jaxlib.xla_extension.ArrayImpl"), Weigher._jax_array),
+    **dict.fromkeys(("sqlite3.Connection", "multiprocessing.connection._ConnectionBase"), Weigher._connection),
+    "numpy.ndarray": Weigher._numpy_array,
+    "builtins.ImagingCore": Weigher._image,
+    "_io.StringIO": Weigher._text_buffer,
+    "_io.FileIO": Weigher._file,
+    "_socket.socket": Weigher._socket,
+    "mmap.mmap": Weigher._memory_map,
+    "threading.Thread": Weigher._thread,
+    "_asyncio.Task": Weigher._task,
 }
 
 

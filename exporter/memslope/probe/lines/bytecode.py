@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import sys
 
 from ..frames import local_names
 
@@ -12,28 +13,30 @@ if TYPE_CHECKING:
     from types import CodeType
 
     Line = tuple[CodeType, int]
-    Instructions = list[tuple[str, object]]
-    """Each operation with the name that it uses, if any."""
+    Instructions = list[tuple[str, object, int]]
+    """Each operation, the name that it uses if any, and the depth of the stack after it, from the line's start."""
 
 _ADDING_METHODS = frozenset(
     "append appendleft extend add add_ insert update setdefault put put_nowait push write submit".split()  # noqa: SIM905
 )
 _NAMED = frozenset(dis.hasname + dis.haslocal + dis.hasfree)
-_SUBSCRIPT_REACH = 4  # Instructions from the load of `name` to the store of `name[key] = value`.
 _MAX_CODE_BYTES = 200_000
 
 
 def _read_lines(code: CodeType) -> dict[int, Instructions]:
     lines: dict[int, Instructions] = {}
-    starts, line = dict(dis.findlinestarts(code)), None
+    starts, line, depth = dict(dis.findlinestarts(code)), None, 0
     for instruction in dis.get_instructions(code) if len(code.co_code) < _MAX_CODE_BYTES else ():
-        line = starts.get(instruction.offset, line)
+        line, operation, argument = starts.get(instruction.offset, line), instruction.opname, instruction.arg
         names = instruction.argval if instruction.opcode in _NAMED else None
+        depth += dis.stack_effect(instruction.opcode, argument, jump=False)
+        if operation == "LOAD_ATTR" and sys.version_info >= (3, 12) and (argument or 0) & 1:
+            operation = "LOAD_METHOD"
         if line and type(names) is tuple:  # From 3.13, one instruction can load or store two variables.
-            second = "STORE_FAST" if instruction.opname.endswith("STORE_FAST") else "LOAD_FAST"
-            lines.setdefault(line, []).extend(zip((instruction.opname, second), names))
+            second = "STORE_FAST" if operation.endswith("STORE_FAST") else "LOAD_FAST"
+            lines.setdefault(line, []).extend([(operation, names[0], depth - 1), (second, names[1], depth)])
         elif line:
-            lines.setdefault(line, []).append((instruction.opname, names))
+            lines.setdefault(line, []).append((operation, names, depth))
     return lines
 
 
@@ -44,12 +47,12 @@ def _find(names: set[str], codes: Iterable[CodeType], matches: Callable[[CodeTyp
 
 
 def names_on(code: CodeType, line: int) -> set[object]:
-    return {name for _, name in _read_lines(code).get(line, ())}
+    return {name for _, name, _ in _read_lines(code).get(line, ())}
 
 
 def lines_using(names: set[str], codes: Iterable[CodeType]) -> list[Line]:
     def uses(_: CodeType, steps: Instructions) -> bool:
-        return any(name in names and operation.startswith("LOAD") for operation, name in steps)
+        return any(name in names and operation.startswith("LOAD") for operation, name, _ in steps)
 
     return _find(names, codes, uses)
 
@@ -58,26 +61,43 @@ def lines_adding_to(name: str, codes: Iterable[CodeType]) -> list[Line]:
     """Those like `name.append(x)`, `name[key] = x` and `name += x`."""
 
     def adds(_: CodeType, steps: Instructions) -> bool:
-        loads = [at for at, (operation, used) in enumerate(steps) if used == name and operation.startswith("LOAD")]
-        later = steps[loads[0] + 1 :] if loads else []
-        is_item = any(("STORE_SUBSCR", None) in steps[at : at + _SUBSCRIPT_REACH] for at in loads)
-        is_stored = any(used == name and operation.startswith("STORE") for operation, used in later)
-        return is_item or is_stored or any(used in _ADDING_METHODS for _, used in later)
+        loads = (at for at, (operation, used, _) in enumerate(steps) if used == name and operation.startswith("LOAD"))
+        return any(_is_added_to(steps[at:]) for at in loads)
 
     return _find({name}, codes, adds)
+
+
+def _is_adding_call(operation: str, name: object) -> bool:
+    return operation == "LOAD_METHOD" and name in _ADDING_METHODS
+
+
+def _is_added_to(steps: Instructions) -> bool:
+    """Whether what the first instruction loads is added to, or replaced, by the rest of its line."""
+    (_, name, place), *later = steps
+    if any(used == name and operation.startswith("STORE") for operation, used, _ in later):
+        return True
+    for operation, used, depth in later:
+        # The store takes the key, the container and the value off the stack.
+        if (operation == "STORE_SUBSCR" and depth == place - 2) or (
+            _is_adding_call(operation, used) and depth == place + 1
+        ):
+            return True
+        if depth < place:
+            break
+    return False
 
 
 def lines_storing(names: set[str], codes: Iterable[CodeType], with_variables: set[int]) -> list[Line]:
     """Those that set one of these attributes or add to it, or set such a variable in the code at these addresses."""
 
     def stores(code: CodeType, steps: Instructions) -> bool:
-        stored = [operation for operation, name in steps if name in names and operation.startswith("STORE")]
+        stored = [operation for operation, name, _ in steps if name in names and operation.startswith("STORE")]
         # `name = None` or `name = []` closes no cycle.
-        loads = sum(operation.startswith("LOAD") and name is not None for operation, name in steps)
+        loads = sum(operation.startswith("LOAD") and name is not None for operation, name, _ in steps)
         if "STORE_ATTR" in stored:
             return loads > 1
         pairs = zip(steps, steps[1:])
-        is_added = any(first[1] in names and second[1] in _ADDING_METHODS for first, second in pairs)
+        is_added = any(first[1] in names and _is_adding_call(*second[:2]) for first, second in pairs)
         return is_added or (bool(stored) and loads > 0 and id(code) in with_variables)
 
     return _find(names, codes, stores)

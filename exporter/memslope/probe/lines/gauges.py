@@ -9,9 +9,10 @@ from gc import get_referents
 from itertools import islice
 from types import FrameType
 
-from ..classes import bases, class_name, loaded, read_field
+from ..classes import bases, loaded, read_field
 from ..frames import function_name, job_frames, local_names, read_local
-from ..heap.references import CLASS, CONTAINER, FRAME, MEMBERS, TEXT, UNNAMED, Kinds
+from ..heap.references import CLASS, CONTAINER, FRAME, FUNCTION, MEMBERS, TEXT, UNNAMED, Kind, Kinds
+from ..heap.tree import GRAPH, OLDER_MEMBERS
 from ..job_code import JobCode
 from ..native import close_file, open_file, read_file
 
@@ -20,16 +21,21 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    Getter = Callable[[], Any]
-
 _MAX_OBJECTS = 8  # At each step of a path.
-_MAX_LISTED = 256  # Members or referents of one object.
 _MAX_THREADS = 16
 _PAGE = os.sysconf("SC_PAGE_SIZE")
+_CACHE = "functools._lru_cache_wrapper"
+_LENGTHS: dict[str, Any] = {  # Of the classes in C that are not the usual containers.
+    "builtins.bytearray": lambda base, buffer: base.__len__(buffer),
+    "array.array": lambda base, array: base.__len__(array),
+    "_queue.SimpleQueue": lambda base, queue: base.qsize(queue),
+    "_io.StringIO": lambda base, text: 0 if read_field(base, text, "closed") else base.tell(text),
+    _CACHE: lambda base, cache: base.cache_info(cache).currsize,
+}
 
 
 class Gauge:
-    """One number that rises, like a count of threads. `read` runs on the job's threads, and must not raise."""
+    """One number that rises, like a count of threads."""
 
     names: frozenset[str] = frozenset()
     """A line that changes it is likely to use one of these. Without any, all lines are believed."""
@@ -41,115 +47,89 @@ class Gauge:
         """The number, and then any others whose every change counts, the most telling first."""
         return [self._read()]
 
-    def refresh(self) -> bool:
-        """Find anew what is read. Returns whether that may have changed."""
-        return False
+    def find_roots(self) -> None:
+        """Called before each tick of the watch."""
 
     def release(self) -> None:
-        """Let go of the job's objects."""
+        """Let go of whatever `find_roots` has found."""
 
 
 class HolderGauge(Gauge):
     """The length of a holder, then whether it was changed in place, then whether each step to it was replaced.
 
-    It keeps the objects on the way to the holder, for the moment between two refreshes. It never keeps the holder.
+    The paths are followed anew at each reading, so that no object is kept but the frames at which they start.
     """
 
     def __init__(self, paths: list[list[str]], job: JobCode) -> None:
-        self._paths, self._job, self._kinds = paths, job, Kinds()
-        self._namespaces = job.namespaces()
+        self._paths = [[label for label in path if label not in (GRAPH, OLDER_MEMBERS)] for path in paths]
+        self._depth = max(map(len, self._paths))
+        self._kinds = Kinds()
+        self._main = [each for each in job.namespaces() if each.get("__name__") in ("__main__", "__mp_main__")]
         self.names = frozenset(label.rpartition(".")[2] for path in paths for label in path) - {"self", UNNAMED}
-        self._steps: list[list[Getter]] = []  # The getters of each step, the holder's first.
+        self._roots: list[tuple[Callable[[], Any], list[str]]] = []  # Each variable, and the rest of its path.
         self._measures: dict[int, tuple[Any, Any]] = {}
 
-    def read(self) -> list[int]:
-        steps, length, state = self._steps, 0, 0
-        for get in steps[0] if steps else ():
-            holder = get()
-            measure_length, measure_state = self._measures.get(id(type(holder)), (None, None))
-            length += measure_length(holder) if measure_length else 0
-            state += measure_state(holder) if measure_state else 0
-        return [length, state, *[sum([id(get()) for get in getters]) for getters in steps]]
-
-    def refresh(self) -> bool:
-        steps: dict[int, list[Getter]] = {}
-        for path in self._paths:
-            for depth, getters in enumerate(reversed(self._follow(path))):
-                steps.setdefault(depth, []).extend(getters)
-        for holder in (get() for get in steps.get(0, ())):
-            self._measures[id(type(holder))] = self._measure(holder)
-        self._steps = [steps[depth][: _MAX_OBJECTS if depth else None] for depth in sorted(steps)]
-        return True
+    def find_roots(self) -> None:
+        paths = (path for path in self._paths if len(path) > 1)
+        self._roots = [(get, rest) for root, first, *rest in paths for get in self._variables(root, first[1:])]
 
     def release(self) -> None:
-        self._steps = []
+        self._roots = []
 
-    def _follow(self, path: list[str]) -> list[list[Getter]]:
-        """The getters of each step of a path. Empty if it leads nowhere at present."""
-        root, first, *rest = [label for label in path if label not in ("[graph]", "[older]")] + [UNNAMED] * (
-            len(path) < 2
-        )
-        steps = [self._root_getters(root, first[1:])]
-        for label in rest:
-            owners = [get() for get in steps[-1]]
-            steps.append([getter for owner in owners for getter in self._getters(owner, label)][:_MAX_OBJECTS])
-        return steps if steps[-1] else []
-
-    def _root_getters(self, root: str, name: str) -> list[Getter]:
+    def _variables(self, root: str, name: str) -> list[Callable[[], Any]]:
         if not root.endswith("()"):
-            main = [each for each in self._namespaces if each.get("__name__") in ("__main__", "__mp_main__")]
-            return [partial(each.get, name) for each in ([loaded(root)] if root else main) if name in each]
+            return [partial(each.get, name) for each in ([loaded(root)] if root else self._main) if name in each]
         frames = (frame for frame in job_frames(_MAX_THREADS) if f"{function_name(frame.f_code)}()" == root)
         return [partial(read_local, frame, name) for frame in frames if name in local_names(frame.f_code)]
 
-    def _getters(self, owner: Any, label: str) -> list[Getter]:
+    def read(self) -> list[int]:
+        numbers = [0] * (2 + self._depth)
+        for get, labels in self._roots:
+            things = [get()]
+            for position, label in enumerate(labels):
+                numbers[2 + len(labels) - position] += sum(map(id, things))
+                things = [found for owner in things for found in self._step(owner, label)][:_MAX_OBJECTS]
+            numbers[2] += sum(map(id, things))
+            for holder in things:
+                length, state = self._measures.get(id(type(holder))) or self._find_measures(holder)
+                numbers[0] += length(holder) if length else 0
+                numbers[1] += state(holder) if state else 0
+        return numbers
+
+    def _step(self, owner: Any, label: str) -> list[Any]:
         kind = self._kinds.of(owner)
         if label == MEMBERS and kind.category == CONTAINER:
-            members = list(islice(kind.newest_members(owner), _MAX_LISTED))
-            return [_constant(member) for member in members if self._kinds.of(member).category > TEXT]
+            members = list(islice(kind.newest_members(owner), 2 * _MAX_OBJECTS))
+            return [member for member in members if self._kinds.of(member).category > TEXT]
         if label == UNNAMED:
-            named = {id(value) for _, value in kind.named(owner)} | {id(kind.instance_dict(owner))}
-            hidden = (each for each in _few_referents(owner) if id(each) not in named)
-            return [_constant(each) for each in hidden if self._kinds.of(each).category not in (CLASS, 0, TEXT)]
-        attributes = kind.instance_dict(owner) if kind.category not in (CLASS, FRAME) else None
-        if attributes is not None and label[1:] in dict.keys(attributes):
-            return [partial(dict.get, attributes, label[1:])]
-        named_now = [value for its_label, value in kind.named(owner) if its_label == label]
-        if len(named_now) == 1 and label != MEMBERS and "torch.nn.modules.module.Module" not in kind.names:
-            return [lambda: dict(kind.named(owner)).get(label)]
-        return list(map(_constant, named_now))
+            return self._unnamed(owner, kind)
+        attributes = None if kind.category in (CLASS, FRAME, FUNCTION) else kind.instance_dict(owner)
+        if attributes is not None:
+            for namespace in attributes, dict.get(attributes, "_modules"):
+                if type(namespace) is dict and label[1:] in namespace:
+                    return [namespace[label[1:]]]
+        return [value for its_label, value in kind.named(owner) if its_label == label]
 
-    def _measure(self, holder: Any) -> tuple[Any, Any]:
+    def _unnamed(self, owner: Any, kind: Kind) -> list[Any]:
+        # A bounded cache would list all of its entries.
+        if _CACHE in kind.names and owner.cache_info().maxsize is not None:
+            return []
+        named = {id(value) for _, value in kind.named(owner)} | {id(kind.instance_dict(owner))}
+        hidden = (each for each in get_referents(owner)[: 4 * _MAX_OBJECTS] if id(each) not in named)
+        return [each for each in hidden if self._kinds.of(each).category > FUNCTION]
+
+    def _find_measures(self, holder: Any) -> tuple[Any, Any]:
         """How to read the length of such an object, and how to tell that it was changed in place."""
         kind = self._kinds.of(holder)
-        if kind.category == CONTAINER or (kind.category == TEXT):
-            return kind.base.__len__, None
+        measures = None, None if kind.is_opaque or type(holder) is FrameType else kind.sizeof
+        found: tuple[Any, Any] = (kind.base.__len__, None) if kind.category in (CONTAINER, TEXT) else measures
         for base, name in zip(bases(type(holder)), kind.names):
             if name in _LENGTHS:
-                return _LENGTHS[name](base), None
-            if name in ("torch._C.TensorBase", "torch._C._TensorBase"):
-                return None, partial(_tensor_version, base)
-        return None, None if kind.is_opaque or type(holder) is FrameType else kind.sizeof
-
-
-_LENGTHS: dict[str, Any] = {
-    "builtins.bytearray": lambda base: base.__len__,
-    "array.array": lambda base: base.__len__,
-    "_queue.SimpleQueue": lambda base: base.qsize,
-    "_io.StringIO": lambda base: lambda text: 0 if read_field(base, text, "closed") else base.tell(text),
-    "functools._lru_cache_wrapper": lambda base: lambda cache: base.cache_info(cache).currsize,
-}
-
-
-def _constant(value: Any) -> Getter:
-    return partial(tuple.__getitem__, (value,), 0)
-
-
-def _few_referents(owner: Any) -> list[Any]:
-    """A bounded cache would list all of its entries."""
-    if class_name(type(owner)) == "_lru_cache_wrapper" and owner.cache_info().maxsize is not None:
-        return []
-    return get_referents(owner)[:_MAX_LISTED]
+                found = partial(_LENGTHS[name], base), None
+            elif name in ("torch._C.TensorBase", "torch._C._TensorBase"):
+                found = None, partial(_tensor_version, base)
+        self._measures[id(type(holder))] = found
+        return found
 
 
 def _tensor_version(base: Any, tensor: Any) -> int:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from time import monotonic, sleep
+from time import monotonic
 
 from ..classes import loaded
 from ..job_code import JobCode
+from ..threads import sleep
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

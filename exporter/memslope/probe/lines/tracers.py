@@ -96,18 +96,18 @@ class _Monitor(Tracer):
                 self._monitoring.register_callback(tool, event, None)
             self._monitoring.free_tool_id(tool)
 
-    def _line(self, code: CodeType, _: int) -> None:
-        self._event(code, sys._getframe(1))
+    def _line(self, code: CodeType, offset: int) -> object:
+        return self._event(sys._getframe(1))
 
-    def _leave(self, code: CodeType, _: int, __: object) -> None:
-        self._event(code, sys._getframe(1).f_back)
+    def _leave(self, code: CodeType, offset: int, value: object) -> object:
+        return self._event(sys._getframe(1).f_back)
 
-    def _event(self, code: CodeType, frame: FrameType | None) -> None:
-        if not (self.is_on and self._on_line(frame)):
-            self.is_on = False
-            # The probe's thread may be long in coming to stop it.
-            if (tool := self._tool) is not None and self._monitoring.get_tool(tool):
-                self._monitoring.set_local_events(tool, code, 0)
+    def _event(self, frame: FrameType | None) -> object:
+        if self.is_on and self._on_line(frame):
+            return None
+        # The probe's thread may be long in coming to stop it.
+        self.is_on = False
+        return self._monitoring.DISABLE
 
 
 class _ThreadTracer(Tracer):

@@ -5,53 +5,45 @@ It is on only in bursts, and each is paid for by a rest. So it takes a bounded s
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 from _thread import get_ident
-from collections import Counter
-from itertools import combinations
-from time import clock_gettime_ns, monotonic, perf_counter, sleep, thread_time
+from collections import deque
+from time import clock_gettime_ns, monotonic, perf_counter, thread_time
 
 from ..classes import loaded
 from ..frames import job_threads
-from ..job_code import PROBE_FILE, JobCode, defined_code, location, probe_namespaces, with_nested
-from .bytecode import names_on
+from ..job_code import PROBE_FILE, JobCode, defined_code, probe_namespaces, with_nested
+from ..threads import sleep
 from .gauges import Gauge
-from .tracers import make_tracer
+from .tracers import Tracer, make_tracer
+from .votes import Votes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from types import FrameType
 
-    from ..job_code import Location
     from .bytecode import Line
 
 _COST_SHARE = 0.03  # Of the time for which it watches.
 _MIN_BURST, _MAX_BURST = 0.006, 0.015  # Seconds of cost.
 _EVENT_SECONDS, _CALL_SECONDS = 2e-6, 2e-6  # What the interpreter spends on a line's event, and on a library's call.
 _TICK_SECONDS = 0.1
-_ENOUGH_CHANGES = 4
-_MAX_CHANGES, _RECENT_RISES = 1500, 6
-_MAX_CLOCKS = 16
-_MAJORITY = 0.6
-
-
-class Change:
-    __slots__ = ("amount", "is_doubtful", "level", "line")
-
-    def __init__(self, line: Line | None, level: int, amount: int, *, is_doubtful: bool) -> None:
-        self.line, self.amount = line, amount
-        self.level = level  # Which of the gauge's numbers it was.
-        self.is_doubtful = is_doubtful  # Another thread ran meanwhile, and may have made it.
+_MAX_THREADS = 16
+_TIMER_SIGNALS = _signal.SIGALRM, _signal.SIGVTALRM, _signal.SIGPROF
+_OWN_ERRORS = (RuntimeError, TypeError, ValueError, AttributeError, LookupError, OSError)
 
 
 class LineWatch:
     def __init__(self, job: JobCode, gauge: Gauge) -> None:
         self._job, self._gauge = job, gauge
-        self.changes: list[Change] = []
+        self.votes = Votes(gauge.names)
+        self.seconds_on = 0.0
+        self._changes: deque[tuple[Line, int, int, bool]] = deque()  # On their way to the probe's thread.
         self._reading: list[int] = []
         self._lines: dict[int, tuple[Line | None, int]] = {}  # Each thread's line, and the others' CPU time before it.
         self._clocks: dict[int, int] = {}
-        self._budget, self._seconds_on = _MIN_BURST, 0.0
+        self._budget = _MIN_BURST
 
     def run(self, seconds: float, must_end: Callable[[], bool], *, until_enough: bool = True) -> None:
         """Watch for at most this long. It ends at once beside a debugger or a coverage tool."""
@@ -59,80 +51,83 @@ class LineWatch:
         if tracer is None:
             return
         _hide_from_compiler()
-        now = monotonic()
-        end, calls = now + seconds, 0
+        end = monotonic() + seconds
         try:
-            while now < end and not must_end() and len(self.changes) < _MAX_CHANGES:
-                if (
-                    until_enough
-                    and sum(change.level > 0 or change.amount > 0 for change in self.changes) >= _ENOUGH_CHANGES
-                ):
+            while monotonic() < end and not must_end() and not (until_enough and self.votes.is_enough()):
+                if not self._tick(tracer):
                     return
-                started = thread_time()
-                self._budget -= (calls - tracer.calls_left) * _CALL_SECONDS
-                if self._budget >= (0 if tracer.is_on else _MIN_BURST):
-                    if not tracer.is_on:
-                        tracer.stop()
-                    self._prepare(goes_on=tracer.is_on)
-                    tracer.calls_left = int(self._budget / _CALL_SECONDS)
-                    if not tracer.start():
-                        return
-                else:
-                    tracer.stop()
-                    self._gauge.release()
-                calls = tracer.calls_left
-                self._budget -= thread_time() - started
-                sleep(_TICK_SECONDS)
-                self._budget = min(_MAX_BURST, self._budget + _COST_SHARE * (monotonic() - now))
-                self._seconds_on += (monotonic() - now) * tracer.is_on
-                now = monotonic()
         finally:
             tracer.stop()
             self._gauge.release()
 
+    def _tick(self, tracer: Tracer) -> bool:
+        """Watch or rest for a moment. Returns False if it must give way."""
+        # A timer's handler may raise at any moment. Inside the watch, that could skip the end of a `with` block.
+        if any(callable(_signal.getsignal(number)) for number in _TIMER_SIGNALS):
+            return False
+        began, cpu_time = monotonic(), thread_time()
+        goes_on = tracer.is_on and self._budget > 0
+        if not goes_on:
+            tracer.stop()
+            self._gauge.release()
+        if goes_on or self._budget >= _MIN_BURST:
+            self._prepare(goes_on=goes_on)
+            tracer.calls_left = int(self._budget / _CALL_SECONDS)
+            if not tracer.start():
+                return False
+        calls = tracer.calls_left
+        sleep(_TICK_SECONDS)
+        while self._changes:
+            self.votes.add(*self._changes.popleft())
+        spent = thread_time() - cpu_time + (calls - tracer.calls_left) * _CALL_SECONDS
+        self._budget = min(_MAX_BURST, self._budget - spent + _COST_SHARE * (monotonic() - began))
+        self.seconds_on += monotonic() - began if tracer.is_on else 0
+        return True
+
     def _prepare(self, *, goes_on: bool) -> None:
         """Note where each thread is. A line that runs for long may have changed the gauge since the last tick."""
-        lines = {thread: self._own_line(top) for thread, top in job_threads(_MAX_CLOCKS).items()}
-        running = [(thread, line) for thread, line in lines.items() if line]
-        if goes_on and len(running) == 1 and running[0][0] in self._lines:
-            self._note_change(running[0][0])
-        threads = list(loaded("threading").get("_active", {}).items())[:_MAX_CLOCKS] if self._gauge.names else []
+        lines = {thread: line for thread, top in job_threads(_MAX_THREADS).items() if (line := self._own_line(top))}
+        unmoved = [thread for thread, line in lines.items() if goes_on and self._lines.get(thread, [None])[0] == line]
+        if len(unmoved) == len(lines) == 1:
+            self._note_change(unmoved[0])
+        threads = list(loaded("threading").get("_active", {}).items())[:_MAX_THREADS] if self._gauge.names else []
         self._clocks = {ident: _cpu_clock(native) for ident, thread in threads if (native := thread._native_id)}
-        if self._gauge.refresh() or not goes_on:
-            self._reading = self._gauge.read()
-        if not goes_on:
-            self._lines = {}
-        for thread, line in running:
-            self._lines.setdefault(thread, (line, self._time_of_others(thread)))
+        self._gauge.find_roots()
+        self._reading = self._gauge.read()
+        self._lines = {thread: (line, self._time_of_others(thread)) for thread, line in lines.items()}
 
     def _before_line(self, frame: FrameType | None) -> bool:
+        """This runs on the job's threads. Returns whether to go on."""
         started, thread = perf_counter(), get_ident()
-        others = self._note_change(thread)
-        self._lines[thread] = self._own_line(frame), others
+        try:
+            others = self._note_change(thread)
+            self._lines[thread] = self._own_line(frame), others
+        except _OWN_ERRORS as error:
+            if _is_from_signal_handler(error):
+                raise
+            return False
         self._budget -= perf_counter() - started + _EVENT_SECONDS
         return self._budget > 0
 
     def _note_change(self, thread: int) -> int:
         """Put a change of the gauge down to the line that this thread was in. Returns the other threads' CPU time."""
-        before, now, others = self._reading, self._gauge.read(), self._time_of_others(thread)
-        if now != before:
-            self._reading = now
-            line, others_before = self._lines.get(thread, (None, 0))
-            for level, (old, new) in enumerate(zip(before, now) if line and len(before) == len(now) else ()):
-                if old != new:
-                    self.changes.append(Change(line, level, new - old, is_doubtful=others != others_before))
-                    break
+        line, others_before = self._lines.get(thread, (None, 0))
+        others = self._time_of_others(thread)
+        # A thread that was in none of the job's lines leaves the change to the one that made it.
+        if line and (now := self._gauge.read()) != self._reading:
+            before, self._reading = self._reading, now
+            position = next(position for position, number in enumerate(now) if number != before[position])
+            self._changes.append((line, position, now[position] - before[position], others != others_before))
         return others
 
     def _time_of_others(self, thread: int) -> int:
         total = 0
         for other, clock in self._clocks.items():
-            if other != thread:
-                try:
-                    total += clock_gettime_ns(clock)
-                except OSError as error:
-                    if error.errno is None:  # It is from a signal handler, and not for a thread that has ended.
-                        raise
+            try:
+                total += 0 if other == thread else clock_gettime_ns(clock)
+            except OSError as error:  # The thread has ended.
+                if _is_from_signal_handler(error):
+                    raise
         return total
 
     def _own_line(self, frame: FrameType | None) -> Line | None:
@@ -140,56 +135,13 @@ class LineWatch:
             frame = frame.f_back
         return (frame.f_code, frame.f_lineno) if frame is not None and frame.f_lineno else None
 
-    def changing_line(self) -> Location | None:
-        """The line that made most of the rises of the most telling number."""
-        changes = [
-            change for change in self.changes if (change.level or change.amount > 0) and self._is_believed(change)
-        ]
-        level = min((change.level for change in changes), default=0)
-        votes: Counter[Line | None] = Counter()
-        for change in changes:
-            votes[change.line] += 0 if change.level != level else 1 if level else change.amount
-        best = votes.most_common()[0][0] if votes else None
-        return location(*best) if best else None
 
-    def _is_believed(self, change: Change) -> bool:
-        return not (change.is_doubtful and change.line and self._gauge.names.isdisjoint(names_on(*change.line)))
-
-    def making_line(self, min_rate: float) -> Location | None:
-        """The line that made most of the rises that no later fall took back, if they come to this much a second."""
-        rises: list[Change] = []
-        for change in self.changes[:_MAX_CHANGES]:
-            if change.amount > 0:
-                rises.append(Change(change.line, 0, change.amount, is_doubtful=False))
-            else:
-                _take_back(rises, -change.amount)
-        left: Counter[Line | None] = Counter()
-        for rise in rises:
-            left[rise.line] += rise.amount
-        best, amount = left.most_common()[0] if left else (None, 0)
-        return (
-            location(*best)
-            if best and amount >= max(min_rate * self._seconds_on, _MAJORITY * sum(left.values()))
-            else None
-        )
-
-
-def _take_back(rises: list[Change], amount: int) -> None:
-    """A fall undoes the few recent rises that add up to it most nearly. Failing that, it undoes the latest ones.
-
-    Buffers of one length differ by their headers, which tells a leaked copy from the string that it was made of.
-    """
-    recent = [rise for rise in rises[: -_RECENT_RISES - 1 : -1] if amount / 20 < rise.amount < 1.1 * amount]
-    groups = (group for size in (1, 2, 3) for group in combinations(recent, size))
-    nearest = min(groups, key=lambda group: abs(sum([rise.amount for rise in group]) - amount), default=())
-    if abs(sum(rise.amount for rise in nearest) - amount) <= amount / 10:
-        rises[-_RECENT_RISES:] = [rise for rise in rises[-_RECENT_RISES:] if rise not in nearest]
-        return
-    while amount > 0 and rises:
-        part = min(amount, rises[-1].amount)
-        amount, rises[-1].amount = amount - part, rises[-1].amount - part
-        if not rises[-1].amount:
-            rises.pop()
+def _is_from_signal_handler(error: BaseException) -> bool:
+    """One of the job's may run inside the watch, and what it raises is the job's to catch."""
+    entry = error.__traceback__
+    while entry is not None and entry.tb_frame.f_code.co_filename == PROBE_FILE:
+        entry = entry.tb_next
+    return entry is not None
 
 
 def _cpu_clock(native_thread: int) -> int:

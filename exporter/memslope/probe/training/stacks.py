@@ -5,7 +5,6 @@ No frame is kept: one that returned meanwhile would keep its variables alive, an
 
 from __future__ import annotations
 
-import sys
 from types import CodeType, FrameType
 
 from ..frames import job_threads, local_names, outermost_first, read_local
@@ -38,7 +37,7 @@ class Call:
         code = self.code
         if name not in local_names(code):
             return self.globals.get(name)
-        frames = outermost_first(sys._current_frames().get(self._thread))[self._depth : self._depth + 1]
+        frames = outermost_first(job_threads().get(self._thread))[self._depth : self._depth + 1]
         return read_local(frames[0], name) if frames and frames[0].f_code is code else None
 
 
@@ -51,14 +50,12 @@ def is_main_thread(stack: list[Call]) -> bool:
 
 
 def read_stacks() -> Iterator[list[Call]]:
-    """Each thread's calls, the outermost first. Without a GIL there are none, as they could not be read safely."""
-    if not getattr(sys, "_is_gil_enabled", lambda: True)():
-        return
+    """Each thread's calls, the outermost first."""
     for thread in list(job_threads(_MAX_THREADS)):
         if stack := _read_stack(thread):
             yield stack
 
 
 def _read_stack(thread: int) -> list[Call]:
-    frames = outermost_first(sys._current_frames().get(thread))
+    frames = outermost_first(job_threads().get(thread))
     return [Call(frame, thread, depth) for depth, frame in enumerate(frames[:_MAX_CALLS])]
