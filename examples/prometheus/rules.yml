@@ -174,8 +174,9 @@ groups:
             {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
             {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
             {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
-            {{- end }}
+            {{- else }}
             {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
+            {{- end }}
             {{- end }}
             {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
           runbook_url: docs/runbook.md#memslopeleak
@@ -235,8 +236,9 @@ groups:
             {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
             {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
             {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
-            {{- end }}
+            {{- else }}
             {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
+            {{- end }}
             {{- end }}
             {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
           runbook_url: docs/runbook.md#memslopeleaknearlimit
@@ -297,8 +299,9 @@ groups:
             {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
             {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
             {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
-            {{- end }}
+            {{- else }}
             {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
+            {{- end }}
             {{- end }}
             {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
           runbook_url: docs/runbook.md#memslopelimitimminent
@@ -359,8 +362,9 @@ groups:
             {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
             {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
             {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
-            {{- end }}
+            {{- else }}
             {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
+            {{- end }}
             {{- end }}
             {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
           runbook_url: docs/runbook.md#memslopestartsnearlimit

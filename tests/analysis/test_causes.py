@@ -8,13 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memslope.analysis.analyzer import Analyzer
-from memslope.collectors.probe.protocol import Answer, MessageError, read_answer, write_difference
-from memslope.collectors.probe.schedule import SnapshotSchedule
+from memslope.collectors.probe.fields import MessageError
+from memslope.collectors.probe.inspections import to_json
+from memslope.collectors.probe.protocol import Answer, read_answer
+from memslope.collectors.probe.released_schedule import SnapshotSchedule
 from memslope.model.evidence import Advice
-from memslope.model.heap import ArraySummary, HeapDiff, HolderGrowth
+from memslope.model.heap import ArraySummary, HeapDiff, HolderGrowth, Inspection
 from memslope.model.issues import SourceIssue
 from memslope.model.samples import ProbeResult, Resource, Role, Sample
-from memslope.reports.diagnosis import ADVICE, evidence_lines, explanation, next_step
+from memslope.reports.advice import ADVICE
+from memslope.reports.diagnosis import evidence_lines, explanation, next_step
 from tests.support.findings import GIB, MIB, device, figures, finding, group, play, process, total, worker
 
 SECONDS = 10
@@ -42,12 +45,11 @@ def diagnose(
     curve=lambda t: t * MIB,
 ):
     analyzer = Analyzer(30)
+    inspections = (Inspection(tuple(diffs), snapshot_time, host_growth, has_paths=False),) if diffs else ()
     for t in range(90):
         readings = [process(1, GIB + (0 if gpu else curve(t)))._replace(details=figures(**({} if gpu else details(t))))]
         readings += [process(1, GIB + curve(t), gpu=gpu)._replace(details=figures(**details(t)))] if gpu else []
-        findings = analyzer.add(
-            Sample(t, readings, probes={"1/None": ProbeResult(runtime, tuple(diffs), snapshot_time, True, host_growth)})
-        )
+        findings = analyzer.add(Sample(t, readings, probes={"1/None": ProbeResult(runtime, True, inspections)}))
     return finding(findings, f"1/{gpu}").diagnosis
 
 
@@ -230,7 +232,7 @@ def test_when_heap_snapshots_are_taken():
 ANSWER = {
     "version": 1,
     "pools": [{"framework": "jax", "gpu": 0, "allocated": 5, "uuid": "GPU-0123abcd"}],
-    "census": write_difference(heap_diff(gain(arrays=LOSSES), garbage=gain(), heap=(1, 2), instances={"Node": 3})),
+    "census": to_json(heap_diff(gain(arrays=LOSSES), garbage=gain(), heap=(1, 2), instances={"Node": 3})),
 }
 ANYTHING = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=300),

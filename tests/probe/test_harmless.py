@@ -104,6 +104,21 @@ def test_busy_threads_keep_their_objects_and_their_collector(launch, python):
     assert job.run("print(errors, finalizers == {worker.ident for worker in workers})") == "[] True"
 
 
+def test_no_collection_runs_on_its_threads(launch, python):
+    """A finalizer may need the thread that made its object. The threshold is low, so that any allocation would do."""
+    code = """
+    import gc, os, threading
+    kept, threads = [], set()
+    gc.callbacks.append(lambda *_: threads.add(threading.get_ident()))
+    gc.set_threshold(20)
+    step = lambda: kept.append([[os.urandom(2000)] for _ in range(50)])
+    """
+    job = Probed(launch, python, code)
+    job.inspect(spacing=0.25)
+    job.run("threads.discard(threading.get_ident()); others = len(threads); [step() for _ in range(9)]")
+    assert job.run("print(others, len(threads), gc.get_threshold()[0])") == "0 1 20"
+
+
 def test_a_user_namespace_can_be_made(launch, python):
     """Before Python 3.12 that takes ctypes, and so is possible only in a fork."""
     needs.namespaces()

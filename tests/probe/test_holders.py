@@ -235,6 +235,14 @@ TENSORS = {
         """,
         ("retained-tensors", "model.auroc.preds", "Call model.auroc.reset() at the end of each epoch."),
     ),
+    "a moving average, whose graph weighs little": (
+        """
+        averages = {"weight": weight.clone()}
+        def step():
+            averages["weight"] = 0.99 * averages["weight"] + 0.01 * weight  # here
+        """,
+        ("retained-tensors", "averages[]", "Detach"),
+    ),
     "a profiler": (
         """
         profiler = torch.profiler.profile()  # here
@@ -315,13 +323,43 @@ def test_a_thread_of_a_library_does_not_make_a_waiting_line_the_culprit(launch):
     code = """
     import itertools, os, threading, time
     received = []
-    pauses = map(time.sleep, itertools.repeat(0.02))
-    chunks = map(bytes.upper, map(next, itertools.repeat(itertools.compress(itertools.repeat(bytes(100_000)), map(str, pauses)))))
+    pauses = map(str, map(time.sleep, itertools.repeat(0.02)))
+    chunks = map(os.urandom, itertools.compress(itertools.repeat(100_000), pauses))
     threading.Thread(target=received.extend, args=(chunks,), daemon=True).start()
     step = lambda: time.sleep(0.01)
     """
     found = diagnosis_of(Probed(launch, sys.executable, code).inspect())
     assert (found["holder"], found["location"]) == ("received", None)
+
+
+def test_a_line_whose_members_are_taken_out_again_is_not_blamed(launch):
+    code = """
+    import os
+    kept = []
+    def step():
+        kept.extend([1, 2, 3])
+        del kept[-3:]
+        kept.append(os.urandom(100_000))  # here
+    """
+    check(Probed(launch, sys.executable, code), ("retained-objects", "kept", "Reset"))
+
+
+def test_a_list_that_is_emptied_each_epoch_is_not_the_holder_of_old_growth(launch):
+    code = "import os\noutputs = []\nstep = lambda: outputs.append(os.urandom(100_000))"
+    found = diagnosis_of(Probed(launch, sys.executable, code).inspect(age=3600))
+    assert (found["cause"], found["holder"]) == (None, None)
+
+
+def test_a_tuple_that_is_still_being_filled_does_not_crash_the_walk(launch):
+    code = """
+    import os, threading, time
+    def batches():
+        while True:
+            time.sleep(0.02)
+            yield os.urandom(100_000)  # here
+    threading.Thread(target=lambda: tuple(batches()), daemon=True).start()
+    """
+    check(Probed(launch, sys.executable, code), ("retained-objects", "[native code].tuple[]", "outside Python"))
 
 
 def test_a_batch_that_varies_and_a_full_buffer_are_not_blamed(launch):
@@ -346,7 +384,8 @@ def test_the_frameworks_record_of_stacks_gives_the_line_where_nothing_holds_gpu_
     calls, blocks = [], []
     def block(line):
         frames = [{"filename": "/site-packages/torch/x.py", "line": 1, "name": "f"}]
-        return {"size": 512, "state": "active_allocated", "frames": frames + [{"filename": "<string>", "line": line, "name": "step"}]}
+        frames += [{"filename": "<string>", "line": line, "name": "step"}]
+        return {"size": 512, "state": "active_allocated", "frames": frames}
     def module(name, **members):
         sys.modules[name] = made = types.ModuleType(name)
         vars(made).update(members)

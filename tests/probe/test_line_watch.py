@@ -48,7 +48,8 @@ def test_coverage_sees_all_of_the_job_and_none_of_the_probe(launch, tmp_path, py
     (tmp_path / "tools").mkdir()
     (tmp_path / "tools/coverage").symlink_to(Path(coverage.__file__).parent)
     script = "import os, time\nkept = []\nwhile not os.path.exists('end'):\n"
-    script += "    kept.append(os.urandom(100_000))\n    time.sleep(0.02)\ntry:\n    import absent\nexcept ImportError:\n    pass\n"
+    script += "    kept.append(os.urandom(100_000))\n    time.sleep(0.02)\n"
+    script += "try:\n    import absent\nexcept ImportError:\n    pass\n"
     (tmp_path / "job.py").write_text(f"import signal; signal.alarm(120); print('ready', flush=True)\n{script}")
     variables = {"PYTHONPATH": f"{BOOT}:{tmp_path}/tools"}
     job = launch(python, "-m", "coverage", "run", "job.py", env=variables)
@@ -141,7 +142,10 @@ def test_torch_compile_does_not_take_on_the_watch(launch):
     assert (job.run("print(frames() == before)"), job.finish()) == ("True", (0, ""))
 
 
-@pytest.mark.parametrize("hazard", ["sys.addaudithook(lambda *_: None)", "signal.signal(signal.SIGALRM, lambda *_: 1)"])
+@pytest.mark.parametrize(
+    "hazard",
+    ["sys.addaudithook(lambda *_: None)", "signal.signal(signal.SIGALRM, lambda *_: 1)", "def grow(a): a.resize(9)"],
+)
 def test_where_tracing_is_not_safe_the_line_comes_from_the_bytecode(launch, hazard):
     code = f"""
     import os, signal, sys

@@ -56,6 +56,22 @@ def test_a_pause_above_the_cap_is_declined(launch):
     assert job.inspect().reason is RefusalReason.BAD_SETTING
 
 
+def test_it_takes_no_address_space_that_the_job_may_need(launch):
+    code = """
+    import resource
+    size = int(open("/proc/self/statm").read().split()[0]) * 4096
+    resource.setrlimit(resource.RLIMIT_AS, (size + (200 << 20),) * 2)
+    """
+    assert Probed(launch, sys.executable, code).inspect().reason is RefusalReason.HEADROOM
+
+
+def test_an_agent_of_the_first_release_gets_its_two_differences(launch):
+    job = Probed(launch, sys.executable, LEAK)
+    wait_for(lambda: job.ask("first").took_snapshot)
+    assert [job.ask(word).heap_diff.gains[0].holder for word in ("next", "last shared")] == ["kept"] * 2
+    assert not job.ask("first").took_snapshot
+
+
 def test_a_python_that_it_does_not_know_gets_counters_only(launch):
     job = Probed(
         launch,
@@ -144,7 +160,8 @@ def step():
     global steps
     steps += 1
     x = torch.nn.functional.dropout(torch.randn(16, 32), 0.1)
-    loss = (x @ weight.T).tanh().pow(2).mean() + (x @ weight.T).sin().mean() + ((x @ query.T) * (x @ key.T)).pow(2).mean()
+    loss = (x @ weight.T).tanh().pow(2).mean() + (x @ weight.T).sin().mean()
+    loss = loss + ((x @ query.T) * (x @ key.T)).pow(2).mean()
     weight.grad = None
     loss.backward()
     with torch.no_grad():

@@ -127,6 +127,7 @@ class InspectionResult:
             ]
         # Memory that was freed before can take in what a holder gains, so that the process does not grow for a while.
         found += [gain for gain in self._gains[:1] if gain["intervals"][-1]["host"] >= _MIN_BYTES_TO_BLAME]
+        found += [gain for gain in self._gains[:1] if gain["type"] == "graph"]
         if is_last and not found:
             # What they weigh may be hidden, or they may keep the allocator from giving memory back.
             light = (gain for gain in self._gains if gain["intervals"][-1]["opaque"] or gain["intervals"][-1]["arrays"])

@@ -97,7 +97,7 @@ def _name_gain(gain: HolderGrowth) -> str:
 def _count_gain(gain: HolderGrowth) -> str:
     """Such as `+3,000 scalar tensors with grad_fn (float32, cuda:0, MseLossBackward0)`."""
     arrays, size = gain.arrays, gain.host + gain.gpu
-    if gain.type == "size":
+    if gain.type == "size" or gain.role == "rows":
         return f"+{format_size(size)} in {_name_gain(gain) if gain.role in ('traceback', 'rows') else 'one object'}"
     if gain.type == "graph":
         return f"+{format_size(size)} in {_name_gain(gain)}"

@@ -31,6 +31,7 @@ LAST_RULES: list[Rule] = [rules.pinned_memory, rules.allocator_reserve]
 # These go by what an inspection did not find, so all others come before them.
 EXCLUSION_RULES: list[ProbeRule] = [
     probe_rules.profiler_left_on,
+    probe_rules.growing_graph,
     probe_rules.malloc_fragmentation,
     probe_rules.retained_graphs,
     probe_rules.only_holder,

@@ -74,6 +74,14 @@ def retained_graphs(case: RuleInput, heap: HeapSummary) -> Diagnosis | None:
     return None
 
 
+def growing_graph(case: RuleInput, heap: HeapSummary) -> Diagnosis | None:
+    """The main gain is a graph that is never detached. Its nodes weigh little, but pin the blocks between them."""
+    if heap.on_gpu or not heap.gains or heap.gains[0].type != "graph" or not heap.inspection.has_paths:
+        return None
+    used, _ = heap.malloc_rates()
+    return blame_holder(heap, heap.gains[0]) if used < case.finding.slope / 2 else None
+
+
 def profiler_left_on(case: RuleInput, heap: HeapSummary) -> Diagnosis | None:
     """A framework's profiler records all the time. Its events are in native memory."""
     if not (profiler := heap.inspection.profiler) or heap.on_gpu:
@@ -93,9 +101,6 @@ def malloc_fragmentation(case: RuleInput, heap: HeapSummary) -> Diagnosis | None
     if not all(abs(used) < LITTLE * slope and free > slope / 2 for used, free in rates):
         return None
     _, free = rates[-1]
-    # The nodes of a graph pin the blocks between them, but the graph is the fault.
-    if heap.gains and heap.gains[0].type == "graph" and heap.inspection.has_paths:
-        return blame_holder(heap, heap.gains[0])
     gain = next((gain for gain in heap.gains[:1] if gain.arrays), None)
     pinned_by = gain and found.HolderGrew(gain, heap.seconds, has_path=heap.inspection.has_paths)
     evidence = found.MallocHeapGrew(free, in_use=False, pinned_by=pinned_by)

@@ -171,6 +171,8 @@ class Walk:
             self._weigh(node, group, kind)
         # Where all is charged to one node, the first objects are those at its path, and the rest only hang from them.
         weight = node.host + node.figures.get("gpu", 0) - before
+        if kind.category <= TEXT:
+            weight -= _MAX_UNNAMED_TEXT * len(group)  # A dict's keys say less than its values, unless they are large.
         if node.example is None or (weight > node.example_weight and not node.is_end):
             node.example, node.example_weight = first, weight
         if kind.category <= TEXT:
@@ -226,7 +228,7 @@ class Walk:
             return
         if kind.category != CONTAINER:
             # Asking for the attributes of an object that has none would give it a dict.
-            group = [thing for thing in group if len(get_referents(thing)) > 1 or not kind.get_dict]
+            group = [thing for thing in group if not kind.get_dict or _refers_to_more_than_its_class(thing)]
         self.add_named(node, [item for thing in group for item in kind.named(thing)])
         if kind.category in (CLASS, FUNCTION):
             self.code += get_referents(*group)
@@ -257,3 +259,8 @@ class Walk:
 
     def _may_hold_data(self, code: Any, category: int) -> bool:
         return category == FUNCTION and (bool(code.__closure__) or self._job.owns(code.__code__.co_filename))
+
+
+def _refers_to_more_than_its_class(thing: object) -> bool:
+    referents = get_referents(thing)
+    return len(referents) > 1 or (bool(referents) and referents[0] is not type(thing))

@@ -57,6 +57,16 @@ def lines_using(names: set[str], codes: Iterable[CodeType]) -> list[Line]:
     return _find(names, codes, uses)
 
 
+def calls_for_effect(method: str, codes: Iterable[CodeType]) -> bool:
+    """Whether a method of this name is called in a statement of its own."""
+
+    def calls(_: CodeType, steps: Instructions) -> bool:
+        operations = [operation for operation, _, _ in steps]
+        return ("LOAD_METHOD", method) in (step[:2] for step in steps) and "POP_TOP" in operations
+
+    return bool(_find({method}, codes, calls))
+
+
 def lines_adding_to(name: str, codes: Iterable[CodeType]) -> list[Line]:
     """Those like `name.append(x)`, `name[key] = x` and `name += x`."""
 

@@ -13,6 +13,7 @@ from ..frames import job_frames
 from ..job_code import JobCode
 from ..native import WORD, ctypes, read_words, symbol
 from ..threads import own_thread_state
+from .bytecode import calls_for_effect
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +34,10 @@ def make_tracer(job: JobCode, on_line: OnLine) -> Tracer | None:
     if sys.version_info >= (3, 12):
         return _Monitor(job, on_line)
     # An audit hook would run while the threads' states are iterated over, and a thread could end meanwhile.
-    return _ThreadTracer(job, on_line) if sys.version_info >= (3, 11) and not _has_audit_hook() else None
+    if sys.version_info < (3, 11) or _has_audit_hook():
+        return None
+    # Under a tracer each call has one more reference to its object, and ndarray.resize then refuses to work.
+    return None if calls_for_effect("resize", job.code()) else _ThreadTracer(job, on_line)
 
 
 def _has_audit_hook() -> bool:
