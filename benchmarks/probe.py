@@ -1,8 +1,9 @@
-"""What the probe costs a job: its step time while idle, and a census of five million objects that a fork shares.
+"""What the probe costs a job: its step time while idle and during a line watch, and a snapshot's pause and memory.
 
-Needs PyTorch.
+Needs PyTorch, and 12 GiB of free memory. PROBE_PYTHONS names further interpreters for the line watch.
 """
 
+import contextlib
 import statistics
 import sys
 import tempfile
@@ -11,9 +12,10 @@ from pathlib import Path
 
 from memslope.collectors.kernel.files import read_counters
 from tests.support.live import MIB, Launcher, wait_for
-from tests.support.probed import Probed
+from tests.support.probed import PYTHONS, Probed, version_of
 
 PAIRS, BLOCK_SECONDS, ASKS_PER_BLOCK = 60, 0.5, 10
+WATCH_PAIRS = 10
 TRAINER = """
 import time, torch
 torch.set_num_threads(1)
@@ -29,30 +31,47 @@ def train(seconds):
     print(took / steps)
 """
 HEAP = """
-import gc, os, threading, time, torch
+import ctypes, gc, time
 class Sample:
     def __init__(self, number):
         self.tags = [number]
 gc.disable()
-dataset, kept = [Sample(number) for number in range(2_500_000)], []
-gc.collect(); gc.enable()
+dataset = [Sample(number) for number in range(OBJECTS // 3)]
+bulk, longest, strdup = [b"x" * 2**30 for _ in range(8)], 0, ctypes.CDLL(None).strdup
+def step():
+    global longest
+    strdup(b"x" * 20_000)
+    began = last = time.perf_counter()
+    while last - began < 1:
+        now = time.perf_counter()
+        longest, last = max(longest, now - last), now
+"""
+OBJECTS = 5_000_000
+LOOPS = {  # The worst cases: one has a line event for each of its lines, and one calls a library all the time.
+    "the job's own lines": "number += 1",
+    "calls of a library": "statistics._isfinite(1.0) and posixpath.join('a', 'b')",
+}
+WATCHED = """
+import posixpath, statistics, sys, time
+kept = []
+names = "lines.watch", "lines.gauges", "job_code", "threads"
+watch, gauges, code, threads = (sys.modules[f"_memslope_probe.{name}"] for name in names)
 def spin(seconds):
-    pauses = []
-    def watch():
-        last = began = time.perf_counter()
-        longest = 0
-        while last - began < seconds:
-            now = time.perf_counter()
-            longest, last = max(longest, now - last), now
-        pauses.append(longest)
-    other = threading.Thread(target=watch)
-    other.start(); watch(); other.join()
-    print(max(pauses))
-def fork():
-    if not (pid := os.fork()):
-        time.sleep(300)
-        os._exit(0)
-    print(pid)
+    began, number, steps = time.perf_counter(), 0, 0
+    while (took := time.perf_counter() - began) < seconds:
+        for _ in range(200):
+            LOOP
+        steps += 1
+    return took / steps
+def watch_for(seconds):
+    job = code.JobCode()
+    watch.LineWatch(job, gauges.HolderGauge([["", ".kept"]], job)).run(seconds, lambda: False)
+def ratio(seconds):
+    alone = spin(seconds)
+    watching = threads.Thread(lambda: watch_for(seconds))
+    watched = spin(seconds)
+    watching.join()
+    print(watched / alone)
 """
 
 
@@ -70,7 +89,7 @@ def idle(launch):
 
     def pester():
         for _ in range(ASKS_PER_BLOCK):
-            job.link.ask("counters")
+            job.link.send("counters")
             time.sleep(BLOCK_SECONDS / (ASKS_PER_BLOCK + 1))
             wait_for(job.link.receive)
 
@@ -83,37 +102,46 @@ def idle(launch):
     print(f"  so at one a second: {slowdown / rate:+.3%} +- {error / rate:.3%}")
 
 
-def census(launch, mode):
-    job = Probed(launch, sys.executable, HEAP)
-    pids = [job.process.pid, *([int(job.run("fork()"))] if mode else [])]
-
-    def held():
-        return 1024 * sum(read_counters(f"/proc/{pid}/smaps_rollup")[b"Pss_Anon"] for pid in pids)
-
-    def resident(field):
-        return 1024 * read_counters(f"/proc/{pids[0]}/status")[field]
-
-    Path(f"/proc/{pids[0]}/clear_refs").write_text("5")
-    before, pauses, found = held(), [], []
-    for word in "first", "next", "last":
-        job.run("kept += [bytes(1000) for _ in range(100)]")
-        pauses.append(
-            meanwhile(
-                job, "spin(3)", lambda word=word: (time.sleep(0.2), found.append(job.ask(f"{word} {mode}".strip())))
+def line_watch(launch):
+    """Blocks with and without a watch take turns. It finds nothing, and so is on for all of its block."""
+    for python in PYTHONS:
+        for title, loop in LOOPS.items() if version_of(python) >= (3, 11) else ():
+            job = Probed(launch, python, WATCHED.replace("LOOP", loop))
+            ratios = [float(job.run("ratio(1.5)")) for _ in range(WATCH_PAIRS)]
+            error, version = 2 * statistics.stdev(ratios) / WATCH_PAIRS**0.5, "{}.{}".format(*version_of(python))
+            print(
+                f"step time in a watch, {version}, {title}: {statistics.mean(ratios) - 1:+.1%} +- {error:.1%}"
             )
-        )
-    kept = held() - before
-    added = kept + resident(b"VmHWM") - resident(b"VmRSS")
-    assert found[-1].difference.gains[0].holder == "kept"
-    pause = float(job.run("began = time.perf_counter(); len(gc.get_objects()); print(time.perf_counter() - began)"))
-    title = "after a fork" if mode else "without forks"
-    print(f"census {title}: longest pause {max(pauses):.2f} s, adds {added / MIB:.0f} MiB at most")
-    print(f"  merely listing all objects: {pause:.2f} s, adds {(held() - before - kept) / MIB:.0f} MiB")
+
+
+def snapshot(launch):
+    """A native leak, so that the whole heap is walked. The child's private pages are its own and the copied ones."""
+    job = Probed(launch, sys.executable, HEAP.replace("OBJECTS", str(OBJECTS)), limits="")
+    lives, peak = {}, 0
+
+    def measure():
+        nonlocal peak
+        for pid in job.children():
+            lives.setdefault(pid, []).append(time.monotonic())
+            # Reading the figure locks the child's memory map, so it is read only now and then.
+            if len(lives[pid]) % 10 == 0:
+                with contextlib.suppress(OSError, KeyError):
+                    tables = read_counters(f"/proc/{pid}/status")[b"VmPTE"]
+                    peak = max(peak, 1024 * (read_counters(f"/proc/{pid}/smaps_rollup")[b"Private_Dirty"] + tables))
+
+    assert job.inspect(measure).diffs[-1].whole
+    seconds, pause = max(times[-1] - times[0] for times in lives.values()), float(job.run("print(longest)"))
+    print(f"snapshots of {OBJECTS:,} objects and 8 GiB: the job's longest pause is {pause:.2f} s")
+    print(
+        f"  a whole one takes {seconds:.0f} s and {peak / MIB:.0f} MiB, which is {peak / OBJECTS:.0f} bytes an object"
+    )
+    fork = "import os; began = time.perf_counter(); os.fork() or os._exit(0); print(time.perf_counter() - began)"
+    print(f"  a plain os.fork() pauses it for {float(job.run(fork)):.2f} s")
 
 
 def main():
     with tempfile.TemporaryDirectory() as home:
-        for measure in idle, lambda launch: census(launch, ""), lambda launch: census(launch, "shared"):
+        for measure in idle, line_watch, snapshot:
             launch = Launcher(Path(home))
             try:
                 measure(launch)

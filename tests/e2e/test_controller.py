@@ -157,10 +157,12 @@ def test_a_refusal_is_told(ml, case, words):
 
 def test_the_probe_names_the_cause_on_the_pod(ml):
     assert eventually(lambda: note(ml, "probed", "cause")) == "retained-objects"
-    assert note(ml, "probed", "evidence") == "bytes objects, held by the list `kept`"
+    assert eventually(lambda: note(ml, "probed", "location")).endswith(":32")
+    assert note(ml, "probed", "evidence").endswith(":32 keeps bytes objects, held by `kept`")
+    assert note(ml, "probed", "holder") == "kept"
     assert note(ml, "probed", "risk") == "warning"
     assert "/h (retained-objects) since" in note(ml, "probed", "summary")
-    assert "Next:         Reset that holder" in plugin("-n", ml.name, ml.pod("probed")["metadata"]["name"]).stdout
+    assert "Next:         Reset `kept`" in plugin("-n", ml.name, ml.pod("probed")["metadata"]["name"]).stdout
 
 
 def test_a_job_that_exits_with_0_is_reported_and_halts_its_namespace(spaces, prometheus):

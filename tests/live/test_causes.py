@@ -5,8 +5,10 @@ import sys
 
 import pytest
 
+from memslope.importers.recording import Recording
 from tests.support import gpus
 from tests.support.live import GIB, MIB, ROOT, job, memslope, the, wait_for
+from tests.support.probed import children_of
 
 GPU_JOB = sys.executable, ROOT / "tests/programs/gpu_job.py"
 KEEPS = "import time\nkept = []\nfor _ in range(1200): kept.append(b'x' * 500_000); time.sleep(0.05)"
@@ -37,17 +39,19 @@ def test_python_without_the_probe_gets_no_cause_and_is_told_of_it(launch):
 def test_one_import_is_enough_and_a_recording_keeps_the_cause(launch, tmp_path):
     trainer = launch(sys.executable, "-c", f"import memslope.probe\n{KEEPS}")
     agent = launch.agent("--pid", trainer.pid, "--record=run.jsonl")
-    metrics = with_cause(agent, "retained-objects")
-    [told] = metrics.all("container_diagnosis_info", resource="host")
+    metrics = agent.wait_for_metrics(lambda found: found.all("container_diagnosis_info", code_location="<string>:4"))
+    [told] = metrics.all("container_diagnosis_info", resource="host", cause="retained-objects", holder="kept")
     assert (told.labels["evidence"], metrics.value("source_up", source="probe")) == (
-        "bytes objects, held by the list `kept`",
+        "<string>:4 keeps bytes objects, held by `kept`",
         1,
     )
+    agent.wait_for_output("Cause: retained-objects: <string>:4 keeps .* held by `kept`")
     agent.kill()
     agent.wait()
     replayed = memslope("analyze", "--json", "--report", tmp_path / "run.html", tmp_path / "run.jsonl")
-    assert the(json.loads(replayed.stdout)["series"], scope="process")["cause"] == "retained-objects"
-    assert "<b>Cause: retained-objects</b>" in (tmp_path / "run.html").read_text()
+    found = the(json.loads(replayed.stdout)["series"], scope="process")
+    assert (found["cause"], found["holder"], found["location"]["line"]) == ("retained-objects", "kept", 4)
+    assert "<b>Cause: retained-objects</b>. &lt;string&gt;:4 keeps " in (tmp_path / "run.html").read_text()
     assert trainer.poll() is None
 
 
@@ -67,11 +71,65 @@ def test_a_probe_that_was_asked_for_and_never_came_is_told():
         assert ("no process has one" in done.stderr) is told
 
 
-def test_no_census_is_taken_near_the_limit(launch):
+def test_no_snapshot_is_taken_near_the_limit(launch):
     running = launch.run(sys.executable, "-c", KEEPS, options=["--probe", "--limit=90Mi", "--record=run.jsonl"])
     running.wait_for_metrics(lambda metrics: (metrics.value("container_memory_bytes", resource="host") or 0) > 90 * MIB)
     assert running.metrics().value("source_up", source="probe") == 1
     assert "gains" not in running.log.with_name("run.jsonl").read_text()
+
+
+WORKERS = """
+import multiprocessing, os, time
+class Clips:
+    seen = []
+    def __getitem__(self, index):
+        self.seen.append(os.urandom(200_000))
+def work(dataset):
+    for index in range(1500):
+        dataset[index]
+        time.sleep(0.04)
+if __name__ == "__main__":
+    for _ in range(2):
+        multiprocessing.get_context(os.environ["METHOD"]).Process(target=work, args=(Clips(),)).start()
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_it_looks_inside_the_workers_that_grow_one_at_a_time(launch, tmp_path, method):
+    (tmp_path / "train.py").write_text(WORKERS)
+    running = launch.run(sys.executable, "train.py", options=["--probe"], env={"METHOD": method})
+    most = 0
+
+    def has_line(metrics):
+        nonlocal most
+        pids = {int(sample.labels["pid"]) for sample in metrics.all("process_memory_bytes")}
+        most = max(most, sum(len(children_of(pid)) for pid in pids))
+        return metrics.all("container_diagnosis_info", holder="Clips.seen", code_location="train.py:6 in __getitem__")
+
+    running.wait_for_metrics(has_line)
+    assert most <= 1
+
+
+@pytest.mark.parametrize("has_cgroup", [True, False])
+def test_the_snapshots_child_is_in_no_figure(launch, tmp_path, request, has_cgroup):
+    """A whole snapshot of this job copies some 100 MiB."""
+    code = """
+import ctypes, time
+dataset = [[str(number)] for number in range(800_000)]
+for _ in range(3000):
+    ctypes.CDLL(None).strdup(b"x" * 30_000)
+    time.sleep(0.02)
+"""
+    prefix = request.getfixturevalue("in_cgroup") if has_cgroup else ()
+    running = launch.run(sys.executable, "-c", code, options=["--probe", "--record=run.jsonl"], prefix=prefix)
+    running.wait_for_output("<string>:5")
+    with open(tmp_path / "run.jsonl") as file:
+        samples = [
+            {r.subject.scope: r for r in s.readings if r.subject.resource == "host"} for s in Recording(file).samples()
+        ]
+    steady = [sample for sample in samples[len(samples) // 4 :] if "process" in sample]
+    assert {(*sample, sample["container"].details.processes) for sample in steady} == {("container", "process", 1)}
+    assert max(abs(sample["container"].bytes - sample["process"].bytes) for sample in steady) < 15 * MIB
 
 
 def test_a_reserve_that_grows_in_slowing_steps(launch):

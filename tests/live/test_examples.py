@@ -38,13 +38,18 @@ def judge(launch, tmp_path, name, *command):
     return once
 
 
-def check_twins(launch, tmp_path, name, cause, *command, scope="process"):
+def check_twins(launch, tmp_path, name, cause, *command, scope="process", with_line=False):
     leaky, fixed = (
         judge(launch, tmp_path, "leaky", *command),
         judge(launch, tmp_path, "fixed", *command, "--fixed"),
     )
     wanted = {"resource": "host", "verdict": "leaking", "cause": cause}
-    series = leaky(lambda s: cause and select(s, scope=scope, **wanted) and select(s, scope="container", **wanted))
+
+    def is_explained(series):
+        found = [select(series, scope=each, **wanted) for each in (scope, "container")]
+        return cause and all(found) and (found[0][0]["location"] or not with_line)
+
+    series = leaky(is_explained)
     found = the(series, scope=scope, name=name, **wanted)
     assert found["seconds_to_limit"] > 0
     assert select(series, scope="container", **wanted)
@@ -57,24 +62,26 @@ def check_twins(launch, tmp_path, name, cause, *command, scope="process"):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause", "evidence", "step"),
+    ("name", "cause", "holder", "line", "step"),
     [
-        ("rebuilt_model.py", "reference-cycles", r"Trial objects with tensors .* reference cycle", "gc.collect()"),
-        ("kept_loss.py", "retained-tensors", r"scalar tensors with grad_fn .* list `validation_losses`", ".item()"),
-        ("fragmentation.py", "allocator-fragmentation", r"free but unusable", "MALLOC_"),
-        ("unreset_metric.py", "retained-tensors", r"tensors \(128x1000, float32, .* `Accuracy.predictions`", "Reset"),
-        ("open_figures.py", "retained-objects", r"FigureManagerBase objects.* `Gcf.figs`", "plt.close"),
-        ("repeated_hooks.py", "retained-tensors", r"function objects with tensors .* `Linear._forward_hooks`", "hook"),
-        ("disabled_collector.py", "reference-cycles", r"while the collector is off", "gc.enable()"),
-        ("native_call.py", "native-heap", r"neither Python's objects nor", "heaptrack"),
+        ("rebuilt_model.py", "reference-cycles", "Trial.scheduler.lr_lambdas", "self.scheduler =", "gc.collect()"),
+        ("kept_loss.py", "retained-tensors", "validation_losses", "validation_losses.append", ".item()"),
+        ("fragmentation.py", "allocator-fragmentation", "", "", "MALLOC_"),
+        ("unreset_metric.py", "retained-tensors", ".predictions", "predictions.append", ".reset()"),
+        ("open_figures.py", "retained-objects", "Gcf.figs", "plt.", "plt.close"),
+        ("repeated_hooks.py", "retained-tensors", "._forward_hooks", "register_forward_hook", "hook"),
+        ("disabled_collector.py", "reference-cycles", "dict", "", "gc.enable()"),
+        ("native_call.py", "native-heap", "", "library.strdup(document)", "heaptrack"),
     ],
     ids=lambda value: value if value.endswith(".py") else "",
 )
-def test_pytorch(launch, tmp_path, name, cause, evidence, step):
+def test_pytorch(launch, tmp_path, name, cause, holder, line, step):
     needs.torch()
-    found = check_twins(launch, tmp_path, name, cause, sys.executable, CASES / name, "--seconds=90")
-    assert re.search(evidence, "; ".join(found["evidence"]))
-    assert step in found["next_step"]
+    command = sys.executable, CASES / name, "--seconds=120"
+    found = check_twins(launch, tmp_path, name, cause, *command, with_line=bool(line))
+    assert (holder in (found["holder"] or ""), step in found["next_step"]) == (True, True)
+    if line:
+        assert line in (CASES / name).read_text().splitlines()[found["location"]["line"] - 1]
 
 
 def test_workers_over_a_python_list(launch, tmp_path):

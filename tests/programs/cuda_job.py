@@ -113,6 +113,53 @@ def pinned():
         batches.append(torch.ones(2 * MIB, dtype=torch.uint8).pin_memory())
 
 
+def kept_beside_nccl():
+    """Keeps views on the GPU, with NCCL started and pinned memory in use. It fails if a sum or a copy is ever wrong."""
+    import torch
+    import torch.distributed as distributed
+
+    distributed.init_process_group("nccl", store=distributed.HashStore(), rank=0, world_size=1)
+    pinned, features = torch.zeros(64 * MIB, dtype=torch.uint8).pin_memory(), []
+    registered = torch.zeros(64 * MIB, dtype=torch.uint8)
+    torch.cuda.cudart().cudaHostRegister(registered.data_ptr(), registered.numel(), 0)
+    for tick in ticks():
+        for buffer in pinned, registered:
+            on_gpu = buffer.fill_(tick % 200).cuda(non_blocking=True)
+            distributed.all_reduce(on_gpu)
+            buffer.copy_(on_gpu + 1)
+            assert buffer.min() == buffer.max() == tick % 200 + 1
+        features.append(gpu_bytes(2 * MIB)[:8])
+    distributed.destroy_process_group()
+
+
+def held_by_native_code():
+    """Blocks of PyTorch's allocator that no Python object holds."""
+    import torch
+
+    for _ in ticks():
+        gpu_bytes(8 * MIB).sum().item()
+        torch.cuda.caching_allocator_alloc(2 * MIB)
+
+
+def seeded():
+    """Prints a digest of the weights after a fixed number of steps. It leaks on the way, so that it is inspected."""
+    import hashlib
+
+    import torch
+
+    torch.manual_seed(0)
+    weight, kept = torch.nn.Parameter(torch.randn(96, 32, device="cuda") * 0.1), []
+    query, key = weight[:32], weight[32:64]
+    for _ in ticks():
+        x = torch.randn(16, 32, device="cuda")
+        weight.grad = None
+        ((x @ weight.T).tanh().square().mean() + ((x @ query.T) * (x @ key.T)).square().mean()).backward()
+        with torch.no_grad():
+            weight -= 0.05 * weight.grad
+        kept.append(gpu_bytes(2 * MIB))
+    print("weights", hashlib.md5(weight.detach().cpu().numpy().tobytes()).hexdigest())
+
+
 def train():
     """Healthy: a transformer with mixed precision, workers, pinned batches of several lengths, and validation."""
     import torch

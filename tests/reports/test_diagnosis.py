@@ -10,7 +10,7 @@ from memslope.logs import InternalErrors
 from memslope.model import evidence
 from memslope.model.evidence import Advice, Evidence, Observation
 from memslope.model.findings import Cause, Diagnosis
-from memslope.model.heap import HolderGrowth
+from memslope.model.heap import Activity, HolderGrowth, PileUp, Refusal, RefusalReason
 from memslope.reports import diagnosis
 from memslope.reports.json_report import build_report, render_report
 from memslope.reports.notices import Announcer
@@ -34,8 +34,16 @@ DECISIVE = {
         lambda n: evidence.MallocHeapGrew(n * MIB, False, evidence.HolderGrew(rows(n), n))
     ),
     "there are 3 now, of 3.0 MiB each": lambda n: evidence.ProcessesGrew(n, n * MIB),
+    "tasks that run `watch` are started and do not end (+3 in 3 s, to 3)": (
+        lambda n: evidence.ThreadsGrew(PileUp("tasks", "watch", n, n), n)
+    ),
+    "JAX compiles ever more programs (+3 ": lambda n: evidence.KeepsCompiling(Activity("jax", n)),
+    "the PyTorch profiler is on": lambda n: evidence.ProfilerIsOn(Activity("pytorch", n)),
+    "opened and never closed (+3 in 3 s)": lambda n: evidence.KeepsOpening(Activity(None, n), n),
 }
 SUPPORTING = {
+    "also +3 bytes objects": evidence.SecondHolder(rows(3), 3),
+    "too little room": evidence.ProbeDeclined(Refusal(RefusalReason.HEADROOM)),
     "which may not explain it": evidence.HolderGrew(rows(3), 3, conclusive=False),
     "+3 Node objects": evidence.InstancesGrew("Node", 3),
     "heap in use grows at +1.0 MiB/s": evidence.MallocHeapGrew(MIB, True),
@@ -59,6 +67,12 @@ def test_nothing_lacks_its_words_or_its_section_in_the_docs():
 def test_evidence_in_words(words):
     [line] = diagnosis.evidence_lines(Diagnosis(evidence=(EXAMPLES[words],)))
     assert words in line
+
+
+@pytest.mark.parametrize("reason", RefusalReason)
+def test_each_refusal_has_its_words(reason):
+    [line] = diagnosis.evidence_lines(Diagnosis(evidence=(evidence.ProbeDeclined(Refusal(reason)),)))
+    assert line.startswith("the probe takes no heap snapshots, as ")
 
 
 @pytest.mark.parametrize("make", DECISIVE.values())

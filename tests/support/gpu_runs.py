@@ -2,6 +2,7 @@
 
 import re
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 from memslope.importers.files import open_input
@@ -29,14 +30,17 @@ class Run(NamedTuple):
     evidence: str = ""
     resource: str = "gpu"
     env: dict | None = None
+    holder: str | None = None
+    line: str | None = None
+    """A part of the source of the line that is to be blamed."""
 
 
 _EXAMPLES = {
     "rebuilt_model": ("reference-cycles", r"Trial objects with tensors .*cuda:0.* reference cycle"),
-    "kept_loss": ("retained-tensors", r"scalar tensors with grad_fn .*cuda:0.* list `validation_losses`"),
+    "kept_loss": ("retained-tensors", r"scalar tensors with grad_fn .*cuda:0.*`validation_losses`"),
     "fragmentation": ("allocator-fragmentation", r"reserve has grown to .* while live tensors stay near"),
-    "unreset_metric": ("retained-tensors", r"tensors \(128x1000, float32, cuda:0.* `Accuracy.predictions`"),
-    "repeated_hooks": ("retained-tensors", r"function objects with tensors .* `Linear._forward_hooks`"),
+    "unreset_metric": ("retained-tensors", r"tensors \(128x1000, float32, cuda:0.* predictions`"),
+    "repeated_hooks": ("retained-tensors", r"function objects with tensors .* _forward_hooks`"),
     "disabled_collector": ("reference-cycles", r"while the collector is off"),
 }
 RUNS = {
@@ -46,9 +50,17 @@ RUNS = {
         example("fragmentation"), env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
     ),
     "outside_the_allocator": Run(cuda_job("outside_the_allocator", SECONDS), "native-heap", "outside the framework"),
-    "pinned": Run(cuda_job("pinned", SECONDS), "retained-tensors", r"list `pinned\(\).batches`", "host"),
+    "pinned": Run(cuda_job("pinned", SECONDS), "retained-tensors", r"`pinned\(\).batches`", "host"),
     "train": Run(cuda_job("train", SECONDS)),
 }
+_ON_A_GPU = {
+    "kept_beside_nccl": ("retained-tensors", "kept_beside_nccl().features", "features.append"),
+    "held_by_native_code": ("retained-tensors", None, "caching_allocator_alloc"),
+}
+LINE_RUNS = {
+    name: Run(cuda_job(name, 60), cause, holder=holder, line=line) for name, (cause, holder, line) in _ON_A_GPU.items()
+}
+"""These have no recording yet. With one, they belong in RUNS."""
 
 
 FATAL = {"oom": ("torch", "fill"), "oom-jax": ("jax", "fill_jax")}
@@ -74,3 +86,6 @@ def check_recording(path, run):
         assert (found["cause"], found["seconds_to_limit"] > 0) == (run.cause, True), found
         assert re.search(run.evidence, "; ".join(found["evidence"]))
         assert found["verdict"] == "leaking"
+        if run.line:
+            source = Path(run.command[1]).read_text().splitlines()
+            assert (found["holder"], run.line in source[found["location"]["line"] - 1]) == (run.holder, True)
