@@ -109,9 +109,7 @@ def line_watch(launch):
             job = Probed(launch, python, WATCHED.replace("LOOP", loop))
             ratios = [float(job.run("ratio(1.5)")) for _ in range(WATCH_PAIRS)]
             error, version = 2 * statistics.stdev(ratios) / WATCH_PAIRS**0.5, "{}.{}".format(*version_of(python))
-            print(
-                f"step time in a watch, {version}, {title}: {statistics.mean(ratios) - 1:+.1%} +- {error:.1%}"
-            )
+            print(f"step time in a watch, {version}, {title}: {statistics.mean(ratios) - 1:+.1%} +- {error:.1%}")
 
 
 def snapshot(launch):

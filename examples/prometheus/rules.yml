@@ -173,7 +173,7 @@ groups:
             {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
             {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
             {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
-            {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
+            {{- else }} Likely causes: {{ .Labels.likely }}.{{ with .Labels.code_location }} Line: {{ . }}.{{ end }}{{ end }} Next step: {{ .Labels.next_step }}
             {{- else }}
             {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
             {{- end }}
@@ -235,7 +235,7 @@ groups:
             {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
             {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
             {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
-            {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
+            {{- else }} Likely causes: {{ .Labels.likely }}.{{ with .Labels.code_location }} Line: {{ . }}.{{ end }}{{ end }} Next step: {{ .Labels.next_step }}
             {{- else }}
             {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
             {{- end }}
@@ -298,7 +298,7 @@ groups:
             {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
             {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
             {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
-            {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
+            {{- else }} Likely causes: {{ .Labels.likely }}.{{ with .Labels.code_location }} Line: {{ . }}.{{ end }}{{ end }} Next step: {{ .Labels.next_step }}
             {{- else }}
             {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
             {{- end }}
@@ -361,7 +361,7 @@ groups:
             {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
             {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
             {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
-            {{- else }} Likely causes: {{ .Labels.likely }}.{{ end }} Next step: {{ .Labels.next_step }}
+            {{- else }} Likely causes: {{ .Labels.likely }}.{{ with .Labels.code_location }} Line: {{ . }}.{{ end }}{{ end }} Next step: {{ .Labels.next_step }}
             {{- else }}
             {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
             {{- end }}

@@ -47,7 +47,7 @@ def errors(monkeypatch):
 def test_a_broken_rule_leaves_the_other_rules_working(monkeypatch, errors, caplog):
     healthy = every_kind_of_run()
     assert (causes(healthy), errors.count) == (["shared-memory", "shared-memory", None] * 2 + [None], 0)
-    monkeypatch.setattr(diagnosis, "PROCESS_RULES", [broken, *diagnosis.PROCESS_RULES])
+    monkeypatch.setattr(diagnosis, "FIRST_RULES", [broken, *diagnosis.FIRST_RULES])
     found = every_kind_of_run()
     assert [finding.diagnosis for finding in found] == [finding.diagnosis for finding in healthy]
     assert conclusions(found) == conclusions(healthy)
@@ -57,12 +57,12 @@ def test_a_broken_rule_leaves_the_other_rules_working(monkeypatch, errors, caplo
 
 
 def test_without_any_working_rule_there_are_still_likely_causes(monkeypatch, errors):
-    monkeypatch.setattr(diagnosis, "PROCESS_RULES", [broken])
+    monkeypatch.setattr(diagnosis, "FIRST_RULES", [broken])
     monkeypatch.setattr(diagnosis, "SUM_RULES", [broken])
     assert all(finding.diagnosis.likely for finding in every_kind_of_run())
 
 
-@pytest.mark.parametrize("step", ["summarize_heap", "side_evidence", "undecided"])
+@pytest.mark.parametrize("step", ["summarize_inspections", "side_evidence", "undecided"])
 def test_nor_does_an_error_around_the_rules_cost_a_verdict_or_another_cause(step, monkeypatch, errors):
     healthy = every_kind_of_run()
     monkeypatch.setattr(diagnosis, step, broken)

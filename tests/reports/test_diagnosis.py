@@ -26,7 +26,9 @@ DECISIVE = {
     "+3 bytes objects (3.0 MiB in all) in 3 s, held by the list `Logger.rows`": lambda n: evidence.HolderGrew(
         rows(n), n
     ),
-    "kept by a reference cycle while the collector is off": lambda n: evidence.GarbageGrew(rows(n), n, False),
+    "kept by a reference cycle through `Logger.rows` while the collector is off": lambda n: evidence.GarbageGrew(
+        rows(n), n, False
+    ),
     "grown to 3.0 GiB, while live tensors stay near 3.0 MiB; it has had to empty its cache and try again 3 times": (
         lambda n: evidence.ReserveGrew(n * GIB, n * MIB, n)
     ),

@@ -36,6 +36,7 @@ _MAX_HEADER_BYTES, _MAX_LINE_BYTES = 4096, 16 * 2**20
 _HEADER_KEYS = ("started", "interval", "sustain", "expect_growth")
 _MAX_NUMBER = 2**63
 _MAX_INSPECTIONS = 16
+_INSPECTION_KEYS = {"censuses": "diffs", "counted_at": "time", "rose": "growth"}
 
 Fields = dict[str, Any]
 _Parsers = dict[str, Callable[[Any], Any]]
@@ -302,18 +303,20 @@ def _decode_details(fields: Fields) -> Details:
 
 
 def _encode_probe(result: ProbeResult) -> Fields:
-    """`censuses` and the two keys after it are how release 0.1.0 stored an inspection. They stay for its readers."""
-    fields: Fields = {"runtime": result.runtime, "has_probe": result.has_probe, "has_tensors": result.has_tensors}
-    fields |= {"inspections": list(map(write_inspection, result.inspections)), "refusal": to_json(result.refusal)}
-    return fields | {"censuses": [], "counted_at": 0, "rose": 0}
+    """The latest inspection is spread over three keys, as in release 0.1.0, and `inspection` has the rest of it."""
+    *earlier, latest = list(map(write_inspection, result.inspections)) or [{"diffs": [], "time": 0.0, "growth": 0}]
+    fields: Fields = {"runtime": result.runtime, "has_probe": result.has_probe}
+    fields |= {key: latest.pop(field) for key, field in _INSPECTION_KEYS.items()}
+    later = {"inspection": latest if latest.get("has_paths") else None, "earlier": earlier or None}
+    later |= {"refusal": to_json(result.refusal)}
+    return fields | {
+        key: value for key, value in (*later.items(), ("has_tensors", result.has_tensors)) if value is not None
+    }
 
 
 def _decode_probe(fields: Fields) -> ProbeResult:
-    stored = fields.get("inspections", [])[-_MAX_INSPECTIONS:]
-    if fields["censuses"]:
-        stored = [
-            {"diffs": fields["censuses"], "time": fields["counted_at"], "growth": fields["rose"], "has_paths": False}
-        ]
+    latest = fields.get("inspection", {"has_paths": False}) | {to: fields[key] for key, to in _INSPECTION_KEYS.items()}
+    stored = [*fields.get("earlier", [])[-_MAX_INSPECTIONS:], latest] if latest["diffs"] else []
     return ProbeResult(
         runtime=None if fields["runtime"] is None else _text(fields["runtime"]),
         has_probe=fields["has_probe"] is True,

@@ -21,6 +21,7 @@ from memslope.model.heap import (
 from memslope.model.samples import FRAMEWORKS
 
 _MAX_HOLDERS, _MAX_DIMENSIONS, _MAX_DIFFS = 8, 8, 8
+_LEFT_OUT_IF_EMPTY = frozenset({"role", "location", "in_views", "in_shared", "handles", "in_threads"})
 _MAX_FILE_LENGTH = 300
 _UNSAFE_IN_FILE = re.compile(r"[^\w./<>@+=,:~ -]")
 _REASONS = {str(reason): reason for reason in RefusalReason}
@@ -81,7 +82,9 @@ def to_json(record: Any) -> Any:
     if not isinstance(record, tuple):
         return record
     if hasattr(record, "_asdict"):
-        return {key: to_json(value) for key, value in record._asdict().items()}
+        return {
+            key: to_json(value) for key, value in record._asdict().items() if value or key not in _LEFT_OUT_IF_EMPTY
+        }
     return list(map(to_json, record))
 
 

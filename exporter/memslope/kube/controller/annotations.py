@@ -59,7 +59,12 @@ class LeakExplanation(NamedTuple):
 
     def agrees_with(self, other: "LeakExplanation") -> bool:
         """Equal, apart from the order of the likely causes and the advice for the first, which can waver."""
-        return (self.cause, self.evidence, bool(self.next_step)) == (other.cause, other.evidence, bool(other.next_step))
+        same_text = (self.cause, self.evidence, self.code_location) == (
+            other.cause,
+            other.evidence,
+            other.code_location,
+        )
+        return same_text and bool(self.next_step) == bool(other.next_step)
 
 
 class LeakRecord(NamedTuple):

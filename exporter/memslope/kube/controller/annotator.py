@@ -104,9 +104,11 @@ def plan_annotations(
         return None
     if leaks:
         leak = leaks[0].record
-        resource, cause = leak.memory.resource, leak.explanation.cause
+        resource, cause, line = leak.memory.resource, leak.explanation.cause, leak.explanation.code_location
         is_news = not recorded or (recorded.memory.resource, recorded.explanation.cause) != (resource, cause)
-        event = PodEvent("MemoryLeak", leak.full_text(), (resource, leak.since // 3600, cause)) if is_news else None
+        is_news |= bool(line and recorded and not recorded.explanation.code_location)
+        key = resource, leak.since // 3600, cause, *filter(None, [line])
+        event = PodEvent("MemoryLeak", leak.full_text(), key) if is_news else None
         return AnnotationPlan(True, to_annotations(leak), AnnotationAction.ANNOTATED, event)
     if recorded and recorded.since < pod.created - _MAX_CLOCK_SKEW:
         return _clear(pod, "The finding was copied from another pod.")
