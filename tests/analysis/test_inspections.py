@@ -74,9 +74,10 @@ def test_the_words():
 
 
 def test_a_second_holder_is_named_and_each_has_its_own_share():
-    half = PREDICTIONS._replace(host=ALL // 2, in_tensors=ALL // 2)
-    [cause, _] = explanation(diagnose(inspection(half, half._replace(holder="cache", location=OTHER_LINE))))
-    assert ("keeps 256 KiB a step" in cause, cause.endswith("held by `cache`, at train.py:9.")) == (True, True)
+    first = PREDICTIONS._replace(host=ALL * 5 // 8)
+    second = first._replace(host=ALL * 3 // 8, holder="cache", location=OTHER_LINE)
+    [cause, _] = explanation(diagnose(inspection(first, second)))
+    assert ("keeps 320 KiB a step" in cause, cause.endswith("held by `cache`, at train.py:9.")) == (True, True)
 
 
 TABLE = {

@@ -132,6 +132,21 @@ for _ in range(3000):
     assert max(abs(sample["container"].bytes - sample["process"].bytes) for sample in steady) < 15 * MIB
 
 
+def test_a_slow_exit_is_not_the_end_of_a_leak(tmp_path):
+    code = """
+import time
+class Slow:
+    def __del__(self, sleep=time.sleep):
+        sleep(3)
+slow, kept = Slow(), []
+for _ in range(160):
+    kept.append(b"x" * 500_000)
+    time.sleep(0.05)
+"""
+    done = memslope("run", "--probe", "--interval=0.2", "--fail-on-leak", "--", sys.executable, "-c", code)
+    assert "Verdict: leaking" in done.stderr
+
+
 def test_a_reserve_that_grows_in_slowing_steps(launch):
     """Without NVML, the GPU's figures are the probe's."""
     running = launch.run(*GPU_JOB, "pytorch", "fragments", options=["--probe"])

@@ -210,6 +210,7 @@ def test_a_change_of_suspect_changes_the_text_of_the_same_alert(says, minute, wh
     [
         ({"cause": "retained-objects", "evidence": "rows"}, "Cause: retained-objects: rows."),
         ({"likely": "native-heap, shared-memory"}, "Likely causes: native-heap, shared-memory."),
+        ({"likely": "native-heap", "code_location": "train.py:9"}, "Likely causes: native-heap. Line: train.py:9."),
     ],
 )
 def test_the_text_says_why_the_worst_leaks(says, labels, words):

@@ -134,7 +134,7 @@ class Reading(NamedTuple):
     basis: str | None = None  # A Basis, or for a device an Attribution.
     own: bool = True  # False if its growth could be another job's. Such a series never sets the job's verdict.
     doubtful: int = 0  # Bytes that may be counted twice or existed before they were mapped. The detector ignores them.
-    stale: bool = False  # A repeat of the last reading, as the source has not answered. The detector ignores it.
+    stale: bool = False  # The source has not answered, or the process is exiting. The detector ignores it.
 
 
 class ProbeResult(NamedTuple):

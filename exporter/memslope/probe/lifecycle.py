@@ -32,7 +32,7 @@ class _Probe:
         self._server: Server | None = None
         self._fork_handlers = find_fork_handlers(handler)
         self._server = Server(self._fork_handlers, is_fork=False)
-        atexit.register(self._stop)
+        atexit.register(self._stop, is_exiting=True)
         for name in "unshare", "setns":
             if hasattr(os, name):
                 setattr(os, name, self._without_threads(getattr(os, name)))
@@ -43,10 +43,10 @@ class _Probe:
         except (OSError, RuntimeError):
             self._server = None
 
-    def _stop(self) -> None:
+    def _stop(self, *, is_exiting: bool = False) -> None:
         server, self._server = self._server, None
         if server:
-            server.stop()
+            server.stop(is_exiting=is_exiting)
 
     def _after_fork(self) -> None:
         """A worker gets a probe of its own. Any other fork may be about to exec or unshare, and is left alone."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import _socket
 import os
+from contextlib import suppress
 from json import dumps
 from select import POLLIN, poll
 from time import monotonic
@@ -27,6 +28,7 @@ _MAX_REQUEST_BYTES = 256
 _IMAGE_USER = 65532
 """A sidecar that may not be root runs as this."""
 _EXIT_SECONDS = 3.0
+_LAST_WORD = dumps({"version": VERSION, "pools": [], "inspecting": False, "exiting": True}).encode()
 _OLD_REQUESTS = (b"first", b"next", b"last")
 _OLD_SPACING = 2.0
 
@@ -63,13 +65,13 @@ class Server:
         self._progress = None if is_fork else ProgressTracker(reads_stacks=is_known_python())
         self._inspector = Inspector(fork_handlers)
         self._inspecting_for: _Socket | None = None
-        self._is_stopping = False
+        self._is_stopping = self._is_exiting = False
         self._poll.register(self._listener.number, POLLIN)
         self._thread = Thread(self._run)
 
-    def stop(self) -> None:
+    def stop(self, *, is_exiting: bool) -> None:
         """End the probe's threads. One that is in a framework's C++ when the interpreter ends aborts the process."""
-        self._is_stopping = True
+        self._is_stopping, self._is_exiting = True, is_exiting
         if self._listener.is_ours():
             self._listener.raw.shutdown(_socket.SHUT_RDWR)
             self._thread.join(_EXIT_SECONDS)
@@ -91,6 +93,10 @@ class Server:
                         self._serve(self._agents[number])
         finally:
             self._inspector.end()
+            for agent in self._agents.values() if self._is_exiting else ():
+                with suppress(OSError):
+                    if agent.is_ours():
+                        agent.raw.send(_LAST_WORD, _socket.MSG_NOSIGNAL)
             self.close()
 
     def _accept(self) -> None:

@@ -1,6 +1,7 @@
 """The collector that connects to the job's probes and polls them. It also finds the runtime of a process that grows."""
 
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 
 from memslope.collectors.base import Collector, SampleBuilder
@@ -21,6 +22,7 @@ _COUNTERS_ONLY = "The probe does not know this build of Python, so it gives coun
 _MAX_CONNECTIONS = 64
 _SILENT_SECONDS = 60.0
 _MISSING_AFTER_SECONDS = 30.0
+_USUAL_EXIT_SECONDS, _MAX_EXIT_SECONDS = 0.5, 60.0
 _RUNTIME_CHECKS_PER_SAMPLE = 2
 _MIN_RUNTIME_CHECK_SECONDS = 2.0
 
@@ -52,6 +54,7 @@ class ProbeCollector(Collector):
             connected = self._poll(connected, sample)
         if pools := {s.process: s.pools for s in connected if s.pools and now - s.answered_at < _SILENT_SECONDS}:
             sample.readings = with_pools(sample.readings, pools)
+        _set_aside_slow_exits(sample, sessions)
         sample.progress = self._progress.update({s.process.pid: s.progress for s in connected if s.progress})
         errors = [session.error for session in sessions.values() if session.error]
         sample.probes = {p.key: session.result for p, session in sessions.items() if session.result is not NO_RESULT}
@@ -123,6 +126,20 @@ class ProbeCollector(Collector):
         if since is not None and now - since >= _MISSING_AFTER_SECONDS and not self._ever_answered:
             return SourceIssue(self.source, Reason.NOT_FOUND, Severity.ABSENT, f"{PROBE_MISSING} {self._advice}")
         return SourceIssue(self.source, Reason.WAITING, Severity.ABSENT, "No probe has answered yet.")
+
+
+def _set_aside_slow_exits(sample: SampleBuilder, sessions: Mapping[Process, ProbeSession]) -> None:
+    """Mark readings as stale while an interpreter shuts down. That can take seconds, and is no levelling off."""
+    times = ((process.pid, session.exiting_since) for process, session in sessions.items())
+    exiting = {pid for pid, since in times if since and _USUAL_EXIT_SECONDS <= sample.time - since < _MAX_EXIT_SECONDS}
+    if not exiting:
+        return
+    trainers = {process.pid for process in sessions if process.identity.role in (Role.MAIN, Role.RANK)}
+    job_is_ending = bool(trainers) and trainers <= exiting
+    sample.readings = [
+        reading._replace(stale=True) if job_is_ending or reading.subject.pid in exiting else reading
+        for reading in sample.readings
+    ]
 
 
 def _next_to_inspect(sessions: list[ProbeSession], now: float) -> ProbeSession | None:

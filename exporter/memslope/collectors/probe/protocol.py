@@ -55,6 +55,7 @@ class Answer(NamedTuple):
     taken: float | None = None  # The inspection's time by the probe's clock, which identifies it.
     refusal: Refusal | None = None
     counters_only: bool = False  # The probe does not know this version of Python.
+    is_exiting: bool = False  # The interpreter has begun to shut down. This comes unasked, and is the last.
 
 
 class ProbeConnection:
@@ -118,6 +119,7 @@ def read_answer(data: bytes, now: float = 0.0) -> Answer:
             taken=optional(lambda found: number(found["taken"]), inspection),
             refusal=optional(read_refusal, answer.get("refusal")),
             counters_only=answer.get("counters_only") is True,
+            is_exiting=answer.get("exiting") is True,
         )
     except MessageError:
         raise

@@ -26,6 +26,7 @@ class ProbeSession:
         self.schedule, self.recent_rise = InspectionSchedule(), RecentRise()
         self.released_schedule: SnapshotSchedule | None = None  # For a probe of release 0.1.0.
         self.is_inspecting = False
+        self.exiting_since: float | None = None
         self.room: float | None = None  # Under the host memory limit.
         self.pools: tuple[Pool, ...] = ()
         self.progress: ProgressReport | None = None
@@ -52,8 +53,13 @@ class ProbeSession:
         assert self.connection
         request = (self.connection.waiting_for or "").partition(" ")[0]
         try:
-            if request and (answer := self.connection.receive(now)):
-                self._note_answer(request, answer, now)
+            # The news of an exit may follow an answer.
+            for _ in range(2):
+                if (answer := self.connection.receive(now)) and answer.is_exiting:
+                    self.exiting_since = now
+                elif answer and request:
+                    self._note_answer(request, answer, now)
+                    request = ""
         except MessageError as error:
             self.error, self.connect_at = str(error), now + _MAX_RETRY_SECONDS
             self.disconnect()

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from .references import MEMBERS
-from .tree import GRAPH, OLDER_MEMBERS, add_figures, subtree_figures
+from .tree import GRAPH, OLDER_MEMBERS, SavedNode, add_figures
 from .walk import NAMED_MEMBERS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from .tree import Figures, Saved
+    from .tree import Figures
 
 ANY_NAME = ".*"
-_ABSENT: Saved = ({}, 0, 0, {})
 _MIN_BYTES = 64  # In each interval.
 _MAX_UNEVENNESS = 4  # A holder is ranked as if no interval gave it more than so many times its least.
 
@@ -52,7 +51,7 @@ class Gain:
         return [steps[0] if len(set(steps)) == 1 else ANY_NAME for steps in zip(*alike)]
 
 
-def find_gains(trees: list[Saved], roots: list[str]) -> list[Gain]:
+def find_gains(trees: list[SavedNode], roots: list[str]) -> list[Gain]:
     """The gains under these roots, the heaviest first. Those in new members may be unsteady."""
     found = [gain for root in roots for gain in _gains(_children(trees, root), [root])]
     merged: dict[tuple[str, ...], Gain] = {}
@@ -69,23 +68,27 @@ def find_gains(trees: list[Saved], roots: list[str]) -> list[Gain]:
     return sorted(merged.values(), key=Gain.score, reverse=True)
 
 
-def _children(nodes: list[Saved], label: str) -> list[Saved]:
-    return [node[3].get(label, _ABSENT) for node in nodes]
+def _children(nodes: list[SavedNode], label: str) -> list[SavedNode]:
+    return [node.child(label) for node in nodes]
 
 
 def _changes(figures: list[Figures]) -> list[Figures]:
     return [add_figures(dict(after), before, -1) for before, after in zip(figures, figures[1:])]
 
 
-def _gains(nodes: list[Saved], path: list[str]) -> Iterator[Gain]:
+def _gains(nodes: list[SavedNode], path: list[str]) -> Iterator[Gain]:
     """The gains at and below one path, given its node in each snapshot."""
-    if nodes[-1] == nodes[0]:
+    if nodes[-1].is_like(nodes[0]):
         return
-    added = [after[1] - before[1] for before, after in zip(nodes, nodes[1:])]
-    is_complete = all(node[1] == node[2] for node in nodes)
-    labels = set(nodes[-1][3])
+    added = [after.length - before.length for before, after in zip(nodes, nodes[1:])]
+    is_complete = all(node.length == node.walked for node in nodes)
+    labels = set(nodes[-1].children)
     if path[-1] == GRAPH:
-        figures = _changes([node[0] for node in nodes]) if is_complete else _estimate(nodes[-1][0], nodes[-1], added)
+        figures = (
+            _changes([node.figures for node in nodes])
+            if is_complete
+            else _estimate(nodes[-1].figures, nodes[-1], added)
+        )
         yield from filter(Gain.is_steady, [Gain(path, figures)])
     elif min(added) >= 0 and any(added) and MEMBERS in labels:
         gain = Gain(path, _gain_in_members(nodes, added, is_complete=is_complete), added)
@@ -100,34 +103,34 @@ def _gains(nodes: list[Saved], path: list[str]) -> Iterator[Gain]:
         yield from _gains_inside_members(nodes, path, is_complete=is_complete)
         labels -= {MEMBERS, OLDER_MEMBERS}
     elif is_complete:
-        yield from filter(Gain.is_steady, [Gain(path, _changes([node[0] for node in nodes]))])
+        yield from filter(Gain.is_steady, [Gain(path, _changes([node.figures for node in nodes]))])
     for label in sorted(labels):
         yield from _gains(_children(nodes, label), [*path, label])
 
 
-def _members(node: Saved) -> Figures:
-    newest, older = (subtree_figures(node[3].get(label, _ABSENT)) for label in (MEMBERS, OLDER_MEMBERS))
+def _members(node: SavedNode) -> Figures:
+    newest, older = (node.child(label).total() for label in (MEMBERS, OLDER_MEMBERS))
     return add_figures(newest, older)
 
 
-def _gain_in_members(nodes: list[Saved], added: list[int], *, is_complete: bool) -> list[Figures]:
+def _gain_in_members(nodes: list[SavedNode], added: list[int], *, is_complete: bool) -> list[Figures]:
     if is_complete and all(map(_is_walked_throughout, nodes)):
-        return _changes([add_figures(_members(node), node[0]) for node in nodes])
+        return _changes([add_figures(_members(node), node.figures) for node in nodes])
     return _estimate(_members(nodes[-1]), nodes[-1], added)
 
 
-def _is_walked_throughout(node: Saved) -> bool:
-    return node[1] == node[2] and all(map(_is_walked_throughout, node[3].values()))
+def _is_walked_throughout(node: SavedNode) -> bool:
+    return all(each.length == each.walked for each in node.subtree())
 
 
-def _estimate(weighed: Figures, node: Saved, added: list[int]) -> list[Figures]:
+def _estimate(weighed: Figures, node: SavedNode, added: list[int]) -> list[Figures]:
     """The gains of a container or a graph that was not walked whole, from the mean of the part that was."""
-    return [add_figures({}, weighed, count / max(1, node[2])) for count in added]
+    return [add_figures({}, weighed, count / max(1, node.walked)) for count in added]
 
 
-def _gains_inside_members(nodes: list[Saved], path: list[str], *, is_complete: bool) -> list[Gain]:
+def _gains_inside_members(nodes: list[SavedNode], path: list[str], *, is_complete: bool) -> list[Gain]:
     """The gains of a container that is no longer, but whose members may each be larger."""
-    if not is_complete and any(node[2] < min(node[1], NAMED_MEMBERS) for node in nodes):
+    if not is_complete and any(node.walked < min(node.length, NAMED_MEMBERS) for node in nodes):
         return []
     found = sorted(_gains(_children(nodes, MEMBERS), [*path, MEMBERS]), key=Gain.score, reverse=True)
     older = list(_gains(_children(nodes, OLDER_MEMBERS), [*path, OLDER_MEMBERS])) if is_complete else []

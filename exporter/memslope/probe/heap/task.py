@@ -16,6 +16,7 @@ from ..malloc import read_malloc
 from .growth import find_gains
 from .holders import describe, describe_pile_up, describe_tasks
 from .snapshot import LIBRARY_CODE, Snapshot
+from .tree import SavedNode
 from .unreached import GARBAGE, NATIVE_CODE
 
 TYPE_CHECKING = False
@@ -67,7 +68,7 @@ class SnapshotTask:
         snapshot = Snapshot(self._job, threads, self._long_running)
         snapshot.take(lambda: self._walk_must_end, whole=self._whole)
         thread_counts = {function_name(code): count for code, count in snapshot.thread_functions().items()}
-        saved = snapshot.root.save(), snapshot.comparable, thread_counts
+        saved = snapshot.root.pack(), snapshot.comparable, thread_counts
         if self._number + 1 >= MIN_SNAPSHOTS:
             earlier = [marshal.loads(self._slots.read(slot)) for slot in range(self._number)]
             result.update(_compare([*earlier, saved], snapshot))
@@ -79,7 +80,7 @@ def _compare(saved: list[Any], snapshot: Snapshot) -> dict[str, Any]:
     trees, comparable, thread_counts = zip(*saved)
     # A root that is new in a whole snapshot had nothing before. After one that was cut short, that is not known.
     roots = set(snapshot.comparable).intersection(*comparable) | ({GARBAGE} if snapshot.is_whole else set())
-    found = find_gains(list(trees), sorted(roots))
+    found = find_gains([SavedNode(*tree) for tree in trees], sorted(roots))
     gains = [gain for gain in found if gain.is_steady()]
     garbage = [gain for gain in gains if gain.paths[0][0] == GARBAGE and gain.members]
     held = [gain for gain in gains if gain.paths[0][0] != GARBAGE]

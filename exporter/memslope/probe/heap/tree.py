@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     Figures = dict[str, float]
-    Saved = tuple[Figures, int, int, dict[str, Any]]
-    """A node's own figures, its `length`, its `walked`, and its children."""
+    Packed = tuple[Figures, int, int, dict[str, Any]]
+    """The fields of a SavedNode, in the plain types that `marshal` takes."""
 
 OLDER_MEMBERS = "[older]"  # The label of a long container's members beyond the newest, whose parts get no paths.
 GRAPH = "[graph]"  # The label of a tensor's autograd graph.
@@ -74,24 +74,52 @@ class Node:
         for child in self.children.values():
             yield from child.subtree()
 
-    def save(self) -> Saved:
+    def pack(self) -> Packed:
         """The tree in built-in types. Paths that weigh next to nothing are added to their parents."""
         host, figures, children = self.host, dict(self.figures), {}
         for label, child in self.children.items():
             if not (child.children or child.figures) and child.host < _MIN_SAVED_BYTES and label != MEMBERS:
                 host += child.host
                 continue
-            saved = child.save()
-            if _is_negligible(saved) and not (label == MEMBERS and self.length > self.walked):
-                add_figures(figures, saved[0])
+            packed = child.pack()
+            if _is_negligible(packed) and not (label == MEMBERS and self.length > self.walked):
+                add_figures(figures, SavedNode(*packed).figures)
             else:
-                children[label] = saved
+                children[label] = packed
         figures["host"] = figures.get("host", 0) + host
         return figures, self.length, self.walked, children
 
 
-def _is_negligible(saved: Saved) -> bool:
-    figures, length, walked, children = saved
+class SavedNode:
+    """A node of an earlier snapshot, or of this one, without its objects."""
+
+    __slots__ = ("children", "figures", "length", "walked")
+
+    def __init__(self, figures: Figures, length: int, walked: int, children: dict[str, Packed]) -> None:
+        self.figures, self.length, self.walked = figures, length, walked
+        self.children = children  # They stay packed until they are asked for, as most are the same in all snapshots.
+
+    def child(self, label: str) -> SavedNode:
+        """An empty node if there is none."""
+        return SavedNode(*self.children.get(label, ({}, 0, 0, {})))
+
+    def is_like(self, other: SavedNode) -> bool:
+        return (self.figures, self.length, self.children) == (other.figures, other.length, other.children)
+
+    def subtree(self) -> Iterator[SavedNode]:
+        yield self
+        for label in self.children:
+            yield from self.child(label).subtree()
+
+    def total(self) -> Figures:
+        total: Figures = {}
+        for node in self.subtree():
+            add_figures(total, node.figures)
+        return total
+
+
+def _is_negligible(packed: Packed) -> bool:
+    figures, length, walked, children = packed
     is_light = figures["host"] + figures.get("gpu", 0) < _MIN_SAVED_BYTES
     return is_light and not children and length == walked and sum(figures.get(n, 0) for n in _COUNTS) < _MIN_SAVED_COUNT
 
@@ -99,11 +127,4 @@ def _is_negligible(saved: Saved) -> bool:
 def add_figures(total: Figures, more: Figures, times: float = 1) -> Figures:
     for name, amount in more.items():
         total[name] = total.get(name, 0) + times * amount
-    return total
-
-
-def subtree_figures(saved: Saved) -> Figures:
-    total = dict(saved[0])
-    for child in saved[3].values():
-        add_figures(total, subtree_figures(child))
     return total
