@@ -159,6 +159,24 @@ def test_children_that_end_with_the_job_are_still_a_pile_up():
     assert finding(analyzer.finish(), "workers").diagnosis.cause == "process-pile-up"
 
 
+@pytest.mark.parametrize(
+    ("steps", "inspected", "verdict"),
+    [((45, 52, 90, 97), 100, "growing"), ((45, 52, 90, 97), 60, "stable"), ((45, 48, 52, 60), 100, "stable")],
+)
+def test_a_holder_that_keeps_gaining_shows_through_uneven_steps(steps, inspected, verdict):
+    analyzer = Analyzer(600, will_finish=True)
+    for t in range(120):
+        probe = ProbeResult("python", True, (inspection(PREDICTIONS, time=inspected),) * (t >= inspected))
+        analyzer.add(
+            Sample(t, [process(1, GIB + 20 * MIB * sum(t > step for step in steps))], probes={"1/None": probe})
+        )
+    [found] = analyzer.finish().shown
+    assert (found.assessment.verdict, bool(found.diagnosis and found.diagnosis.location)) == (
+        verdict,
+        verdict != "stable",
+    )
+
+
 def test_a_recording_keeps_all_of_an_inspection(tmp_path):
     found = inspection(PREDICTIONS, pile_up=THREADS, profiler=Activity("jax", 0, LINE), host_line=LINE, uneven=5)
     probe = ProbeResult("python", True, (found,), Refusal(RefusalReason.FAILED, error="KeyError"), has_tensors=False)

@@ -107,6 +107,7 @@ class Analyzer:
         sustain = fitted_sustain(self._sustain, length)
         reported = list(filter(self._belongs_in_report, (*self._series.values(), *self._ended)))
         findings = [finding for series in reported if (finding := series.finish(length))]
+        findings = [overrides.adopt_holder_growth(finding, self._outlook.work_began()) for finding in findings]
         descriptors = (series.descriptors.finish(length) for series in reported if series.descriptors)
         findings = self._conclude(findings + [finding for finding in descriptors if finding and finding.grows], sustain)
         for finding in findings:

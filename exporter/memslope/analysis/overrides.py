@@ -1,11 +1,15 @@
 """Every later change to a verdict, a forecast or a risk. A function that takes a list changes it in place."""
 
+from memslope.detector.assessment import Verdict
+from memslope.detector.linear_fit import LinearFit
 from memslope.detector.replay_buffer import LeakInterval
 from memslope.model.findings import ALLOCATED, Finding, Risk, RiskAssessment
 from memslope.model.samples import Scope
+from memslope.units import MIB
 
 POOLED_FRAMEWORKS = ("jax", "tensorflow")  # They reserve most of the GPU at their start.
 AT_LIMIT_SHARE = 0.9  # An imported series that got this near to its limit is taken to have hit it.
+_MIN_CELLS, _HOLDER_RATE_FACTOR, _MIN_LATE_RISE = 24, 4, 3 * MIB
 
 
 def adopt_pool_leak(process: Finding) -> Finding:
@@ -21,6 +25,31 @@ def adopt_pool_leak(process: Finding) -> Finding:
             reading = process.reading._replace(bytes=live.reading.bytes) if live.run_summary else process.reading
             return live._replace(reading=reading, probe=process.probe, counters=process.counters, inside_pool=True)
     return process
+
+
+def adopt_holder_growth(process: Finding, work_began: float | None) -> Finding:
+    """Call a finished run `growing` if a holder kept gaining, and its memory rose about as much in uneven steps.
+
+    An allocator's free blocks take in what is kept for a while, so a short run may show too few steps for a verdict.
+    """
+    summary, inspections = process.run_summary, [each for each in process.probe.inspections if each.has_line]
+    if not summary or process.assessment.verdict is not Verdict.STABLE or not inspections:
+        return process
+    end, last = summary.assessed_at, inspections[-1].diffs[-1]
+    start = max(work_began or 0, end / 3)
+    gain = next((gain for gain in last.gains[:1] if gain.location and not gain.bounded), None)
+    cells = [cell for cell in summary.downsampled.cells() if start <= cell.time <= end]
+    if not gain or inspections[-1].time < (start + end) / 2 or len(cells) < _MIN_CELLS:
+        return process
+    sixth = len(cells) // 6
+    first, later, final = (min(cell.low for cell in cells[i * sixth :][:sixth]) for i in (0, 3, 5))
+    slope = (final - first) / (cells[5 * sixth].time - cells[0].time)
+    is_alike = slope / _HOLDER_RATE_FACTOR < gain.host / last.seconds < slope * _HOLDER_RATE_FACTOR
+    if not is_alike or final - later < max(_MIN_LATE_RISE, (final - first) / 6):
+        return process
+    trend = LinearFit(end, process.reading.bytes, slope, error=slope / 2)
+    assessment = process.assessment._replace(verdict=Verdict.GROWING, trend=trend, onset=start)
+    return process._replace(assessment=assessment, breakdown=None)
 
 
 def lift_pool_leaks(findings: list[Finding]) -> None:

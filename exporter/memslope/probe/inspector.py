@@ -25,9 +25,10 @@ if TYPE_CHECKING:
 
 _MIN_SPACING, _MAX_SPACING = 0.25, 3600.0
 _MIN_WATCH_SECONDS, _MAX_WATCH_SECONDS = 4.0, 30.0
-_STACK_SAMPLES, _STACK_SAMPLE_SECONDS, _MAX_IMPORT_SECONDS = 5, 0.13, 20.0
+_STACK_SAMPLES, _STACK_SAMPLE_SECONDS, _MAX_IMPORT_SECONDS = 5, 0.13, 30.0
 _MIN_REST_SECONDS, _REST_PER_PAUSE = 1.0, 20.0
 _MAX_THREADS = 256
+_FEW_MODULES, _MAX_STARTING_ROUNDS = 20, 2
 _EXIT_SECONDS = 3.0
 
 
@@ -45,7 +46,7 @@ class Inspector:
         self._taker = SnapshotTaker(fork_handlers) if can_clone() and fork_handlers is not None else None
         self._compilations = CompilationLog()
         self._thread: Thread | None = None
-        self._must_end, self._rested = False, 0.0
+        self._must_end, self._rested, self._rounds_with_imports = False, 0.0, 0
         self._sampled = allocate_lock()
 
     def is_busy(self) -> bool:
@@ -97,22 +98,29 @@ class Inspector:
         spacing = min(max(request.get("spacing", 0), _MIN_SPACING), _MAX_SPACING)
         # Compilations count from half way through the growth, as those of its start are no leak.
         recent = monotonic() - request.get("age", 0) / 2
-        long_running, job = self._long_running_code(), JobCode()
         watch_seconds = min(max(2 * spacing, _MIN_WATCH_SECONDS), _MAX_WATCH_SECONDS)
+        long_running, job = self._long_running_code(), JobCode()
         for whole in False, True:
+            modules = len(sys.modules)
             results = taker.take_round(
                 job, long_running, lambda last: self._wait_until(last + spacing), self._is_ending, whole=whole
             )
             set_aside_emptied(results, request)
             found = InspectionResult(results, _rates(request, results), self._compilations.since(recent))
+            # Whole snapshots of a job that is still starting take long, and explain only its start.
+            self._rounds_with_imports = (
+                self._rounds_with_imports + 1 if len(sys.modules) > modules + _FEW_MODULES else 0
+            )
+            is_starting = 0 < self._rounds_with_imports <= _MAX_STARTING_ROUNDS
             is_last = whole or found.is_enough()
             self.report = found.report()
             # The holder stands without its line, as where an allocator keeps no record of stacks.
             with suppress(Exception):
                 found.find_lines(job, watch_seconds, self._is_ending, is_last=is_last)
             self.report = found.report()
-            if is_last:
+            if is_last or is_starting:
                 return
+            long_running = self._long_running_code()
 
     def _is_ending(self) -> bool:
         return self._must_end
@@ -127,12 +135,12 @@ class Inspector:
 
     def _long_running_code(self) -> set[int]:
         """The addresses of the code that stays on the stacks. It first waits for the end of any imports."""
-        give_up, modules = monotonic() + _MAX_IMPORT_SECONDS, len(sys.modules)
+        give_up = monotonic() + _MAX_IMPORT_SECONDS
         samples: list[set[int]] = []
         while len(samples) < _STACK_SAMPLES and not self._must_end:
-            if len(sys.modules) != modules and monotonic() < give_up:
-                samples, modules = [], len(sys.modules)
-            samples.append({id(frame.f_code) for frame in job_frames(_MAX_THREADS)})
+            running = [frame.f_code for frame in job_frames(_MAX_THREADS)]
+            is_importing = any(code.co_name == "_find_and_load" for code in running)
+            samples = [] if is_importing and monotonic() < give_up else [*samples, set(map(id, running))]
             sleep(_STACK_SAMPLE_SECONDS)
         return set.intersection(*samples) if samples else set()
 

@@ -68,7 +68,12 @@ def summarize_inspections(finding: Finding, probe: ProbeResult) -> list[HeapSumm
     if finding.slope <= 0:
         return []
     summaries = (_summarize(finding, inspection) for inspection in reversed(probe.inspections))
-    return [heap for heap in summaries if heap.inspection.time - heap.seconds >= (finding.assessment.onset or 0)]
+    return [heap for heap in summaries if _began(heap) >= (finding.assessment.onset or 0)]
+
+
+def _began(heap: HeapSummary) -> float:
+    """A probe that gives paths reports only what gained in every diff, so the last one speaks for all."""
+    return heap.inspection.time - (heap.diffs[-1].seconds if heap.inspection.has_paths else heap.seconds)
 
 
 def _summarize(finding: Finding, inspection: Inspection) -> HeapSummary:

@@ -9,7 +9,7 @@ from memslope.collectors.platform import Platform
 from memslope.collectors.probe.pools import with_pools
 from memslope.collectors.probe.progress import JobProgress
 from memslope.collectors.probe.runtime import find_runtime
-from memslope.collectors.probe.schedule import growth_by_process
+from memslope.collectors.probe.schedule import RecentRise, growth_by_process
 from memslope.collectors.probe.session import NO_RESULT, ProbeSession
 from memslope.collectors.process.process import Process
 from memslope.model.findings import Findings
@@ -89,6 +89,8 @@ class ProbeCollector(Collector):
                 session.schedule.plan(its_growth, now, sustain, rate)
                 if session.released_schedule:
                     session.released_schedule.plan(its_growth, session.room, now, sustain)
+            if session.schedule.note_work_began(findings.work_began, now):
+                session.recent_rise = RecentRise()
             grows_itself = any(finding.subject.scope is Scope.PROCESS for finding in its_growth)
             if checks_left and (grows_itself or rate) and now >= session.check_runtime_at:
                 checks_left -= 1

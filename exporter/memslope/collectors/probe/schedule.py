@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
+from math import inf
 from typing import NamedTuple
 
 from memslope.model.findings import Cause, Finding
@@ -64,6 +65,7 @@ class InspectionSchedule:
         self.rested_at = 0.0
         self._ended = self._spacing = self._grew_at = 0.0
         self._found_line = False
+        self._work_began: float | None = None
 
     def plan(self, findings: Sequence[Finding], now: float, sustain: float, recent_rate: float = 0) -> None:
         """`findings` are the growing series that this process may be to blame for. `recent_rate` is a RecentRise's."""
@@ -94,6 +96,14 @@ class InspectionSchedule:
         spacings = _REST_IF_ANSWERED if self.is_answered else spacings
         rest = spacings * self._spacing * 2 ** min(self.done, _MAX_DOUBLINGS)
         return self._ended + min(rest, MAX_REST_SECONDS) if self.done else 0.0
+
+    def note_work_began(self, moment: float | None, now: float) -> bool:
+        """At the job's first step, all growth so far turns out to be its start-up. Returns whether that is now."""
+        if moment is None or moment > now or moment == self._work_began:
+            return False
+        self._work_began, self.done, self.still_grows, self.wanted = moment, 0, False, None
+        self._grew_at, self._spacing = -inf, 0.0
+        return True
 
     def note_start(self) -> None:
         self._spacing, self.wanted = self.wanted.spacing if self.wanted else 0.0, None
