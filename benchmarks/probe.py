@@ -65,7 +65,7 @@ def spin(seconds):
     return took / steps
 def watch_for(seconds):
     job = code.JobCode()
-    watch.LineWatch(job, gauges.HolderGauge([["", ".kept"]], job)).run(seconds, lambda: False)
+    watch.LineWatch(job, gauges.HolderGauge([["", ".kept"]], "list", job)).run(seconds, lambda: False)
 def ratio(seconds):
     alone = spin(seconds)
     watching = threads.Thread(lambda: watch_for(seconds))

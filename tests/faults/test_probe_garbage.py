@@ -20,7 +20,7 @@ def with_progress(**changes):
 
 
 GARBAGE = [
-    (b"[" * 100_000, "it is longer than 32 KiB"),
+    (b"[" * 100_000, "it is longer than 64 KiB"),
     (random.Random(1).randbytes(1000), "it is not the JSON of an answer"),
     (b'{"version": 2}', "it is of another version"),
     (b"[" * 30_000, "it is not the JSON of an answer"),
@@ -61,4 +61,4 @@ def test_garbage_is_refused_and_the_probe_is_heard_again_once_it_makes_sense(lau
     send(answer(allocated=GIB // 2))
     soon(lambda: agent.metrics().value("process_allocator_bytes", counter="allocated") == GIB // 2)
     assert agent.metrics().value("source_up", source="probe") == 1
-    agent.wait_for_output(r"(?s)A probe's answer is refused, as it is longer than 32 KiB.*Reading probe works again")
+    agent.wait_for_output(r"(?s)A probe's answer is refused, as it is longer than 64 KiB.*Reading probe works again")

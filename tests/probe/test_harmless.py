@@ -105,18 +105,17 @@ def test_busy_threads_keep_their_objects_and_their_collector(launch, python):
 
 
 def test_no_collection_runs_on_its_threads(launch, python):
-    """A finalizer may need the thread that made its object. The threshold is low, so that any allocation would do."""
+    """A finalizer may need the thread that made its object. Here only the probe allocates what the collector counts."""
     code = """
-    import gc, os, threading
-    kept, threads = [], set()
-    gc.callbacks.append(lambda *_: threads.add(threading.get_ident()))
-    gc.set_threshold(20)
-    step = lambda: kept.append([[os.urandom(2000)] for _ in range(50)])
+    import gc, os
+    kept, collections = [], []
+    step = lambda: kept.append(os.urandom(100_000))
     """
     job = Probed(launch, python, code)
+    job.run("gc.set_threshold(150); gc.collect(); gc.callbacks.append(lambda *_: collections.append(1))")
     job.inspect(spacing=0.25)
-    job.run("threads.discard(threading.get_ident()); others = len(threads); [step() for _ in range(9)]")
-    assert job.run("print(others, len(threads), gc.get_threshold()[0])") == "0 1 20"
+    assert job.run("print(collections, gc.get_threshold()[0])") == "[] 150"
+    assert job.run("cells = [[] for _ in range(1000)]; print(bool(collections))") == "True"
 
 
 def test_a_user_namespace_can_be_made(launch, python):

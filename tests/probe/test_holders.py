@@ -86,6 +86,19 @@ PLAIN = {
         """,
         ("retained-objects", "log", "Stop adding to `log`"),
     ),
+    "one inside an object that is replaced": (
+        """
+        class Table:
+            def __init__(self, data): self.data = data
+        table = Table(b"")
+        def step():
+            global table
+            table = Table(table.data + new())  # here
+            table.data = table.data[:-1]
+            table.data = table.data[:-1]
+        """,
+        ("retained-objects", "table.data", "Stop adding"),
+    ),
     "a few members of a long list": (
         """
         class Agent:

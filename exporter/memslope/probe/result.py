@@ -108,7 +108,9 @@ class InspectionResult:
                 return
         for gain in self._gains_to_blame(is_last=is_last):
             if not gain["location"] and gain["paths"]:
-                gain["location"] = watch(HolderGauge(gain["paths"], job)) or _only_adding_line(gain["paths"][0], job)
+                gain["location"] = watch(HolderGauge(gain["paths"], gain["holder_type"], job)) or _only_adding_line(
+                    gain["paths"][0], job
+                )
         if self._compilations and "host" in self._unexplained():
             self._compilations["location"] = find_compiling_line(job, 2 * seconds, must_end)
         elif self._profiler and "host" in self._unexplained():

@@ -98,7 +98,7 @@ class Announcer:
         awaits_snapshots = bool(diagnosed) and findings.probed and not any(map(_has_had_snapshots, own))
         notices = []
         for finding, diagnosis in diagnosed:
-            key = diagnosis.cause, stable_evidence(diagnosis)
+            key = diagnosis.cause, stable_evidence(diagnosis) or str(diagnosis.location)
             is_due = diagnosis.cause or (finding.leaks and not awaits_snapshots)
             if is_due and key not in self._announced_causes and self._cause_limit.allows(findings.time):
                 self._announced_causes.append(key)

@@ -9,7 +9,7 @@ from gc import get_referents
 from itertools import islice
 from types import FrameType
 
-from ..classes import bases, loaded, read_field
+from ..classes import bases, class_name, loaded, read_field
 from ..frames import function_name, job_frames, local_names, read_local
 from ..heap.references import CLASS, CONTAINER, FRAME, FUNCTION, MEMBERS, TEXT, UNNAMED, Kind, Kinds
 from ..heap.tree import GRAPH, OLDER_MEMBERS
@@ -38,13 +38,13 @@ class Gauge:
     """One number that rises, like a count of threads."""
 
     names: frozenset[str] = frozenset()
-    """A line that changes it is likely to use one of these. Without any, all lines are believed."""
+    """A line that changes it is likely to use one of these."""
 
     def __init__(self, read: Callable[[], int]) -> None:
         self._read = read
 
     def read(self) -> list[int]:
-        """The number, and then any others whose every change counts, the most telling first."""
+        """The number, and then any others whose every change counts. Of those, the last is the most telling."""
         return [self._read()]
 
     def find_roots(self) -> None:
@@ -60,7 +60,8 @@ class HolderGauge(Gauge):
     The paths are followed anew at each reading, so that no object is kept but the frames at which they start.
     """
 
-    def __init__(self, paths: list[list[str]], job: JobCode) -> None:
+    def __init__(self, paths: list[list[str]], holder_type: str, job: JobCode) -> None:
+        self._holder_type = holder_type  # A step without a name may lead to other objects too.
         self._paths = [[label for label in path if label not in (GRAPH, OLDER_MEMBERS)] for path in paths]
         self._depth = max(map(len, self._paths))
         self._kinds = Kinds()
@@ -128,6 +129,8 @@ class HolderGauge(Gauge):
                 found = partial(_LENGTHS[name], base), None
             elif name in ("torch._C.TensorBase", "torch._C._TensorBase"):
                 found = None, partial(_tensor_version, base)
+        if class_name(type(holder)) != self._holder_type:
+            found = None, None
         self._measures[id(type(holder))] = found
         return found
 

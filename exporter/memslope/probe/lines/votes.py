@@ -76,7 +76,10 @@ class Votes:
             believed = [(line, count) for line, count in adding.most_common() if line]
             is_clear = believed and believed[0][1] >= _MIN_SHARE * len(self._rises)
             return location(*believed[0][0]) if is_clear else None
-        return location(*self._changes[min(self._changes)].most_common()[0][0]) if self._changes else None
+        # What replaces an object replaces all inside it too, so the outermost step that keeps changing decides.
+        totals = {position: sum(lines.values()) for position, lines in self._changes.items()}
+        usual = [position for position, total in totals.items() if total >= _MIN_SHARE * sum(totals.values())]
+        return location(*self._changes[max(usual)].most_common()[0][0]) if usual else None
 
     def making_line(self, min_amount: float) -> Location | None:
         """The line that made most of what stayed, if that comes to this much."""

@@ -41,7 +41,7 @@ class LineWatch:
         self.seconds_on = 0.0
         self._changes: deque[tuple[Line, int, int, bool]] = deque()  # On their way to the probe's thread.
         self._reading: list[int] = []
-        self._lines: dict[int, tuple[Line | None, int]] = {}  # Each thread's line, and the others' CPU time before it.
+        self._lines: dict[int, tuple[Line | None, tuple[int, int]]] = {}  # Each thread's, with the CPU times before it.
         self._clocks: dict[int, int] = {}
         self._budget = _MIN_BURST
 
@@ -90,18 +90,19 @@ class LineWatch:
         unmoved = [thread for thread, line in lines.items() if goes_on and self._lines.get(thread, [None])[0] == line]
         if len(unmoved) == len(lines) == 1:
             self._note_change(unmoved[0])
-        threads = list(loaded("threading").get("_active", {}).items())[:_MAX_THREADS] if self._gauge.names else []
+        threads = list(loaded("threading").get("_active", {}).items())[:_MAX_THREADS]
+        threads = threads if len(threads) > 1 else []
         self._clocks = {ident: _cpu_clock(native) for ident, thread in threads if (native := thread._native_id)}
         self._gauge.find_roots()
         self._reading = self._gauge.read()
-        self._lines = {thread: (line, self._time_of_others(thread)) for thread, line in lines.items()}
+        self._lines = {thread: (line, self._cpu_times(thread)) for thread, line in lines.items()}
 
     def _before_line(self, frame: FrameType | None) -> bool:
         """This runs on the job's threads. Returns whether to go on."""
         started, thread = perf_counter(), get_ident()
         try:
-            others = self._note_change(thread)
-            self._lines[thread] = self._own_line(frame), others
+            times = self._note_change(thread)
+            self._lines[thread] = self._own_line(frame), times
         except _OWN_ERRORS as error:
             if _is_from_signal_handler(error):
                 raise
@@ -109,26 +110,32 @@ class LineWatch:
         self._budget -= perf_counter() - started + _EVENT_SECONDS
         return self._budget > 0
 
-    def _note_change(self, thread: int) -> int:
-        """Put a change of the gauge down to the line that this thread was in. Returns the other threads' CPU time."""
-        line, others_before = self._lines.get(thread, (None, 0))
-        others = self._time_of_others(thread)
+    def _note_change(self, thread: int) -> tuple[int, int]:
+        """Put a change of the gauge down to the line that this thread was in. Returns the CPU times."""
+        line, (own_before, others_before) = self._lines.get(thread, (None, (0, 0)))
+        own, others = times = self._cpu_times(thread)
         # A thread that was in none of the job's lines leaves the change to the one that made it.
         if line and (now := self._gauge.read()) != self._reading:
             before, self._reading = self._reading, now
-            position = next(position for position, number in enumerate(now) if number != before[position])
-            self._changes.append((line, position, now[position] - before[position], others != others_before))
-        return others
+            changed = [position for position, number in enumerate(now) if number != before[position]]
+            position = changed[-1] if changed[0] else 0
+            # Without names to go by, a line is doubted only if it mostly waited while another thread worked.
+            is_doubtful = others - others_before > (0 if self._gauge.names else own - own_before)
+            self._changes.append((line, position, now[position] - before[position], is_doubtful))
+        return times
 
-    def _time_of_others(self, thread: int) -> int:
-        total = 0
-        for other, clock in self._clocks.items():
+    def _cpu_times(self, thread: int) -> tuple[int, int]:
+        """Those of this thread and of all others, in nanoseconds."""
+        own = others = 0
+        for each, clock in self._clocks.items():
             try:
-                total += 0 if other == thread else clock_gettime_ns(clock)
+                time = clock_gettime_ns(clock)
             except OSError as error:  # The thread has ended.
                 if _is_from_signal_handler(error):
                     raise
-        return total
+                continue
+            own, others = (time, others) if each == thread else (own, others + time)
+        return own, others
 
     def _own_line(self, frame: FrameType | None) -> Line | None:
         while frame is not None and not self._job.owns(frame.f_code.co_filename):
