@@ -45,7 +45,7 @@ def adopt_holder_growth(process: Finding, work_began: float | None) -> Finding:
     first, later, final = (min(cell.low for cell in cells[i * sixth :][:sixth]) for i in (0, 3, 5))
     slope = (final - first) / (cells[5 * sixth].time - cells[0].time)
     is_alike = slope / _HOLDER_RATE_FACTOR < gain.host / last.seconds < slope * _HOLDER_RATE_FACTOR
-    if not is_alike or final - later < max(_MIN_LATE_RISE, (final - first) / 6):
+    if not is_alike or final - later < _MIN_LATE_RISE:
         return process
     trend = LinearFit(end, process.reading.bytes, slope, error=slope / 2)
     assessment = process.assessment._replace(verdict=Verdict.GROWING, trend=trend, onset=start)

@@ -28,7 +28,7 @@ _MIN_WATCH_SECONDS, _MAX_WATCH_SECONDS = 4.0, 30.0
 _STACK_SAMPLES, _STACK_SAMPLE_SECONDS, _MAX_IMPORT_SECONDS = 5, 0.13, 30.0
 _MIN_REST_SECONDS, _REST_PER_PAUSE = 1.0, 20.0
 _MAX_THREADS = 256
-_FEW_MODULES, _MAX_STARTING_ROUNDS = 20, 2
+_FEW_MODULES, _MAX_QUICK_ROUNDS = 20, 2
 _EXIT_SECONDS = 3.0
 
 
@@ -46,7 +46,7 @@ class Inspector:
         self._taker = SnapshotTaker(fork_handlers) if can_clone() and fork_handlers is not None else None
         self._compilations = CompilationLog()
         self._thread: Thread | None = None
-        self._must_end, self._rested, self._rounds_with_imports = False, 0.0, 0
+        self._must_end, self._rested = False, 0.0
         self._sampled = allocate_lock()
 
     def is_busy(self) -> bool:
@@ -100,27 +100,26 @@ class Inspector:
         recent = monotonic() - request.get("age", 0) / 2
         watch_seconds = min(max(2 * spacing, _MIN_WATCH_SECONDS), _MAX_WATCH_SECONDS)
         long_running, job = self._long_running_code(), JobCode()
-        for whole in False, True:
+        whole, quick_rounds = False, 0
+        while True:
             modules = len(sys.modules)
             results = taker.take_round(
                 job, long_running, lambda last: self._wait_until(last + spacing), self._is_ending, whole=whole
             )
             set_aside_emptied(results, request)
             found = InspectionResult(results, _rates(request, results), self._compilations.since(recent))
-            # Whole snapshots of a job that is still starting take long, and explain only its start.
-            self._rounds_with_imports = (
-                self._rounds_with_imports + 1 if len(sys.modules) > modules + _FEW_MODULES else 0
-            )
-            is_starting = 0 < self._rounds_with_imports <= _MAX_STARTING_ROUNDS
             is_last = whole or found.is_enough()
             self.report = found.report()
             # The holder stands without its line, as where an allocator keeps no record of stacks.
             with suppress(Exception):
                 found.find_lines(job, watch_seconds, self._is_ending, is_last=is_last)
             self.report = found.report()
-            if is_last or is_starting:
+            if is_last:
                 return
-            long_running = self._long_running_code()
+            # Whole snapshots take long. A job that has just gone on to other work first gets quick ones again.
+            before, long_running, quick_rounds = long_running, self._long_running_code(), quick_rounds + 1
+            has_moved_on = not long_running <= before or len(sys.modules) > modules + _FEW_MODULES
+            whole = not has_moved_on or quick_rounds >= _MAX_QUICK_ROUNDS
 
     def _is_ending(self) -> bool:
         return self._must_end
