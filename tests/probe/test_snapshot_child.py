@@ -18,6 +18,10 @@ NATIVE_LEAK = "import ctypes\nstep = lambda: ctypes.CDLL(None).strdup(b'x' * 100
 DATASET = "dataset = [[str(number)] for number in range({})]\n"
 
 
+def state(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+
+
 def test_it_is_polite_holds_no_descriptor_and_dies_with_the_job(launch):
     job = Probed(launch, sys.executable, NATIVE_LEAK + DATASET.format(10**6))
 
@@ -25,7 +29,8 @@ def test_it_is_polite_holds_no_descriptor_and_dies_with_the_job(launch):
         job.ask("inspect spacing=0.25 host=5000000")
         for pid in job.children():
             os.kill(pid, signal.SIGSTOP)
-            if Path(f"/proc/{pid}/oom_score_adj").read_text() == "1000\n":
+            wait_for(lambda pid=pid: state(pid) in "TZ")
+            if state(pid) == "T" and os.getpriority(os.PRIO_PROCESS, pid) > os.getpriority(os.PRIO_PROCESS, 0):
                 return pid
             os.kill(pid, signal.SIGCONT)
         return None
@@ -37,15 +42,20 @@ def test_it_is_polite_holds_no_descriptor_and_dies_with_the_job(launch):
             return None
 
     child = wait_for(found)
-    assert os.getpriority(os.PRIO_PROCESS, child) > os.getpriority(os.PRIO_PROCESS, 0)
+    assert Path(f"/proc/{child}/oom_score_adj").read_text() == "1000\n"
     # The child has the job's end of this pipe no more, so the job's closing it is seen at once.
     print(repr("import os; os.close(1); __import__('time').sleep(60)"), file=job.process.stdin, flush=True)
     assert job.process.stdout.read() == ""
-    assert Path(f"/proc/{child}/stat").read_text().rpartition(") ")[2][0] == "T"
+    assert state(child) == "T"
     job.process.kill()
-    wait_for(
-        lambda: not Path(f"/proc/{child}/maps").exists() or not Path(f"/proc/{child}/statm").read_text().strip(" 0\n")
-    )
+
+    def is_gone():
+        try:
+            return state(child) == "Z"
+        except (FileNotFoundError, ProcessLookupError):
+            return True
+
+    wait_for(is_gone)
 
 
 def test_a_pause_above_the_cap_is_declined(launch):
