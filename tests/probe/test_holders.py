@@ -1,6 +1,8 @@
 """The holder, the line and the advice that an inspection gives, for the ways in which programs keep memory."""
 
 import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -35,21 +37,6 @@ PLAIN = {
         step = Node
         """,
         ("reference-cycles", "Node.done", "gc.enable()"),
-    ),
-    "a generator that a loop holds": (
-        """
-        def batches():
-            seen = {}
-            while True:
-                seen[new()] = None  # here
-                yield
-        import time
-        def consume():
-            for _ in batches():
-                time.sleep(0.02)
-        threading.Thread(target=consume, daemon=True).start()
-        """,
-        ("retained-objects", "batches().seen", "Reset `seen`"),
     ),
     "a queue": (
         """
@@ -184,7 +171,71 @@ PLAIN = {
         ("open-handles", "shards", "Close each file"),
     ),
 }
-ON_EVERY_PYTHON = "an attribute of a local", "a cycle", "a generator that a loop holds"
+ON_EVERY_PYTHON = "an attribute of a local", "a cycle"
+
+STAGED = """
+import itertools, time
+from _memslope_probe.child import Child
+wanted, has_arrived, may_go_on = None, threading.Semaphore(0), threading.Semaphore(0)
+places, copy_the_job = itertools.cycle({places}), Child.run
+def stop_if_wanted(place):
+    global wanted
+    if place == wanted:
+        wanted = None
+        has_arrived.release()
+        may_go_on.acquire()
+def copy_at_next_place(*arguments):
+    global wanted
+    wanted = next(places)
+    has_arrived.acquire()
+    try: copy_the_job(*arguments)
+    finally: may_go_on.release()
+Child.run = copy_at_next_place
+def consume():
+    for _ in batches():
+        stop_if_wanted("outside")
+        time.sleep(0.02)
+threading.Thread(target=consume, daemon=True).start()
+"""
+"""Has the snapshots find a thread inside its iterator and outside it by turns, which otherwise is left to chance."""
+ITERATORS = {
+    "a generator": (
+        """
+        def batches():
+            seen = {}
+            while True:
+                seen[new()] = None  # here
+                stop_if_wanted("inside")
+                yield
+        """,
+        "batches().seen",
+    ),
+    "a generator in another, whose variable is replaced": (
+        """
+        def read():
+            log = b""
+            while True:
+                log = log + new()  # here
+                stop_if_wanted("inside")
+                yield
+        def batches():
+            for batch in enumerate(read()):
+                yield batch
+        """,
+        "read().log",
+    ),
+    "an object": (
+        """
+        class batches:
+            def __init__(self): self.seen = []
+            def __iter__(self): return self
+            def __next__(self):
+                self.seen.append(new())  # here
+                stop_if_wanted("inside")
+        """,
+        ".seen",
+    ),
+}
 
 TORCH = "import torch\nnew = lambda: torch.ones(25_000)\nweight = torch.nn.Parameter(torch.ones(25_000))\n"
 TENSORS = {
@@ -300,6 +351,19 @@ def test_other_pythons(launch, python):
     for job, expected in (plain_job(launch, python, name) for name in names):
         check(job, expected)
         job.process.kill()
+
+
+@pytest.mark.parametrize("python", PYTHONS, ids=range(len(PYTHONS)))
+def test_what_an_iterator_keeps_is_found_whether_or_not_it_is_running(launch, python):
+    holders = {}
+    for code, holder in ITERATORS.values() if python == sys.executable else [ITERATORS["a generator"]]:
+        for places in ("inside", "outside"), ("outside", "inside"):
+            holders[Probed(launch, python, NEW + textwrap.dedent(code) + STAGED.format(places=places))] = holder
+    with ThreadPoolExecutor(len(holders)) as pool:
+        for job, inspection in zip(holders, pool.map(Probed.inspect, holders), strict=True):
+            found = diagnosis_of(inspection)
+            assert (found["cause"], (found["location"] or {}).get("line")) == ("retained-objects", job.marked_line)
+            assert found["holder"].endswith(holders[job])
 
 
 @pytest.mark.parametrize("name", TENSORS)

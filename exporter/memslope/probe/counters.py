@@ -39,19 +39,25 @@ class Counters:
         for index in list(known) if known and self._reads % _ALL_DEVICES_EVERY else range(cuda.device_count()):
             stats = cuda.memory_stats(index)
             reserved = stats.get("reserved_bytes.all.current", 0)
-            if reserved and index not in known:
-                known[index] = {"framework": "pytorch", "gpu": index, **_torch_device(cuda, index)}
+            if (reserved or stats.get("num_ooms")) and index not in known:
+                known[index] = {"framework": "pytorch", "gpu": index, **describe_torch_device(index)}
             if index in known:
                 figures = {
                     "allocated": stats.get("allocated_bytes.all.current"),
                     "retries": stats.get("num_alloc_retries"),
+                    "ooms": stats.get("num_ooms"),
+                    "peak": stats.get("reserved_bytes.all.peak"),
                 }
                 pools.append({**known[index], **figures, "reserved": reserved})
         return pools
 
 
-def _torch_device(cuda: Any, index: int) -> Pool:
+def describe_torch_device(index: int) -> Pool:
+    """Its size and its UUID. Empty unless the job has started CUDA."""
     try:
+        cuda = loaded("torch")["cuda"]
+        if not cuda.is_initialized():
+            return {}
         properties = cuda.get_device_properties(index)
         return {"total": properties.total_memory, "uuid": str(getattr(properties, "uuid", ""))}
     except Exception:
@@ -70,6 +76,7 @@ def _of_jax() -> list[Pool]:
                 index = getattr(device, "local_hardware_id", None)
                 gpu = None if device.platform == "cpu" else position if index is None else index
                 pool = {"framework": "jax", "gpu": gpu, "allocated": known["bytes_in_use"]}
+                pool["peak"] = known.get("peak_bytes_in_use")
                 pools.append({**pool, "reserved": known.get("pool_bytes"), "limit": known.get("bytes_limit")})
     return pools
 
@@ -78,8 +85,8 @@ def _of_tensorflow() -> list[Pool]:
     context = loaded("tensorflow.python.eager.context").get("_context")
     if context is None or not context._initialized:
         return []
-    gpus = context.list_logical_devices("GPU")
+    usages = (context.get_memory_info(f"GPU:{index}") for index in range(len(context.list_logical_devices("GPU"))))
     return [
-        {"framework": "tensorflow", "gpu": index, "allocated": context.get_memory_info(f"GPU:{index}")["current"]}
-        for index in range(len(gpus))
+        {"framework": "tensorflow", "gpu": index, "allocated": usage["current"], "peak": usage.get("peak")}
+        for index, usage in enumerate(usages)
     ]

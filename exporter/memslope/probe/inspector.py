@@ -146,6 +146,8 @@ class Inspector:
 
 def _rates(request: dict[str, float], results: list[dict[str, Any]]) -> dict[str, float]:
     """The bytes per second that are to be explained. An agent of release 0.1.0 states none."""
+    if request.get("quick"):
+        return {}
     rates: dict[str, float] = {memory: request[memory] for memory in ("host", "gpu", "shm") if memory in request}
     measured = (results[-1]["resident"] - results[0]["resident"]) / (results[-1]["time"] - results[0]["time"])
     # The agent's rate may still be that of the start-up. Snapshots cannot explain more than grew between them.

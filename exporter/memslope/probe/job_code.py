@@ -23,6 +23,9 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _TYPED_IN = ("<stdin>", "<ipython-input", "<python-input")
 _MAX_NESTING = 4
 
+private_modules: dict[str, Any] = {}
+"""The probe's own by name, where `memslope attach` has loaded them and kept them out of `sys.modules`."""
+
 
 def is_library_file(file: str) -> bool:
     return file.startswith((_STANDARD_LIBRARY, "<frozen")) or "site-packages" in file or "dist-packages" in file
@@ -34,7 +37,7 @@ def location(code: CodeType, line: int) -> Location:
 
 def probe_namespaces() -> list[dict[Any, Any]]:
     """The globals of the probe's modules, of every copy of it that has this one's directory."""
-    namespaces = map(module_namespace, list(sys.modules.values()))
+    namespaces = map(module_namespace, [*sys.modules.values(), *private_modules.values()])
     return [namespace for namespace in namespaces if _file_of(namespace).startswith(_PROBE_DIRECTORY)]
 
 
@@ -83,15 +86,18 @@ def with_nested(codes: Iterable[CodeType]) -> list[CodeType]:
 class JobCode:
     """The files that count as the job's own: all but libraries, or else the installed package that it was run from."""
 
-    def __init__(self) -> None:
+    def __init__(self, stack: list[str] | None = None) -> None:
+        """`stack` has the files of a traceback, outermost first. It stands in for a program that may have ended."""
         self.is_own: dict[str, bool] = {}
         """The answers of `owns` so far."""
         self._package: str | None = None
-        self._script = _file_of(loaded("__main__"))
+        running = stack or [code.co_filename for code in _running()]
+        # The interpreter takes `__file__` away when the script ends.
+        self._script = _file_of(loaded("__main__")) or (stack[0] if stack and stack[0] != "<string>" else "")
         is_installed = is_library_file(self._script) or os.path.basename(os.path.dirname(self._script)) == "bin"
-        files = {_file_of(namespace) for namespace in self.namespaces()} | {code.co_filename for code in _running()}
+        files = {_file_of(namespace) for namespace in self.namespaces()} | set(running)
         if is_installed and not any(self.owns(file) for file in files - {self._script}):
-            self._package, self.is_own = _outermost_package(), {}
+            self._package, self.is_own = _outermost_package(running), {}
 
     def owns(self, file: str) -> bool:
         if file not in self.is_own:
@@ -136,10 +142,10 @@ def _running() -> list[CodeType]:
     return [frame.f_code for frame in job_frames()]
 
 
-def _outermost_package() -> str | None:
+def _outermost_package(running: list[str]) -> str | None:
     """The directory of the installed package that the main thread entered first."""
-    for code in _running():
-        directory, found, rest = code.co_filename.rpartition(f"-packages{os.sep}")
+    for file in running:
+        directory, found, rest = file.rpartition(f"-packages{os.sep}")
         if found:
             return directory + found + "".join(rest.partition(os.sep)[:2])
     return None

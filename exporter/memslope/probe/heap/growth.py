@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 from .references import MEMBERS
 from .tree import GRAPH, OLDER_MEMBERS, SavedNode, add_figures
 from .walk import NAMED_MEMBERS
@@ -51,9 +53,9 @@ class Gain:
         return [steps[0] if len(set(steps)) == 1 else ANY_NAME for steps in zip(*alike)]
 
 
-def find_gains(trees: list[SavedNode], roots: list[str]) -> list[Gain]:
-    """The gains under these roots, the heaviest first. Those in new members may be unsteady."""
-    found = [gain for root in roots for gain in _gains(_children(trees, root), [root])]
+def find_gains(trees: list[SavedNode], starts: list[list[str]]) -> list[Gain]:
+    """The gains at and below these paths, the heaviest first. Those in new members may be unsteady."""
+    found = [gain for path in starts for gain in _gains(reduce(_children, path, trees), path)]
     merged: dict[tuple[str, ...], Gain] = {}
     for gain in sorted(found, key=Gain.score, reverse=True):
         path = gain.paths[0]

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 
 from ..classes import class_name, loaded, module_namespace
 from ..frames import function_name, outermost_first
-from ..job_code import PROBE_FILE, JobCode, probe_namespaces
+from ..job_code import PROBE_FILE, JobCode, private_modules, probe_namespaces
 from .references import CLASS, frame_variables, labelled
 from .tree import Node
 from .unreached import add_unreached
@@ -48,9 +48,10 @@ class Snapshot:
     def take(self, must_end: Callable[[], bool], *, whole: bool) -> None:
         """Without `whole`, only the job's own variables are followed, which takes a moment and copies few pages."""
         self.walk = walk = Walk(self.job, must_end)
-        modules = [(name, module_namespace(module)) for name, module in list(sys.modules.items())]
+        by_name = {**sys.modules, **private_modules}
+        modules = [(name, module_namespace(module)) for name, module in by_name.items()]
         own = self.job.namespaces()
-        walk.claim([sys.modules, *sys.modules.values(), *own, *(namespace for _, namespace in modules)])
+        walk.claim([sys.modules, *by_name.values(), *own, *(namespace for _, namespace in modules)])
         walk.claim([self, vars(self), *self._probe_frames, *(frame for stack in self.stacks for frame in stack)])
         # A tensor subclass's __torch_function__ is called even for its shape.
         with loaded("torch._C").get("DisableTorchFunction", nullcontext)():

@@ -15,6 +15,7 @@ from ..job_code import JobCode
 from ..malloc import read_malloc
 from .growth import find_gains
 from .holders import describe, describe_pile_up, describe_tasks
+from .moves import EarlierTree, follow_moves
 from .snapshot import LIBRARY_CODE, Snapshot
 from .tree import SavedNode
 from .unreached import GARBAGE, NATIVE_CODE
@@ -80,7 +81,9 @@ def _compare(saved: list[Any], snapshot: Snapshot) -> dict[str, Any]:
     trees, comparable, thread_counts = zip(*saved)
     # A root that is new in a whole snapshot had nothing before. After one that was cut short, that is not known.
     roots = set(snapshot.comparable).intersection(*comparable) | ({GARBAGE} if snapshot.is_whole else set())
-    found = find_gains([SavedNode(*tree) for tree in trees], sorted(roots))
+    moved = follow_moves(list(map(EarlierTree, trees[:-1], comparable)), trees[-1])
+    starts = [[root] for root in roots] + [path for path in moved if path[0] in set(snapshot.comparable) - roots]
+    found = find_gains([SavedNode(*tree) for tree in trees], sorted(starts))
     gains = [gain for gain in found if gain.is_steady()]
     garbage = [gain for gain in gains if gain.paths[0][0] == GARBAGE and gain.members]
     held = [gain for gain in gains if gain.paths[0][0] != GARBAGE]

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     Figures = dict[str, float]
-    Packed = tuple[Figures, int, int, dict[str, Any]]
+    Packed = tuple[Figures, int, int, dict[str, Any], Any]
     """The fields of a SavedNode, in the plain types that `marshal` takes."""
 
 OLDER_MEMBERS = "[older]"  # The label of a long container's members beyond the newest, whose parts get no paths.
@@ -37,6 +37,7 @@ class Node:
         "host",
         "is_end",
         "length",
+        "objects",
         "walked",
     )
 
@@ -44,7 +45,7 @@ class Node:
         self.depth = depth
         self.is_end = is_end or depth >= _MAX_DEPTH  # All that its objects refer to is charged to this node too.
         self.children: dict[str, Node] = {}
-        self.host = 0
+        self.host = self.objects = 0
         self.figures: Figures = {}  # The rarer ones: bytes on a GPU, in tensors, in views and so on, and counts.
         self.length = self.walked = 0  # The members of its containers, and how many of them the walk came to.
         self.example: Any = None  # One of its objects, of the class that weighs most.
@@ -87,21 +88,25 @@ class Node:
             else:
                 children[label] = packed
         figures["host"] = figures.get("host", 0) + host
-        return figures, self.length, self.walked, children
+        # The address of a text or an array says nothing, as the next one that is made is likely to get it.
+        is_one = self.objects == 1 and (self.length or children) and not self.array
+        identity = (id(self.example), id(type(self.example))) if is_one else None
+        return figures, self.length, self.walked, children, identity
 
 
 class SavedNode:
     """A node of an earlier snapshot, or of this one, without its objects."""
 
-    __slots__ = ("children", "figures", "length", "walked")
+    __slots__ = ("children", "figures", "identity", "length", "walked")
 
-    def __init__(self, figures: Figures, length: int, walked: int, children: dict[str, Packed]) -> None:
+    def __init__(self, figures: Figures, length: int, walked: int, children: dict[str, Packed], identity: Any) -> None:
         self.figures, self.length, self.walked = figures, length, walked
+        self.identity = identity  # The addresses of its object and of that one's class, if it has just one.
         self.children = children  # They stay packed until they are asked for, as most are the same in all snapshots.
 
     def child(self, label: str) -> SavedNode:
         """An empty node if there is none."""
-        return SavedNode(*self.children.get(label, ({}, 0, 0, {})))
+        return SavedNode(*self.children.get(label) or empty_packed())
 
     def is_like(self, other: SavedNode) -> bool:
         return (self.figures, self.length, self.children) == (other.figures, other.length, other.children)
@@ -118,8 +123,12 @@ class SavedNode:
         return total
 
 
+def empty_packed() -> Packed:
+    return {}, 0, 0, {}, None
+
+
 def _is_negligible(packed: Packed) -> bool:
-    figures, length, walked, children = packed
+    figures, length, walked, children, _ = packed
     is_light = figures["host"] + figures.get("gpu", 0) < _MIN_SAVED_BYTES
     return is_light and not children and length == walked and sum(figures.get(n, 0) for n in _COUNTS) < _MIN_SAVED_COUNT
 

@@ -162,6 +162,7 @@ class Walk:
         first = group[0]
         kind = self.kinds.get(id(type(first))) or self.kinds.of(first)
         self.objects += len(group)
+        node.objects += len(group)
         before = node.host + node.figures.get("gpu", 0)
         try:
             node.host += sum(map(kind.sizeof, group)) + _OBJECT_OVERHEAD * len(group)
