@@ -15,7 +15,7 @@ Line = tuple[str, str | None]  # Text and its colour.
 
 _MAX_QUEUED = 1024
 _FLUSH_SECONDS = 2.0
-_COLOURS = {"red": "1;31", "yellow": "33", "green": "32"}
+COLOURS = {"red": "1;31", "yellow": "33", "green": "32"}
 
 
 class Console:
@@ -28,7 +28,7 @@ class Console:
         """
         self._descriptor, self._shared = descriptor, shared
         self._ignored = BrokenPipeError if strict else OSError
-        self._terminal = os.isatty(descriptor) and os.environ.get("TERM") != "dumb"
+        self.is_terminal = os.isatty(descriptor) and os.environ.get("TERM") != "dumb"
         self.encoding = getattr(sys.stderr, "encoding", None) or "utf-8"
 
     @property
@@ -46,12 +46,20 @@ class Console:
         """Write the lines in one call, so that they cannot interleave with the job's."""
         self._write(lines, time.time())
 
+    def redraw(self, text: str) -> None:
+        """Replace a terminal's present line, and stay on it."""
+        line = printable(text)[: (self.width or 80) - 1]
+        self._write_text(f"\r{line}\x1b[K")
+
     def _write(self, lines: list[Line], when: float) -> None:
         if self._shared and not os.isatty(self._descriptor):
             stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(when))
             lines = [(line if line.startswith(" ") else f"{stamp} {line}", colour) for line, colour in lines]
         text = "".join(f"{self._paint(printable(line), colour)}\n" for line, colour in lines)
-        data = (self._fresh_line() + text).encode(self.encoding, "replace") if lines else b""
+        self._write_text(self._fresh_line() + text if lines else "")
+
+    def _write_text(self, text: str) -> None:
+        data = text.encode(self.encoding, "replace")
         with suppress(self._ignored):
             while data:
                 data = data[os.write(self._descriptor, data) :]
@@ -64,7 +72,7 @@ class Console:
         if not self._shared:
             return ""
         # A row of spaces wraps only if the line already holds something, which then stays as it is.
-        if self._terminal and (width := self.width):
+        if self.is_terminal and (width := self.width):
             return " " * width + "\r\x1b[K"
         # Only a file can be asked how it ends.
         with suppress(OSError):
@@ -75,8 +83,8 @@ class Console:
         return "\n"
 
     def _paint(self, line: str, colour: str | None) -> str:
-        if colour and self._terminal and not os.environ.get("NO_COLOR"):
-            return f"\x1b[{_COLOURS[colour]}m{line}\x1b[0m"
+        if colour and self.is_terminal and not os.environ.get("NO_COLOR"):
+            return f"\x1b[{COLOURS[colour]}m{line}\x1b[0m"
         return line
 
 

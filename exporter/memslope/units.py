@@ -6,7 +6,7 @@ KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
 DAY = 86400
 
 _NUMBER = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
-_SECONDS = {"ms": 0.001, "s": 1, "min": 60, "m": 60, "h": 3600, "d": DAY}
+_SECONDS = {"ms": 0.001, "s": 1, "min": 60, "m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
 _DURATION_PART = re.compile(rf"{_NUMBER} ?({'|'.join(_SECONDS)}) ?", re.ASCII)
 _SIZE = re.compile(rf"{_NUMBER} ?(?:([kmgtp])(i?))?b?", re.ASCII | re.IGNORECASE)
 

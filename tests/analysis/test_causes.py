@@ -126,7 +126,7 @@ def test_causes(given, cause):
 @pytest.mark.parametrize(
     ("probed", "issues", "step"),
     [
-        (False, (), "Run it with the probe"),
+        (False, (), "Look inside the running job: memslope attach PID"),
         (True, (SourceIssue("probe", "not-found", "absent", "State it."),), "State it."),
         (True, (), "Turn off"),
     ],

@@ -3,6 +3,7 @@
 import gc
 import math
 import random
+import subprocess
 import sys
 import tracemalloc
 
@@ -11,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memslope.detector.detector import Detector
+from tests.support.live import ROOT
 from tests.support.shapes import GIB, MIB, replay
 
 DAY, INTERVAL = 86400, 60
@@ -23,22 +25,23 @@ def feed(detector, rate, days, start=0):
     return detector
 
 
-@pytest.mark.parametrize("rate", [0, 1e5])
-def test_a_series_takes_under_16_kib_after_days(rate):
+def largest_size(rate):
+    """The most that a detector keeps allocated in three days."""
     feed(Detector(600), rate, 0.5)
-    # Only what is allocated below this file counts, and not what another test's thread does meanwhile.
-    tracemalloc.start(16)
-    ours = [
-        tracemalloc.Filter(True, __file__, all_frames=True),
-        tracemalloc.Filter(False, tracemalloc.__file__, all_frames=True),
-    ]
-    detector, sizes = Detector(600), []
+    tracemalloc.start()
+    detector, largest = Detector(600), 0
     for quarter in range(12):
         feed(detector, rate, 0.25, start=quarter / 4)
         gc.collect()
-        sizes.append(sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(ours).traces))
-    tracemalloc.stop()
-    assert 0 < max(sizes) < 16 * 1024
+        largest = max(largest, tracemalloc.get_traced_memory()[0])
+    return largest
+
+
+@pytest.mark.parametrize("rate", [0, 1e5])
+def test_a_series_takes_under_16_kib_after_days(rate):
+    # In a process of its own, where no other test's thread allocates meanwhile.
+    program = f"from tests.detector.test_bounds import largest_size; print(largest_size({rate}))"
+    assert 0 < int(subprocess.check_output([sys.executable, "-c", program], cwd=ROOT)) < 16 * 1024
 
 
 @pytest.mark.parametrize("rate", [0, 1e5])

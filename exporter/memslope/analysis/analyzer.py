@@ -1,11 +1,15 @@
 """The entry to analysis: keeps one Series for each series of a job, and turns each sample into findings."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from memslope.analysis import overrides
+from memslope.analysis.brief import judge_briefly
 from memslope.analysis.causes.diagnosis import diagnose
 from memslope.analysis.causes.inspections import with_earlier_inspections
+from memslope.analysis.deaths.job_state import JobState
+from memslope.analysis.deaths.tracker import DeathTracker, with_diagnoses
+from memslope.analysis.needs import suggest_for_run, with_last_peaks
 from memslope.analysis.outlook import Outlook
 from memslope.analysis.selection import DEFAULT_CAP, Selection
 from memslope.analysis.series import Series, SeriesSettings, log_verdict
@@ -14,7 +18,9 @@ from memslope.analysis.suspects import SuspectTracker
 from memslope.detector.assessment import VERDICT_RANK, Verdict
 from memslope.detector.detector import Expectation
 from memslope.detector.replay_buffer import fitted_sustain
-from memslope.logs import Log
+from memslope.logs import Log, internal_errors
+from memslope.model.deaths import Death
+from memslope.model.events import NO_EVENTS, JobExit
 from memslope.model.evidence import Advice
 from memslope.model.findings import Finding, Findings, NextStep
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
@@ -53,6 +59,12 @@ class Analyzer:
         self._issue_seconds: dict[tuple[str, Reason], float] = {}
         self._last, self._probed = Sample(0.0, []), False
         self._probe_advice: NextStep = Advice.USE_PROBE  # For Python processes that have no probe.
+        self._deaths = DeathTracker()
+        self._job_exit: JobExit | None = None
+
+    @property
+    def deaths(self) -> tuple[Death, ...]:
+        return self._deaths.deaths
 
     def sustain_so_far(self) -> float:
         """The sustain that `finish` would use if the run ended now."""
@@ -62,10 +74,7 @@ class Analyzer:
     def add(self, sample: Sample) -> Findings:
         """Take the next sample, and return the findings so far."""
         time, fed = sample.time, self.feed(sample)
-        descriptors = [
-            opened for s in fed if (opened := s.descriptors) and opened.detector.assessment.onset is not None
-        ]
-        findings = self._conclude([series.finding() for series in fed + descriptors], self._sustain)
+        findings = self._live_findings(fed)
         # Most short-lived processes are seen once, and are not worth a series in Prometheus.
         new = (series.reading.subject for series in fed if series.first_seen == time > 0)
         shown, folded = self._selection.split(findings, [s for s in new if s.matches(Scope.PROCESS, Resource.HOST)])
@@ -75,6 +84,10 @@ class Analyzer:
     def feed(self, sample: Sample) -> list[Series]:
         """Take the next sample without drawing conclusions, which a replay needs only at its end."""
         time = sample.time
+        if sample.events != NO_EVENTS:
+            self._add_events(sample)
+        if sample.events_only:
+            return []
         for issue in sample.issues:
             self._issues[issue.key] = issue
             self._issue_seconds[issue.key] = self._issue_seconds.get(issue.key, 0.0) + time - self._last.time
@@ -90,6 +103,8 @@ class Analyzer:
                 series = self._begin(reading, time)
             series.add(time, reading, present.get(reading.part_of or reading.key))
             fed.append(series)
+            if reading.details.allocators:
+                self._deaths.count_failures(reading)
         if len(self._host_totals) > 1:
             share_room(self._host_totals.values())
         for key, probe in sample.probes.items():
@@ -103,21 +118,49 @@ class Analyzer:
 
     def finish(self) -> Findings:
         """The findings for the run as a whole: without its teardown, and with a sustain that fits its length."""
+        return self._finish(lambda finding: overrides.adopt_holder_growth(finding, self._outlook.work_began()))
+
+    def finish_brief_look(self, probe_advice: NextStep = None, footprint: float = 0) -> Findings:
+        """As `finish`, for a job that was running before and goes on. The advice is for a Python without a probe.
+
+        `footprint` is the host memory that memslope itself may have added to the job meanwhile.
+        """
+        self._probe_advice = probe_advice
+        findings = self._finish(lambda finding: judge_briefly(finding, self._last.time, footprint))
+        return findings._replace(joined_late=True, suggested_limit=None)
+
+    def _finish(self, override: Callable[[Finding], Finding]) -> Findings:
         length = self._working_time()
         sustain = fitted_sustain(self._sustain, length)
         reported = list(filter(self._belongs_in_report, (*self._series.values(), *self._ended)))
         findings = [finding for series in reported if (finding := series.finish(length))]
-        findings = [overrides.adopt_holder_growth(finding, self._outlook.work_began()) for finding in findings]
         descriptors = (series.descriptors.finish(length) for series in reported if series.descriptors)
-        findings = self._conclude(findings + [finding for finding in descriptors if finding and finding.grows], sustain)
+        findings += [finding for finding in descriptors if finding and finding.grows]
+        findings = self._conclude(list(map(override, findings)), sustain)
         for finding in findings:
             log_verdict(self._log, finding.reading, finding.assessment)
+        findings = with_last_peaks(findings, self.deaths, self._job_exit)
         shown, folded = self._selection.split(findings)
         # A new tracker has no incumbents, so a live run and its recording name the same suspect.
         shown = SuspectTracker().assign(shown)
         result = self._with_outlook(Findings(self._last.time, shown, folded, sustain=sustain, probed=self._probed))
         issues = tuple(filter(self._is_significant, self._issues.values()))
-        return result._replace(issues=issues, issue_seconds=dict(self._issue_seconds))
+        deaths = with_diagnoses(self.deaths, findings)
+        result = result._replace(issues=issues, issue_seconds=dict(self._issue_seconds), deaths=deaths)
+        return result._replace(suggested_limit=suggest_for_run(result, self._job_exit))
+
+    def _live_findings(self, series: list[Series]) -> list[Finding]:
+        descriptors = (each.descriptors for each in series if each.descriptors)
+        growing = [each for each in descriptors if each.detector.assessment.onset is not None]
+        return self._conclude([each.finding() for each in series + growing], self._sustain)
+
+    def _add_events(self, sample: Sample) -> None:
+        """A death is judged by the series as they were before it."""
+        self._job_exit = sample.events.job_exit or self._job_exit
+        series = self._series
+        job = JobState(series, self._outlook, self._sustain, lambda: self._live_findings(list(series.values())))
+        with internal_errors.caught(self._log, "A death may be missing from the findings"):
+            self._deaths.add(sample.time, sample.events, job)
 
     def _follow_outlook(self, sample: Sample) -> None:
         """Note the job's schedule and progress. At its first step, all growth so far turns out to be its start-up."""
@@ -143,9 +186,9 @@ class Analyzer:
 
     def _with_outlook(self, findings: Findings) -> Findings:
         outlook, time = self._outlook, findings.time
-        return findings._replace(
-            progress=outlook.progress(time), ends_at=outlook.ends_at(time), work_began=outlook.work_began()
-        )
+        findings = findings._replace(progress=outlook.progress(time), ends_at=outlook.ends_at(time))
+        caught = self._deaths.caught_gpu_errors
+        return findings._replace(work_began=outlook.work_began(), deaths=self.deaths, caught_gpu_errors=caught)
 
     def _is_significant(self, issue: SourceIssue) -> bool:
         """True of every failure, and of each other issue that covered a tenth of the run, except a completed start."""

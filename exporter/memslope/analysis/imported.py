@@ -12,6 +12,7 @@ from memslope.analysis.outlook import Outlook
 from memslope.analysis.overrides import AT_LIMIT_SHARE, fatal_leak
 from memslope.analysis.risk import RiskTracker
 from memslope.analysis.series import final_finding, log_verdict
+from memslope.analysis.stored_diagnoses import StoredDiagnosis, with_stored_diagnosis
 from memslope.detector.detector import Detector, Expectation
 from memslope.detector.replay_buffer import ReplayBuffer, fitted_sustain
 from memslope.model.findings import Finding, Findings
@@ -31,6 +32,8 @@ class ImportedSeries(NamedTuple):
     percent: bool  # The values are percentages, not bytes.
     limit: int | None  # As the file gives it.
     steps: Sequence[float] | None = None  # The training step of each sample.
+    diagnoses: Sequence[StoredDiagnosis] = ()  # What an agent said of it while it ran.
+    peak: int | None = None  # Its highest size between samples too, if an agent told it.
 
 
 class ImportSettings(NamedTuple):
@@ -44,7 +47,7 @@ class ImportSettings(NamedTuple):
 
 
 def analyze_imported(run: Sequence[ImportedSeries], settings: ImportSettings) -> Findings:
-    """The findings of a finished run."""
+    """The findings of a finished run, one for each series and in their order."""
     first, last = min(series.times[0] for series in run), max(series.times[-1] for series in run)
     start = 0.0 if settings.timeless else first  # Steps keep their numbers.
     if settings.timeless:
@@ -62,7 +65,7 @@ def analyze_imported(run: Sequence[ImportedSeries], settings: ImportSettings) ->
         alone = [_assess(series, reading, start, max(own_sustain, 1e-6), settings)]
         diagnose(alone, end, sustain)
         log_verdict(log, reading, alone[0].assessment)
-        findings += alone
+        findings.append(with_stored_diagnosis(alone[0], series.diagnoses, start))
     progress = max((finding.progress for finding in findings if finding.progress), key=lambda p: p.step, default=None)
     return Findings(end, findings, sustain=sustain, progress=progress)
 
@@ -104,4 +107,5 @@ def _assess(
     if leak := fatal_leak(finding):
         buffer.longest_leak = None
         finding = final_finding(reading, limit, buffer, leak.last, risk)
-    return finding._replace(timeless=settings.timeless)
+    peak = None if series.percent else max(series.peak or 0, round(max(series.values)))
+    return finding._replace(timeless=settings.timeless, peak=peak)

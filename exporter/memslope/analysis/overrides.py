@@ -23,7 +23,8 @@ def adopt_pool_leak(process: Finding) -> Finding:
             hidden = live.leaks and not process.leaks
         if hidden:
             reading = process.reading._replace(bytes=live.reading.bytes) if live.run_summary else process.reading
-            return live._replace(reading=reading, probe=process.probe, counters=process.counters, inside_pool=True)
+            live = live._replace(reading=reading, probe=process.probe, counters=process.counters, peak=process.peak)
+            return live._replace(inside_pool=True)
     return process
 
 

@@ -8,12 +8,13 @@ from memslope.analysis.descriptors import MIN_NEW_DESCRIPTORS, descriptor_readin
 from memslope.analysis.outlook import Outlook
 from memslope.analysis.overrides import POOLED_FRAMEWORKS, adopt_pool_leak
 from memslope.analysis.risk import RiskTracker
+from memslope.analysis.usage_history import UsageHistory
 from memslope.detector.assessment import Assessment
 from memslope.detector.detector import NOTHING_EXPECTED, Detector, Expectation
 from memslope.detector.replay_buffer import AssessedSample, ReplayBuffer, fitted_sustain
 from memslope.logs import Log
 from memslope.model.findings import ALLOCATED, RESERVED, BreakdownHistory, Finding, RunSummary
-from memslope.model.samples import FRAMEWORKS, Basis, ProbeResult, Reading
+from memslope.model.samples import FRAMEWORKS, Basis, ProbeResult, Reading, Resource
 
 _OOM_WAIT_SECONDS = 15.0  # An allocator whose pool is full tries for 10 s before the job fails.
 _FULL_MARGIN = 0.01
@@ -32,7 +33,15 @@ class SeriesSettings(NamedTuple):
 class Series:
     """The state of one series. Each counter of an allocator, and a process's descriptors, are a Series inside it."""
 
-    def __init__(self, reading: Reading, time: float, settings: SeriesSettings, expected: Expectation) -> None:
+    def __init__(
+        self,
+        reading: Reading,
+        time: float,
+        settings: SeriesSettings,
+        expected: Expectation,
+        *,
+        is_counter: bool = False,
+    ) -> None:
         sustain = settings.sustain
         self.reading, self.probe, self.detector = reading, ProbeResult(), Detector(sustain, expected)
         self.descriptors: Series | None = None  # Once the process has opened some more than it had.
@@ -40,6 +49,11 @@ class Series:
         self._risk = RiskTracker(self.detector, settings.outlook)
         self.first_seen = self.last_seen = time
         self.peak, self._peak_time = 0, time
+        self._unseen_peak = 0
+        subject = reading.subject
+        # A process's memory has no limit but its container's, and there may be thousands of processes.
+        has_limit = subject.pid is None or subject.resource is Resource.FDS
+        self.history = UsageHistory() if has_limit and not is_counter else None
         self.former_members_peak = 0  # Of a group: the most that any member held that has since ended.
         self.last_joined = time  # Of a group: when it last gained a member.
         self._settings, self._expected = settings, expected
@@ -57,6 +71,11 @@ class Series:
         size = reading.bytes - reading.doubtful
         self._limit = limit = total.limit if total else None
         self._ceiling = size + limit - (total.occupied or 0) if total and limit else None
+        if (unseen := reading.details.peak) and unseen > self._unseen_peak:
+            self._unseen_peak = unseen
+        if self.history:
+            others = max(0, (total.occupied or 0) - size) if total else 0
+            self.history.add(time, size, unseen, limit, others)
         if self.room_share < 1 and self._ceiling is not None and limit:
             # It is judged as if it had its share of the limit to itself.
             self._ceiling, limit = (
@@ -64,25 +83,30 @@ class Series:
                 round(limit * self.room_share),
             )
         if not reading.stale:
-            before, now = self.detector.assessment, self.detector.add(time, size)
-            if now is not before and (now.verdict is not before.verdict or now.blocked_by != before.blocked_by):
-                log_verdict(self._settings.log, reading, now, time)
-            if now.onset is not None or before.onset is not None:
-                self._risk.update(time, size, self._ceiling if reading.own else None, limit)
-            if now.onset is not None or self._breakdown or self._buffer:
-                self._update_breakdown(time, size, grew=before.onset is not None, grows=now.onset is not None)
-            if size > self.peak:
-                self.peak, self._peak_time = size, time
-            if self._buffer:
-                self._buffer.add(time, size, self._ceiling, now)
-                if reading.basis == Basis.UPPER_BOUND:
-                    self._last_upper_bound = time, reading
+            self._judge(time, size, limit)
         if self._counters or reading.details.allocators:
             self._update_counters(time, reading, total)
         if (count := reading.details.descriptors) is not None and (
             count != self._fewest_descriptors or self.descriptors
         ):
             self._update_descriptors(time, reading, count)
+
+    def _judge(self, time: float, size: int, limit: int | None) -> None:
+        reading, before, now = self.reading, self.detector.assessment, self.detector.add(time, size)
+        if now is not before and (now.verdict is not before.verdict or now.blocked_by != before.blocked_by):
+            log_verdict(self._settings.log, reading, now, time)
+        if now.onset is not None or before.onset is not None:
+            self._risk.update(time, size, self._ceiling if reading.own else None, limit)
+        if now.onset is not None or self._breakdown or self._buffer:
+            self._update_breakdown(time, size, grew=before.onset is not None, grows=now.onset is not None)
+        if self.history and now.onset is not None:
+            self.history.note_growth(time, size, now)
+        if size > self.peak:
+            self.peak, self._peak_time = size, time
+        if self._buffer:
+            self._buffer.add(time, size, self._ceiling, now)
+            if reading.basis == Basis.UPPER_BOUND:
+                self._last_upper_bound = time, reading
 
     def restart(self, time: float) -> None:
         """Forget the growth so far, as it was the job's start-up."""
@@ -92,6 +116,11 @@ class Series:
         self.descriptors, self._fewest_descriptors = None, inf
         for counter in self._counters.values():
             counter.restart(time)
+
+    @property
+    def true_peak(self) -> int:
+        """The highest size so far, between samples too."""
+        return max(self.peak, self._unseen_peak, self.reading.bytes - self.reading.doubtful)
 
     def finding(self) -> Finding:
         """The finding after the latest reading."""
@@ -112,6 +141,8 @@ class Series:
             probe=self.probe,
             risk=self._risk.current,
             progress=progress,
+            peak=self.true_peak,
+            close_peaks=self.history.close_peaks if self.history else 0,
         )
         if not self._counters:
             return finding
@@ -131,6 +162,7 @@ class Series:
             finding = finding._replace(reading=bound) if bound_time >= time else finding
         breakdown = self._breakdown and self._breakdown.between(finding.assessment.onset or 0, time)
         counters = {key: found for key, counter in self._counters.items() if (found := counter.finish(run_length))}
+        finding = finding._replace(peak=self.true_peak, close_peaks=self.history.close_peaks if self.history else 0)
         return adopt_pool_leak(finding._replace(breakdown=breakdown, probe=self.probe, counters=counters))
 
     def _update_breakdown(self, time: float, size: int, *, grew: bool, grows: bool) -> None:
@@ -153,6 +185,9 @@ class Series:
                 if not self._buffer:
                     self._counters.pop((framework, name), None)
                 continue
+            if usage.peak and usage.reserved is not None and framework not in POOLED_FRAMEWORKS:
+                # What the driver counts beyond the reserve, such as the context, was there at the peak too.
+                self._unseen_peak = max(self._unseen_peak, usage.peak + max(0, reading.bytes - usage.reserved))
             limit, occupied = (total.limit, total.occupied or 0) if total else (None, 0)
             # What the allocator has reserved but not handed out is still free to this counter.
             occupied -= (reading.bytes if usage.reserved is None else usage.reserved) - size
@@ -161,7 +196,8 @@ class Series:
             key = f"{reading.key}/{framework}/{name}"
             counted = Reading(key, reading.subject, size, limit=limit, occupied=max(size, occupied))
             if not (counter := self._counters.get((framework, name))):
-                counter = self._counters[framework, name] = Series(counted, time, self._settings, self._expected)
+                counter = Series(counted, time, self._settings, self._expected, is_counter=True)
+                self._counters[framework, name] = counter
             if name == ALLOCATED and framework in POOLED_FRAMEWORKS and counter._waits_for_room(time, size):
                 counted = counted._replace(stale=True)
             counter.add(time, counted, counted)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Set
 from typing import NamedTuple
 
 from memslope.collectors.base import Collector, SampleBuilder
+from memslope.collectors.events import EventCollector
 from memslope.collectors.gpu.backend import GpuReader
 from memslope.collectors.gpu.collector import GpuCollector
 from memslope.collectors.gpu.ownership import AUTO
@@ -14,9 +15,12 @@ from memslope.collectors.probe.collector import ProbeCollector
 from memslope.collectors.process.collector import ProcessCollector, Target
 from memslope.collectors.schedule import ScheduleCollector
 from memslope.collectors.shm import ShmCollector
+from memslope.model.events import Events, JobExit
 from memslope.model.findings import Findings
 from memslope.model.issues import Source
 from memslope.model.samples import Sample
+
+_MIN_STEP_SECONDS = 0.001
 
 
 class SamplerSettings(NamedTuple):
@@ -40,6 +44,10 @@ class Clock:
         """Continue the time of an earlier agent, whose first sample was this long ago."""
         self._start = time.monotonic() - seconds
 
+    def restart(self) -> None:
+        """Make the next sample the first."""
+        self._start = None
+
     def read(self) -> float:
         now = time.monotonic()
         self._start = now if self._start is None else self._start
@@ -49,8 +57,16 @@ class Clock:
 class Sampler:
     """Takes the samples of one job. A collector that fails costs only its own figures."""
 
-    def __init__(self, platform: Platform, target: Target, gpus: GpuReader, settings: SamplerSettings) -> None:
-        self.clock = Clock()
+    def __init__(
+        self,
+        platform: Platform,
+        target: Target,
+        gpus: GpuReader,
+        settings: SamplerSettings,
+        probes: ProbeCollector | None = None,
+    ) -> None:
+        """`probes` takes the place of the usual collector of probes."""
+        self.clock, self._given_probes = Clock(), probes
         self.helper_pids: Callable[[], Set[int]] = set  # Further processes of memslope's own, which are not watched.
         host_sources = (Source.PROCFS, Source.CGROUP) if platform.measures_host else ()
         self.sources: tuple[str, ...] = (*host_sources, platform.gpu_backend.source)
@@ -58,16 +74,17 @@ class Sampler:
         self._own_pid = platform.procfs.own_pid()
         times = settings.warmup, settings.deadline, settings.end_time
         self._schedule = ScheduleCollector(*times, one_tree=target.pid is not None)
+        self._last_time = 0.0
         self._open_collectors(gpus)
 
     def _open_collectors(self, gpus: GpuReader) -> None:
         platform, settings, self._gpus = self._platform, self._settings, gpus
         self._process = ProcessCollector(platform, self._target, self._own_pids)
         self._gpu = GpuCollector(platform, gpus, settings.interval, settings.own_gpus)
-        self._probe = ProbeCollector(platform)
+        self._probe = self._given_probes or ProbeCollector(platform)
         host = [HostCollector(platform, settings.interval, settings.limit), ShmCollector(platform.procfs)]
         self._collectors = [self._process, *(host if platform.measures_host else ()), self._gpu, self._probe]
-        self._collectors.append(self._schedule)
+        self._collectors += [EventCollector(platform), self._schedule]
 
     def note_gpus_in_use(self, timeout: float) -> None:
         """Call before the job starts. What is on a GPU then is a neighbour's."""
@@ -75,7 +92,8 @@ class Sampler:
         self._gpu.collect(SampleBuilder())
 
     def take(self) -> Sample:
-        sample, durations = SampleBuilder(), dict.fromkeys((collector.name for collector in self._collectors), 0.0)
+        sample = SampleBuilder(may_have_copies=self._probe.is_inspecting)
+        durations = dict.fromkeys((collector.name for collector in self._collectors), 0.0)
 
         def run(collector: Collector, step: Callable[..., None], *arguments: SampleBuilder) -> None:
             start = time.perf_counter()
@@ -87,7 +105,7 @@ class Sampler:
 
         for collector in self._collectors:
             run(collector, collector.prepare)
-        sample.time = self.clock.read()
+        sample.time = self._last_time = self.clock.read()
         for collector in self._collectors:
             run(collector, collector.collect, sample)
         issues = tuple({issue.key: issue for issue in sample.issues}.values())
@@ -100,7 +118,19 @@ class Sampler:
             durations,
             sample.progress,
             sample.schedule,
+            _events_of(sample),
         )
+
+    def take_last_events(self, job_exit: JobExit | None = None) -> Sample:
+        """The events since the last sample, when the watch ends. `job_exit` is as the job's parent has seen it."""
+        sample = SampleBuilder(may_have_copies=self._probe.is_inspecting, job_exit=job_exit)
+        sample.time = max(self.clock.read(), round(self._last_time + _MIN_STEP_SECONDS, 4))
+        for collector in self._collectors:
+            try:
+                collector.collect_last_events(sample)
+            except Exception as error:
+                sample.add_error(collector, error)
+        return Sample(sample.time, [], events=_events_of(sample), events_only=True)
 
     def plan_snapshots(self, findings: Findings, sustain: float) -> None:
         """Have the next samples look closer at the processes that have grown for `sustain` seconds."""
@@ -117,3 +147,8 @@ class Sampler:
 
     def _own_pids(self) -> set[int]:
         return {self._own_pid, *self.helper_pids(), *self._gpus.pids()}
+
+
+def _events_of(sample: SampleBuilder) -> Events:
+    exits, kills, errors = tuple(sample.exits), tuple(sample.kills), tuple(sample.errors)
+    return Events(exits, kills, errors, sample.job_exit, tuple(sample.ordinary_errors))

@@ -1,9 +1,9 @@
 """The collector of a job's schedule: when it started, and its warm-up and deadline counted from then."""
 
-import os
 import time
 
 from memslope.collectors.base import Collector, Container, SampleBuilder
+from memslope.collectors.kernel.procfs import age_of
 from memslope.model.issues import Source
 from memslope.model.samples import Schedule
 
@@ -30,8 +30,7 @@ class ScheduleCollector(Collector):
     def _find_schedule(self, job: Container, now: float) -> Schedule:
         age = now
         if job.id or self._one_tree:
-            ticks = min(process.started for process in job.processes)
-            age = max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"))
+            age = age_of(min(process.started for process in job.processes))
         by_end_time = None if self._end_time is None else round(age + self._end_time - time.time(), 1)
         # One that has passed was evidently extended, and must not hide the other.
         deadlines = [deadline for deadline in (self._deadline, by_end_time) if deadline is not None and deadline > age]

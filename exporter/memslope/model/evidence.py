@@ -131,10 +131,17 @@ class ManagedRuntime(NamedTuple):
     name: str
 
 
+class StoredText(NamedTuple):
+    """An agent's own words for its diagnosis, read back from Prometheus. Either may be empty."""
+
+    evidence: str  # It begins with the line, if there is one.
+    next_step: str
+
+
 _ActivityEvidence = ThreadsGrew | KeepsCompiling | ProfilerIsOn | KeepsOpening
 ProbeEvidence = HolderGrew | SecondHolder | GarbageGrew | InstancesGrew | ProbeDeclined | _ActivityEvidence
 _OtherEvidence = MallocHeapGrew | ReserveGrew | ProcessesGrew | DescriptorsGrew | RanksGrew | ManagedRuntime
-Evidence = Observation | ProbeEvidence | _OtherEvidence
+Evidence = Observation | ProbeEvidence | _OtherEvidence | StoredText
 
 
 class Advice(Enum):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from memslope.detector.assessment import VERDICT_RANK, Assessment, Forecast, Verdict, worst
 from memslope.detector.replay_buffer import DownsampledSeries, LeakInterval
+from memslope.model.deaths import Death, LimitSuggestion
 from memslope.model.evidence import Advice, Evidence
 from memslope.model.heap import Location
 from memslope.model.issues import Reason, SourceIssue
@@ -171,6 +172,10 @@ class Finding(NamedTuple):
     risk: RiskAssessment = NO_RISK
     progress: RunProgress | None = None  # The job's, while the series grows.
     timeless: bool = False  # Its file has steps and no times, so all its times are steps.
+    joined_late: bool = False  # It is of a brief look at a running job, so its times count from that look's start.
+    may_grow: bool = False  # Such a look saw signs of growth, but too few for a verdict.
+    peak: int | None = None  # Its highest size, between samples too where the kernel tells it.
+    close_peaks: int = 0  # Of a container's host memory: peaks within 5% of its limit that it came back from.
 
     @property
     def subject(self) -> Subject:
@@ -227,11 +232,12 @@ class Finding(NamedTuple):
         """Whether the growth has lasted long enough to look for its cause.
 
         That is after the sustain, or sooner if the limit is so near that the job would die before any verdict.
+        Any growth will do for someone who has asked for a brief look.
         """
         onset = self.assessment.onset
         if onset is None or self.assessment.within_expected_growth:
             return False
-        if self.leaks:
+        if self.leaks or self.joined_late:
             return True
         lasted = (self.run_summary.assessed_at if self.run_summary else now) - onset
         urgent = self.forecast is not None and lasted >= max(self.forecast.likely, _MIN_URGENT_SECONDS)
@@ -260,6 +266,10 @@ class Findings(NamedTuple):
     progress: RunProgress | None = None
     ends_at: float | None = None  # When the job will end, by its deadline or its progress.
     work_began: float | None = None  # The later of the first step and the warm-up's end, if there is either.
+    joined_late: bool = False  # As for a Finding.
+    deaths: tuple[Death, ...] = ()  # The oldest first.
+    caught_gpu_errors: int = 0  # Allocations that failed without ending their process, as far as probes tell.
+    suggested_limit: LimitSuggestion | None = None  # Of a finished run.
 
     def with_issue(self, issue: SourceIssue) -> "Findings":
         return self._replace(issues=(*(other for other in self.issues if other.key != issue.key), issue))
@@ -270,8 +280,10 @@ class Findings(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
-        """The job's verdict: the worst among its own series."""
-        return worst(finding.assessment.verdict for finding in (*self.shown, *self.folded) if finding.reading.own)
+        """The job's verdict: the worst among its own series. It is not stable beside one that `may_grow`."""
+        own = [finding for finding in (*self.shown, *self.folded) if finding.reading.own]
+        verdict = worst(finding.assessment.verdict for finding in own)
+        return Verdict.UNKNOWN if verdict is Verdict.STABLE and any(f.may_grow for f in own) else verdict
 
     @property
     def risk(self) -> Risk:

@@ -46,6 +46,7 @@ class Reason(StrEnum):
     NO_DEVICES = "no-devices"
     NO_DRIVER = "no-driver"
     NO_PROCESSES = "no-processes"
+    NOT_ATTACHED = "not-attached"
     NOT_FOUND = "not-found"
     OFF = "off"
     PAUSED = "paused"

@@ -5,6 +5,7 @@ from enum import StrEnum
 from types import MappingProxyType
 from typing import NamedTuple
 
+from memslope.model.events import NO_EVENTS, Events
 from memslope.model.heap import Inspection, Refusal
 from memslope.model.issues import Reason, Source, SourceIssue
 
@@ -95,6 +96,8 @@ class AllocatorUsage(NamedTuple):
     reserved: int | None = None  # Taken from the driver, whether in use or cached.
     retries: int | None = None  # Times that it had to empty its cache to find room.
     limit: int | None = None  # The size of its pool, if that is less than the device.
+    ooms: int | None = None  # Allocations that have failed, whether or not the job caught the error.
+    peak: int | None = None  # The most that PyTorch has reserved, or that another framework has allocated.
 
 
 class Details(NamedTuple):
@@ -114,6 +117,8 @@ class Details(NamedTuple):
     started: int | None = None  # When the container started, as Unix time.
     unexplained: int | None = None  # The part of a GPU's use that no watched process is known to hold.
     descriptor_limit: int | None = None  # The soft limit on a process's open file descriptors.
+    peak: int | None = None  # The highest peak so far that fell between two samples.
+    own_limit: int | None = None  # The limit that was set for this container alone, if any.
     allocators: tuple[AllocatorUsage, ...] = ()
 
     def allocator(self, framework: str) -> AllocatorUsage | None:
@@ -173,6 +178,8 @@ class Sample(NamedTuple):
     durations: Mapping[str, float] = MappingProxyType({})  # Seconds that each collector took. They are not recorded.
     progress: Progress | None = None  # As the job's probes tell it.
     schedule: Schedule = Schedule()
+    events: Events = NO_EVENTS
+    events_only: bool = False  # It is taken when the watch ends, and has nothing else.
 
     @property
     def is_incomplete(self) -> bool:

@@ -4,6 +4,7 @@ import base64
 import http.client
 import json
 import math
+import re
 import ssl
 import time
 import urllib.error
@@ -18,6 +19,7 @@ from memslope.units import format_duration
 
 _MAX_ANSWER_BYTES = 256 * 2**20
 _RETRY_SECONDS = 10.0  # After a timeout, it is better to report the failure than to wait as long again.
+_SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")  # In a regular expression.
 Headers = Callable[[], Mapping[str, str]]
 
 
@@ -128,7 +130,7 @@ class StrictPrometheus:
         if answer.get("warnings") or answer.get("isPartial"):  # The second is VictoriaMetrics's field.
             raise PrometheusUnavailableError(f"{url} gave a partial answer: {warnings}".removesuffix(": "))
         try:
-            return [row for entry in answer["data"]["result"] if (row := _row(entry)).points]
+            return [row for entry in answer["data"]["result"] if (row := parse_row(entry)).points]
         except (LookupError, TypeError, ValueError, AttributeError):
             raise PrometheusUnavailableError(f"the answer of {url} is not that of the query API") from None
 
@@ -150,11 +152,14 @@ class StrictPrometheus:
 
 
 def any_of(label: str, names: Iterable[str]) -> str:
-    """A matcher for names of Kubernetes objects, in which only the dot needs escaping."""
-    return f"{label}=~`" + "|".join(sorted(set(names))).replace(".", r"\.") + "`"
+    """A matcher for exactly these values. Prometheus looks such a list up in its index, without trying each value."""
+    escaped = (_SPECIAL.sub(r"\\\g<0>", name).replace("`", r"\x60") for name in sorted(set(names)))
+    return f"{label}=~`{'|'.join(escaped)}`"
 
 
-def _row(entry: Any) -> QueryRow:
-    points = ((float(at), float(value)) for at, value in entry.get("values") or [entry["value"]])
-    name = entry["metric"].get("__name__", "").removeprefix("memslope_")
-    return QueryRow(name, entry["metric"], [(at, value) for at, value in points if math.isfinite(value)])
+def parse_row(entry: Any) -> QueryRow:
+    labels, points = entry["metric"], []
+    for at, text in entry.get("values") or (entry["value"],):
+        if math.isfinite(value := float(text)):
+            points.append((float(at), value))
+    return QueryRow(labels.get("__name__", "").removeprefix("memslope_"), labels, points)

@@ -36,6 +36,7 @@ class CgroupReading(NamedTuple):
     capacity: Capacity | None = None
     oom_kills: int | None = None
     issue: SourceIssue | None = None
+    cgroup: Cgroup | None = None
 
     @property
     def is_refused(self) -> bool:
@@ -64,7 +65,7 @@ class CgroupMonitor:
             if self._cgroup is None:
                 break
             try:
-                return self._read(self._cgroup, processes, own_pids, max_held, now)
+                return self._read(self._cgroup, processes, own_pids, max_held, now)._replace(cgroup=self._cgroup)
             except (OSError, ValueError):
                 self._locate(cgroup_path, processes, now)
         return CgroupReading(issue=_REFUSED if self._cgroup else self._issue)

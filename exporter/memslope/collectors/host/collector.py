@@ -4,9 +4,10 @@ import sys
 from collections.abc import Collection
 from typing import NamedTuple
 
-from memslope.collectors.base import Collector, Container, SampleBuilder
+from memslope.collectors.base import Collector, Container, JobCgroup, SampleBuilder, host_key
 from memslope.collectors.host.cgroup_usage import CgroupMonitor, CgroupReading
 from memslope.collectors.host.limits import SidecarUsage, tightest
+from memslope.collectors.host.peaks import TotalPeak
 from memslope.collectors.host.ray import RayletFinder
 from memslope.collectors.host.sharing import PssBudget, PssEstimator, SizeEstimate
 from memslope.collectors.host.snapshot_filter import SnapshotFilter
@@ -101,7 +102,7 @@ class _ContainerMeter:
 
     def __init__(self, platform: Platform, budget: PssBudget, container: Container, limit: int | None) -> None:
         self._platform, self._limit, procfs = platform, limit, platform.procfs
-        self._key = f"host/{container.id or ''}"
+        self._id, self._key, self._peak = container.id, host_key(container.id), TotalPeak()
         self._subject = Subject.of_container(Resource.HOST, container.name)
         self._started = procfs.unix_time(min(p.started for p in container.processes)) if container.name else None
         self._cgroup = CgroupMonitor(procfs, exclusive=platform.is_pod and container.id is not None)
@@ -131,7 +132,7 @@ class _ContainerMeter:
         size = None if cgroup.usage else self._pss.total(processes)
 
         total = self._snapshot_filter.total(self._read_total(processes, cgroup, size), is_copied=is_copied)
-        readings, group_keys = [total], {}
+        readings, group_keys = [self._with_peak(total, sample, processes, cgroup)], {}
         for group, members in groups.items():
             readings.append(self._read_group(group, members))
             group_keys.update(dict.fromkeys(members, group.key))
@@ -148,9 +149,24 @@ class _ContainerMeter:
             message = f"{_UPPER_BOUND} {size.obstacle.value}." if size.obstacle else _LAGGING
             sample.issues.append(SourceIssue(Source.PROCFS, reason, Severity.LIMITED, message, CGROUP_ADVICE))
 
+    def _with_peak(
+        self, total: Reading, sample: SampleBuilder, processes: list[Process], reading: CgroupReading
+    ) -> Reading:
+        """Add the total's peak between samples and its own limit, and tell later collectors of its cgroup."""
+        cgroup, name = reading.cgroup, self._subject.container
+        own = cgroup if reading.usage else None
+        hard_limit, size = own.hard_limit() if own else None, total.bytes - total.doubtful
+        self._peak.update(size, processes, own, hard_limit, may_have_copies=sample.may_have_copies)
+        if cgroup:
+            sample.cgroups[self._id] = JobCgroup(cgroup, hard_limit, (self._peak.overhead or 0) if own else None)
+        # Slurm sets the limit on a parent of the job's cgroup. A container without one is told the node's memory.
+        has_limit = own and reading.capacity and (hard_limit or not name)
+        own_limit = self._limit or (total.limit if has_limit else None)
+        return total._replace(details=total.details._replace(peak=self._peak.peak, own_limit=own_limit))
+
     def _read_process(self, process: Process, group: str | None) -> Reading:
         memory, subject = process.memory, process.host_subject()
-        details = _by_kind(memory, process.descriptors.count, process.descriptors.limit)
+        details = _by_kind(memory, process.descriptors.count, process.descriptors.limit, process.unseen_peak)
         doubtful = process.remapped.update(memory.shared, self._machine.shared)
         return Reading(process.key, subject, memory.held, details, self._key, member_of=group, doubtful=doubtful)
 
@@ -202,8 +218,8 @@ class _ContainerMeter:
         return Reading(self._key, self._subject, size.bytes, basis=basis, doubtful=doubtful)
 
 
-def _by_kind(memory: MemoryUsage, descriptors: int | None = None, descriptor_limit: int | None = None) -> Details:
-    if not memory.split:
-        return Details(descriptors=descriptors, descriptor_limit=descriptor_limit)
-    anonymous, shared, file, swap, _ = memory
-    return Details(anonymous, shared, file, swap, descriptors=descriptors, descriptor_limit=descriptor_limit)
+def _by_kind(
+    memory: MemoryUsage, descriptors: int | None = None, descriptor_limit: int | None = None, peak: int | None = None
+) -> Details:
+    anonymous, shared, file, swap, _ = memory if memory.split else (None,) * 5
+    return Details(anonymous, shared, file, swap, descriptors=descriptors, descriptor_limit=descriptor_limit, peak=peak)

@@ -12,6 +12,7 @@ from memslope.collectors.kernel.capacity import Capacity
 from memslope.collectors.kernel.files import read_bytes, read_counters
 from memslope.collectors.kernel.procfs import MemoryUsage, Mount, Procfs, read_mounts
 
+FULL_SHARE = 0.98  # A cgroup is charged in batches, so its high-water mark may stay just under its limit.
 _CONTAINER_ID = re.compile(r"(?<![0-9a-f])(?<!conmon-)[0-9a-f]{64}(?![0-9a-f])")
 _UNLIMITED = 2**62
 _LIMIT_FILES = {1: ("memory.limit_in_bytes",), 2: ("memory.max", "memory.high")}
@@ -89,6 +90,34 @@ class Cgroup(NamedTuple):
             return read_counters(f"{self.directory}/{name}").get(b"oom_kill")
         except OSError:
             return None
+
+    def limit_hits(self) -> int | None:
+        """How often its own limit has left no room. v1 also counts the times when reclaiming made some."""
+        if self.version == 2:
+            with suppress(OSError):
+                return read_counters(f"{self.directory}/memory.events").get(b"oom")
+            return None
+        # Where swap is accounted, the limit on memory and swap together is met first.
+        failures = self._read_number("memory.failcnt")
+        return None if failures is None else failures + (self._read_number("memory.memsw.failcnt") or 0)
+
+    def hard_limit(self) -> int | None:
+        """The size at which it is OOM-killed, whatever its parents allow."""
+        limit = self._read_number(_LIMIT_FILES[self.version][0])
+        return limit if limit and limit < _UNLIMITED else None
+
+    def charged_bytes(self) -> int | None:
+        """All that is charged to it, with the page cache."""
+        return self._read_number("memory.current" if self.version == 2 else "memory.usage_in_bytes")
+
+    def high_water_mark(self) -> int | None:
+        """The most that `charged_bytes` has ever been. v2 tells it from Linux 5.19."""
+        return self._read_number("memory.peak" if self.version == 2 else "memory.max_usage_in_bytes")
+
+    def _read_number(self, name: str) -> int | None:
+        with suppress(OSError, ValueError):
+            return int(read_bytes(f"{self.directory}/{name}"))
+        return None
 
     def pids(self) -> Iterator[int]:
         """Its members and those of the cgroups below. v2 lists one from another PID namespace as 0; v1 omits it."""
@@ -172,14 +201,3 @@ def _search_above(path: str, root: str, top: str) -> str | None:
         return None
     found = glob.glob("*/" * hidden + glob.escape("/".join(named)), root_dir=top)
     return f"/{found[0]}" if len(found) == 1 else None
-
-
-def count_oom_kills(procfs: Procfs) -> int | None:
-    """The number of OOM kills in our own cgroup, which a child inherits, or failing that on the machine."""
-    try:
-        cgroup_path = read_cgroup_path(procfs, "self")
-        cgroup = find_cgroup(procfs, cgroup_path, "self") if cgroup_path else None
-        count = cgroup.oom_kills() if cgroup else None
-        return read_counters(f"{procfs.root}/vmstat").get(b"oom_kill") if count is None else count
-    except OSError:
-        return None

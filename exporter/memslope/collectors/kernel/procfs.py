@@ -13,12 +13,14 @@ from memslope.collectors.kernel.files import DeadlineRunner, read_bytes, read_co
 from memslope.units import KIB, MIB
 
 _FORKED_WITHOUT_EXEC = 0x40
+_EXITING = 0x4
 _KERNEL_THREAD = 0x200000
 _HOST_PID_NAMESPACE = 0xEFFFFFFC
 _STATUS_SIZE = 8192
 _MAX_MAPS_BYTES = 16 * MIB
 _RESIDENT = re.compile(rb"\nRssAnon:\s+(\d+) kB\nRssFile:\s+(\d+) kB\nRssShmem:\s+(\d+) kB")
 _RESIDENT_UNSPLIT = re.compile(rb"\nVmRSS:\s+([1-9]\d*) kB")
+_HIGH_WATER_MARK = re.compile(rb"\nVmHWM:\s+(\d{1,20}) kB")
 _SWAPPED = re.compile(rb"\nVmSwap:\s+(\d+) kB")
 _THREAD_GROUP = re.compile(rb"\nTgid:\s+(\d+)")
 _OWNER = re.compile(rb"\nUid:\s+(\d+).*\nGid:\s+(\d+)")
@@ -78,11 +80,12 @@ class Rollup(NamedTuple):
 class StatusFile:
     """One process's status file. While it is held open, a reused PID cannot be taken for that process."""
 
-    __slots__ = ("_descriptor", "_pid", "_procfs", "_started", "title")
+    __slots__ = ("_descriptor", "_pid", "_procfs", "_started", "mark", "title")
 
     def __init__(self, procfs: "Procfs", pid: int, started: int) -> None:
         self._procfs, self._pid, self._started = procfs, pid, started
         self.title = b""  # The first line, which changes when the process is renamed.
+        self.mark = 0  # The highest RSS that the process has had, with its file pages. 0 if that is unknown.
         descriptor = os.open(procfs.path(pid, "status"), os.O_RDONLY)
         self._descriptor: int | None = descriptor
         if descriptor > procfs.descriptor_budget:
@@ -95,6 +98,8 @@ class StatusFile:
             if self._procfs.stat(self._pid).started != self._started:
                 raise ProcessLookupError(errno.ESRCH, "the PID was reused")
         self.title = text[: text.find(b"\n")]
+        if mark := _HIGH_WATER_MARK.search(text):
+            self.mark = int(mark[1]) * KIB
         return _parse_memory(text) or self._read_other_thread()
 
     def close(self) -> None:
@@ -150,6 +155,14 @@ class Procfs:
             raise ProcessLookupError(errno.ESRCH, "its stat file is incomplete") from None
         forked, kernel_thread = bool(flags & _FORKED_WITHOUT_EXEC), bool(flags & _KERNEL_THREAD)
         return Stat(head.partition(b"(")[2], parent, group, session, started, forked, kernel_thread, faults)
+
+    def exit_status(self, pid: int, started: int) -> int | None:
+        """The exit status of a process that is ending, or minus its signal. None once its parent has taken that."""
+        with suppress(OSError, IndexError, ValueError, OverflowError):
+            fields = read_bytes(self.path(pid, "stat")).rpartition(b") ")[2].split()
+            if int(fields[19]) == started and int(fields[6]) & _EXITING:
+                return os.waitstatus_to_exitcode(int(fields[49]))
+        return None
 
     def ancestors(self, pid: int) -> Iterator[int]:
         """Its parent, that one's parent, and so on."""
@@ -230,6 +243,17 @@ class Procfs:
             return os.readlink(self.path("self", "ns/pid")) == f"pid:[{_HOST_PID_NAMESPACE}]"
         except OSError:
             return False
+
+
+def read_status(pid: int | str) -> dict[str, str]:
+    """All fields of /proc/PID/status, for when speed does not matter."""
+    lines = read_bytes(f"/proc/{pid}/status").decode(errors="replace").split("\n")
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def age_of(started: int) -> float:
+    """Seconds since a process's start, which is in clock ticks after boot."""
+    return max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - started / os.sysconf("SC_CLK_TCK"))
 
 
 def _read_rollup(path: str) -> Rollup:

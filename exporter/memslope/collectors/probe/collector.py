@@ -1,14 +1,13 @@
 """The collector that connects to the job's probes and polls them. It also finds the runtime of a process that grows."""
 
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 
 from memslope.collectors.base import Collector, SampleBuilder
 from memslope.collectors.platform import Platform
+from memslope.collectors.probe.error_events import ErrorEvents
 from memslope.collectors.probe.pools import with_pools
 from memslope.collectors.probe.progress import JobProgress
-from memslope.collectors.probe.runtime import find_runtime
 from memslope.collectors.probe.schedule import RecentRise, growth_by_process
 from memslope.collectors.probe.session import NO_RESULT, ProbeSession
 from memslope.collectors.process.process import Process
@@ -19,7 +18,7 @@ from memslope.model.samples import Resource, Role, Scope
 
 PROBE_MISSING = "The probe was asked for, but no process has one."
 _COUNTERS_ONLY = "The probe does not know this build of Python, so it gives counters only, and no holder or line."
-_MAX_CONNECTIONS = 64
+_MAX_CONNECTIONS = _MAX_IDLE_CONNECTIONS = 64
 _SILENT_SECONDS = 60.0
 _MISSING_AFTER_SECONDS = 30.0
 _USUAL_EXIT_SECONDS, _MAX_EXIT_SECONDS = 0.5, 60.0
@@ -28,7 +27,7 @@ _MIN_RUNTIME_CHECK_SECONDS = 2.0
 
 
 class ProbeCollector(Collector):
-    """Adds the allocators' counters to the readings, and the job's progress and inspections to the sample."""
+    """Adds the allocators' counters to the readings, and the job's progress, inspections and errors to the sample."""
 
     name, source = "probe", Source.PROBE
 
@@ -38,21 +37,30 @@ class ProbeCollector(Collector):
         self._unconnected_since: float | None = None
         self._ever_answered = False
         self._progress = JobProgress()
+        self._error_events = ErrorEvents()
+
+    @property
+    def is_inspecting(self) -> bool:
+        """Whether a probe may make a copy of its process before the next sample."""
+        return any(session.is_inspecting for session in self._sessions.values())
 
     def collect(self, sample: SampleBuilder) -> None:
         now, sessions = sample.time, self._sessions
         sample.probed = bool(self._advice)
-        for process in [process for process in sessions if not process.alive]:
-            sessions.pop(process).disconnect()
+        ended = self._end_sessions()
         connected = [session for session in sessions.values() if session.connection]
         for process in sample.processes.values():
-            session = sessions.get(process) or sessions.setdefault(process, ProbeSession(process, now))
+            session = sessions.get(process) or sessions.setdefault(process, self._new_session(process, now))
             if not session.connection and now >= session.connect_at and len(connected) < _MAX_CONNECTIONS:
                 session.connect(now)
                 connected += [session] if session.connection else []
         if connected:
             connected = self._poll(connected, sample)
-        if pools := {s.process: s.pools for s in connected if s.pools and now - s.answered_at < _SILENT_SECONDS}:
+        self._listen_to_workers(now)
+        self._add_errors(sample, [*ended, *sessions.values()])
+        pools = {s.process: s.pools for s in connected if s.pools and now - s.answered_at < _SILENT_SECONDS}
+        self._error_events.note_sample(sample.readings, pools)
+        if pools:
             sample.readings = with_pools(sample.readings, pools)
         _set_aside_slow_exits(sample, sessions)
         sample.progress = self._progress.update({s.process.pid: s.progress for s in connected if s.progress})
@@ -62,6 +70,40 @@ class ProbeCollector(Collector):
         if issue := self._find_issue(connected, errors, now):
             sample.issues.append(issue)
 
+    def collect_last_events(self, sample: SampleBuilder) -> None:
+        ended = self._end_sessions()
+        for session in self._sessions.values():
+            session.read_unread_errors()
+        self._add_errors(sample, [*ended, *self._sessions.values()])
+
+    def _end_sessions(self) -> list[ProbeSession]:
+        """End and return those whose process has gone."""
+        ended = [self._sessions.pop(process) for process in list(self._sessions) if not process.alive]
+        for session in ended:
+            session.disconnect()
+            if self._ever_answered:
+                self._error_events.note_ended(session.process)
+        return ended
+
+    def _listen_to_workers(self, now: float) -> None:
+        places = _MAX_IDLE_CONNECTIONS - sum(bool(session.idle_connection) for session in self._sessions.values())
+        for session in self._sessions.values():
+            if places and not (session.connection or session.idle_connection) and now >= session.connect_at:
+                session.connect_idly(now)
+                places -= bool(session.idle_connection)
+
+    def _add_errors(self, sample: SampleBuilder, sessions: Iterable[ProbeSession]) -> None:
+        reports = []
+        for session in sessions:
+            reports += [(session.process, report) for report in session.allocation_errors]
+            session.allocation_errors.clear()
+        if reports:
+            sample.errors += self._error_events.convert(reports, [*self._sessions])
+            sample.ordinary_errors += [process.key for process, report in reports if report.error is None]
+
+    def _new_session(self, process: Process, now: float) -> ProbeSession:
+        return ProbeSession(process, now)
+
     def _poll(self, connected: list[ProbeSession], sample: SampleBuilder) -> list[ProbeSession]:
         """Take the answers and send the next requests. Returns the sessions that are still connected."""
         for session in connected:
@@ -70,7 +112,7 @@ class ProbeCollector(Collector):
         chosen = _next_to_inspect(connected, sample.time)
         with_forks = {process.parent for process in sample.processes.values() if process.identity.traits.forked}
         for session in connected:
-            if session.is_worker and not session.schedule.still_grows and not session.is_inspecting:
+            if not session.is_needed:
                 session.disconnect()
             session.send(sample.time, may_inspect=session is chosen, has_forks=session.process in with_forks)
         return [session for session in connected if session.connection]
@@ -85,7 +127,7 @@ class ProbeCollector(Collector):
             its_growth = growing.get(process.pid, [])
             rate = session.recent_rise.add(now, process.memory.held, sustain) if is_short_run else 0
             if its_growth or rate or session.schedule.still_grows:
-                session.room = _host_headroom(findings, process)
+                session.room = host_headroom(findings, process)
                 session.schedule.plan(its_growth, now, sustain, rate)
                 if session.released_schedule:
                     session.released_schedule.plan(its_growth, session.room, now, sustain)
@@ -96,10 +138,7 @@ class ProbeCollector(Collector):
                 checks_left -= 1
                 # A program may load an interpreter later, or exec another.
                 session.check_runtime_at = now + max(_MIN_RUNTIME_CHECK_SECONDS, now - session.first_seen)
-                with suppress(OSError):
-                    runtime, has_tensors = find_runtime(self._procfs, process.pid)
-                    runtime = runtime or session.result.runtime
-                    session.result = session.result._replace(runtime=runtime, has_tensors=has_tensors)
+                session.look_up_runtime(self._procfs)
 
     def close(self) -> None:
         while self._sessions:
@@ -170,7 +209,7 @@ def _alike(session: ProbeSession) -> object:
     return ("workers", session.process.parent) if session.is_worker else session.process
 
 
-def _host_headroom(findings: Findings, process: Process) -> float | None:
+def host_headroom(findings: Findings, process: Process) -> float | None:
     """The bytes that are left under the host memory limit of a process's container, if that is known."""
     for finding in findings.shown:
         reading = finding.reading

@@ -43,3 +43,9 @@ def count(value: Any) -> int:
     if number(value) < 0:
         raise MessageError("a size is negative")
     return int(value)
+
+
+def gpu_uuid(value: Any) -> str | None:
+    """Without its prefix. None if it does not look like one."""
+    match = re.fullmatch(r"(?:GPU-|MIG-)?([0-9a-f-]{8,40})", value) if value else None
+    return match[1] if match else None

@@ -42,8 +42,8 @@ def read_inspection(fields: Any, time: float) -> Inspection:
         compilations=optional(_activity, fields.get("compilations")),
         profiler=optional(_activity, fields.get("profiler")),
         descriptors=optional(_activity, fields.get("descriptors")),
-        host_line=optional(_location, fields.get("host_line")),
-        gpu_line=optional(_location, fields.get("gpu_line")),
+        host_line=optional(read_location, fields.get("host_line")),
+        gpu_line=optional(read_location, fields.get("gpu_line")),
     )
 
 
@@ -101,7 +101,7 @@ def _holder_growth(fields: Any) -> HolderGrowth:
         holder_type=optional(name, fields.get("holder_type")),
         bounded=fields.get("bounded") is True,
         role=optional(name, fields.get("role")),
-        location=optional(_location, fields.get("location")),
+        location=optional(read_location, fields.get("location")),
         in_views=count(fields.get("in_views", 0)),
         in_shared=count(fields.get("in_shared", 0)),
         handles=count(fields.get("handles", 0)),
@@ -115,7 +115,7 @@ def _arrays(fields: Any) -> ArraySummary:
     return ArraySummary(array_type, count(fields["count"]), device, dtype, shape, optional(name, fields["grad_fn"]))
 
 
-def _location(fields: Any) -> Location:
+def read_location(fields: Any) -> Location:
     file, function = (_file_name(fields[key]) for key in ("file", "function"))
     return Location(file, count(fields["line"]), function[:80])
 
@@ -128,11 +128,11 @@ def _file_name(value: Any) -> str:
 
 def _pile_up(fields: Any) -> PileUp:
     unit, function = "tasks" if fields["unit"] == "tasks" else "threads", optional(name, fields["function"])
-    location = optional(_location, fields.get("location"))
+    location = optional(read_location, fields.get("location"))
     return PileUp(unit, function, count(fields["count"]), count(fields["added"]), location)
 
 
 def _activity(fields: Any) -> Activity:
     framework = fields.get("framework")
-    location = optional(_location, fields.get("location"))
+    location = optional(read_location, fields.get("location"))
     return Activity(framework if framework in FRAMEWORKS else None, count(fields.get("count", 0)), location)

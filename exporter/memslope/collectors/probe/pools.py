@@ -18,7 +18,7 @@ def with_pools(readings: list[Reading], pools: Mapping[Process, Sequence[Pool]])
             key = process.key if pool.gpu is None else f"{device.key if device else _key(pool)}/{process.key}"
             if pool.gpu is not None and key not in by_key:
                 # Where the driver does tell this process's memory, a guess at the device would count it twice.
-                if not device and any(f"{other.key}/{process.key}" in by_key for other in devices):
+                if not device and _used_devices(process, devices, by_key):
                     continue
                 label = device.subject.gpu if device else _label(pool, pools)
                 total_key = device.key if device else f"{_key(pool)}/in/{process.container or ''}"
@@ -32,9 +32,22 @@ def with_pools(readings: list[Reading], pools: Mapping[Process, Sequence[Pool]])
     return [*by_key.values(), *totals]
 
 
+def gpu_label(
+    process: Process, pool: Pool, pools: Mapping[Process, Sequence[Pool]], readings: Sequence[Reading]
+) -> str | None:
+    """The `gpu` of the reading that `with_pools` gives a pool to. None if the device is not certain."""
+    by_key = {reading.key: reading for reading in readings}
+    devices = [reading for reading in readings if reading.subject.scope is Scope.DEVICE]
+    if device := _find_device(process, pool, pools[process], devices, by_key):
+        return device.subject.gpu
+    return None if pool.gpu is None or _used_devices(process, devices, by_key) else _label(pool, pools)
+
+
 def _with_allocator(details: Details, pool: Pool) -> Details:
     others = (usage for usage in details.allocators if usage.framework != pool.framework)
-    usage = AllocatorUsage(pool.framework, pool.allocated, pool.reserved, pool.retries, pool.limit)
+    usage = AllocatorUsage(
+        pool.framework, pool.allocated, pool.reserved, pool.retries, pool.limit, pool.ooms, pool.peak
+    )
     return details._replace(allocators=(*others, usage))
 
 
@@ -44,8 +57,13 @@ def _find_device(
     """The reading of the device that a pool is on, if certain. Frameworks and drivers number GPUs differently."""
     if pool.uuid and (named := [device for device in devices if (device.subject.uuid or "").endswith(pool.uuid)]):
         return named[0]
-    used = [device for device in devices if f"{device.key}/{process.key}" in by_key] or devices
-    return used[0] if len(used) == 1 and len({other.gpu for other in its_pools} - {None}) == 1 else None
+    used = _used_devices(process, devices, by_key) or devices
+    return used[0] if len(used) == 1 and len({other.gpu for other in its_pools} - {None}) <= 1 else None
+
+
+def _used_devices(process: Process, devices: list[Reading], by_key: Mapping[str, Reading]) -> list[Reading]:
+    """Those on which the driver tells this process's memory."""
+    return [device for device in devices if f"{device.key}/{process.key}" in by_key]
 
 
 def _key(pool: Pool) -> str:

@@ -5,12 +5,13 @@ Nothing here waits: an answer is picked up at a later sample. Only known fields 
 
 import json
 import os
-import re
 import socket
 import struct
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from memslope.collectors.probe.fields import MessageError, count, list_of, number, optional
+from memslope.collectors.probe.errors import ErrorReport, read_error
+from memslope.collectors.probe.fields import MessageError, count, gpu_uuid, list_of, number, optional
 from memslope.collectors.probe.inspections import read_difference, read_inspection, read_refusal
 from memslope.model.heap import HeapDiff, Inspection, Refusal
 from memslope.model.samples import FRAMEWORKS
@@ -20,6 +21,7 @@ MAX_BYTES = 65536
 COUNTERS = "counters"
 PROGRESS_SOURCES = ("job", "trainer", "bar")  # The surest first.
 _MAX_POOLS = 16
+_MAX_UNREAD = 3  # A reset, an answer, and the news of an exit.
 _CREDENTIALS = struct.Struct("iII")
 
 
@@ -34,6 +36,8 @@ class Pool(NamedTuple):
     limit: int | None = None  # The size of a pool that cannot take the whole device.
     total: int | None = None  # The size of the device.
     uuid: str | None = None
+    ooms: int | None = None
+    peak: int | None = None
 
 
 class ProgressReport(NamedTuple):
@@ -56,22 +60,32 @@ class Answer(NamedTuple):
     refusal: Refusal | None = None
     counters_only: bool = False  # The probe does not know this version of Python.
     is_exiting: bool = False  # The interpreter has begun to shut down. This comes unasked, and is the last.
+    error: ErrorReport | None = None  # It is sent once.
+
+
+def _connect(pid: int) -> socket.socket:
+    link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+    try:
+        link.connect(f"\0memslope-probe/{os.readlink('/proc/self/ns/pid')}/{pid}")
+        # Any process can bind any abstract name, so check who did.
+        if peer_pid(link) != pid:
+            raise ConnectionRefusedError
+    except OSError:
+        link.close()
+        raise
+    return link
+
+
+def peer_pid(link: socket.socket) -> int:
+    pid: int = _CREDENTIALS.unpack(link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))[0]
+    return pid
 
 
 class ProbeConnection:
-    def __init__(self, pid: int) -> None:
-        """Connect to a process's probe. Raises OSError if it has none, which is usual."""
-        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
-        try:
-            self._socket.connect(f"\0memslope-probe/{os.readlink('/proc/self/ns/pid')}/{pid}")
-            # Any process can bind any abstract name, so check who did.
-            peer = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-            peer_pid, _, _ = _CREDENTIALS.unpack(peer)
-            if peer_pid != pid:
-                raise ConnectionRefusedError
-        except OSError:
-            self._socket.close()
-            raise
+    def __init__(self, pid: int, link: socket.socket | None = None) -> None:
+        """Connect to a process's probe, or take over a `link` to it. Raises OSError if it has none, which is usual."""
+        self._socket = link or _connect(pid)
+        self._socket.setblocking(False)
         self.waiting_for: str | None = None
 
     def send(self, request: str) -> None:
@@ -89,6 +103,17 @@ class ProbeConnection:
             raise ConnectionResetError
         self.waiting_for = None
         return read_answer(data, now)
+
+    def unread_errors(self) -> list[ErrorReport]:
+        """Those in the answers that are still waiting, as they do after the process has ended. It never raises."""
+        errors = []
+        for _ in range(_MAX_UNREAD):
+            # A process that ends with a request unread makes the first read fail, and leaves the rest as it is.
+            with suppress(OSError, MessageError):
+                if not (answer := self.receive()):
+                    break
+                errors += [answer.error] if answer.error else []
+        return errors
 
     def close(self) -> None:
         self._socket.close()
@@ -120,6 +145,7 @@ def read_answer(data: bytes, now: float = 0.0) -> Answer:
             refusal=optional(read_refusal, answer.get("refusal")),
             counters_only=answer.get("counters_only") is True,
             is_exiting=answer.get("exiting") is True,
+            error=optional(read_error, answer.get("error")),
         )
     except MessageError:
         raise
@@ -128,12 +154,13 @@ def read_answer(data: bytes, now: float = 0.0) -> Answer:
 
 
 def _pool(fields: Any) -> Pool:
-    gpu, uuid = optional(count, fields["gpu"]), fields.get("uuid")
+    gpu = optional(count, fields["gpu"])
     if fields["framework"] not in FRAMEWORKS or (gpu or 0) > 255:
         raise MessageError("it names an unknown framework or device")
-    counts = {key: optional(count, fields.get(key)) for key in ("reserved", "retries", "limit", "total")}
-    match = re.fullmatch(r"(?:GPU-|MIG-)?([0-9a-f-]{8,40})", uuid) if uuid else None
-    return Pool(fields["framework"], gpu, count(fields["allocated"]), **counts, uuid=match[1] if match else None)
+    counts = {
+        key: optional(count, fields.get(key)) for key in ("reserved", "retries", "limit", "total", "ooms", "peak")
+    }
+    return Pool(fields["framework"], gpu, count(fields["allocated"]), **counts, uuid=gpu_uuid(fields.get("uuid")))
 
 
 def _progress(fields: Any) -> ProgressReport | None:

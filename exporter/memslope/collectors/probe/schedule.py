@@ -30,13 +30,17 @@ class InspectionRequest(NamedTuple):
     host: float = 0
     gpu: float = 0
     shm: float = 0
+    urgent: bool | None = None  # It ends another agent's inspection.
+    quick: bool | None = None  # Quick snapshots will do.
 
 
 class RecentRise:
     """Whether a process has gained memory of late. A short run is judged anew at its end, with a shorter sustain, and
     may then leak though the live verdict wavered. By then it is too late to inspect it."""
 
-    def __init__(self) -> None:
+    def __init__(self, min_share: float = _MIN_RISE_SHARE) -> None:
+        """A rise counts from `min_share` of the process's size on."""
+        self._min_share = min_share
         self._sizes: deque[tuple[float, int]] = deque()
 
     def add(self, now: float, size: int, window: float) -> float:
@@ -50,8 +54,13 @@ class RecentRise:
         if not third or sizes[0][0] > now - window:
             return 0
         early, middle, late = (min(size for _, size in islice(sizes, i * third, (i + 1) * third)) for i in range(3))
-        enough = late - early >= max(_MIN_GROWTH, _MIN_RISE_SHARE * late) and late > middle >= early
+        enough = late - early >= max(_MIN_GROWTH, self._min_share * late) and late > middle >= early
         return (late - early) / (2 / 3 * window) if enough else 0
+
+    def swing(self) -> int:
+        """The bytes between its lowest and its highest size in the last window."""
+        sizes = [size for _, size in self._sizes]
+        return max(sizes, default=0) - min(sizes, default=0)
 
 
 class InspectionSchedule:
@@ -66,6 +75,10 @@ class InspectionSchedule:
         self._ended = self._spacing = self._grew_at = 0.0
         self._found_line = False
         self._work_began: float | None = None
+
+    @property
+    def lets_inspection_go_on(self) -> bool:
+        return self.still_grows
 
     def plan(self, findings: Sequence[Finding], now: float, sustain: float, recent_rate: float = 0) -> None:
         """`findings` are the growing series that this process may be to blame for. `recent_rate` is a RecentRise's."""
@@ -84,10 +97,7 @@ class InspectionSchedule:
         if not self.is_answered and (lasting or not self._found_line):
             # What is kept once in a long while shows only between snapshots that are further apart.
             spacing = max(spacing, min(self._spacing * _SPACING_GROWTH * bool(self.done), sustain / 2))
-        host, gpu, shm = (
-            sum(f.slope for f in lasting if f.subject.resource is resource and _is_bytes_of_its_own(f))
-            for resource in (Resource.HOST, Resource.GPU, Resource.SHM)
-        )
+        host, gpu, shm = growth_rates(lasting)
         age = now - min((finding.assessment.onset or 0 for finding in lasting), default=now - sustain)
         self.wanted = InspectionRequest(spacing, age, host or recent_rate, gpu, shm)
 
@@ -111,6 +121,14 @@ class InspectionSchedule:
     def note_end(self, now: float, *, found_line: bool) -> None:
         self._ended, self.done, self.wanted, self._found_line = now, self.done + 1, None, found_line
         self.rested_at = self._end_of_rest()
+
+
+def growth_rates(findings: Sequence[Finding]) -> list[float]:
+    """The bytes per second that these findings give a process to explain, of host memory, GPU memory and /dev/shm."""
+    return [
+        sum(f.slope for f in findings if f.subject.resource is resource and _is_bytes_of_its_own(f))
+        for resource in (Resource.HOST, Resource.GPU, Resource.SHM)
+    ]
 
 
 def _is_bytes_of_its_own(finding: Finding) -> bool:

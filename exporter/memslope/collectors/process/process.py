@@ -4,13 +4,15 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from memslope.collectors.kernel.cgroup import CgroupPath, container_id, read_cgroup_path
-from memslope.collectors.kernel.procfs import Stat, StatusFile
+from memslope.collectors.kernel.procfs import MemoryUsage, Stat, StatusFile
 from memslope.collectors.platform import Platform
 from memslope.collectors.process.descriptors import Descriptors
 from memslope.collectors.process.identity import RANK_VARIABLES, Identity, Traits, identify
 from memslope.model.samples import Resource, Scope, Subject
+from memslope.units import MIB
 
 _MAX_RECHECK_SECONDS = 120.0
+MIN_UNSEEN_BYTES = 2 * MIB  # A smaller peak between two samples may only be the lag of the kernel's counters.
 
 
 class RemappedMemory:
@@ -50,6 +52,9 @@ class Process:
         self.container_id: str | None = None
         self.container: str | None = None
         self.remapped = RemappedMemory()
+        self.mark = 0  # The kernel's high-water mark of its RSS.
+        self.unseen_rise = 0  # How far it went above both of its last two samples, in between.
+        self.unseen_peak: int | None = None  # The highest of all such peaks.
         self._procfs, self._gpu_variable = platform.procfs, platform.gpu_backend.grant_variable
         self._first_seen = self._recheck_at = now
         self._subject: Subject | None = None
@@ -60,15 +65,24 @@ class Process:
         except OSError:
             self._status.close()
             raise
+        self._note_mark(self.memory)
         self.descriptors.recount(now)
 
     def refresh(self, now: float) -> None:
         """Read its memory again. Raises OSError once the process is gone."""
-        self.memory = self._status.read()
+        before, self.memory, self.unseen_rise = self.memory, self._status.read(), 0
+        if self._status.mark != self.mark:
+            self._note_mark(before)
         if now >= self._recheck_at or self._status.title != self._title:
             self._identify(self._procfs.stat(self.pid), now)
         if now >= self.descriptors.recount_at:
             self.descriptors.recount(now)
+
+    def has_ended(self) -> bool:
+        """Whether it is gone by now, whatever the last sample saw."""
+        with suppress(OSError):
+            return not (self.alive and self._status.read())
+        return True
 
     def subject(self, resource: Resource, gpu: str | None = None) -> Subject:
         name, role, rank = self.identity.name, self.identity.role, self.identity.rank
@@ -84,6 +98,13 @@ class Process:
         self._status.close()
         # Its children keep it, and must not keep a whole line of ancestors with it.
         self.parent = None
+
+    def _note_mark(self, before: MemoryUsage) -> None:
+        """The mark includes mapped files, which are taken to have been as large as in either sample."""
+        self.mark, now = self._status.mark, self.memory
+        peak, seen = self.mark - max(before.file, now.file) + now.swap, max(before.held, now.held)
+        if peak >= seen + MIN_UNSEEN_BYTES:
+            self.unseen_rise, self.unseen_peak = peak - seen, max(self.unseen_peak or 0, peak)
 
     def _identify(self, stat: Stat, now: float) -> None:
         """Find out who it is. An exec can change that, mostly early in life, so look again at doubling ages."""

@@ -13,6 +13,7 @@ from memslope.units import MIB
 SHM = "/dev/shm"
 _CONTAINER_SOURCE = "shm"  # What Docker, Podman, containerd and CRI-O call the tmpfs that they make for a container.
 _SHELL_BYTES = 3 * MIB
+_MIN_FREE_SHARE = 0.05
 
 
 class ShmMount(NamedTuple):
@@ -25,6 +26,15 @@ class ShmMount(NamedTuple):
     def capacity(self, procfs: Procfs) -> Capacity:
         usage = procfs.deadline.call(self.device, lambda: os.statvfs(self.path))
         return Capacity(usage.f_blocks * usage.f_frsize or None, (usage.f_blocks - usage.f_bfree) * usage.f_frsize)
+
+
+def size_if_full() -> int | None:
+    """The size of memslope's own /dev/shm, if that is as good as full. Files stay there when their job has died."""
+    with suppress(OSError):
+        usage = os.statvfs(SHM)
+        if usage.f_bfree < _MIN_FREE_SHARE * usage.f_blocks:
+            return usage.f_blocks * usage.f_frsize
+    return None
 
 
 def find_shm_mount(procfs: Procfs, pid: int) -> ShmMount | None:
