@@ -55,7 +55,7 @@ def test_a_collector_fails_alone(monitor, monkeypatch, caplog, broken, source, h
     assert metrics.value("internal_errors_total") == 2
     assert caplog.text.count("in bug\n") == 1
     timed = {sample.labels["collector"] for sample in metrics.all("collector_duration_seconds") if sample.value > 0}
-    assert timed == {"process", "host", "shm", "gpu", "probe", "schedule"}
+    assert timed == {"process", "host", "shm", "gpu", "probe", "events", "schedule"}
 
 
 def test_a_listener_fails_alone(monitor):

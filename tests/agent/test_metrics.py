@@ -13,6 +13,8 @@ from memslope.agent.routes import AgentRoutes
 from memslope.analysis.analyzer import Analyzer
 from memslope.kube.controller.metrics import HELP as CONTROLLER_HELP
 from memslope.kube.controller.metrics import ControllerMetrics
+from memslope.model.deaths import DeathSummary
+from memslope.model.events import DeathKind
 from memslope.model.findings import Findings
 from memslope.model.issues import Severity, SourceIssue
 from memslope.model.samples import Resource
@@ -40,7 +42,7 @@ def everything(t):
         group(size)._replace(details=figures(processes=1)),
         device(size, own=True),
         process(1, size, gpu="0", rank=0)._replace(
-            details=figures(pytorch_allocated=GIB, pytorch_reserved=size, pytorch_retries=0)
+            details=figures(pytorch_allocated=GIB, pytorch_reserved=size, pytorch_retries=0, pytorch_ooms=1)
         ),
     ]
 
@@ -53,12 +55,15 @@ def test_every_metric_can_appear_and_passes_promtool():
     metrics = scrape(60, everything, issues=(SourceIssue("cgroup", "shared", Severity.NOTE, ""),))
     shared = scrape(60, lambda t: [r._replace(details=figures(resident_shared=r.bytes)) for r in everything(t)[:3]])
     training = scrape(90, opens_files, progress_at=lambda t: (t, 1000))
+    death = DeathSummary(NOW, DeathKind.OOM_KILL, process='a "b"', explanation="It was level.", limit_bytes=GIB)
+    died = Metrics(agent.render(agent.status(Findings(), NOW, deaths=[death, death._replace(time=NOW - 9)])).decode())
+    assert died.value("container_death_timestamp_seconds", kind="oom-kill", process='a "b"') == NOW
     assert {
         sample.name
-        for sample in (*metrics.samples, *shared.samples, *training.samples)
+        for sample in (*metrics.samples, *shared.samples, *training.samples, *died.samples)
         if sample.name.startswith("memslope_")
     } == {f"memslope_{name}" for name in (*HELP, "build_info", "internal_errors_total")}
-    for page in metrics, training:
+    for page in metrics, training, died:
         command = [needs.program("promtool"), "check", "metrics"]
         done = subprocess.run(command, input=page.text.encode(), capture_output=True)
         assert (done.returncode, done.stdout + done.stderr) == (0, b"")

@@ -52,6 +52,7 @@ SUPPORTING = {
     "descriptors grow too, to 1,000": evidence.DescriptorsGrew(1000),
     "all 3 ranks": evidence.RanksGrew(3, True),
     "it runs on julia": evidence.ManagedRuntime("julia"),
+    "as the agent put it": evidence.StoredText("as the agent put it", ""),
     "its GPU memory is flat": Observation.GPU_MEMORY_IS_FLAT,
 }
 EXAMPLES = {words: make(3) for words, make in DECISIVE.items()} | SUPPORTING

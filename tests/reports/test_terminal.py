@@ -150,7 +150,7 @@ def test_the_summary_leads_with_the_leak():
     def readings(t):
         return [total(5 * GIB + t * MIB), process(1, 4 * GIB), group(GIB + t * MIB), worker(2, 4 * GIB)]
 
-    assert summarise(readings)[:-4] == [
+    assert summarise(readings)[:-5] == [
         "the job ended. Verdict: leaking.",
         "  train.py workers (of pid 1)  host  ▁▁▂▂▂▃▃▄▄▄▅▅▅▆▆▇▇▇██  1.1 GiB  +1.0 MiB/s  leaking",
         "  whole job                    host  ▁▁▁▁▁▂▂▂▂▂▂▂▂▃▃▃▃▃▃▃  5.1 GiB  +1.0 MiB/s  leaking",
@@ -165,14 +165,14 @@ def test_the_summary_leads_with_the_leak():
 
 def test_the_summary_stays_short_and_counts_the_rest():
     lines = summarise(lambda t: [total(GIB), *(process(pid, GIB) for pid in range(1, 101))], encoding="ascii")
-    assert (len(lines), lines[-1]) == (14, "  and 89 more stable")
+    assert (len(lines), lines[-2]) == (15, "  and 89 more stable")
     assert "".join(lines).isascii()
 
 
 def test_a_filling_gpu_of_unknown_owner_is_mentioned_but_not_blamed():
     lines = summarise(lambda t: [total(GIB), device(t * 100 * MIB, own=False)])
     assert "stable" in lines[0]
-    assert lines[-1].endswith("pass --own-gpus 0.")
+    assert lines[-2].endswith("pass --own-gpus 0.")
 
 
 def test_a_sparkline_sits_where_its_series_lived():
@@ -223,4 +223,4 @@ def test_the_summary_says_when_most_of_a_run_was_taken_for_its_start_up(load, is
     play(analyzer, 25, lambda t: [total(min(t, load) * 50 * MIB)])
     print_summary(console, analyzer.finish(), "it ended")
     assert "Verdict: stable" in console.lines[0]
-    assert ("taken for its start-up" in console.lines[-1]) == is_said
+    assert ("taken for its start-up" in console.lines[-2]) == is_said

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from memslope.agent.last_findings import LastFindings
-from memslope.agent.listener import Listener
 from memslope.agent.loop import Monitor, SamplingLoop
 from memslope.agent.monitor import JobMonitor
 from memslope.agent.recorder import RecordingWriter
@@ -18,9 +17,6 @@ from memslope.collectors.kernel.procfs import Procfs
 from memslope.collectors.platform import Platform
 from memslope.collectors.process.collector import Target
 from memslope.collectors.sampler import Sampler
-from memslope.model.findings import Findings
-from memslope.model.issues import Reason
-from memslope.model.samples import Sample
 from memslope.signals import STOP_SIGNALS
 from memslope.web.server import Routes
 
@@ -33,6 +29,7 @@ class JobFiles(NamedTuple):
     recording: RecordingWriter | None = None
     state: str | None = None  # A directory.
     termination_log: str | None = None
+    report: str | None = None  # It is written at the job's end, by a JobEnd.
 
     def attach(self, monitor: JobMonitor, settings: Settings, *, any_user: bool = False) -> None:
         if self.recording:
@@ -53,24 +50,15 @@ def run_daemon(loop: SamplingLoop, monitor: Monitor, serve: Callable[[Routes], N
     loop.stop()
 
 
-def run_agent(target: Target, settings: Settings, files: JobFiles, serve: Callable[[Routes], None]) -> None:
-    """Watch processes on a plain machine or in a container."""
+def run_agent(target: Target, settings: Settings, files: JobFiles, serve: Callable[[Routes], None]) -> bool:
+    """Watch processes on a plain machine or in a container. Returns False if the report could not be written."""
+    from memslope.agent.job_end import JobEnd  # A sidecar imports this module, and needs that one only for --report.
+
     loop, platform = SamplingLoop(settings.sampling.interval), Platform(Procfs())
     gpus = platform.gpu_backend.open_reader(loop.sample_soon, None)
-    monitor = JobMonitor(Sampler(platform, target, gpus, settings.sampling), settings)
+    monitor = JobMonitor(Sampler(platform, target, gpus, settings.sampling), settings._replace(will_finish=True))
     files.attach(monitor, settings)
-    if target.pid:
-        monitor.listeners.append(_TargetEnded(target.pid))
+    job_end = JobEnd(monitor, loop, target.pid, files.report)
+    monitor.listeners.append(job_end)
     run_daemon(loop, monitor, serve)
-
-
-class _TargetEnded(Listener):
-    """Logs once that the watched process has ended. The agent stays up: in a pod, its exit would count as a restart."""
-
-    def __init__(self, pid: int) -> None:
-        self._pid, self._logged = pid, False
-
-    def __call__(self, sample: Sample, findings: Findings) -> None:
-        if not self._logged and any(issue.reason is Reason.NO_PROCESSES for issue in sample.issues):
-            self._logged = True
-            log.info("process %d and its descendants have ended. There is nothing left to watch.", self._pid)
+    return not job_end.report_failed

@@ -1,4 +1,4 @@
-"""Logs what each container's memory was doing at its end, and keeps that in the pod's termination message."""
+"""Logs what each container's memory was doing at its end, and keeps that and its deaths in the termination message."""
 
 import logging
 import os
@@ -8,14 +8,17 @@ from typing import NamedTuple
 from memslope.agent.listener import Listener
 from memslope.detector.assessment import VERDICT_RANK, Verdict
 from memslope.logs import Log
+from memslope.model.deaths import Death, DeathSummary
 from memslope.model.findings import Finding, Findings
 from memslope.model.samples import Resource, Sample, Scope
 from memslope.reports import ordering, phrases, risk_phrases
+from memslope.reports.death_phrases import summarize_once
+from memslope.reports.death_summaries import sentences, to_line
 from memslope.reports.diagnosis import explanation
 
 _TEARDOWN_SECONDS, _TEARDOWN_SAMPLES = 30.0, 3  # A teardown may take the longer of these.
 _TEARDOWN_SHARE = 0.9  # A container that shrinks below this share of its size may be ending.
-_MAX_PARTS, _MAX_ENDED = 3, 3
+_MAX_PARTS, _MAX_ENDED, _MAX_DEATHS = 3, 3, 2
 _WRITE_SECONDS = 10.0
 _MAX_MESSAGE_BYTES = 4096  # The kubelet keeps no more, and cuts a longer message from its start.
 
@@ -52,6 +55,7 @@ class LastFindings(Listener):
         self._running: dict[str, _ContainerFindings] = {}
         self._oom_kills: dict[str, int] = {}
         self._ended: list[_ContainerFindings] = []
+        self._deaths: dict[Death, DeathSummary] = {}
         self._next_write, self._unwritable = 0.0, False
         self._lock = threading.Lock()
 
@@ -61,7 +65,7 @@ class LastFindings(Listener):
         with self._lock:
             before, self._running = self._running, {}
             kills_before, self._oom_kills = self._oom_kills, {}
-            ended = []
+            ended, has_new_deaths = [], self._note_deaths(findings, sample.time)
             for new in _by_container(findings):
                 key = new.total.reading.key
                 old, kills = before.pop(key, None), new.total.reading.details.oom_kills
@@ -75,15 +79,33 @@ class LastFindings(Listener):
             self._log_each(ended)
             # The worst are kept, so that a debugger's short visit cannot push out the trainer's end.
             self._ended = sorted([*ended, *self._ended], key=lambda container: -container.rank)[:_MAX_ENDED]
-            if ended or findings.time >= self._next_write:
+            if ended or has_new_deaths or findings.time >= self._next_write:
                 self._next_write = findings.time + _WRITE_SECONDS
                 self._write()
+
+    def add_last_events(self, sample: Sample, findings: Findings) -> None:
+        with self._lock:
+            known = set(self._deaths)
+            self._note_deaths(findings, sample.time)
+            for death in self._deaths.keys() - known:
+                self._log.warning("%s", sentences(self._deaths[death]))
 
     def close(self) -> None:
         """Report the running containers too. The kubelet often stops a sidecar before it samples the job's end."""
         with self._lock:
             self._log_each(list(self._running.values()))
             self._write()
+
+    def _note_deaths(self, findings: Findings, now: float) -> bool:
+        """Keep the latest deaths, and return whether they have changed."""
+        known, self._deaths = self._deaths, summarize_once(findings.deaths[-_MAX_DEATHS:], self._deaths, now)
+        return self._deaths != known
+
+    def _with_deaths(self, container: _ContainerFindings) -> _ContainerFindings:
+        """So that its headline does not call a container stable that has just died."""
+        name, since = container.total.subject.container, container.findings.time - self._teardown_seconds
+        deaths = tuple(death for death in self._deaths if death.subject.container == name and death.time >= since)
+        return container._replace(findings=container.findings._replace(deaths=deaths))
 
     def _may_be_teardown(self, old: _ContainerFindings, new: _ContainerFindings) -> bool:
         """A dying job frees its memory and stops growing. What it was doing just before is what explains its death."""
@@ -94,13 +116,16 @@ class LastFindings(Listener):
     def _log_each(self, containers: list[_ContainerFindings]) -> None:
         for container in containers:
             level = logging.WARNING if container.findings.verdict is Verdict.LEAKING else logging.INFO
-            self._log.log(level, " ".join(container.lines()))
+            self._log.log(level, " ".join(self._with_deaths(container).lines()))
 
     def _write(self) -> None:
         containers = sorted([*self._ended, *self._running.values()], key=lambda c: (-c.rank, -c.findings.time))
-        if not self._file or not containers:
+        if not self._file or not (containers or self._deaths):
             return
-        text = "".join("\n  ".join(container.lines()) + "\n" for container in containers).encode()
+        # The latest death comes first, in words and then for the controller, as a long message loses its end.
+        lines = [line for death in reversed(self._deaths.values()) for line in (sentences(death), to_line(death))]
+        lines += ["\n  ".join(self._with_deaths(container).lines()) for container in containers]
+        text = "".join(f"{line}\n" for line in lines).encode()
         # The kubelet mounts this very file, so it cannot be replaced by a rename.
         # It is cut only after the write: a full disk would not give back the room of one that was emptied first.
         try:

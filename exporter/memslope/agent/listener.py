@@ -16,6 +16,9 @@ class Listener(ABC):
     @abstractmethod
     def __call__(self, sample: Sample, findings: Findings) -> None: ...
 
+    def add_last_events(self, sample: Sample, findings: Findings) -> None:  # noqa: B027
+        """Is called before `close`, if anything has happened since the last sample. This one has only events."""
+
     def close(self) -> None:  # noqa: B027
         """Is called once, when the job is no longer watched."""
 

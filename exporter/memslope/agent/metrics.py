@@ -12,9 +12,11 @@ from prometheus_client.registry import Collector
 from memslope.agent.monitor import MonitorStatus
 from memslope.detector.assessment import VERDICT_RANK, Verdict
 from memslope.logs import internal_errors
+from memslope.model.deaths import DeathSummary
 from memslope.model.findings import RISK_RANK, Diagnosis, Finding, Findings
 from memslope.model.issues import AGENT_ERROR, Source, SourceIssue
 from memslope.model.samples import BYTES_PER_DESCRIPTOR, Attribution, Basis, Reading, Resource, Scope, Subject
+from memslope.reports.death_summaries import to_labels
 from memslope.reports.diagnosis import next_step, stable_evidence
 
 _OF_EVERY_SCOPE = {
@@ -54,6 +56,11 @@ HELP = {
     "container_start_time_seconds": "When the container started. It changes at a restart.",
     "container_processes": "Watched processes.",
     "container_oom_kills_total": "Processes that the kernel has killed in the cgroup for lack of memory.",
+    "container_peak_bytes": "The highest use so far, between samples too where the kernel tells it.",
+    "container_close_peaks_total": "Peaks of host memory within 5% of the limit that the container came back from.",
+    "container_death_timestamp_seconds": "When a process died of memory, with the pattern and the next step.",
+    "container_death_limit_bytes": "The limit of the memory that ran out then.",
+    "process_allocator_ooms_total": "Allocations that have failed, whether or not the job caught the error.",
     "device_limit_bytes": "The device's total memory.",
     "device_headroom_bytes": "The device's free memory.",
     "device_unexplained_bytes": "The part of the device's use that no watched process is known to hold.",
@@ -72,7 +79,6 @@ HELP = {
     "collector_duration_seconds": "How long a collector took in the last sample.",
 }
 SUBJECT_LABELS = ("resource", "pid", "process", "role", "rank", "container", "gpu", "group")
-_COUNTERS = ("process_allocator_retries_total", "container_oom_kills_total")  # All others are gauges.
 
 log = logging.getLogger(__name__)
 
@@ -89,12 +95,23 @@ class AgentCollector(Collector):
         for job in (status, *status.pods):
             writer = _SeriesWriter(families, "", dict(job.labels))
             try:
+                add_deaths(families, dict(job.labels), job.deaths)
                 _add_job(writer, job, stalled=status.stalled)
             except Exception as error:
                 internal_errors.report(log, "Some of a job's series are missing from /metrics", error)
                 if AGENT_ERROR not in job.findings.issues:
                     _add_issue(writer, AGENT_ERROR)
         return families.values()
+
+
+def add_deaths(families: dict[str, Metric], labels: dict[str, str], deaths: Iterable[DeathSummary]) -> None:
+    """Add the series of one job's deaths. Of those that would have the same labels, the latest stands."""
+    series = _SeriesWriter(families, "container_death_", labels)
+    latest = {tuple(to_labels(death).items()): death for death in sorted(deaths, key=lambda death: death.time)}
+    for own_labels, death in latest.items():
+        series.add("timestamp_seconds", round(death.time, 1), **dict(own_labels))
+    for (container, kind), limit in {(d.container, d.kind): d.limit_bytes for d in latest.values()}.items():
+        series.add("limit_bytes", limit, kind=kind, **({"container": container} if container else {}))
 
 
 class _SeriesWriter:
@@ -114,7 +131,7 @@ class _SeriesWriter:
         name = self._prefix + suffix
         family = self._families.get(name)
         if family is None:
-            family_type = CounterMetricFamily if name in _COUNTERS else GaugeMetricFamily
+            family_type = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             family = self._families[name] = family_type(f"memslope_{name}", HELP[name])
         # `add_metric` wants the same label names on each series, and ours leave out those that do not apply.
         labels = self._labels | more_labels if more_labels else self._labels
@@ -185,6 +202,10 @@ def _add_trend(series: _SeriesWriter, scope: Scope, finding: Finding, first_samp
                 series.add("bytes_per_step", finding.bytes_per_step)
     if reading.subject.pid is None:
         series.add("limit_bytes", finding.limit)
+        if scope is Scope.CONTAINER:
+            series.add("peak_bytes", finding.peak)
+        if scope is Scope.CONTAINER and reading.subject.resource is Resource.HOST:
+            series.add("close_peaks_total", finding.close_peaks)
         if reading.limit and reading.occupied is not None:
             series.add("headroom_bytes", max(0, reading.limit - reading.occupied))
     _add_diagnosis(series, scope, finding.diagnosis)
@@ -282,6 +303,7 @@ def _add_allocators(series: _SeriesWriter, finding: Finding) -> None:
             series.add("allocator_leaking", counter.assessment.verdict is Verdict.LEAKING, **labels)
     for usage in finding.reading.details.allocators:
         series.add("allocator_retries_total", usage.retries, framework=usage.framework)
+        series.add("allocator_ooms_total", usage.ooms, framework=usage.framework)
 
 
 def _add_folded(job: _SeriesWriter, folded: Iterable[Finding]) -> None:

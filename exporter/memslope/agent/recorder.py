@@ -45,6 +45,9 @@ class RecordingWriter(Listener):
         else:
             self._write_succeeded(log, f"recording to {self._path} goes on")
 
+    def add_last_events(self, sample: Sample, findings: Findings) -> None:
+        self(sample, findings)
+
     def _move_aside(self) -> str:
         """Rename the file. A job that is restarted after an OOM kill must not erase the recording of that kill."""
         path, changed = self._path, self._changed_file

@@ -14,6 +14,7 @@ from memslope.collectors.sampler import Clock
 from memslope.importers.recording import ClockOrigin, Recorder, Recording
 from memslope.importers.trace import TraceError
 from memslope.logs import Log
+from memslope.model.deaths import Death
 from memslope.model.findings import Findings
 from memslope.model.issues import Source
 from memslope.model.samples import Sample
@@ -39,6 +40,7 @@ class StateStore(Listener):
         self._directory, self._settings, self._log, self._any_user = directory, settings, log, any_user
         self._recorder: Recorder | None = None
         self._due = 0.0
+        self._deaths: tuple[Death, ...] = ()
 
     def restore(self, analyzer: Analyzer, clock: Clock) -> None:
         """Feed the analyzer what was kept, and set the clock to go on from there. What cannot be read is left out."""
@@ -64,7 +66,9 @@ class StateStore(Listener):
             self._log.info("going on with the history that was kept")
 
     def __call__(self, sample: Sample, findings: Findings) -> None:
-        if sample.time < self._due or not findings.shown:
+        has_evidence = bool(sample.events.kills or sample.events.errors) or findings.deaths != self._deaths
+        self._deaths = findings.deaths
+        if not has_evidence and (sample.time < self._due or not findings.shown):
             return
         self._due = sample.time + self._settings.sustain / _SAMPLES_PER_SUSTAIN - self._settings.sampling.interval / 2
         try:
@@ -74,8 +78,7 @@ class StateStore(Listener):
             probes = {f.reading.key: f.probe for f in findings.shown if f.reading.key in sample.probes}
             # Descriptors are among the details of their process.
             readings = [finding.reading for finding in findings.shown if not finding.counts_descriptors]
-            kept = Sample(sample.time, readings, probes=probes, progress=sample.progress, schedule=sample.schedule)
-            self._recorder.add(kept)
+            self._recorder.add(sample._replace(readings=readings, probes=probes))
         except OSError as error:
             # A new file would find no more room, and would push out an old one.
             if error.errno not in _NO_ROOM:
@@ -84,6 +87,9 @@ class StateStore(Listener):
             self._write_failed(self._log, Source.STATE, message)
         else:
             self._write_succeeded(self._log, f"history is kept in {self._directory} again")
+
+    def add_last_events(self, sample: Sample, findings: Findings) -> None:
+        self(sample, findings)
 
     def close(self) -> None:
         if self._recorder:

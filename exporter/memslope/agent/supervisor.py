@@ -4,20 +4,23 @@ import ctypes
 import errno
 import os
 import re
+import resource
 import shutil
 import signal
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from memslope.collectors.kernel.files import read_bytes
+from memslope.collectors.kernel.files import read_bytes, read_counters
 from memslope.collectors.process.collector import SNAPSHOT_PROCESS
+from memslope.units import KIB
 
 _FORWARDED: set[int] = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 _FORWARDED |= {signal.SIGALRM, signal.SIGPWR, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)}
 _AWAITED = _FORWARDED | {signal.SIGCHLD}
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _PR_SET_CHILD_SUBREAPER = 36
+_CHILDREN_FAULTS = 8  # The position of cminflt in /proc/PID/stat, after the name.
 _SI_KERNEL = 0x80
 _GROUP_DELIVERY_SECONDS = 0.05
 _MAX_WATCHER_REPLACEMENTS = 16  # So that a flood of signals cannot hold up the others.
@@ -52,7 +55,9 @@ class Supervisor:
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED | {signal.SIGTTOU})
         # The job's orphans then come to us, and so stay in sight.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        self._pid = self._status = 0
+        self.pid = self._status = 0
+        self.peak: int | None = None  # The highest RSS of any process of the job that has been waited for.
+        self.children_touched = 0  # Bytes that the children of the job's first process have faulted in.
         self._group_interrupted = False
         self._watcher = _GroupSignalWatcher()
 
@@ -69,7 +74,7 @@ class Supervisor:
         # A signal from before the job existed has not reached it, whatever the watcher saw.
         for info in _take_pending():
             self._group_interrupted |= signal.SIGINT in (self._watcher.pending() or ())
-            os.kill(self._pid, info.si_signo)
+            os.kill(self.pid, info.si_signo)
             self._replace_watcher()
 
     def wait(self) -> int:
@@ -109,12 +114,19 @@ class Supervisor:
             # An empty entry would mean the working directory.
             entries = os.fsencode(self._python_path), variables.get(b"PYTHONPATH")
             variables[b"PYTHONPATH"] = b":".join(filter(None, entries))
-        self._pid = os.posix_spawnp(command[0], command, variables, setsigmask=self._mask, setsigdef=_IGNORED_BY_PYTHON)
+        self.pid = os.posix_spawnp(command[0], command, variables, setsigmask=self._mask, setsigdef=_IGNORED_BY_PYTHON)
 
     def _reap(self) -> int | None:
+        # wait4 adds up a process and its children. Until then, /proc tells them apart.
+        with suppress(OSError, IndexError, ValueError):
+            faults = int(read_bytes(f"/proc/{self.pid}/stat").rpartition(b") ")[2].split()[_CHILDREN_FAULTS])
+            self.children_touched = faults * resource.getpagesize()
         with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self._pid:
+            while (ended := os.wait4(-1, os.WNOHANG))[0]:
+                if ended[0] == self.pid:
+                    # A child starts out with its parent's high-water mark, so only a higher one is its own.
+                    peak = ended[2].ru_maxrss
+                    self.peak = peak * KIB if peak > _own_high_water_mark() else None
                     return os.waitstatus_to_exitcode(ended[1])
         return None
 
@@ -128,8 +140,8 @@ class Supervisor:
             to_group = from_keyboard if seen is None else number in seen
             self._group_interrupted |= to_group and number == signal.SIGINT
             with suppress(OSError):
-                if not (to_group and os.getpgid(self._pid) == os.getpgrp()):
-                    os.kill(self._pid, number)
+                if not (to_group and os.getpgid(self.pid) == os.getpgrp()):
+                    os.kill(self.pid, number)
 
     def _take_signals(self) -> tuple[dict[int, signal.struct_siginfo], set[int] | None]:
         """Our pending signals, and those that were sent to the group, or None if that is unknown.
@@ -176,6 +188,13 @@ class _GroupSignalWatcher:
     def close(self) -> None:
         """End the process by closing its input, as also happens if we are killed."""
         os.close(self._pipe)
+
+
+def _own_high_water_mark() -> int:
+    """In KiB. Our own ru_maxrss would not do, as it started out with our parent's."""
+    with suppress(OSError):
+        return read_counters("/proc/self/status").get(b"VmHWM", 0)
+    return 0
 
 
 def _take_pending() -> Iterator[signal.struct_siginfo]:

@@ -14,7 +14,9 @@ from typing import Any, NamedTuple, TextIO
 from memslope import __version__
 from memslope.collectors.probe.fields import MessageError
 from memslope.collectors.probe.inspections import read_inspection, read_refusal, to_json, write_inspection
+from memslope.importers.recorded_events import decode_events, encode_events
 from memslope.importers.trace import TraceError
+from memslope.model.events import NO_EVENTS
 from memslope.model.issues import Reason, Severity, SourceIssue
 from memslope.model.samples import (
     AllocatorUsage,
@@ -66,7 +68,7 @@ class Recorder:
         self._last, self._last_series = Sample(0.0, []), dict[str, Fields]()
         self._unwritten, self.size = b"", 0
         fields = {key: getattr(header, key) for key in _HEADER_KEYS}
-        fields |= {"boot": origin.boot, "uptime": origin.uptime} if origin else {}
+        fields |= {"boot": origin.boot, "uptime": origin.uptime, "keeps_gaps": True} if origin else {}
         try:
             self._write({"format": FORMAT, "version": VERSION, "memslope": __version__, **fields})
         except OSError:
@@ -92,8 +94,13 @@ class Recorder:
         if self._descriptor is None:
             return
         self._flush()
-        series = {reading.key: _encode_reading(reading) for reading in sample.readings}
         line: Fields = {"t": sample.time}
+        if sample.events != NO_EVENTS:
+            line["events"] = encode_events(sample.events)
+        if sample.events_only:
+            self._write(line | {"events_only": True})
+            return
+        series = {reading.key: _encode_reading(reading) for reading in sample.readings}
         if changed := [key for key, fields in series.items() if fields != self._last_series.get(key)]:
             line["set"] = {key: _changed_fields(self._last_series.get(key, {}), series[key]) for key in changed}
         if gone := [key for key in self._last_series if key not in series]:
@@ -156,6 +163,7 @@ class Recording:
     def __init__(self, file: TextIO) -> None:
         self._file, self._line_number = file, 0
         self.origin: ClockOrigin | None = None
+        self.lacks_gaps = False  # It is an agent's state of release 0.1.0, which left them out.
         self.header = self._read_header()
         self.truncated = False  # Whether `samples` found the last line cut off.
 
@@ -179,6 +187,7 @@ class Recording:
                 probed = line.get("probed", probed) is True
                 progress = _decode_progress(line["progress"]) if "progress" in line else progress
                 schedule = _decode_schedule(line["schedule"]) if "schedule" in line else schedule
+                events = decode_events(line["events"]) if "events" in line else NO_EVENTS
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
                 number = self._line_number
                 if isinstance(error, json.JSONDecodeError) and not self._next_line():
@@ -186,7 +195,11 @@ class Recording:
                     return
                 raise TraceError(f"line {number} is damaged: {_describe_damage(error)}") from None
             last_time = time
-            yield Sample(time, list(readings.values()), issues, probes, probed, progress=progress, schedule=schedule)
+            if line.get("events_only") is True:
+                yield Sample(time, [], events=events, events_only=True)
+            else:
+                found = list(readings.values())
+                yield Sample(time, found, issues, probes, probed, progress=progress, schedule=schedule, events=events)
 
     def _read_header(self) -> RecordingHeader:
         if not (text := self._next_line()):
@@ -209,7 +222,7 @@ class Recording:
             raise TraceError("its header is damaged: `sustain` is zero")
         boot, uptime = header.get("boot"), header.get("uptime")
         if type(boot) is str and type(uptime) is float and abs(uptime) < _MAX_NUMBER:
-            self.origin = ClockOrigin(boot, uptime)
+            self.origin, self.lacks_gaps = ClockOrigin(boot, uptime), not header.get("keeps_gaps")
         return found
 
     def _next_line(self) -> str:
@@ -252,9 +265,18 @@ _SUBJECT |= {"container": _text, "gpu": _text, "group": _text, "uuid": _text}
 _READING: _Parsers = {"bytes": _count, "part_of": str, "member_of": str, "limit": _count, "occupied": _count}
 _READING |= {"basis": _text, "own": bool, "doubtful": _count, "stale": bool}
 _DETAILS: tuple[str, ...] = ("anonymous", "shared", "file", "swap", "kernel", "descriptors", "processes", "resident")
-_DETAILS += ("resident_shared", "faults", "oom_kills", "started", "unexplained", "descriptor_limit")
+_DETAILS += (
+    "resident_shared",
+    "faults",
+    "oom_kills",
+    "started",
+    "unexplained",
+    "descriptor_limit",
+    "peak",
+    "own_limit",
+)
 _ALLOCATORS = {
-    framework: {name: f"{framework}_{name}" for name in ("allocated", "reserved", "retries", "limit")}
+    framework: {name: f"{framework}_{name}" for name in ("allocated", "reserved", "retries", "limit", "ooms", "peak")}
     for framework in ("pytorch", "jax", "tensorflow")
 }
 _REQUIRED = frozenset({"scope", "resource", "name", "bytes"})

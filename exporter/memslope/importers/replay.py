@@ -1,18 +1,22 @@
 """Picks the reader for a saved file, and hands what it reads to analysis as a finished run."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from memslope.analysis.analyzer import Analyzer
 from memslope.analysis.imported import ImportedSeries, ImportSettings, analyze_imported
+from memslope.analysis.stored_deaths import with_history
 from memslope.detector.detector import DEFAULT_SUSTAIN
 from memslope.importers.files import FileFormat, InputFile, read_json
 from memslope.importers.mprof import read_mprof
 from memslope.importers.prometheus import matrix_of, parse_series
+from memslope.importers.prometheus_diagnoses import notes_on_ended_growth
 from memslope.importers.recording import Recording
 from memslope.importers.table.reader import read_table
 from memslope.importers.trace import ImportedRun, ReadOptions, TraceError, quote_names
 from memslope.importers.wandb import read_wandb_binary, read_wandb_lines, read_wandb_list
 from memslope.model.findings import Findings
+from memslope.model.history import JobHistory
 from memslope.model.samples import Reading, Resource, Schedule, Scope
 
 
@@ -74,12 +78,23 @@ def replay_run(run: ImportedRun, analysis: AnalysisSettings) -> Findings:
     if idle := [trace.subject.name for trace in traces if trace.drop_idle_end()]:
         notes.append(f"{quote_names(idle)}: the samples after memory was freed are taken to be after the job's end")
     series = [
-        ImportedSeries(t.subject, t.times, t.values, t.percent, t.limit, t.times if run.timeless else t.steps)
+        ImportedSeries(
+            t.subject, t.times, t.values, t.percent, t.limit, t.times if run.timeless else t.steps, t.diagnoses, t.peak
+        )
         for t in traces
     ]
     sustain, expected = analysis.sustain or DEFAULT_SUSTAIN, analysis.expect_growth or 0
     settings = ImportSettings(sustain, analysis.limit, expected, analysis.schedule(Schedule()), run.timeless)
-    return analyze_imported(series, settings)._replace(notes=tuple(notes))
+    findings = analyze_imported(series, settings)
+    return findings._replace(notes=(*notes, *notes_on_ended_growth(traces, findings.shown)))
+
+
+def replay_stored_run(run: ImportedRun, jobs: Sequence[JobHistory], analysis: AnalysisSettings) -> Findings:
+    """The findings for a run from Prometheus, with the deaths and the suggested limit from its jobs' history."""
+    if not run.traces:
+        return with_history(Findings(notes=tuple(run.notes)), jobs, None)
+    findings = replay_run(run, analysis)
+    return with_history(findings, jobs, min(trace.times[0] for trace in run.traces if trace.values))
 
 
 def _replay_recording(recording: Recording, analysis: AnalysisSettings) -> Findings:

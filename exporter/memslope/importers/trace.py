@@ -8,6 +8,7 @@ from math import nan
 from operator import gt, lt
 from typing import NamedTuple
 
+from memslope.analysis.stored_diagnoses import StoredDiagnosis
 from memslope.model.samples import Subject
 from memslope.text import printable
 
@@ -35,6 +36,8 @@ class Trace:
         self.times, self.values = array("d"), array("d")
         self.steps: array[float] | None = None  # The training step of each sample, if the file tells any.
         self.limit: int | None = None
+        self.peak: int | None = None  # Its highest size between samples too, if an agent told it.
+        self.diagnoses: list[StoredDiagnosis] = []  # What an agent said of it while it ran.
 
     def add(self, time: float, value: float, step: float = nan) -> None:
         """Append a sample. One that is not a size at a time, such as NaN, counts as missing.

@@ -31,6 +31,7 @@ TESTS = {  # How to check a cause that is only likely.
     Cause.THREAD_PILE_UP: "Count the entries of /proc/PID/task twice, a minute apart.",
     Cause.OPEN_HANDLES: "List /proc/PID/fd twice, a minute apart, and see which files stay open.",
 }
+# Alerts drop each sentence with --attach or --probe, and give the pod's own command. Keep other advice out of those.
 ADVICE = {
     Advice.KEEP_NUMBERS: "Keep loss.item() or tensor.detach() there, not the tensor with its graph.",
     Advice.DETACH: "Detach that tensor at each step, or use loss.item() in a running total.",
@@ -74,13 +75,19 @@ ADVICE = {
     Advice.PAD_BATCHES: "Pad batches to a few fixed sizes, so that freed blocks fit again.",
     Advice.CHECK_CUDA_LIBRARIES: "Run compute-sanitizer --leak-check full to find the CUDA library that allocates.",
     Advice.FORK_EARLY: "Start the workers with forkserver or spawn, or before the parent allocates what it rewrites.",
-    Advice.CHECK_DATASET: "Look for what the dataset keeps in __getitem__. With the probe, memslope names it.",
+    Advice.CHECK_DATASET: (
+        "Look for what the dataset keeps in __getitem__. "
+        "To have it named, use memslope attach PID, or kubectl memslope POD --attach."
+    ),
     Advice.RELEASE_PINNED: "Do not keep pinned batches: clone what you keep. To test it, run with pin_memory=False.",
     Advice.DELETE_SHM_FILES: (
         "Clone what you keep of a DataLoader's batches. Otherwise list /dev/shm twice to see which files stay, "
         "and have their maker delete them."
     ),
-    Advice.USE_PROBE: "Run it with the probe: memslope run --probe, or in a pod with the sidecar, memslope.io/probe.",
+    Advice.USE_PROBE: (
+        "Look inside the running job: memslope attach PID, or kubectl memslope POD --attach. "
+        "For the next run, use memslope run --probe."
+    ),
 }
 
 

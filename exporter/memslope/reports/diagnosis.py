@@ -4,7 +4,7 @@ An error in wording is logged and costs only those words, as /metrics and /repor
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import assert_never
 
 from memslope.logs import internal_errors
@@ -35,9 +35,14 @@ OBSERVATIONS = {
     Observation.HOST_MEMORY_IS_FLAT: "its host memory is flat",
     Observation.GPU_MEMORY_IS_FLAT: "its GPU memory is flat",
 }
+_ONLY_CAUSE_STORED = "the agent named this cause, and its evidence for this series was not stored"
+_ONLY_LINE_STORED = "this line makes the memory, and its holder was not found"
+_LATER_CAUSE = "See docs/causes.md of the agent's release, as this release does not know that cause."
 
 
 def evidence_lines(diagnosis: Diagnosis) -> list[str]:
+    if stored := _stored_text(diagnosis):
+        return _stored_evidence(diagnosis, stored)
     lines = [_guarded(_describe, item) for item in diagnosis.evidence]
     return [_with_line(diagnosis, lines[0], with_figures=True), *lines[1:]] if lines else []
 
@@ -46,7 +51,19 @@ def stable_evidence(diagnosis: Diagnosis) -> str:
     """What decided the cause, without figures, so that it stays the same from sample to sample. Empty without one."""
     if not diagnosis.cause:
         return ""
+    if stored := _stored_text(diagnosis):
+        return _stored_evidence(diagnosis, stored)[0]
     return _with_line(diagnosis, _guarded(lambda: _describe_without_figures(diagnosis.evidence[0])), with_figures=False)
+
+
+def _stored_text(diagnosis: Diagnosis) -> found.StoredText | None:
+    return next((item for item in diagnosis.evidence if isinstance(item, found.StoredText)), None)
+
+
+def _stored_evidence(diagnosis: Diagnosis, stored: found.StoredText) -> list[str]:
+    if stored.evidence or diagnosis.cause:
+        return [stored.evidence or _ONLY_CAUSE_STORED]
+    return [f"{diagnosis.location}: {_ONLY_LINE_STORED}"] if diagnosis.location else []
 
 
 def _with_line(diagnosis: Diagnosis, evidence: str, *, with_figures: bool) -> str:
@@ -66,16 +83,25 @@ def _with_line(diagnosis: Diagnosis, evidence: str, *, with_figures: bool) -> st
 def next_step(diagnosis: Diagnosis) -> str:
     """What to do next: the fix for the cause, or else a way to find the cause."""
     advice, cause = diagnosis.advice, diagnosis.cause
+    if (stored := _stored_text(diagnosis)) and stored.next_step:
+        return stored.next_step
     if isinstance(advice, SourceIssue):
         return f"{advice.message} {advice.fix}".strip()
     if advice:
         return _guarded(lambda: fill_in(ADVICE[advice], diagnosis.holder))
-    return _guarded(lambda: fill_in(FIXES[cause], diagnosis.holder) if cause else TESTS[diagnosis.likely[0]])
+    if cause:
+        return _guarded(lambda: fill_in(_words_for(cause, FIXES), diagnosis.holder))
+    return _guarded(lambda: _words_for(diagnosis.likely[0], TESTS))
+
+
+def _words_for(cause: Cause, words: Mapping[Cause, str]) -> str:
+    """A diagnosis that was stored by a later release may have plain text for a cause."""
+    return words[cause] if cause in set(Cause) else _LATER_CAUSE
 
 
 def likely_tests(diagnosis: Diagnosis) -> dict[Cause, str]:
     """How to check each likely cause. What a DataLoader worker retains has a test of its own."""
-    tests = {cause: _guarded(TESTS.__getitem__, cause) for cause in diagnosis.likely}
+    tests = {cause: _guarded(_words_for, cause, TESTS) for cause in diagnosis.likely}
     return tests | {Cause.RETAINED_OBJECTS: next_step(diagnosis)} if diagnosis.advice is Advice.CHECK_DATASET else tests
 
 
@@ -125,6 +151,8 @@ def _describe(item: Evidence) -> str:
         case found.ManagedRuntime(name):
             collector = "whose garbage collector may not count GPU or native memory, and so run too seldom"
             return f"it runs on {name}, {collector}"
+        case found.StoredText(evidence):
+            return evidence
     assert_never(item)
 
 

@@ -30,14 +30,23 @@ def check_report_path(path: str, inputs: Iterable[str] = ()) -> None:
     raise OSError(f"cannot write the report {path}: {problem}")
 
 
+def is_html(path: str) -> bool:
+    return path.lower().endswith(_HTML)
+
+
 def write_report(path: str, runs: Runs, console: Console, outcome: str | None = None) -> bool:
-    """Write HTML or JSON, by the suffix, and return whether that worked. An earlier report is replaced atomically."""
-    if path.lower().endswith(_HTML):
+    """Write HTML or JSON, by the suffix, and return whether that worked."""
+    if is_html(path):
         from memslope.reports.html_report import render_page
 
         text = render_page(runs, outcome)
     else:
         text = render_report(build_report(runs))
+    return save_report(path, text, console)
+
+
+def save_report(path: str, text: str, console: Console) -> bool:
+    """Returns whether that worked. An earlier report is replaced atomically."""
     target = os.path.realpath(path)
     temporary = f"{target}.{os.getpid()}.tmp" if os.path.isfile(target) else target
     try:

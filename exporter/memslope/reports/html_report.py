@@ -12,7 +12,8 @@ from memslope.detector.replay_buffer import Cell
 from memslope.model.findings import Finding, Findings, RunSummary
 from memslope.model.issues import Severity
 from memslope.model.samples import BYTES_PER_DESCRIPTOR, BYTES_PER_PERCENT, Basis, Resource, Scope
-from memslope.reports import diagnosis, ordering, phrases, risk_phrases
+from memslope.reports import death_phrases, diagnosis, ordering, phrases, risk_phrases
+from memslope.reports.limit_phrases import limit_sentences
 from memslope.text import printable
 from memslope.units import KIB
 
@@ -91,26 +92,37 @@ def _describe(source: str | None, findings: Findings) -> dict[str, Any]:
     ordered = ordering.suspects_first(f for f in findings.shown if f.run_summary and ordering.is_worth_a_row(f))
     ordered.sort(key=lambda finding: not finding.reading.own)
     worst = ordered[0] if ordered and ordered[0].reading.own and ordered[0].grows else None
+    worst = None if phrases.rise_is_no_leak(findings) else worst
     serious = (issue for issue in findings.issues if issue.severity in (Severity.FAILING, Severity.LIMITED))
     issues = [f"{phrases.issue_message(issue, findings)} {issue.fix}" for issue in serious]
+    notes = [f"{note[0].upper()}{note[1:]}." for note in findings.notes]
+    # What a brief look cannot tell belongs with its verdict.
+    caveats, notes = (notes, []) if findings.joined_late else ([], notes)
     return {
+        "caveats": caveats,
         "source": source and printable(source),
         "verdict": findings.verdict,
         "headline": _headline(worst, findings),
+        "deaths": [death_phrases.describe(death, findings) for death in findings.deaths],
+        "caught": death_phrases.caught_errors(findings),
+        "limit": limit_sentences(findings.suggested_limit) if findings.suggested_limit else [],
         "details": phrases.details(worst) if worst else [],
         "outlook": [line for line in (risk_phrases.by_steps(worst), risk_phrases.risk(worst)) if line] if worst else [],
-        "causes": ordering.diagnosed(ordered),
+        "causes": [] if phrases.rise_is_no_leak(findings) else ordering.diagnosed(ordered),
         "length": phrases.run_span(findings, findings.time),
         "sustain": phrases.run_span(findings, findings.sustain or 0),
         "host": [chart for resource in _HOST_SIDE for chart in _charts(ordered, resource, findings.time)],
         "gpu": _charts(ordered, Resource.GPU, findings.time),
         "rows": ordered[:_MAX_ROWS],
         "left_out": len(ordered[_MAX_ROWS:]) + len(findings.folded),
-        "notes": [*issues, *(f"{note[0].upper()}{note[1:]}." for note in findings.notes)],
+        "notes": [*issues, *notes],
     }
 
 
 def _headline(worst: Finding | None, findings: Findings) -> str:
+    if findings.deaths:
+        verdict = phrases.headline(findings)
+        return f"{verdict[0].upper()}{verdict[1:]}."
     if worst is None:
         return f"The verdict is {phrases.headline(findings)}."
     leaks, owner, memory = worst.leaks, phrases.owner(worst), phrases.memory(worst)
@@ -120,7 +132,8 @@ def _headline(worst: Finding | None, findings: Findings) -> str:
         text = f"{memory[0].upper()}{memory[1:]} (“{owner}”) {'leaks' if leaks else 'grows'}"
     text += f" at {phrases.rate(worst).lstrip('+')} {phrases.since(worst)}"
     if prediction := phrases.forecast(worst):
-        text += f", and is {prediction}" if phrases.is_at_limit(worst) else f", and will meet the {prediction}"
+        will = "at that rate would" if worst.joined_late else "will"
+        text += f", and is {prediction}" if phrases.is_at_limit(worst) else f", and {will} meet the {prediction}"
     return f"{text}." if leaks else f"{text}. The verdict is {phrases.headline(findings)}."
 
 

@@ -7,8 +7,10 @@ from typing import Any
 from memslope.analysis.descriptors import descriptor_key
 from memslope.detector.assessment import Assessment, Verdict, worst
 from memslope.model.findings import RISK_RANK, Diagnosis, Finding, Findings, Risk, RunProgress
-from memslope.model.samples import BYTES_PER_DESCRIPTOR, BYTES_PER_PERCENT, Basis, Resource, Scope
+from memslope.model.samples import BYTES_PER_DESCRIPTOR, BYTES_PER_PERCENT, Basis, Details, Resource, Scope
 from memslope.reports.diagnosis import likely_tests, next_step
+from memslope.reports.json_deaths import describe_death
+from memslope.reports.limit_phrases import limit_fields
 from memslope.reports.ordering import worst_first
 from memslope.reports.phrases import former_leak, issue_message
 from memslope.reports.risk_phrases import evidence
@@ -22,12 +24,16 @@ def build_report(runs: Runs) -> dict[str, Any]:
     """The report as JSON data. `devices` has the series whose growth could be another job's."""
     shown = [(f, _describe(f, source, findings)) for source, findings in runs for f in _listed(findings)]
     progress = runs[0][1].progress if len(runs) == 1 else None
+    suggestions = (findings.suggested_limit for _, findings in runs if findings.suggested_limit)
     issues = (issue._replace(message=issue_message(issue, run)) for _, run in runs for issue in run.issues)
     return {
         "schema": SCHEMA,
         "verdict": worst(findings.verdict for _, findings in runs),
         "risk": max((findings.risk for _, findings in runs), key=RISK_RANK.__getitem__, default=Risk.NONE),
         "progress": progress and _progress(progress),
+        "deaths": [describe_death(death, source) for source, findings in runs for death in findings.deaths],
+        "caught_gpu_errors": sum(findings.caught_gpu_errors for _, findings in runs),
+        **limit_fields(max(suggestions, key=lambda suggestion: suggestion.bytes, default=None)),
         "series": [entry for finding, entry in shown if finding.reading.own],
         "devices": [entry for finding, entry in shown if not finding.reading.own],
         "series_left_out": sum(len(findings.folded) for _, findings in runs),
@@ -66,6 +72,7 @@ def _describe(finding: Finding, source: str | None, findings: Findings) -> dict[
         "verdict": assessment.verdict,
         **_risk(finding),
         "bytes": reading.bytes,
+        "peak_bytes": finding.peak,
         "basis": reading.basis,
         **_slope(assessment),
         "bytes_per_step": _rounded(finding.bytes_per_step),
@@ -80,7 +87,7 @@ def _describe(finding: Finding, source: str | None, findings: Findings) -> dict[
         "last_seconds": finding.run_summary and _rounded(finding.run_summary.assessed_at),
         "former_leak": _former_leak(finding),
         **_diagnosis(finding),
-        "allocators": [_describe_counter(*key, counter) for key, counter in finding.counters.items()],
+        "allocators": [_describe_counter(*key, counter, reading.details) for key, counter in finding.counters.items()],
         "open_fds": None,
     }
     if subject.matches(Scope.PROCESS, Resource.HOST) and not finding.is_imported:
@@ -133,7 +140,8 @@ def _without_times(series: dict[str, Any]) -> dict[str, Any]:
     return series | timed | {"former_leak": None}
 
 
-def _describe_counter(framework: str, name: str, counter: Finding) -> dict[str, Any]:
+def _describe_counter(framework: str, name: str, counter: Finding, details: Details) -> dict[str, Any]:
+    usage = details.allocator(framework)
     return {
         "framework": framework,
         "counter": name,
@@ -142,6 +150,7 @@ def _describe_counter(framework: str, name: str, counter: Finding) -> dict[str, 
         "slope_bytes_per_second": _rounded(counter.assessment.slope),
         "limit_bytes": counter.limit,
         "seconds_to_limit": _rounded(counter.seconds_to_limit),
+        "ooms": usage and usage.ooms,
     }
 
 

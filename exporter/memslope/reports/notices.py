@@ -11,6 +11,8 @@ from memslope.detector.assessment import Verdict
 from memslope.model.findings import Finding, Findings, Risk
 from memslope.model.issues import Reason, Severity, SourceIssue
 from memslope.reports import ordering, phrases, risk_phrases
+from memslope.reports.death_phrases import summarize
+from memslope.reports.death_summaries import sentences
 from memslope.reports.diagnosis import explanation, stable_evidence
 from memslope.units import format_duration, format_rate
 
@@ -20,6 +22,7 @@ _START_UP_SECONDS = 120.0  # Unless the job tells when its work began, no all-cl
 _GROWTH_SECONDS = 120.0  # Growth is mentioned once it has lasted this long, which imports seldom do,
 _GROWTH_SECONDS_AT_WORK = 10.0  # or this long if the job's work has begun, or an all-clear stands.
 _CALM_SECONDS = 30.0  # An all-clear needs the verdict to have been stable for this long.
+_AFTER_DEATH_SECONDS = 60.0
 _WARN_AGAIN_SHARE = 0.25  # A limit is warned of again when this share of the time in the last warning is left.
 _BURST, _REFILL_SECONDS = 4, 600.0  # Of each rate limit.
 _TRANSIENT = (Reason.STARTING, Reason.NO_PROCESSES, Reason.WAITING)
@@ -40,6 +43,7 @@ class Announcer:
 
     def __init__(self) -> None:
         self._leaking: set[str] = set()
+        self._last_death = -1.0
         self._said = Verdict.UNKNOWN  # What a reader of the notices so far takes the job's verdict to be.
         self._verdict, self._verdict_since = Verdict.UNKNOWN, 0.0
         self._critical: dict[str, float] = {}  # For each limit, the seconds that were left at its last warning.
@@ -52,8 +56,19 @@ class Announcer:
     def notices(self, findings: Findings) -> list[Notice]:
         """What has changed since the last call. Call it once for each sample."""
         own = [finding for finding in findings.shown if finding.reading.own]
-        notices = self._issues(findings) + self._leaks(own) + self._limits(own)
-        return notices + self._job_verdict(own, findings) + self._causes(own, findings)
+        notices = self._issues(findings) + self._deaths(findings) + self._leaks(own) + self._limits(own)
+        if findings.deaths and findings.time - self._last_death < _AFTER_DEATH_SECONDS:
+            # Growth that ends because its process has died is no good news.
+            notices = [notice for notice in notices if notice.colour != "green"]
+        else:
+            notices += self._job_verdict(own, findings)
+        return notices + self._causes(own, findings)
+
+    def _deaths(self, findings: Findings) -> list[Notice]:
+        """The deaths that are new."""
+        new = [death for death in findings.deaths if death.time > self._last_death]
+        self._last_death = max((death.time for death in new), default=self._last_death)
+        return _abridge([Notice(WARNING, sentences(summarize(death)), "red") for death in new])
 
     def _issues(self, findings: Findings) -> list[Notice]:
         notices = []

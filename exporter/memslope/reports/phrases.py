@@ -1,7 +1,12 @@
 """Puts a finding's owner, size, rate, forecast and history into words, for all views."""
 
+from math import inf
+
+from memslope.analysis.brief import fastest_hidden_rate
 from memslope.detector.assessment import Verdict
-from memslope.detector.replay_buffer import LeakInterval
+from memslope.detector.replay_buffer import LeakInterval, fitted_sustain
+from memslope.model.deaths import Pattern
+from memslope.model.events import DeathKind
 from memslope.model.findings import Finding, Findings
 from memslope.model.issues import Severity, SourceIssue
 from memslope.model.samples import BYTES_PER_DESCRIPTOR, BYTES_PER_PERCENT, Basis, Resource, Role, Scope
@@ -11,6 +16,7 @@ STABLE_BUT_BLIND = "stable as far as seen, but some measurements are missing or 
 DESCRIPTOR_ADVICE = (
     "Close what the process opens: `ls -l /proc/PID/fd` shows what. A higher `ulimit -n` only buys time."
 )
+_LONGER_LOOK, _LONG_LOOK_SECONDS = "10m", 300.0
 _MEMORY = {
     Resource.HOST: "host memory",
     Resource.GPU: "GPU memory",
@@ -21,6 +27,12 @@ _HEADLINES = {
     Verdict.UNKNOWN: "unknown, as there were fewer than six samples",
     Verdict.STABLE: "stable, no leak found",
     Verdict.GROWING: "growing, but too briefly, too unevenly or too much like a warm-up to call it a leak",
+    Verdict.LEAKING: "leaking",
+}
+_BRIEF_HEADLINES = {
+    Verdict.UNKNOWN: "unknown, as {length} was too short to tell",
+    Verdict.STABLE: "stable for these {length}",
+    Verdict.GROWING: "growing, but not clearly a leak in {length}",
     Verdict.LEAKING: "leaking",
 }
 _CAVEATS: dict[str | None, str] = {
@@ -34,8 +46,12 @@ _CAVEATS: dict[str | None, str] = {
 def headline(findings: Findings) -> str:
     """The job's verdict, with what qualifies it."""
     verdict = findings.verdict
+    if findings.deaths:
+        return _headline_after_death(findings)
     if verdict is Verdict.STABLE and findings.blind_spots:
         return STABLE_BUT_BLIND
+    if findings.joined_late:
+        return _BRIEF_HEADLINES[verdict].format(length=format_duration(round(findings.time)))
     if verdict is Verdict.STABLE and any((leak := former_leak(f)) and leak.released for f in findings.shown):
         return "stable at the end, after growth that was released"
     if verdict is Verdict.GROWING and any(f.assessment.within_expected_growth for f in findings.shown):
@@ -43,6 +59,40 @@ def headline(findings: Findings) -> str:
     if verdict is Verdict.UNKNOWN and findings.progress and findings.progress.step:
         return f"{_HEADLINES[verdict]} after the first step"
     return _HEADLINES[verdict]
+
+
+def _headline_after_death(findings: Findings) -> str:
+    """A job that has lost a process to memory is not simply stable, and the rise that killed it may be no leak."""
+    death = findings.deaths[-1]
+    what = "ran out of file descriptors" if death.kind is DeathKind.TOO_MANY_FILES else "died of memory"
+    text = f"a process {'' if death.certain else 'probably '}{what}"
+    if death.pattern is Pattern.LEAK:
+        return f"leaking, and {text}"
+    text += {
+        Pattern.SPIKE: " in a spike",
+        Pattern.TOO_SMALL: " while starting",
+        Pattern.NEIGHBOUR: " that something else took",
+        None: "",
+    }[death.pattern]
+    return f"leaking, and {text}" if findings.verdict is Verdict.LEAKING and not rise_is_no_leak(findings) else text
+
+
+def rise_is_no_leak(findings: Findings) -> bool:
+    """Whether a run was so short that the start-up or the spike in which it died passes for a leak."""
+    is_short = (findings.sustain or 0) >= fitted_sustain(inf, findings.time - (findings.work_began or 0))
+    return is_short and any(death.pattern in (Pattern.SPIKE, Pattern.TOO_SMALL) for death in findings.deaths[-1:])
+
+
+def brief_look_caveat(findings: Findings) -> str:
+    """What a brief look at a running job cannot have told, as one of its notes."""
+    length = format_duration(round(findings.time))
+    if findings.verdict is Verdict.LEAKING:
+        return f"that is the growth of {length}. A cache that is still filling, or one epoch's data, looks the same"
+    longer = f"For that, watch longer: --duration {_LONGER_LOOK if findings.time < _LONG_LOOK_SECONDS else '2h'}"
+    if findings.verdict is Verdict.STABLE:
+        slowest = format_rate(fastest_hidden_rate(findings)).lstrip("+")
+        return f"{length} is too short to tell of a leak under {slowest}, or one that comes once an epoch. {longer}"
+    return f"{length} is too short to tell a leak, which goes on, from a start-up or a cache. {longer}"
 
 
 def run_span(findings: Findings, length: float) -> str:
@@ -68,10 +118,12 @@ def history(finding: Finding) -> str | None:
         then = finding._replace(assessment=leak.last.assessment)
         ending = "fell back, as at a restart or the end of an epoch" if leak.released else "levelled off"
         growth = f"{rate(then)} for {span(finding, leak.length)} to {amount(finding, leak.last.value)}"
-        return f"grew like a leak, at {growth}, and {ending} {span(finding, leak.last.time)} into the run"
+        return (
+            f"grew like a leak, at {growth}, and {ending} {span(finding, leak.last.time)} into the {_period(finding)}"
+        )
     if (when := finding.assessment.first_leaking) is None or finding.leaks:
         return None
-    return f"was called leaking {span(finding, when)} into the run, but no longer is"
+    return f"was called leaking {span(finding, when)} into the {_period(finding)}, but no longer is"
 
 
 def owner(finding: Finding) -> str:
@@ -139,8 +191,12 @@ def _count(number: float) -> str:
 def since(finding: Finding) -> str:
     onset, trend = finding.assessment.onset, finding.assessment.trend
     if not onset or not trend or onset < 0.05 * trend.time:
-        return "since the start"
-    return f"since {span(finding, onset)} into the run"
+        return "throughout" if finding.joined_late else "since the start"
+    return f"since {span(finding, onset)} into the {_period(finding)}"
+
+
+def _period(finding: Finding) -> str:
+    return "watch" if finding.joined_late else "run"
 
 
 def forecast(finding: Finding) -> str | None:

@@ -1,15 +1,20 @@
-"""The work of `analyze` and `compare`: from files or Prometheus to findings and reports. Raises TraceError."""
+"""The work of `analyze`, `history` and `compare`: from files or Prometheus to reports. Raises TraceError."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from memslope.console import Console
 from memslope.importers.files import FileFormat, open_input, read_json
-from memslope.importers.prometheus import PrometheusQuery, PrometheusReader
-from memslope.importers.replay import AnalysisSettings, replay_file, replay_run
+from memslope.importers.history.reader import read_history
+from memslope.importers.history.store import Selection, Store
+from memslope.importers.prometheus_runs import PrometheusQuery, PrometheusReader
+from memslope.importers.prometheus_server import PrometheusServer
+from memslope.importers.replay import AnalysisSettings, replay_file, replay_stored_run
 from memslope.importers.trace import ReadOptions, TraceError
 from memslope.model.findings import Findings
+from memslope.model.history import History
 from memslope.reports.comparison import Report, compare_reports, comparison_lines
+from memslope.reports.death_summaries import from_labels
 from memslope.reports.json_report import SCHEMA, build_report, render_report
 from memslope.reports.phrases import run_span
 from memslope.reports.summary import print_summary
@@ -24,7 +29,14 @@ def analyze_prometheus(query: PrometheusQuery, analysis: AnalysisSettings, optio
     with _attempt("read --prometheus"):
         reader = PrometheusReader(query)
     with _attempt(f"read {reader.url}"):
-        return replay_run(reader.read(options), analysis)
+        return replay_stored_run(*reader.read(options, from_labels), analysis)
+
+
+def fetch_history(url: str, headers: dict[str, str], selection: Selection, start: float, end: float) -> History:
+    with _attempt("read --prometheus"):
+        server = PrometheusServer(url, headers)
+    with _attempt(f"read {server.url}"):
+        return read_history(Store(server, selection, start, end), from_labels)
 
 
 def compare_files(old: str, new: str, analysis: AnalysisSettings, options: ReadOptions) -> tuple[Report, list[str]]:

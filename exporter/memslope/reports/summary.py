@@ -7,13 +7,15 @@ from memslope.console import Console, Line
 from memslope.detector.assessment import Verdict
 from memslope.detector.replay_buffer import DownsampledSeries, fitted_sustain
 from memslope.model.findings import RISK_RANK, Finding, Findings
+from memslope.model.issues import Reason
 from memslope.model.samples import Resource
-from memslope.reports import ordering, phrases, risk_phrases
+from memslope.reports import death_phrases, ordering, phrases, risk_phrases
 from memslope.reports.diagnosis import explanation
+from memslope.reports.limit_phrases import limit_sentences
 from memslope.units import MIB
 
 _MAX_ROWS = 12
-_MAX_LEAK_LINES = 3
+_MAX_LEAK_LINES = _MAX_DEATHS = 3
 _SPARK_CELLS = 20
 _BLOCKS, _PLAIN_BLOCKS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _MIN_RANGE_SHARE, _MIN_RANGE_BYTES = 0.05, 4 * MIB  # So that a sparkline does not stretch noise to full height.
@@ -24,19 +26,41 @@ _COLOURS = {Verdict.LEAKING: "red", Verdict.GROWING: "yellow"}
 
 def print_summary(console: Console, findings: Findings, outcome: str) -> None:
     """Write the summary. `outcome` says how the run ended, such as `exited with status 0 after 3 h`."""
+    console.write(summary_lines(console, findings, outcome))
+
+
+def summary_lines(console: Console, findings: Findings, outcome: str) -> list[Line]:
+    """The summary, in the width and the characters that a console has."""
     verdict = findings.verdict
     own = ordering.suspects_first(finding for finding in findings.shown if finding.reading.own)
     blocks = _BLOCKS if "utf" in console.encoding.lower() else _PLAIN_BLOCKS
     blind = findings.blind_spots
-    colour = _COLOURS.get(verdict, "yellow" if blind else None)
+    colour = "red" if findings.deaths else _COLOURS.get(verdict, "yellow" if blind else None)
     lines: list[Line] = [(f"memslope: {outcome}. Verdict: {phrases.headline(findings)}.", colour)]
+    lines += _deaths(findings)
     if findings.time:
         lines += _table(own, findings, blocks, console.width)
-        lines += _explanations(own, findings)
-    if findings.time and (caveat := _short_run_caveat(own, findings)):
+        lines += [] if phrases.rise_is_no_leak(findings) else _explanations(own, findings)
+    if findings.time and not (findings.joined_late or findings.deaths) and (caveat := _short_run_caveat(own, findings)):
         lines.append((f"  {caveat}", None))
-    lines += [(f"  {phrases.issue_message(issue, findings)} {issue.fix}".rstrip(), "yellow") for issue in blind]
-    console.write(lines)
+    if caught := death_phrases.caught_errors(findings):
+        lines.append((f"  {caught}", "yellow"))
+    if findings.suggested_limit:
+        lines.append((f"  {' '.join(limit_sentences(findings.suggested_limit))}", None))
+    issues = [issue for issue in findings.issues if issue in blind or issue.reason is Reason.NOT_ATTACHED]
+    lines += [(f"  {phrases.issue_message(issue, findings)} {issue.fix}".rstrip(), "yellow") for issue in issues]
+    if findings.joined_late:
+        lines += [(f"  {note[0].upper()}{note[1:]}.", None) for note in findings.notes]
+    return lines
+
+
+def _deaths(findings: Findings) -> list[Line]:
+    earlier = len(findings.deaths) - _MAX_DEATHS
+    lines: list[Line] = [(f"  Of {len(findings.deaths)} deaths, the last {_MAX_DEATHS}:", "red")] * (earlier > 0)
+    for death in findings.deaths[-_MAX_DEATHS:]:
+        who, *rest = death_phrases.describe(death, findings)
+        lines += [(f"  {who}", "red"), *((f"    {text}", None) for text in rest)]
+    return lines
 
 
 def _short_run_caveat(own: list[Finding], findings: Findings) -> str | None:
@@ -97,10 +121,7 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
     texts = [f"{risk_phrases.growth_and_outlook(finding)}." for finding in worst[:_MAX_LEAK_LINES]]
     if worst:
         texts.insert(1, f"  ({'; '.join(phrases.details(worst[0]))})")
-    # Totals come first among equals, as it is they that page.
-    riskiest = max(
-        own, key=lambda f: (RISK_RANK[f.risk.level], bool(f.risk.first_critical), not f.subject.pid), default=None
-    )
+    riskiest = max(own, key=_urgency, default=None)
     if riskiest and (risk := risk_phrases.risk(riskiest)):
         texts.append(f"{risk[0].upper()}{risk[1:]}.")
     diagnosed = ordering.diagnosed(own)[:_MAX_LEAK_LINES]
@@ -126,6 +147,12 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
             text = f"  GPU {gpu} is filling up, but that may be another job's memory ({phrases.growth(finding)})."
             lines.append((f"{text} If the GPU is the job's own, pass --own-gpus {gpu}.", "yellow"))
     return lines
+
+
+def _urgency(finding: Finding) -> tuple[int, bool, bool, float]:
+    """Among equals, totals come first, as it is they that page. Then comes the one that runs out first."""
+    left = inf if finding.seconds_to_limit is None else finding.seconds_to_limit
+    return RISK_RANK[finding.risk.level], bool(finding.risk.first_critical), not finding.subject.pid, -left
 
 
 def sparkline(downsampled: DownsampledSeries, length: float, blocks: str = _BLOCKS) -> str:
