@@ -2,8 +2,11 @@
 
 import pytest
 
+from memslope.collectors.gpu.registry import find_backend
+from memslope.collectors.kernel.procfs import Procfs
+from tests.support.attach import attach
 from tests.support.gpu_runs import LINE_RUNS, RUNS, check_recording, cuda_job
-from tests.support.live import MEMSLOPE
+from tests.support.live import MEMSLOPE, the, wait_for
 
 
 @pytest.mark.parametrize("name", RUNS | LINE_RUNS)
@@ -18,3 +21,13 @@ def test_a_seeded_run_gives_the_same_weights(launch):
     alone, probed = launch(*cuda_job("seeded", 20)), launch.run(*cuda_job("seeded", 20), options=["--probe"])
     assert (alone.wait(), probed.wait(), "`seeded().kept`" in probed.output()) == (0, 0, True)
     assert alone.wait_for_output(r"weights \w+")[0] in probed.output()
+
+
+def test_attach_names_what_holds_gpu_memory_and_leaves_the_weights(launch):
+    alone, attached = launch(*cuda_job("seeded", 60)), launch(*cuda_job("seeded", 60))
+    wait_for(lambda: Procfs().holds_open(attached.pid, find_backend().compute_nodes))
+    on_gpu = the(attach(attached.pid, 40)["series"], scope="process", resource="gpu")
+    assert (on_gpu["cause"], on_gpu["holder"]) == ("retained-tensors", "seeded().kept")
+    assert on_gpu["location"]["function"] == "seeded"
+    assert (alone.wait(), attached.wait()) == (0, 0)
+    assert alone.wait_for_output(r"weights \w+")[0] in attached.output()

@@ -30,7 +30,7 @@ def test_from_outside(launch, behaviour, cause):
 
 def test_python_without_the_probe_gets_no_cause_and_is_told_of_it(launch):
     running = launch.run(sys.executable, "-c", KEEPS)
-    running.wait_for_output("Next: Run it with the probe")
+    running.wait_for_output("Next: Look inside the running job")
     metrics = running.metrics()
     assert (metrics.all("container_cause"), metrics.all("source_up", source="probe")) == ([], [])
     assert "retained-objects" in metrics.all("container_diagnosis_info")[0].labels["likely"]

@@ -18,12 +18,11 @@ CASES = ROOT / "examples/cases"
 ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
-def judge(launch, tmp_path, name, *command):
+def judge(launch, tmp_path, name, *command, probe=True):
     """Returns a function that gives the series as soon as they meet a condition, were the run to end then."""
     record = tmp_path / f"{name}.jsonl"
-    running = launch(
-        *MEMSLOPE, "run", "--probe", "--interval=0.2", f"--record={record}", "--", *command, env=ON_THE_CPU
-    )
+    options = ["--probe"] * probe + ["--interval=0.2", f"--record={record}"]
+    running = launch(*MEMSLOPE, "run", *options, "--", *command, env=ON_THE_CPU)
     wait_for(lambda: record.exists() and record.stat().st_size)
 
     def once(condition):
@@ -38,10 +37,10 @@ def judge(launch, tmp_path, name, *command):
     return once
 
 
-def check_twins(launch, tmp_path, name, cause, *command, scope="process", with_line=False):
+def check_twins(launch, tmp_path, name, cause, *command, scope="process", with_line=False, probe=True):
     leaky, fixed = (
-        judge(launch, tmp_path, "leaky", *command),
-        judge(launch, tmp_path, "fixed", *command, "--fixed"),
+        judge(launch, tmp_path, "leaky", *command, probe=probe),
+        judge(launch, tmp_path, "fixed", *command, "--fixed", probe=probe),
     )
     wanted = {"resource": "host", "verdict": "leaking", "cause": cause}
 
@@ -88,7 +87,10 @@ def test_pytorch(launch, tmp_path, name, cause, holder, line, step):
 def test_workers_over_a_python_list(launch, tmp_path):
     needs.torch()
     command = sys.executable, CASES / "worker_list.py", "--seconds=24"
-    check_twins(launch, tmp_path, "worker_list.py workers", "worker-copy-on-write", *command, scope="group")
+    # Copied pages are not measured during a heap snapshot, which on a slow machine takes much of so short a run.
+    check_twins(
+        launch, tmp_path, "worker_list.py workers", "worker-copy-on-write", *command, scope="group", probe=False
+    )
 
 
 def test_the_native_loop(launch, tmp_path):

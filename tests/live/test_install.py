@@ -35,8 +35,10 @@ def test_install(clone, tmp_path, source):
         for step in ["init", "-q"], ["add", "."], ["commit", "-qm", "test", "--no-gpg-sign"]:
             call(*git, *step, cwd=clone)
         requirement = f"git+{clone.as_uri()}"
-    call(sys.executable, "-m", "venv", tmp_path / "venv")
-    call(tmp_path / "venv/bin/pip", "install", "--quiet", requirement)
+    call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    pip = sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python"
+    # To compile all of the Kubernetes client would take most of the time.
+    call(*pip, "install", "--quiet", "--no-compile", requirement)
     shutil.rmtree(clone)
     assert call(tmp_path / "venv/bin/memslope", "--version") == f"memslope {__version__}\n"
     said = call(tmp_path / "venv/bin/memslope", "run", "--listen", "127.0.0.1:0", "--", "sleep", "1", cwd=tmp_path)

@@ -3,18 +3,33 @@
 import http.server
 import json
 import socket
-import subprocess
+import sys
 import threading
 import time
 
 import pytest
 
-from tests.support import needs
 from tests.support.live import GIB, MIB, Launcher, job, memslope, the, wait_for
+from tests.support.prometheus import backfill, start_prometheus
 
 NOW = int(time.time()) - 3 * 3600
 POD = 'namespace="ml",pod="llama-0"'
+RELAYED = 'pod="node-agent",exported_namespace="ml",exported_pod="relayed",resource="host"'
+# A sidecar of release 0.1.0 has no labels for the holder and the line.
+RELEASED = 'namespace="ml",pod="released",container="trainer",resource="host"'
+TEXTS = 'cause="retained-objects",evidence="dicts, held by the list `rows`",next_step="Clear it."'
+EVERYTHING = '{__name__=~"memslope_.*",pod="probed-0"}'
+LEAKY = """import time
+history = []
+for step in range(1800):
+    history.append(bytearray(2**18))
+    time.sleep(0.05)
+"""
 PAST = {
+    f"memslope_container_memory_bytes{{{RELAYED}}}": lambda t: GIB + t * MIB,
+    f"memslope_container_memory_bytes{{{RELEASED}}}": lambda t: GIB + t * MIB,
+    f"memslope_container_diagnosis_info{{{RELAYED},{TEXTS}}}": lambda t: 1,
+    f"memslope_container_diagnosis_info{{{RELEASED},{TEXTS}}}": lambda t: 1,
     f'container_memory_rss{{{POD},container="trainer"}}': lambda t: GIB + t * MIB,
     f'container_memory_rss{{{POD},container=""}}': lambda t: 2 * GIB + t * MIB,
     'container_memory_rss{namespace="other",pod="llama-0",container="trainer"}': lambda t: GIB,
@@ -28,20 +43,20 @@ PAST = {
 @pytest.fixture(scope="module")
 def prometheus(tmp_path_factory):
     home = tmp_path_factory.mktemp("prometheus")
-    lines = [f"{series} {curve(t)} {NOW - 7200 + t}\n" for series, curve in PAST.items() for t in range(0, 7200, 30)]
-    (home / "past.txt").write_text("".join(lines) + "# EOF\n")
-    load = [needs.program("promtool"), "tsdb", "create-blocks-from", "openmetrics", "past.txt", "data"]
-    subprocess.run(load, cwd=home, check=True, capture_output=True)
+    backfill(
+        home, (f"{series} {curve(t)} {NOW - 7200 + t}" for series, curve in PAST.items() for t in range(0, 7200, 30))
+    )
     launch = Launcher(home)
     try:
         agent = launch.agent("--pid", launch(*job("leak")).pid, "--limit", "2Gi")
         target = {"targets": [agent.url.removeprefix("http://")], "labels": {"namespace": "ml", "pod": "live-0"}}
-        scrape = {"job_name": "memslope", "scrape_interval": "500ms", "static_configs": [target]}
-        (home / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
-        flags = "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0"
-        server = launch(needs.program("prometheus"), *flags)
-        server.wait_for_output("ready to receive")
-        yield "http://" + server.wait_for_output(r'Listening on" .*address=(127.0.0.1:\d+)')[1]
+        (home / "leaky.py").write_text(LEAKY)
+        probed = launch.run(sys.executable, "leaky.py", options=["--probe"])
+        # The target's `holder` collides with the agent's, which Prometheus then renames.
+        labels = {"namespace": "ml", "pod": "probed-0", "holder": "team-a"}
+        targets = [target, {"targets": [probed.url.removeprefix("http://")], "labels": labels}]
+        scrape = {"job_name": "memslope", "scrape_interval": "500ms", "static_configs": targets}
+        yield start_prometheus(launch, scrape_configs=[scrape])[0]
     finally:
         launch.end_all()
 
@@ -81,6 +96,34 @@ def test_a_running_pod_from_memslopes_own_metrics(prometheus):
     assert the(series, scope="container", resource="host")["limit_bytes"] == 2 * GIB
 
 
+@pytest.mark.parametrize("selection", [("--pod", "ml/probed-0"), ("--query", EVERYTHING, "--interval", "0.5")])
+def test_the_holder_and_the_line_that_the_agent_named(prometheus, tmp_path, selection):
+    arguments = (*selection, "--since", "5m")
+
+    def with_lines():
+        report = ask(prometheus, *arguments)
+        found = [series for series in report["series"] if series["location"]] if isinstance(report, dict) else []
+        return len(found) > 1 and found
+
+    named = wait_for(with_lines)
+    assert sorted(series["scope"] for series in named) == ["container", "process"]
+    for series in named:
+        assert (series["cause"], series["holder"], series["resource"]) == ("retained-objects", "history", "host")
+        assert series["location"] == {"file": "leaky.py", "line": 4, "function": "<module>"}
+    summary = memslope("analyze", "--prometheus", prometheus, *arguments, "--report", tmp_path / "r.html").stdout
+    for text in summary, (tmp_path / "r.html").read_text():
+        assert (text.count("Cause: retained-objects"), "not known" in text) == (1, False)
+        assert "leaky.py:4 keeps" in text
+        assert "Reset `history`" in text
+
+
+@pytest.mark.parametrize("pod", ["released", "relayed"])
+def test_a_past_cause_from_an_old_sidecar_or_under_renamed_labels(prometheus, pod):
+    series = the(ask(prometheus, "--pod", f"ml/{pod}")["series"])
+    assert (series["cause"], series["holder"], series["next_step"]) == ("retained-objects", None, "Clear it.")
+    assert series["evidence"][-1] == "dicts, held by the list `rows`"
+
+
 @pytest.mark.parametrize(
     ("path", "arguments", "words"),
     [
@@ -88,7 +131,7 @@ def test_a_running_pod_from_memslopes_own_metrics(prometheus):
         ("", ["--pod", 'x",pod!="'], "is not POD or NAMESPACE/POD"),
         ("", ["--query", "sum("], "Prometheus refused the query"),
         ("/graph", ["--pod", "old"], "base URL"),
-        ("", [], "one of --pod and --query"),
+        ("", [], "one of --pod, --job and --query"),
     ],
 )
 def test_refusals(prometheus, path, arguments, words):

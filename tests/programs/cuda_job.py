@@ -1,5 +1,6 @@
 """Jobs on a real GPU: cuda_job.py BEHAVIOUR [SECONDS [ARGUMENT]]. None takes over 120 s or 8 GiB of host memory."""
 
+import contextlib
 import ctypes
 import itertools
 import os
@@ -94,6 +95,31 @@ def fill_jax():
             kept.append(jax.numpy.ones(step, "uint8").block_until_ready())
         except (ValueError, RuntimeError) as error:
             sys.exit(f"out of memory at {asked}" if "RESOURCE_EXHAUSTED" in str(error) else error)
+
+
+def too_large(catches="0"):
+    """Holds 1 GiB, and asks for twice the device: so many times in a `try`, and if that is 0, once outside."""
+    import torch
+
+    held, size = gpu_bytes(GIB), 2 * torch.cuda.mem_get_info()[1]
+    print("asks for", size, flush=True)
+    time.sleep(SECONDS)
+    for _ in range(int(catches)):
+        with contextlib.suppress(torch.OutOfMemoryError):
+            torch.empty(size, dtype=torch.uint8, device="cuda")
+    if catches == "0":
+        torch.empty(size, dtype=torch.uint8, device="cuda")  # fatal
+    time.sleep(SECONDS)
+    return held
+
+
+def too_large_jax():
+    import jax
+
+    size = 2 * jax.devices()[0].memory_stats()["bytes_limit"]
+    print("asks for", size, flush=True)
+    time.sleep(SECONDS)
+    jax.numpy.ones(size, "uint8").block_until_ready()  # fatal
 
 
 def outside_the_allocator():

@@ -36,6 +36,8 @@ def pytorch():
             "allocated_bytes.all.current": allocated,
             "reserved_bytes.all.current": reserved,
             "num_alloc_retries": 3,
+            "num_ooms": 2 if index == 1 else 0,
+            "reserved_bytes.all.peak": reserved and 15 * GIB,
         }
 
     device = SimpleNamespace(total_memory=16 * GIB, uuid=UUID)
@@ -45,7 +47,8 @@ def pytorch():
 
 def jax():
     def memory_stats():
-        return dict(zip(("bytes_in_use", "pool_bytes"), figures(), strict=True), bytes_limit=12 * GIB)
+        now = zip(("bytes_in_use", "pool_bytes"), figures(), strict=True)
+        return dict(now, bytes_limit=12 * GIB, peak_bytes_in_use=11 * GIB)
 
     device = SimpleNamespace(platform="gpu", local_hardware_id=0, memory_stats=memory_stats)
     module("jax._src.xla_bridge", _backends={"cuda": SimpleNamespace(local_devices=lambda: [device])})
@@ -53,7 +56,7 @@ def jax():
 
 def tensorflow():
     context = SimpleNamespace(_initialized=True, list_logical_devices=lambda kind: ["GPU:0"])
-    context.get_memory_info = lambda device: {"current": figures()[0]}
+    context.get_memory_info = lambda device: {"current": figures()[0], "peak": 11 * GIB}
     module("tensorflow.python.eager.context", _context=context)
 
 

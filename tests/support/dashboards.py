@@ -17,7 +17,9 @@ def panels(name):
 
 
 def fill(expression, variables):
-    return re.sub(r"\$([a-z]+)", lambda match: variables[match[1]], expression)
+    """Unless they are given, the time range is 6 h and any job may have died."""
+    values = {"__range": "21600s", "__range_s": "21600", "dead": ".*"} | variables
+    return re.sub(r"\$([a-z_]+)", lambda match: values[match[1]], expression)
 
 
 def through_grafana(panel, results):

@@ -84,7 +84,9 @@ class FakeKubeApi:
 
     def delete(self, plural, namespace, name):
         with self._lock:
-            del self._objects[plural, namespace, name]
+            last = self._objects.pop(key := (plural, namespace, name))
+            metadata = last["metadata"] | {"resourceVersion": str(next(self._versions))}
+            self._history.append(("DELETED", key, last | {"metadata": metadata}))
 
     def answer(self, call):
         namespace, plural, name, eviction = _PATH.fullmatch(call.path).groups()
@@ -110,12 +112,12 @@ class FakeKubeApi:
             return 201, self.create(plural, namespace, call.body)
         if "watch" in call.query:
             since = int(call.query["resourceVersion"])
-            changes = (
-                found
-                for key, found in self._history
-                if key[:2] == (plural, namespace) and int(found["metadata"]["resourceVersion"]) > since
+            events = (
+                {"type": kind, "object": found}
+                for kind, key, found in self._history
+                if key[0] == plural and namespace in (None, key[1]) and _selects(call.query, found)
+                if int(found["metadata"]["resourceVersion"]) > since
             )
-            events = ({"type": "MODIFIED", "object": found} for found in changes if _selects(call.query, found))
             return 200, "".join(f"{json.dumps(event)}\n" for event in events).encode()
         items = [found for found in self.list(plural, namespace) if _selects(call.query, found)]
         return 200, {"metadata": {"resourceVersion": str(next(self._versions))}, "items": items}
@@ -134,7 +136,7 @@ class FakeKubeApi:
         with self._lock:
             found["metadata"]["resourceVersion"] = str(next(self._versions))
             self._objects[key] = found
-            self._history.append((key, found))
+            self._history.append(("MODIFIED", key, found))
             return self.get(*key)
 
 

@@ -4,6 +4,7 @@ import time
 from typing import NamedTuple
 from urllib.parse import parse_qs
 
+from memslope.reports.death_summaries import to_labels
 from tests.support.fleet import serve
 
 MIB = 2**20
@@ -22,6 +23,7 @@ class AgentState(NamedTuple):
 class FakePrometheus:
     def __init__(self):
         self.agents = {}  # AgentState by namespace and pod.
+        self.deaths = {}  # Lists of DeathSummary, likewise.
         self.down = False
         self.frozen_at = None  # The time of the agents' last sample, if they have stopped sampling.
         self._server = serve(self._answer)
@@ -47,6 +49,13 @@ class FakePrometheus:
         if query.startswith("label_replace(count"):
             jobs = {(namespace, agent.workload) for (namespace, _), agent in self.agents.items()}
             return [({"of": "jobs"}, len(jobs))] if jobs else []
+        if "container_death" in query:
+            name = {"__name__": "memslope_container_death_timestamp_seconds"}
+            return [
+                (name | {"namespace": namespace, "pod": pod} | to_labels(death), death.time)
+                for (namespace, pod), deaths in self.deaths.items()
+                for death in deaths
+            ]
         series = [one for key, agent in list(self.agents.items()) for one in self._series(*key, agent, now)]
         verdicts = [(labels, value) for labels, value in series if labels["__name__"] == "memslope_container_leaking"]
         if query.startswith("timestamp("):

@@ -93,12 +93,12 @@ class Launcher:
     """Each process gets a session of its own, so that all that it starts ends with the test."""
 
     def __init__(self, directory):
-        self._directory, self._started = directory, []
+        self.directory, self._started = directory, []
 
     def __call__(self, *command, env=None, **settings):
-        log = self._directory / f"output-{len(self._started)}.log"
+        log = self.directory / f"output-{len(self._started)}.log"
         with log.open("ab") as file:
-            settings = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file, "cwd": self._directory} | settings
+            settings = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file, "cwd": self.directory} | settings
             # A test run in the background has SIGINT ignored, which its children would inherit.
             settings.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
             process = Running(list(map(str, command)), env=os.environ | (env or {}), start_new_session=True, **settings)

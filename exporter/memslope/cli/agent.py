@@ -14,7 +14,7 @@ from memslope.agent.routes import serve_on
 from memslope.agent.settings import Settings
 from memslope.cli import options
 from memslope.cli.serving import bind, find_tls
-from memslope.cli.watch_options import find_target, open_recording, take_settings, watch_options
+from memslope.cli.watch_options import check_is_not_report, find_target, open_recording, take_settings, watch_options
 from memslope.kube.names import PORT, GpuAccess
 from memslope.kube.sidecar.daemon import ignore_job_signals, run_sidecar, stand_by
 from memslope.kube.sidecar.platform import PodFacts
@@ -55,6 +55,7 @@ def _owner(text: str) -> Workload:
 @click.command(cls=_AgentCommand)
 @watch_options(interval="5s", listen=f":{PORT}")
 @options.pid_option
+@options.report_option
 @options.tls_options("the routes")
 @options.option("--state", metavar="DIRECTORY", help="Keep history here, and go on with it after a restart.")
 @options.option("--termination-log", metavar="FILE", help="Keep the last findings in this file.")
@@ -75,14 +76,20 @@ def _owner(text: str) -> Workload:
 def agent(log_level: str, log_format: str, **values: Any) -> int:
     """Watch running processes and serve their metrics.
 
-    It watches every process in its PID namespace but its own, and runs until it gets SIGTERM or SIGINT.
+    It watches every process in its PID namespace but its own, and runs until it gets SIGTERM or SIGINT. It prints
+    a summary when those processes have ended, or else when it stops.
     """
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     options.start_logging(log_level, log_format)
     try:
         if sum(bool(values[mode]) for mode in ("pid", "node", "sidecar")) > 1:
             raise click.UsageError("--pid, --node and --sidecar exclude each other")
-        (_on_node if values["node"] else _as_sidecar if values["sidecar"] else _plain)(values)
+        if values["node"]:
+            _on_node(values)
+        elif values["sidecar"]:
+            _as_sidecar(values)
+        else:
+            return _plain(values)
     except Exception as error:
         if not values["sidecar"]:
             raise
@@ -92,23 +99,44 @@ def agent(log_level: str, log_format: str, **values: Any) -> int:
     return 0
 
 
-def _plain(values: dict[str, Any]) -> None:
+def _plain(values: dict[str, Any]) -> int:
+    _check_report(values)
     settings, target = take_settings(values), find_target(values["pid"])
     server = bind(values["listen"], find_tls(values["tls_cert"], values["tls_key"]))
-    run_agent(target, settings, _job_files(values, settings), partial(serve_on, server))
+    saved = run_agent(target, settings, _job_files(values, settings), partial(serve_on, server))
+    return 0 if saved else click.UsageError.exit_code
 
 
 def _as_sidecar(values: dict[str, Any]) -> None:
     ignore_job_signals()
+    try:
+        _check_report(values)
+    except click.UsageError as error:
+        log.error("%s. The pod is watched without a report.", error.format_message())
+        values = values | {"report": None}
     settings, values = take_settings(values, _WORKLOAD_LABELS), values | {"downward_api_dir": values["sidecar"]}
     facts = PodFacts(**{name: values[name] for name in PodFacts._fields})
     tls = find_tls(values["tls_cert"], values["tls_key"], may_come_later=True)
     run_sidecar(facts, settings, _job_files(values, settings), Address(*values["listen"]), tls)
 
 
+def _check_report(values: dict[str, Any]) -> None:
+    if not (report := values["report"]):
+        return
+    from memslope.reports.files import check_report_path  # A sidecar without --report need not load it.
+
+    check_is_not_report("--record", values["record"], report)
+    check_is_not_report("--termination-log", values["termination_log"], report)
+    try:
+        check_report_path(report)
+    except OSError as error:
+        # A usage error goes through the log, which may be in JSON.
+        raise click.UsageError(str(error)) from None
+
+
 def _job_files(values: dict[str, Any], settings: Settings) -> JobFiles:
     recording = open_recording(values["record"], settings, may_fail=True)
-    return JobFiles(recording, values["state"], values["termination_log"])
+    return JobFiles(recording, values["state"], values["termination_log"], values["report"])
 
 
 def _on_node(values: dict[str, Any]) -> None:
@@ -127,6 +155,8 @@ def _on_node(values: dict[str, Any]) -> None:
         raise click.UsageError("no pod would be watched. Give --pod-selector, or leave --gpu-pods on")
     if values["record"] or values["termination_log"]:
         raise click.UsageError("--record and --termination-log are for one job, and do not go with --node")
+    if values["report"]:
+        raise click.UsageError("--report is for one job, and does not go with --node")
     try:
         api = KubeApi.in_cluster()
     except ApiError as error:

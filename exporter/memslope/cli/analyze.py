@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +13,7 @@ from memslope.cli import options
 from memslope.cli.options import Command, option
 from memslope.console import Console
 from memslope.detector.assessment import Verdict, worst
-from memslope.importers.prometheus import PrometheusQuery
+from memslope.importers.prometheus_runs import PrometheusQuery
 from memslope.importers.replay import AnalysisSettings
 from memslope.importers.table.columns import SECONDS_PER
 from memslope.importers.trace import PERCENT, ReadOptions, TraceError
@@ -20,6 +21,7 @@ from memslope.reports.files import check_report_path, write_report
 from memslope.reports.saved_runs import analyze_file, analyze_prometheus, print_runs
 from memslope.units import parse_duration, parse_size
 
+_JOB_SINCE = "7d"
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
 
 
@@ -84,16 +86,36 @@ class _HeaderType(click.types.FuncParamType):  # type: ignore[type-arg, unused-i
     envvar_list_splitter = "\n"
 
 
+def since_option(default: str, note: str = "") -> Callable[[Command], Command]:
+    return option(
+        "--since", type=_parse_time, default=default, metavar="TIME", help=f"A time, or a duration ago.{note}"
+    )
+
+
+until_option = option("--until", type=_parse_time, metavar="TIME", help="As --since. By default, now.")
+_HEADER = _HeaderType(_parse_header)
+header_option = option("--header", type=_HEADER, multiple=True, metavar="'NAME: VALUE'", help="Sent to Prometheus.")
+
+
+def time_span(since: float, until: float | None, default: str) -> tuple[float, float]:
+    """The Unix times of --since and --until. `default` is the first one's."""
+    end = until or time.time()
+    if since >= end:
+        raise click.UsageError(f"--since must be before --until. By default it is {default} ago")
+    return max(0.0, since), end
+
+
 @click.command()
 @saved_run_options
 @options.report_option
 @options.fail_on_leak_option
-@option("--prometheus", metavar="URL", help="Read from this Prometheus, with --pod or --query.")
+@option("--prometheus", metavar="URL", help="Read from this Prometheus, with --pod, --job or --query.")
 @option("--pod", metavar="[NAMESPACE/]POD", help="A pod, from memslope's, cAdvisor's or dcgm-exporter's metrics.")
+@option("--job", metavar="NAMESPACE/NAME", help="All pods of a job, from memslope's metrics.")
 @option("--query", metavar="PROMQL", help="A query whose series are memory in use.")
-@option("--since", type=_parse_time, default="24h", metavar="TIME", help="A time, or a duration ago.")
-@option("--until", type=_parse_time, metavar="TIME", help="As --since. By default, now.")
-@option("--header", type=_HeaderType(_parse_header), multiple=True, metavar="'NAME: VALUE'", help="Sent to Prometheus.")
+@since_option("24h", f" For --job, {_JOB_SINCE} by default.")
+@until_option
+@header_option
 @options.log_level_option
 @click.argument("files", nargs=-1, metavar="FILE...")
 def analyze(files: tuple[str, ...], as_json: bool, report: str | None, fail_on_leak: bool, **settings: Any) -> int:
@@ -102,22 +124,17 @@ def analyze(files: tuple[str, ...], as_json: bool, report: str | None, fail_on_l
     It reads recordings, CSV, nvidia-smi logs, mprof files, Prometheus JSON and Weights & Biases system metrics, and
     tells them apart by their content. FILE may be - for standard input.
     """
-    asked = [name for name in ("pod", "query") if settings[name]]
+    asked = [name for name in ("pod", "job", "query") if settings[name]]
     if asked and not settings["prometheus"]:
         raise click.UsageError(f"--{asked[0]} needs --prometheus URL")
     if len(asked) > 1 or not (asked or files):
-        raise click.UsageError("give a FILE, or --prometheus URL with one of --pod and --query")
+        raise click.UsageError("give a FILE, or --prometheus URL with one of --pod, --job and --query")
     if report:
         check_report_path(report, inputs=files)
-    start, end = settings["since"], settings["until"] or time.time()
-    if asked and start >= end:
-        raise click.UsageError("--since must be before --until. By default it is 24h ago")
-    url, headers = settings["prometheus"], dict(settings["header"])
-    query = PrometheusQuery(url, headers, start=start, end=end, pod=settings["pod"], promql=settings["query"])
     logs.configure(settings["log_level"], logs.TerminalFormatter(), Console())
     analysis, read_options = split_settings(settings)
     try:
-        runs = [(settings[name], analyze_prometheus(query, analysis, read_options)) for name in asked]
+        runs = [(settings[name], analyze_prometheus(_query(settings), analysis, read_options)) for name in asked]
         runs += [(path, analyze_file(path, analysis, read_options)) for path in files]
     except TraceError as error:
         raise click.UsageError(str(error)) from None
@@ -126,3 +143,12 @@ def analyze(files: tuple[str, ...], as_json: bool, report: str | None, fail_on_l
         return click.UsageError.exit_code
     leaking = worst(findings.verdict for _, findings in runs) is Verdict.LEAKING
     return options.LEAK_STATUS if fail_on_leak and leaking else 0
+
+
+def _query(settings: dict[str, Any]) -> PrometheusQuery:
+    since, default = settings["since"], _JOB_SINCE if settings["job"] else "24h"
+    if click.get_current_context().get_parameter_source("since") is click.core.ParameterSource.DEFAULT:
+        since = _parse_time(default)
+    start, end = time_span(since, settings["until"], default)
+    url, headers = settings["prometheus"], dict(settings["header"])
+    return PrometheusQuery(url, headers, start, end, settings["pod"], settings["job"], settings["query"] or "")

@@ -10,7 +10,19 @@ import click
 from memslope import __version__, logs
 from memslope.text import printable
 
-_COMMANDS = ("run", "agent", "doctor", "analyze", "compare", "inject", "injector", "controller", "status")
+_COMMANDS = (
+    "run",
+    "attach",
+    "agent",
+    "doctor",
+    "analyze",
+    "history",
+    "compare",
+    "inject",
+    "injector",
+    "controller",
+    "status",
+)
 _HELP: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 
 

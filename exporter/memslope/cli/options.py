@@ -112,6 +112,8 @@ schedule_options = together(
     option("--deadline", type=TUNABLE["deadline"], metavar="DURATION", help=_DEADLINE),
 )
 report_option = option("--report", metavar="FILE", help="Write the findings to this .html or .json file.")
+_WATCH_FOR = "How long to watch. A slow or uneven leak takes longer to show."
+duration_option = option("--duration", type=duration(1, DAY), default="60s", metavar="DURATION", help=_WATCH_FOR)
 fail_on_leak_option = option("--fail-on-leak", is_flag=True, help="Exit with 3 if all else succeeded but memory leaks.")
 pid_option = option("--pid", type=click.IntRange(1, 2**22), metavar="PID", help="Only this process's tree.")
 _OWN_GPUS = "GPUs that the job has to itself, so that all their growth counts: auto, all, none, or indexes or UUIDs."

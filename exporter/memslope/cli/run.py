@@ -1,6 +1,5 @@
 """The options of `memslope run`."""
 
-import os
 from typing import Any
 
 import click
@@ -10,7 +9,7 @@ from memslope.agent.run import WatchedCommand
 from memslope.agent.supervisor import CannotRunError, check_runnable
 from memslope.cli import options
 from memslope.cli.serving import bind
-from memslope.cli.watch_options import find_target, open_recording, take_settings, watch_options
+from memslope.cli.watch_options import check_is_not_report, find_target, open_recording, take_settings, watch_options
 from memslope.console import BackgroundConsole, Console
 from memslope.detector.assessment import Verdict
 from memslope.reports.files import check_report_path
@@ -32,8 +31,7 @@ def run(command: tuple[str, ...], record: str | None, report: str | None, fail_o
         raise click.UsageError("no command to run. Try: memslope run -- python train.py")
     if report:
         check_report_path(report)
-        if record and os.path.realpath(record) == os.path.realpath(report):
-            raise click.UsageError("--record and --report name the same file")
+        check_is_not_report("--record", record, report)
     settings, console = take_settings(values), BackgroundConsole(shared=True)
     logs.configure(values["log_level"], logs.TerminalFormatter(), console)
     if settings.labels and not values["listen"]:

@@ -1,6 +1,7 @@
 """The options that `run`, `agent` and `doctor` share, and the checks that they need before anything starts."""
 
 import errno
+import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -67,6 +68,12 @@ def take_settings(values: dict[str, Any], pod_labels: tuple[str, ...] = ()) -> S
     sampling = SamplerSettings(values["interval"], values["limit"], values["own_gpus"], **times)
     labels = tuple((name, value) for name, value in values["label"] if value)  # To Prometheus, empty is absent.
     return Settings(sampling, values["sustain"], values["max_processes"], values["expect_growth"] or 0, labels)
+
+
+def check_is_not_report(flag: str, path: str | None, report: str) -> None:
+    """Refuse another option's file if --report would overwrite it."""
+    if path and os.path.realpath(path) == os.path.realpath(report):
+        raise click.UsageError(f"{flag} and --report name the same file")
 
 
 def open_recording(path: str | None, settings: Settings, *, may_fail: bool = False) -> RecordingWriter | None:
