@@ -1,8 +1,8 @@
-"""The fleet dashboard: leaking jobs and blind spots. It needs no per-process series and no recording rules."""
+"""The fleet dashboard: leaking jobs, deaths and blind spots. It needs no per-process series and no recording rules."""
 
 from grafana_foundation_sdk.builders import dashboard, prometheus, stat, table
 
-from grafana import blind_spots, panels, risk
+from grafana import blind_spots, deaths, panels, risk
 from grafana.panels import IN_NAMESPACES, NEVER, About, colours, properties
 
 JOB = "namespace, workload, workload_kind"
@@ -12,6 +12,7 @@ JOB_LINK = {
     "url": "/d/memslope-job?var-datasource=${datasource}"
     "&var-namespace=${__data.fields.Namespace:percentencode}&var-workload=${__data.fields.Job:percentencode}",
 }
+PAST_JOB_LINK = JOB_LINK | {"url": JOB_LINK["url"] + "&${__url_time_range}"}
 
 
 def series(name: str, *matchers: str) -> str:
@@ -66,6 +67,26 @@ def leak_table() -> table.Panel:
     )
 
 
+def death_table() -> table.Panel:
+    about = About(
+        "Deaths by memory",
+        "What died of memory in this time range, the latest first. GPU hours are those that the whole job had been "
+        "running. Of deaths that read alike in one container, only the latest is here. `memslope history` lists all, "
+        "and the OOM kills of pods whose sidecars are of release 0.1.0.",
+    )
+    values = {"When": f"1000 * {deaths.ROWS}", "GPU hours": deaths.GPU_HOURS}
+    panel = panels.table_panel(about, deaths.COLUMNS, values, "-When", values_at=2)
+    # Without this, an empty cell would have the text for an empty table.
+    for title in (*deaths.COLUMNS.values(), "GPU hours"):
+        panel.override_by_name(title, properties({"noValue": "-"}))
+    return (
+        panel.no_value("No death by memory is reported in this time range")
+        .override_by_name("Job", properties({"links": [PAST_JOB_LINK]}))
+        .override_by_name("When", properties({"unit": "dateTimeAsIso"}))
+        .override_by_name("GPU hours", properties({"decimals": 1}))
+    )
+
+
 def blind_spot_table() -> table.Panel:
     about = About(
         "Where memslope is blind",
@@ -80,23 +101,25 @@ def build() -> dashboard.Dashboard:
     critical = About("Critical jobs", "Jobs for which the evidence says that they will soon reach a limit.")
     leaks = About("Jobs at risk", "Jobs that are leaking or critical.")
     gpus = About("GPUs at risk", "The GPUs that the jobs at risk use.")
-    blind = About("Blind spots", "Problems that could hide a leak. The second table below lists them.")
+    blind = About("Blind spots", "Problems that could hide a leak. The last table below lists them.")
     watched = About("Pods watched", "Pods with a current memory measurement. No data means that none is watched.")
     history = About("Leaking jobs over time", "The number of leaking jobs, by type of memory.")
     leaking_jobs = f"count by (resource) (count by ({ROW}) ({LEAKING})) or 0 * count by (resource) ({WATCHED})"
     return (
         panels.new_dashboard(
             "memslope-fleet",
-            About("memslope / Fleet", "Training jobs that leak memory, and where leaks could be missed."),
+            About("memslope / Fleet", "Training jobs that leak memory or died of it, and where leaks could be missed."),
         )
         .time("now-6h", "now")
         .with_variable(panels.variable("namespace", "Namespace", "memslope_source_up", multiple=True))
+        .with_variable(deaths.variable())
         .with_panel(count_panel(critical, f"count(count by ({JOB}) {CRITICAL})", "red"))
         .with_panel(count_panel(leaks, f"count(count by ({JOB}) {AT_RISK})", "orange"))
         .with_panel(count_panel(gpus, f"sum({GPUS_AT_RISK})", "orange"))
         .with_panel(count_panel(blind, f"count({blind_spots.query()})", "orange"))
         .with_panel(count_panel(watched, f"count(count by (namespace, pod) ({WATCHED}))", None, width=4))
         .with_panel(leak_table())
+        .with_panel(death_table())
         .with_panel(blind_spot_table())
         .with_panel(
             panels.graph(history, 24, "none", {"{{resource}}": leaking_jobs}).decimals(0).min(0).max_data_points(200)

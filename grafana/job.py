@@ -13,6 +13,7 @@ IN_JOB = 'namespace="$namespace", workload="$workload", pod=~"$pod"'
 MEMORY = "pod, container, gpu"
 HOST, GPU, SHM = (f'resource="{name}"' for name in ("host", "gpu", "shm"))
 LEGENDS = {HOST: "{{pod}} {{container}}", GPU: "{{pod}} GPU {{gpu}}", SHM: "{{pod}} {{container}}"}
+OOM_KILL = 'kind="oom-kill"'
 FORECAST_RANGE = "4h"
 RANK_RESOURCES = {"host": HOST, "GPU": GPU}
 LIMIT_LINE = {"color": {"mode": "fixed", "fixedColor": "red"}, "custom.lineWidth": 2}
@@ -194,7 +195,7 @@ def trend_panels() -> Iterator[Any]:
 
 
 def annotations() -> Iterator[dashboard.AnnotationQuery]:
-    """The markers for restarts and OOM kills on every graph."""
+    """The markers for restarts and deaths by memory on every graph."""
 
     def marker(name: str, colour: str, expression: str) -> dashboard.AnnotationQuery:
         query = dashboard.AnnotationQuery().name(name).datasource(panels.DATASOURCE).enable(True).icon_color(colour)
@@ -213,9 +214,13 @@ def annotations() -> Iterator[dashboard.AnnotationQuery]:
         'and on (pod, container) increase(kube_pod_container_status_restarts_total{namespace="$namespace"}[2m]) > 0'
     )
     counted = f"increase({series('container_oom_kills_total')}[2m]) > 0"
-    yield marker(
-        "OOM kill", "red", f"group by (pod, container) ({counted} or ({of_kubernetes}) and on (pod, container) {seen})"
-    )
+    killed = f"{counted} or ({of_kubernetes}) and on (pod, container) {seen}"
+    deaths = series("container_death_timestamp_seconds")
+    # The controller and the node agent go on exporting a death, which is marked at its own time.
+    described = f"1000 * max by (pod, container) ({deaths})"
+    recent = f"last_over_time({series('container_death_timestamp_seconds', OOM_KILL)}[5m])"
+    bare = f"1000 * time() * group by (pod, container) ({killed}) unless on (pod, container) {recent}"
+    yield marker("Death by memory", "red", f"{described} or {bare}").use_value_for_time(True)
 
 
 def build() -> dashboard.Dashboard:

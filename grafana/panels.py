@@ -48,9 +48,11 @@ def new_dashboard(uid: str, about: About) -> dashboard.Dashboard:
     )
 
 
-def variable(name: str, label: str, series: str, *, multiple: bool = False) -> dashboard.QueryVariable:
-    """A drop-down list of the values of the label `name` on `series`."""
-    query = f"label_values({series}, {name})"
+def variable(
+    name: str, label: str, series: str, *, multiple: bool = False, of_label: str = ""
+) -> dashboard.QueryVariable:
+    """A drop-down list of the values of the label `name`, or else `of_label`, on `series`."""
+    query = f"label_values({series}, {of_label or name})"
     built = dashboard.QueryVariable(name).label(label).datasource(DATASOURCE).query(query).definition(query)
     built.refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED).sort(models.VariableSort.ALPHABETICAL_ASC)
     if multiple:
@@ -102,17 +104,22 @@ def properties(values: Mapping[str, object]) -> list[models.DynamicConfigValue]:
     return [models.DynamicConfigValue(name, value) for name, value in values.items()]
 
 
-def table_panel(about: About, labels: Mapping[str, str], values: Mapping[str, str], *sort_by: str) -> table.Panel:
+def table_panel(
+    about: About, labels: Mapping[str, str], values: Mapping[str, str], *sort_by: str, values_at: int | None = None
+) -> table.Panel:
     """A table with the columns `labels` ({label: title}) and `values` ({title: expression}), joined on the labels.
 
     It is sorted by the first title of `sort_by`, then by the next. A leading minus sorts in descending order.
+    The values come after the labels, or after the first `values_at` of them.
     """
     panel = with_basics(table.Panel(), about, 24, 9).filterable(True)
     titles = dict(labels)
     for name, (title, expression) in zip("ABCDEF", values.items(), strict=False):
         panel.with_target(prometheus.Dataquery().ref_id(name).expr(expression).instant().format(PromQueryFormat.TABLE))
         titles[f"Value #{name}" if len(values) > 1 else "Value"] = title
-    order = {name: position for position, name in enumerate(titles)}
+    names, split = list(titles), len(labels) if values_at is None else values_at
+    ordered = *names[:split], *names[len(labels) :], *names[split : len(labels)]
+    order = {name: position for position, name in enumerate(ordered)}
     steps: list[tuple[str, object]] = [("merge", {})] if len(values) > 1 else []
     steps.append(("organize", {"excludeByName": {"Time": True}, "indexByName": order, "renameByName": titles}))
     # Grafana's sort takes one column, and keeps the order of equal rows.

@@ -14,8 +14,9 @@ route:
       routes:
         - {matchers: ['severity="critical"'], receiver: pager, group_wait: 10s, group_interval: 1m, repeat_interval: 4h}
 
+# MemslopeDiedOfMemory inhibits no page: the death of one worker does not end another's leak.
 inhibit_rules:
-  - source_matchers: ['alertname=~"Memslope(LeakNearLimit|LimitImminent|OOMKilled)"']
+  - source_matchers: ['alertname=~"Memslope(LeakNearLimit|LimitImminent|OOMKilled|DiedOfMemory)"']
     target_matchers: ['alertname=~"Memslope(Leak|StartsNearLimit)"']
     equal: &job [cluster, namespace, workload, workload_kind]
   - source_matchers: ['alertname=~"Memslope(LimitImminent|OOMKilled)"']
@@ -30,6 +31,8 @@ receivers:
     slack_configs: &slack
       - api_url: https://chat.example/hook
         send_resolved: true
+        # Never the default green: an alert also resolves when its job dies.
+        color: '{{ if .Alerts.Firing }}danger{{ else }}#808080{{ end }}'
         title: '{{ template "memslope.title" . }}'
         title_link: '{{ (index .Alerts 0).Annotations.dashboard_url }}'
         text: '{{ template "memslope.text" . }}'

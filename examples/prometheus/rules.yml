@@ -134,7 +134,16 @@ groups:
             kube_pod_container_status_last_terminated_reason{reason="OOMKilled"} == 1
             and on (cluster, namespace, pod, container)
             increase(kube_pod_container_status_restarts_total[5m]) > 0
+            or
+            last_over_time(memslope_container_death_timestamp_seconds{kind="oom-kill", certain="true", pattern="", action!="ignore"}[5m]) > time() - 5 * 60
+            unless on (cluster, namespace, pod, container)
+            last_over_time(memslope_container_death_timestamp_seconds{pattern=~"spike|too-small|neighbour", action!="ignore"}[5m]) > time() - 5 * 60
           )
+          or
+          time() * group by (cluster, namespace, workload, workload_kind, pod, container) (
+            last_over_time(memslope_container_death_timestamp_seconds{kind="oom-kill", certain="true", pattern="leak", may_be_load="", action!="ignore"}[5m]) > time() - 5 * 60
+          )
+          unless on (cluster, namespace, workload, workload_kind) last_over_time(workload:memslope_ignored:info[15m])
         record: container:memslope_oom_killed:timestamp
       - expr: |-
           group by (cluster, namespace, workload, workload_kind, pod, container, resource, gpu) (
@@ -171,11 +180,19 @@ groups:
             {{- if .Labels.process }} {{ with .Labels.group }}the {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) in{{ end }}
             {{- with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
             {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
+            {{- $in := "" }}{{ with .Labels.container }}{{ $in = print " -c " . }}{{ end }}
+            {{- $attach := printf "`kubectl memslope -n %s %s --attach%s`" $labels.namespace .Labels.pod $in }}
+            {{- $cause := "" }}{{ $line := "" }}{{ $step := "" }}
+            {{- if $fds }}{{ $step = " Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time." }}{{ end }}
             {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
-            {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
-            {{- else }} Likely causes: {{ .Labels.likely }}.{{ with .Labels.code_location }} Line: {{ . }}.{{ end }}{{ end }} Next step: {{ .Labels.next_step }}
-            {{- else }}
-            {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
+            {{- $cause = .Labels.cause }}{{ $line = .Labels.code_location }}
+            {{- with .Labels.next_step }}{{ $step = print " " . | reReplaceAll `^ Run it with the probe.*| State PYTHONPATH[^.]*\.| [^.]*--(attach|probe)[^.]*\.` "" }}{{ end }}
+            {{- if $cause }} Cause: {{ $cause }}: {{ .Labels.evidence }}.
+            {{- else }} Likely causes: {{ .Labels.likely }}.{{ with $line }} Line: {{ . }}.{{ end }}{{ end }}
+            {{- end }} Next step:
+            {{- if not $cause }} For a Python job, run {{ $attach }} to find the cause.{{ $step }}
+            {{- else }}{{ $step }}
+            {{- if not (or $line (eq $cause "allocator-fragmentation" "worker-copy-on-write")) }} For a Python job, run {{ $attach }} to find the line.{{ end }}
             {{- end }}
             {{- end }}
             {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
@@ -203,6 +220,7 @@ groups:
             {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
             {{- range printf "round(last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])) < 1e10" $job | query }}, limit in
             {{- " " }}{{ humanizeDuration .Value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
+            {{- range printf "max(last_over_time(memslope_container_death_timestamp_seconds{%s,certain='true'}[5m])) > time() - 300" $job | query }}. A process died of memory at {{ slice (humanizeTimestamp .Value) 11 16 }} UTC{{ end }}
         expr: |-
           min by (cluster, namespace, workload, workload_kind) (container:memslope_leaking:seconds_to_limit)
           or
@@ -233,11 +251,19 @@ groups:
             {{- if .Labels.process }} {{ with .Labels.group }}the {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) in{{ end }}
             {{- with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
             {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
+            {{- $in := "" }}{{ with .Labels.container }}{{ $in = print " -c " . }}{{ end }}
+            {{- $attach := printf "`kubectl memslope -n %s %s --attach%s`" $labels.namespace .Labels.pod $in }}
+            {{- $cause := "" }}{{ $line := "" }}{{ $step := "" }}
+            {{- if $fds }}{{ $step = " Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time." }}{{ end }}
             {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
-            {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
-            {{- else }} Likely causes: {{ .Labels.likely }}.{{ with .Labels.code_location }} Line: {{ . }}.{{ end }}{{ end }} Next step: {{ .Labels.next_step }}
-            {{- else }}
-            {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
+            {{- $cause = .Labels.cause }}{{ $line = .Labels.code_location }}
+            {{- with .Labels.next_step }}{{ $step = print " " . | reReplaceAll `^ Run it with the probe.*| State PYTHONPATH[^.]*\.| [^.]*--(attach|probe)[^.]*\.` "" }}{{ end }}
+            {{- if $cause }} Cause: {{ $cause }}: {{ .Labels.evidence }}.
+            {{- else }} Likely causes: {{ .Labels.likely }}.{{ with $line }} Line: {{ . }}.{{ end }}{{ end }}
+            {{- end }} Next step:
+            {{- if not $cause }} For a Python job, run {{ $attach }} to find the cause.{{ $step }}
+            {{- else }}{{ $step }}
+            {{- if not (or $line (eq $cause "allocator-fragmentation" "worker-copy-on-write")) }} For a Python job, run {{ $attach }} to find the line.{{ end }}
             {{- end }}
             {{- end }}
             {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
@@ -265,6 +291,7 @@ groups:
             {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
             {{- range printf "round(last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])) < 1e10" $job | query }}, limit in
             {{- " " }}{{ humanizeDuration .Value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
+            {{- range printf "max(last_over_time(memslope_container_death_timestamp_seconds{%s,certain='true'}[5m])) > time() - 300" $job | query }}. A process died of memory at {{ slice (humanizeTimestamp .Value) 11 16 }} UTC{{ end }}
         expr: |-
           min by (cluster, namespace, workload, workload_kind) (container:memslope_near:seconds_to_limit)
           or
@@ -296,11 +323,19 @@ groups:
             {{- if .Labels.process }} {{ with .Labels.group }}the {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) in{{ end }}
             {{- with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
             {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
+            {{- $in := "" }}{{ with .Labels.container }}{{ $in = print " -c " . }}{{ end }}
+            {{- $attach := printf "`kubectl memslope -n %s %s --attach%s`" $labels.namespace .Labels.pod $in }}
+            {{- $cause := "" }}{{ $line := "" }}{{ $step := "" }}
+            {{- if $fds }}{{ $step = " Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time." }}{{ end }}
             {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
-            {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
-            {{- else }} Likely causes: {{ .Labels.likely }}.{{ with .Labels.code_location }} Line: {{ . }}.{{ end }}{{ end }} Next step: {{ .Labels.next_step }}
-            {{- else }}
-            {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
+            {{- $cause = .Labels.cause }}{{ $line = .Labels.code_location }}
+            {{- with .Labels.next_step }}{{ $step = print " " . | reReplaceAll `^ Run it with the probe.*| State PYTHONPATH[^.]*\.| [^.]*--(attach|probe)[^.]*\.` "" }}{{ end }}
+            {{- if $cause }} Cause: {{ $cause }}: {{ .Labels.evidence }}.
+            {{- else }} Likely causes: {{ .Labels.likely }}.{{ with $line }} Line: {{ . }}.{{ end }}{{ end }}
+            {{- end }} Next step:
+            {{- if not $cause }} For a Python job, run {{ $attach }} to find the cause.{{ $step }}
+            {{- else }}{{ $step }}
+            {{- if not (or $line (eq $cause "allocator-fragmentation" "worker-copy-on-write")) }} For a Python job, run {{ $attach }} to find the line.{{ end }}
             {{- end }}
             {{- end }}
             {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
@@ -328,6 +363,7 @@ groups:
             {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
             {{- range printf "round(last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])) < 1e10" $job | query }}, limit in
             {{- " " }}{{ humanizeDuration .Value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
+            {{- range printf "max(last_over_time(memslope_container_death_timestamp_seconds{%s,certain='true'}[5m])) > time() - 300" $job | query }}. A process died of memory at {{ slice (humanizeTimestamp .Value) 11 16 }} UTC{{ end }}
         expr: |-
           min by (cluster, namespace, workload, workload_kind) (container:memslope_imminent:seconds_to_limit)
           or
@@ -359,11 +395,19 @@ groups:
             {{- if .Labels.process }} {{ with .Labels.group }}the {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) in{{ end }}
             {{- with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
             {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
+            {{- $in := "" }}{{ with .Labels.container }}{{ $in = print " -c " . }}{{ end }}
+            {{- $attach := printf "`kubectl memslope -n %s %s --attach%s`" $labels.namespace .Labels.pod $in }}
+            {{- $cause := "" }}{{ $line := "" }}{{ $step := "" }}
+            {{- if $fds }}{{ $step = " Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time." }}{{ end }}
             {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
-            {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
-            {{- else }} Likely causes: {{ .Labels.likely }}.{{ with .Labels.code_location }} Line: {{ . }}.{{ end }}{{ end }} Next step: {{ .Labels.next_step }}
-            {{- else }}
-            {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
+            {{- $cause = .Labels.cause }}{{ $line = .Labels.code_location }}
+            {{- with .Labels.next_step }}{{ $step = print " " . | reReplaceAll `^ Run it with the probe.*| State PYTHONPATH[^.]*\.| [^.]*--(attach|probe)[^.]*\.` "" }}{{ end }}
+            {{- if $cause }} Cause: {{ $cause }}: {{ .Labels.evidence }}.
+            {{- else }} Likely causes: {{ .Labels.likely }}.{{ with $line }} Line: {{ . }}.{{ end }}{{ end }}
+            {{- end }} Next step:
+            {{- if not $cause }} For a Python job, run {{ $attach }} to find the cause.{{ $step }}
+            {{- else }}{{ $step }}
+            {{- if not (or $line (eq $cause "allocator-fragmentation" "worker-copy-on-write")) }} For a Python job, run {{ $attach }} to find the line.{{ end }}
             {{- end }}
             {{- end }}
             {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
@@ -391,6 +435,7 @@ groups:
             {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
             {{- range printf "round(last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])) < 1e10" $job | query }}, limit in
             {{- " " }}{{ humanizeDuration .Value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
+            {{- range printf "max(last_over_time(memslope_container_death_timestamp_seconds{%s,certain='true'}[5m])) > time() - 300" $job | query }}. A process died of memory at {{ slice (humanizeTimestamp .Value) 11 16 }} UTC{{ end }}
         expr: |-
           min by (cluster, namespace, workload, workload_kind) (container:memslope_starting:seconds_to_limit)
           or
@@ -435,15 +480,78 @@ groups:
             {{- end }}
             {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
             {{- "." }}{{ end }}
+            {{- $kind := `kind="oom-kill"` }}
+            {{- $of := print "last_over_time(memslope_container_death_timestamp_seconds{" $job "," $kind }}
+            {{- $ranked := printf `80 + %[1]s,process!="",certain="true"}[20m]) or 60 + %[1]s,process!=""}[20m]) or 20 + %[1]s,certain="true"}[20m]) or %[1]s}[20m])` $of }}
+            {{- $death := printf "%s}[20m]) > time() - 1200 and topk(1, %s)" $of $ranked | query }}
+            {{- range $death }}{{ with .Labels.explanation }} {{ . }}{{ end }}{{ with .Labels.next_step }} Next step: {{ . }}{{ end }}{{ end }}
           runbook_url: docs/runbook.md#memslopeoomkilled
           summary: |-
             {{ $labels.namespace }}/{{ $labels.workload }}
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- "" }}: OOM-killed after its memory grew
-            {{- range printf "topk(1, max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]))" $job | query }}, in container {{ .Labels.container }} of pod {{ .Labels.pod }}{{ end }}
+            {{- range printf "topk(1, max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]))" $job | query }}, in{{ with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}{{ end }}
         expr: group by (cluster, namespace, workload, workload_kind) (max_over_time(container:memslope_oom_killed:timestamp[10m]))
         labels:
           severity: critical
+      - alert: MemslopeDiedOfMemory
+        annotations:
+          dashboard_url: /d/memslope-job?var-namespace={{ $labels.namespace | urlquery }}&var-workload={{
+            $labels.workload | urlquery }}
+          description: |-
+            A process of the job died
+            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
+            {{- $kind := `kind!=""` }}
+            {{- $of := print "last_over_time(memslope_container_death_timestamp_seconds{" $job "," $kind }}
+            {{- $ranked := printf `80 + %[1]s,process!="",certain="true"}[20m]) or 60 + %[1]s,process!=""}[20m]) or 20 + %[1]s,certain="true"}[20m]) or %[1]s}[20m])` $of }}
+            {{- $death := printf "%s}[20m]) > time() - 1200 and topk(1, %s)" $of $ranked | query }}
+            {{- range $death }}{{ with .Labels.pid }} (pid {{ . }}){{ end }} in{{ with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
+            {{- else }}
+            {{- $killed := printf `last_over_time({__name__=~"kube_pod_container_status_(last_)?terminated_reason",reason="OOMKilled",container!="memslope",cluster=%q,namespace=%q}[15m])` $labels.cluster $labels.namespace }}
+            {{- range printf "topk(1, max by (pod, container) (%s) == 1 and on (pod) last_over_time(memslope_source_up{%s}[15m]))" $killed $job | query }} in container {{ .Labels.container }} of pod {{ .Labels.pod }}. Next step: `kubectl memslope -n {{ $labels.namespace }} {{ .Labels.pod }}` shows what is known of it.
+            {{- else }}.{{ end }}
+            {{- end }}
+            {{- range $death }}{{ with .Labels.explanation }} {{ . }}{{ end }}{{ with .Labels.next_step }} Next step: {{ . }}{{ end }}{{ end }}
+          runbook_url: docs/runbook.md#memslopediedofmemory
+          summary: |-
+            {{ $labels.namespace }}/{{ $labels.workload }}
+            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
+            {{- $kind := `kind!=""` }}
+            {{- $of := print "last_over_time(memslope_container_death_timestamp_seconds{" $job "," $kind }}
+            {{- $ranked := printf `80 + %[1]s,process!="",certain="true"}[20m]) or 60 + %[1]s,process!=""}[20m]) or 20 + %[1]s,certain="true"}[20m]) or %[1]s}[20m])` $of }}
+            {{- $death := printf "%s}[20m]) > time() - 1200 and topk(1, %s)" $of $ranked | query }}
+            {{- range $death }}: {{ or .Labels.process "a process" }}{{ with .Labels.rank }} rank {{ . }}{{ end }}
+            {{- $likely := "" }}{{ if eq .Labels.certain "false" }}{{ $likely = " probably" }}{{ end }}
+            {{- if eq .Labels.kind "oom-kill" }} was{{ $likely }} OOM-killed
+            {{- else if eq .Labels.kind "gpu-oom" }}{{ $likely }} ran out of GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory
+            {{- else if eq .Labels.kind "shm-full" }}{{ $likely }} died of a full /dev/shm
+            {{- else }}{{ $likely }} died of too many open files{{ end }}
+            {{- with .Labels.pattern }} ({{ . }}){{ end }} at {{ slice (humanizeTimestamp .Value) 0 16 }} UTC
+            {{- else }}: a container was OOM-killed{{ end }}
+        expr: |-
+          group by (cluster, namespace, workload, workload_kind) (
+            last_over_time(memslope_container_death_timestamp_seconds{kind!="oom-kill", action!="ignore"}[15m]) > time() - 15 * 60
+            or
+            (
+              last_over_time(memslope_container_death_timestamp_seconds{kind="oom-kill", action!="ignore"}[15m]) > time() - 15 * 60
+              or
+              last_over_time(memslope_source_up{source="procfs", workload!=""}[15m])
+              and on (cluster, namespace, pod) (
+                max_over_time(kube_pod_container_status_terminated_reason{reason="OOMKilled", container!="memslope"}[15m]) == 1
+                unless on (cluster, namespace, pod, uid, container)
+                max_over_time(kube_pod_container_status_terminated_reason{reason="OOMKilled", container!="memslope"}[1h] offset 15m) == 1
+                or
+                kube_pod_container_status_last_terminated_reason{reason="OOMKilled", container!="memslope"} == 1
+                and on (cluster, namespace, pod, container)
+                increase(kube_pod_container_status_restarts_total[15m]) > 0
+              )
+            )
+            unless on (cluster, namespace, pod) last_over_time(container:memslope_oom_killed:timestamp[20m])
+          )
+          unless on (cluster, namespace, workload, workload_kind) last_over_time(workload:memslope_ignored:info[20m])
+        for: 1m
+        labels:
+          severity: warning
   - name: memslope-blindness
     rules:
       - expr: |-

@@ -64,6 +64,8 @@ scrape_configs:
     metric_relabel_configs: *only-memslope
 
   - job_name: memslope-controller
+    # The controller labels each death by memory with the pod that died.
+    honor_labels: true
     kubernetes_sd_configs:
       - role: pod
         namespaces: *memslope-namespace

@@ -44,16 +44,28 @@ fragments:
     {{- " " }}{{ humanizeDuration .Value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
 
   # " Most affected: train.py (pid 41) in container trainer of pod ft-0. Cause: ... Next step: ... 8 pods are leaking."
+  #
+  # Without a cause, the next step is to attach, and with a cause it is how to find a missing line. Two causes have no line.
+  # The agent's own step follows or precedes that, less its sentences about getting a probe in, which name no pod.
+  # Those of release 0.1.0 are "Run it with the probe: ..." and "State PYTHONPATH ...".
   - &details |-
     {{- range $worst }} Most affected:
     {{- if .Labels.process }} {{ with .Labels.group }}the {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) in{{ end }}
     {{- with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
     {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
+    {{- $in := "" }}{{ with .Labels.container }}{{ $in = print " -c " . }}{{ end }}
+    {{- $attach := printf "`kubectl memslope -n %s %s --attach%s`" $labels.namespace .Labels.pod $in }}
+    {{- $cause := "" }}{{ $line := "" }}{{ $step := "" }}
+    {{- if $fds }}{{ $step = " Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time." }}{{ end }}
     {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
-    {{- if .Labels.cause }} Cause: {{ .Labels.cause }}: {{ .Labels.evidence }}.
-    {{- else }} Likely causes: {{ .Labels.likely }}.{{ with .Labels.code_location }} Line: {{ . }}.{{ end }}{{ end }} Next step: {{ .Labels.next_step }}
-    {{- else }}
-    {{- if $fds }} Next step: Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time.{{ end }}
+    {{- $cause = .Labels.cause }}{{ $line = .Labels.code_location }}
+    {{- with .Labels.next_step }}{{ $step = print " " . | reReplaceAll `^ Run it with the probe.*| State PYTHONPATH[^.]*\.| [^.]*--(attach|probe)[^.]*\.` "" }}{{ end }}
+    {{- if $cause }} Cause: {{ $cause }}: {{ .Labels.evidence }}.
+    {{- else }} Likely causes: {{ .Labels.likely }}.{{ with $line }} Line: {{ . }}.{{ end }}{{ end }}
+    {{- end }} Next step:
+    {{- if not $cause }} For a Python job, run {{ $attach }} to find the cause.{{ $step }}
+    {{- else }}{{ $step }}
+    {{- if not (or $line (eq $cause "allocator-fragmentation" "worker-copy-on-write")) }} For a Python job, run {{ $attach }} to find the line.{{ end }}
     {{- end }}
     {{- end }}
     {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
@@ -68,7 +80,22 @@ fragments:
     {{- end }}
     {{- end }}
 
-  - &growth_summary [*job_name, *select_job, *find_worst, *growth, *time_left]
+  # An alert about growth outlasts its job by keepFiringFor, and its last text is that of its resolved notification.
+  - &died_since |-
+    {{- range printf "max(last_over_time(memslope_container_death_timestamp_seconds{%s,certain='true'}[5m])) > time() - 300" $job | query }}. A process died of memory at {{ slice (humanizeTimestamp .Value) 11 16 }} UTC{{ end }}
+
+  - &growth_summary [*job_name, *select_job, *find_worst, *growth, *time_left, *died_since]
+
+  # Sets $death to the job's latest death that matches $kind. Up to three exporters tell of one death, a few seconds
+  # apart, so an account that names the process counts as a minute later, and one that is certain as 20 s later.
+  - &find_death |-
+    {{- $of := print "last_over_time(memslope_container_death_timestamp_seconds{" $job "," $kind }}
+    {{- $ranked := printf `80 + %[1]s,process!="",certain="true"}[20m]) or 60 + %[1]s,process!=""}[20m]) or 20 + %[1]s,certain="true"}[20m]) or %[1]s}[20m])` $of }}
+    {{- $death := printf "%s}[20m]) > time() - 1200 and topk(1, %s)" $of $ranked | query }}
+
+  # " It was level at 41 GiB, ... Next step: ..."
+  - &death_details |-
+    {{- range $death }}{{ with .Labels.explanation }} {{ . }}{{ end }}{{ with .Labels.next_step }} Next step: {{ . }}{{ end }}{{ end }}
 
   # Sets $blind to one of the job's failing sources: a current one, or else a recent one.
   - &find_failing_source |-
@@ -119,7 +146,7 @@ alerts:
       - *select_job
       - |-
         {{- "" }}: OOM-killed after its memory grew
-        {{- range printf "topk(1, max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]))" $job | query }}, in container {{ .Labels.container }} of pod {{ .Labels.pod }}{{ end }}
+        {{- range printf "topk(1, max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]))" $job | query }}, in{{ with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}{{ end }}
     description:
       - To see what grew, read the memslope agent's log, or the sidecar's termination message in `kubectl describe pod`.
       - *select_job
@@ -129,6 +156,39 @@ alerts:
         {{- if printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h])) and on (pod, container, resource) label_replace(max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]), 'resource', 'host', '', '')" $job $job | query }} Last seen in
       - *growth
       - '{{- "." }}{{ end }}'
+      - '{{- $kind := `kind="oom-kill"` }}'
+      - *find_death
+      - *death_details
+
+  MemslopeDiedOfMemory:
+    summary:
+      - *job_name
+      - *select_job
+      - &any_kind '{{- $kind := `kind!=""` }}'
+      - *find_death
+      - |-
+        {{- range $death }}: {{ or .Labels.process "a process" }}{{ with .Labels.rank }} rank {{ . }}{{ end }}
+        {{- $likely := "" }}{{ if eq .Labels.certain "false" }}{{ $likely = " probably" }}{{ end }}
+        {{- if eq .Labels.kind "oom-kill" }} was{{ $likely }} OOM-killed
+        {{- else if eq .Labels.kind "gpu-oom" }}{{ $likely }} ran out of GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory
+        {{- else if eq .Labels.kind "shm-full" }}{{ $likely }} died of a full /dev/shm
+        {{- else }}{{ $likely }} died of too many open files{{ end }}
+        {{- with .Labels.pattern }} ({{ . }}){{ end }} at {{ slice (humanizeTimestamp .Value) 0 16 }} UTC
+        {{- else }}: a container was OOM-killed{{ end }}
+    description:
+      - A process of the job died
+      - *select_job
+      - *any_kind
+      - *find_death
+      # Without a death series, the alert is from kube-state-metrics.
+      - |-
+        {{- range $death }}{{ with .Labels.pid }} (pid {{ . }}){{ end }} in{{ with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
+        {{- else }}
+        {{- $killed := printf `last_over_time({__name__=~"kube_pod_container_status_(last_)?terminated_reason",reason="OOMKilled",container!="memslope",cluster=%q,namespace=%q}[15m])` $labels.cluster $labels.namespace }}
+        {{- range printf "topk(1, max by (pod, container) (%s) == 1 and on (pod) last_over_time(memslope_source_up{%s}[15m]))" $killed $job | query }} in container {{ .Labels.container }} of pod {{ .Labels.pod }}. Next step: `kubectl memslope -n {{ $labels.namespace }} {{ .Labels.pod }}` shows what is known of it.
+        {{- else }}.{{ end }}
+        {{- end }}
+      - *death_details
 
   MemslopeAgentDown:
     summary: |-

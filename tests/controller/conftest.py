@@ -44,6 +44,8 @@ class FakeCluster:
         """Passes 10 s apart. Returns the last one's error."""
         for _ in range(passes):
             self.clock_offset += 10
+            for watch in self.reconciler.watches:
+                watch.follow()
             error = self.reconciler.run_pass().error
         return error
 

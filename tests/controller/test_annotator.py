@@ -49,7 +49,7 @@ def test_an_oom_kill_is_explained(fake):
     fake.api.patch("pods", "ml", "ft-0", {"status": status})
     fake.run()
     assert "container trainer was OOM-killed after growing" in fake.annotation("ft-0", "oom-killed")
-    assert (fake.is_labelled("ft-0"), fake.events()) == (True, ["MemoryLeak", "OOMKilledAfterGrowth"])
+    assert (fake.is_labelled("ft-0"), fake.events()) == (True, ["MemoryLeak", "OOMKilledAfterGrowth", "DiedOfMemory"])
 
 
 @pytest.mark.parametrize("outage", ["down", "empty"])

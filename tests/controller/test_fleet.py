@@ -15,7 +15,9 @@ from memslope.kube.controller.annotations import NamedSuspect
 from memslope.kube.controller.fleet import AgentReport, FleetReader
 from memslope.kube.controller.objects import OomKill, PodKey
 from memslope.web.query_api import PrometheusUnavailableError, QueryApi, StrictPrometheus
+from tests.support import agent
 from tests.support.cases import HOST
+from tests.support.deaths_in_pods import spike
 from tests.support.fleet import AGE, Fleet, findings, serve
 from tests.support.live import MIB, Launcher, wait_for
 from tests.support.pods import write_certificate
@@ -229,6 +231,18 @@ def test_growth_before_a_kill(fleet):
         explained(started=now - 10),
         explained(ended=now + 600),
     ] == [None] * 4
+
+
+def test_a_death_that_was_scraped_only_once(fleet):
+    death, key = spike(time.time()), PodKey("ml", "gone")
+    labels = [(("namespace", "ml"), ("pod", name)) for name in (key.name, "no`name")]
+    pods = [agent.status(findings()._replace(shown=()), None, labels=one, deaths=[death]) for one in labels]
+    lines = agent.render(pods[0]._replace(labels=(), deaths=(), pods=pods)).splitlines(keepends=True)
+    fleet.edit = lambda page: page + b"".join(line for line in lines if b"_death_" in line)
+    scraped(fleet)
+    fleet.edit = lambda page: page
+    scraped(fleet)
+    assert FleetReader(client(fleet.url), 60).deaths(time.time()) == {key: [death]}
 
 
 def test_figures_that_no_scrape_renews(fleet, monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -33,10 +34,16 @@ def eventually(condition, seconds=180):
         time.sleep(0.5)
 
 
-def run(*command, stdin=None):
+def run(*command, stdin=None, check=True):
     done = subprocess.run(list(map(str, command)), input=stdin, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, f"{command}: {done.stdout}{done.stderr}"
+    assert done.returncode == 0 or not check, f"{command}: {done.stdout}{done.stderr}"
     return done
+
+
+def plugin(*arguments, check=True):
+    """`kubectl memslope`, which kubectl finds on the PATH."""
+    path = f"PATH={Path(sys.executable).parent}:{os.environ['PATH']}"
+    return run("env", path, "kubectl", "memslope", f"--context={os.environ['E2E_CONTEXT']}", *arguments, check=check)
 
 
 class Cluster:
@@ -57,9 +64,11 @@ class Cluster:
         return json.loads(self.kubectl("get", "-n", namespace, *what, "-ojson").stdout)
 
     def namespace(self, name, **labels):
-        """With the trainer's program in it."""
+        """With the trainers' programs in it."""
         self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": OURS | labels}})
-        program = {"trainer.py": Path(__file__).with_name("trainer.py").read_text()}
+        program = {
+            name: Path(__file__).with_name(name).read_text() for name in ("trainer.py", "finishes.py", "dies.py")
+        }
         self.apply(config_map("trainer", data=program), namespace=name)
         eventually(lambda: self.get("serviceaccount/default", namespace=name))
         return Namespace(self, name)
@@ -147,6 +156,12 @@ def job(name, *containers, labels=None, annotations=None, **fields):
     metadata = {"labels": {"case": name} | (labels or {}), "annotations": annotations or {}}
     body = {"backoffLimit": 0, "template": {"metadata": metadata, "spec": spec}}
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": body}
+
+
+def dying_jobs():
+    """Three that the kernel kills without a leak, and one that gets a plain SIGKILL."""
+    cases = "spike", "too-small", "worker", "kill-9"
+    return [job(how, trainer(command=["python", "/job/dies.py", how], memory="160Mi")) for how in cases]
 
 
 def sidecar(pod):

@@ -73,6 +73,9 @@ class Gate:
         )
 
     def forward(self, request):
+        if "watch=1" in request.path and "labelSelector" in request.path:
+            # An answer is passed on whole, which for the watch for deaths would take minutes.
+            return HTTPStatus.OK, b""
         headers = {name: request.headers[name] for name in ("Content-Type", "Accept")}
         onward = urllib.request.Request(
             self._upstream + request.path, request.body or None, headers, method=request.command

@@ -2,10 +2,11 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
-from tests.e2e.harness import ALERTMANAGER_IMAGE, HOME, PYTHON_IMAGE, eventually, job, trainer
+from tests.e2e.harness import ALERTMANAGER_IMAGE, HOME, PYTHON_IMAGE, dying_jobs, eventually, job, plugin, trainer
 from tests.e2e.monitoring import CONFIG, Prometheus, example_scrape_configs
 from tests.e2e.node import WATCHED, Node
 from tests.support import dashboards
@@ -81,10 +82,13 @@ def ml(cluster, namespaces, node, alerting):
         killed,
         job("doomed", trainer(command=DOOMED, memory="344Mi")),
         job("healthy"),
+        job("unprobed", trainer(command=["python", "/job/finishes.py"], env=[], memory="1Gi")),
         job("ignored", trainer(rate=0.25), annotations={"memslope.io/action": "ignore"}),
         job("on-gpu", trainer(rate=0.25, seconds=882, memory="8Gi"), labels=WATCHED, nodeName=node.name),
     )
     node.act(device(0, 2 * GIB), process(0, node.pid(882), 2 * GIB))
+    # Apart, so that the dashboards' figures are those of the jobs above.
+    namespaces("deaths", **{"memslope.io/inject": "true"}).apply(*dying_jobs())
     return ml
 
 
@@ -128,6 +132,29 @@ def test_an_oom_kill_after_growth(ml, received):
     eventually(
         lambda: chats(received, "/killed: OOM-killed after its memory grew, in container trainer of pod killed-")
     )
+
+
+def test_from_the_alert_of_a_job_without_the_probe_to_its_line_and_its_end(ml, received, alerting, tmp_path):
+    [message, *_] = eventually(lambda: chats(received, "/unprobed finishes.py: host memory"))
+    command = re.search(r"Next step: .*`kubectl memslope (.*?)`", message["text"])[1].split()
+    name = ml.pod("unprobed")["metadata"]["name"]
+    assert command == ["-n", ml.name, name, "--attach", "-c", "trainer"]
+
+    assert "Verdict: leaking" in plugin("-n", ml.name, name, "--report", tmp_path / "before.html").stderr
+    assert re.search(r"<h1>finishes.py \(pid \d+\) leaks host memory at", (tmp_path / "before.html").read_text())
+
+    done = plugin(*command, "--duration=12", "--report", tmp_path / "attached.html")
+    source = Path(__file__).with_name("finishes.py").read_text().splitlines()
+    line = next(number for number, text in enumerate(source, 1) if ".append(" in text)
+    assert re.search(rf"Cause: retained-objects: finishes.py:{line} in log keeps .* `logger.history`", done.stdout)
+    assert "logger.history" in (tmp_path / "attached.html").read_text()
+    [added] = ml.pod("unprobed")["spec"]["ephemeralContainers"]
+    assert "capabilities" not in added["securityContext"]
+
+    ml.kubectl("exec", name, "-c", "trainer", "--", "touch", "/tmp/finish")
+    ml.kubectl("wait", "--for=condition=Complete", "job/unprobed", "--timeout=120s")
+    # Until Prometheus drops its target, the dashboards show its sidecar as down.
+    alerting.one(f'absent(up{{pod="{name}"}})')
 
 
 def test_a_pod_from_before_the_label_is_missed(ml, received):
@@ -281,10 +308,23 @@ def test_variables_and_annotations(ml, ask):
         assert ask(mark["expr"], "ranks", start=-600) == []
 
 
+@pytest.mark.parametrize("case", ["spike", "worker"])
+def test_a_death_without_a_leak_is_a_warning_without_a_controller_or_kube_state_metrics(ml, received, case):
+    title = rf"^{HOME}-deaths/{case}: dies.py rank 3 was OOM-killed \(spike\) at "
+    [message, *_] = eventually(lambda: chats(received, title))
+    assert re.search(rf"in container trainer of pod {case}-\w+\. .* level at .* Next step: Raise", message["text"])
+    assert pages(received, case) == []
+
+
+def test_a_job_that_is_too_small_is_told_so(ml, received):
+    """It grew, so the alert is MemslopeOOMKilled if a scrape has caught the cgroup's count of kills before its end."""
+    eventually(lambda: any("never levelled off" in message["text"] for message in chats(received, "/too-small")))
+
+
 def test_it_resolves_and_only_a_job_that_would_die_has_paged(ml, received, alerting):
     for pod in ml.get("pods", "-lcase=ranks")["items"]:
         ml.kubectl("exec", pod["metadata"]["name"], "-c", "trainer", "--", "python", "-c", FIX_LEAK)
-    eventually(lambda: chats(received, "^Fixed, or the job has ended: .*/ranks "))
+    eventually(lambda: chats(received, "^No longer firing, check that the job is alive: .*/ranks "))
     assert (len(chats(received, f"^{ml.name}/ranks")), pages(received, "ranks")) == (1, [])
     eventually(lambda: pages(received, "doomed")[-1]["status"] == "resolved")
     alert = pages(received, "doomed")[0]["alerts"][0]
@@ -294,6 +334,8 @@ def test_it_resolves_and_only_a_job_that_would_die_has_paged(ml, received, alert
     )
     assert ml.pod("doomed")["status"]["phase"] == "Running"
     assert alerting.value(f'max(memslope_injector_sidecar_pods{{pod_namespace="{ml.name}"}})') >= 6
-    assert chats(received, "/(healthy|ignored)") == pages(received, "healthy") == pages(received, "ignored") == []
+    assert (
+        chats(received, "/(healthy|ignored|kill-9)") == pages(received, "healthy") == pages(received, "ignored") == []
+    )
     rules = [rule for group in alerting.api("rules")["groups"] for rule in group["rules"]]
     assert [rule["name"] for rule in rules if rule["health"] != "ok"] == []

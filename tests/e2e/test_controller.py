@@ -6,12 +6,22 @@ Left alone, they die after about 155 s. Their forecast is trusted from about 105
 import json
 import os
 import re
-import sys
-from pathlib import Path
 
 import pytest
 
-from tests.e2e.harness import HOME, OURS, PYTHON_IMAGE, THROWAWAY, config_map, eventually, job, run, status, trainer
+from tests.e2e.harness import (
+    HOME,
+    OURS,
+    PYTHON_IMAGE,
+    THROWAWAY,
+    config_map,
+    dying_jobs,
+    eventually,
+    job,
+    plugin,
+    status,
+    trainer,
+)
 from tests.support.chart import load_all
 from tests.support.live import ROOT
 
@@ -84,6 +94,8 @@ def spaces(cluster, namespaces, prometheus):
     ml.kubectl("create", "pdb", "hold", "--selector=case=budgeted", "--min-available=1")
     ml.apply(
         *resumable(),
+        *dying_jobs(),
+        config_map("image-env", data={"PYTHONPATH": "/job"}),
         job("steady", annotations=RESTART),
         job("levels-off", trainer(command=["python", "-c", LEVELS_OFF])),
         leaker("did-not-ask", annotations={}, retries=0),
@@ -91,7 +103,9 @@ def spaces(cluster, namespaces, prometheus):
             "probed",
             annotations={"memslope.io/probe": "true"},
             memory="512Mi",
-            env=[{"name": "PYTHONPATH", "value": "/job"}],
+            # Admission cannot see this PYTHONPATH, as it cannot an image's. Without it, the job finds no module.
+            envFrom=[{"configMapRef": {"name": "image-env"}}],
+            command=["python", "-m", "trainer", "1", "900"],
         ),
         leaker("last-retry", retries=0),
         leaker("budgeted"),
@@ -119,12 +133,6 @@ def events(namespace, reason, kind="Pod"):
 
 def note(namespace, case, name):
     return namespace.pod(case)["metadata"].get("annotations", {}).get(f"memslope.io/{name}", "")
-
-
-def plugin(*arguments):
-    """Through kubectl, which finds it on the PATH."""
-    path = f"PATH={Path(sys.executable).parent}:{os.environ['PATH']}"
-    return run("env", path, "kubectl", "memslope", f"--context={os.environ['E2E_CONTEXT']}", *arguments)
 
 
 def test_a_leaking_pod_is_labelled_and_listed(ml):
@@ -177,6 +185,22 @@ def test_a_pod_that_died_before_any_verdict_is_explained(ml):
     assert "was OOM-killed after growing: host memory +" in ml.kubectl("describe", "pod", "-lcase=sudden").stdout
 
 
+@pytest.mark.parametrize(
+    ("case", "pattern", "phase"),
+    [("too-small", "too-small", "Failed"), ("spike", "spike", "Failed"), ("worker", "spike", "Running")],
+)
+def test_a_death_without_a_leak_reaches_the_pod_and_the_metrics(ml, prometheus, case, pattern, phase):
+    words = rf"dies.py \(rank 3, pid \d+\) in container trainer was OOM-killed \({pattern}\)\. \w"
+    assert re.search(words, eventually(lambda: events(ml, "DiedOfMemory", "Job")[case])["message"])
+    assert re.search(words, note(ml, case, "death"))
+    name = ml.wait_for(case, phase)["metadata"]["name"]
+    assert f"  Pattern:    {pattern}\n" in plugin("-n", ml.name, name).stdout
+    assert re.search(rf"Job/{case} +1 .* oom-kill +{pattern} +dies.py rank 3 +{name}\n", plugin("-n", ml.name).stdout)
+    of_pod = f'job="memslope-controller",namespace="{ml.name}",pod="{name}",workload="{case}"'
+    labels, _ = prometheus.one(f"memslope_container_death_timestamp_seconds{{{of_pod}}}")
+    assert (labels["pattern"], labels["certain"], labels["process"]) == (pattern, "true", "dies.py")
+
+
 def test_the_marks_go_when_the_leak_stops(ml):
     eventually(lambda: "levels-off" in events(ml, "MemoryLeakEnded"))
     metadata = ml.pod("levels-off")["metadata"]
@@ -206,6 +230,13 @@ def test_the_others_are_left_to_die_and_keep_their_marks(ml, case):
         pod["metadata"]["labels"]["memslope.io/leaking"],
     ) == ("OOMKilled", "true")
     assert "State:        oom-killed" in plugin("-n", ml.name, pod["metadata"]["name"]).stdout
+    assert "was OOM-killed (leak). " in eventually(lambda: note(ml, case, "death"))
+
+
+def test_a_plain_sigkill_and_an_eviction_are_no_deaths(ml):
+    assert status(ml.wait_for("kill-9", "Failed"), "trainer")["state"]["terminated"]["exitCode"] == 137
+    assert json.loads(plugin("-n", ml.name, ml.pod("kill-9")["metadata"]["name"], "-ojson").stdout)["deaths"] == []
+    assert not {"kill-9", "resumable", "steady"} & events(ml, "DiedOfMemory").keys()
 
 
 def test_nothing_else_was_evicted(ml, prometheus):

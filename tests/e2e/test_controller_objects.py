@@ -70,7 +70,7 @@ class Scene(Stage):
         """Waits for that many more, by how often the labelled pods are listed."""
         seen, before = [], self.gate.intercept
         self.gate.intercept = lambda request: (
-            (seen.append(1) if "labelSelector=memslope" in request.path else None) or before(request)
+            (seen.append(1) if "labelSelector=memslope.io/leaking" in request.path else None) or before(request)
         )
         eventually(lambda: len(seen) > count, 60)
         self.gate.intercept = before

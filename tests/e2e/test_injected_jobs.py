@@ -267,8 +267,9 @@ def test_the_forecast_meets_the_oom_kill_and_the_findings_outlive_it(ml, prometh
     assert forecast == pytest.approx(actual, rel=0.2)
     for text in status(pod, "memslope")["state"]["terminated"]["message"], ml.sidecar_log("leaky"):
         assert re.search(
-            r"container trainer, .*: leaking\.\s+trainer.py rank 3 \(pid \d+\): host memory 2\d\d MiB", text
+            r"container trainer, .*: leaking[^.]*\.\s+trainer.py rank 3 \(pid \d+\): host memory 2\d\d MiB", text
         )
+        assert re.search(r"trainer.py \(rank 3, pid \d+\) in container trainer was (probably )?OOM-killed", text)
 
 
 def test_healthy_jobs_were_never_flagged(ml, prometheus):

@@ -51,7 +51,7 @@ def server():
 
 def test_it_follows_changes_and_outlasts_failures(server, monkeypatch):
     monkeypatch.setattr(pod_watch, "_MIN_WAIT", 0.01)
-    watch = pod_watch.PodWatch(server.api, "node-1", "team=ml", lambda: None)
+    watch = pod_watch.PodWatch(server.api, "node-1", "team=ml", lambda: None, lambda pod: None)
 
     def answer(*given):
         asked = len(wait_for(lambda: server.paths))

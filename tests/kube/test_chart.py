@@ -177,9 +177,9 @@ def test_pod_monitors_need_the_operator_or_an_explicit_value():
     monitors = [entry for entry in render(EVERYTHING) if entry["kind"] == "PodMonitor"]
     assert {monitor["metadata"]["labels"]["release"] for monitor in monitors} == {"monitoring"}
     honouring = [m for m in monitors if any(e["honorLabels"] for e in m["spec"]["podMetricsEndpoints"])]
-    assert [(m["metadata"]["name"], m["spec"]["namespaceSelector"]) for m in honouring] == [
-        ("memslope-node", {"matchNames": ["memslope"]})
-    ]
+    assert {m["metadata"]["name"]: m["spec"]["namespaceSelector"] for m in honouring} == {
+        name: {"matchNames": ["memslope"]} for name in ("memslope-node", "memslope-controller")
+    }
 
 
 def test_scrapes_keep_only_memslopes_metrics_and_its_process_metrics():

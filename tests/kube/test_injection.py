@@ -351,5 +351,5 @@ def test_the_probe_never_replaces_a_python_path_that_cannot_be_seen(env):
     original = pod(container(env=env), metadata=PROBE)
     patched = injected(original)
     assert patched["spec"]["containers"] == original["spec"]["containers"]
-    assert "State PYTHONPATH" in inject(original, SETTINGS).warnings[0]
+    assert "state the image's own PYTHONPATH" in inject(original, SETTINGS).warnings[0]
     assert variables(sidecar(patched))["MEMSLOPE_EXPECT_PROBE"] == "1"

@@ -1,6 +1,7 @@
 """The node agent's monitor, on a /proc tree, with its list of pods given."""
 
 import logging
+import time
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ from memslope.kube.node import jobs as node_jobs
 from memslope.kube.node import monitor as node_monitor
 from memslope.kube.node.pods import describe_pod
 from tests.support import agent
+from tests.support.deaths_in_pods import ended, pod_status, running, spike
 from tests.support.fake_kube_api import FakeKubeApi, failure
 from tests.support.fake_proc import GIB, MIB, OWN_PID
 from tests.support.live import Metrics, wait_for
@@ -45,7 +47,11 @@ def node(proc, tmp_path, monkeypatch):
         drivers.append(Driver(GpuState((gpu,))))
         return drivers[-1]
 
-    monkeypatch.setattr(node_monitor, "PodWatch", lambda *arguments: watch)
+    def open_watch(api, node, selector, on_change, on_delete):
+        watch.on_delete = on_delete
+        return watch
+
+    monkeypatch.setattr(node_monitor, "PodWatch", open_watch)
     monkeypatch.setattr(node_monitor, "Procfs", lambda: proc.procfs)
     monkeypatch.setattr(node_monitor, "find_backend", lambda: nvidia.BACKEND._replace(open_reader=open_reader))
     settings = Settings(SamplerSettings(1), sustain=0.1, labels=(("rack", "7"),))
@@ -53,9 +59,9 @@ def node(proc, tmp_path, monkeypatch):
     api = from_kubeconfig(str(server.kubeconfig), None, ()).api
     monitor = node_monitor.NodeMonitor(api, options, settings, SamplingLoop(1))
 
-    def describe(name, pid, metadata=(), spec=(), status=(), **injection):
+    def describe(name, pid, metadata=(), spec=(), status=(), resources=GPU, **injection):
         metadata = {"name": name, "namespace": "ml", "uid": name, **dict(metadata)}
-        described = pod(container(resources=GPU), metadata=metadata, **dict(spec))
+        described = pod(container(resources=resources), metadata=metadata, **dict(spec))
         described = injected(described, **injection) if injection else described
         statuses = [{"name": "trainer", "containerID": f"containerd://{pid:064}"}]
         described["status"] = {"containerStatuses": statuses, **STARTED, **dict(status)}
@@ -200,3 +206,45 @@ def test_the_pod_level_limit_is_the_one_in_force(node):
     assert shared_limit(status=in_force) is None
     assert shared_limit(spec=stated) == 8 * GIB
     assert shared_limit(spec=stated, status=in_force) == 4 * GIB
+
+
+def deaths(metrics):
+    found = metrics.all("container_death_timestamp_seconds", rack=7, namespace="ml", workload_kind="Pod")
+    return sorted((s.labels["pod"], s.labels["certain"], s.labels.get("pattern"), s.value) for s in found)
+
+
+def test_a_death_outlasts_its_monitor_and_its_pod_and_is_all_that_is_exported_of_it(node, proc, monkeypatch):
+    now = int(time.time())
+    node.start_pod("a", 10)
+    monitor = node.monitor_of("a")
+    likely = monitor.status._replace(deaths=[spike(now, certain=False)])
+    monkeypatch.setattr(monitor, "close", lambda: setattr(monitor, "status", likely))
+    proc.kill(10)
+    assert deaths(node.scrape()) == []
+    node.describe("a", 10, status={"phase": "Failed", "containerStatuses": [{"name": "trainer", "state": ended(now)}]})
+    assert deaths(node.scrape()) == [("a", "true", "spike", now)]
+    node.watch.pods = {}
+    names = {line.partition("{")[0] for line in node.scrape().text.splitlines() if 'pod="a"' in line}
+    assert names == {"memslope_container_death_timestamp_seconds", "memslope_container_death_limit_bytes"}
+    monkeypatch.setattr(time, "time", lambda: now + 901)
+    assert deaths(node.scrape()) == []
+
+
+def test_it_exports_the_deaths_of_pods_with_a_sidecar_and_not_of_unwatched_ones(node):
+    now = int(time.time())
+    told, restarted = pod_status(ended(now), told=[spike(now, certain=False)]), pod_status(running(now), ended(now))
+    for name in "ended", "deleted":
+        node.describe(name, 10, status=told, resources={}, use_toolkit=True)
+        node.describe(f"unwatched-{name}", 20, status=told, resources={})
+    node.describe("waits-for-its-sidecar", 30, status=restarted, use_toolkit=True)
+    for name in "deleted", "unwatched-deleted":
+        node.watch.on_delete(node.watch.pods.pop(name))
+    assert deaths(node.scrape()) == [("deleted", "true", "spike", now), ("ended", "true", "spike", now)]
+
+
+def test_pods_that_die_under_one_name_give_no_series_twice(node):
+    now = int(time.time())
+    for uid, when in ("first", now - 100), ("second", now):
+        node.describe("a", 10, metadata={"uid": uid}, status=pod_status(ended(when), told=[spike(when)]))
+        node.watch.on_delete(node.watch.pods.pop("a"))
+    assert deaths(node.scrape()) == [("a", "true", "spike", now)]

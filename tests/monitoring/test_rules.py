@@ -6,7 +6,10 @@ import re
 
 import pytest
 
+from memslope.kube.injection.probe import PROBE_PATH_ADVICE
+from memslope.model.evidence import Advice
 from memslope.model.issues import Reason
+from memslope.reports.advice import ADVICE
 from tests.support.chart import named, render
 from tests.support.live import ROOT
 from tests.support.promtool import (
@@ -33,6 +36,8 @@ FIRING = 'ALERTS{alertstate="firing"}'
 NODE = ("--set=node.enabled=true",)
 SINCE = "since 1970-01-01 00:05 UTC"
 NEAR_LIMIT = "At this rate the job runs out of memory within hours. Check that it has a recent checkpoint."
+ATTACH = "For a Python job, run `kubectl memslope -n ml ft-0 --attach -c trainer` to find the"
+FIND_CAUSE = f"Next step: {ATTACH} cause."
 OOM_SUMMARY = "ml/ft: OOM-killed after its memory grew, in container trainer of pod ft-0"
 OOM_ADVICE = (
     "To see what grew, read the memslope agent's log, or the sidecar's termination message in `kubectl describe pod`."
@@ -166,7 +171,7 @@ def test_64_ranks_are_one_alert_that_names_the_worst(says, old_sidecars):
         "LeakNearLimit",
         f"ml/ft rank 3 workers: host memory +1.2GiB/h {SINCE}, limit in 3h 0m",
         f"{NEAR_LIMIT} Most affected: the workers of train.py (pid 103) in container trainer of pod ft-0. "
-        "8 pods are leaking.",
+        f"{FIND_CAUSE} 8 pods are leaking.",
     )
 
 
@@ -201,19 +206,35 @@ def test_a_change_of_suspect_changes_the_text_of_the_same_alert(says, minute, wh
     inputs = growth() + suspect(GIB / HOUR, end=10, pid=7, process="train.py", role="rank", rank=0)
     inputs += suspect(2 * GIB / HOUR, start=10, end=20, pid=8, process="train.py", role="rank", rank=1)
     inputs += suspect(start=20)
-    description = f"{NEAR_LIMIT} Most affected: {where} trainer of pod ft-0."
+    description = f"{NEAR_LIMIT} Most affected: {where} trainer of pod ft-0. {FIND_CAUSE}"
     says(inputs, "LeakNearLimit", f"ml/ft {who} {SINCE}, limit in 3h 0m", description, minute)
+
+
+CAUSE, LIKELY = {"cause": "retained-objects", "evidence": "rows"}, {"likely": "native-heap"}
+STEPS_ABOUT_THE_PROBE = {  # And what an alert keeps of each. The last two are of release 0.1.0.
+    ADVICE[Advice.USE_PROBE]: "",
+    ADVICE[Advice.CHECK_DATASET]: " Look for what the dataset keeps in __getitem__.",
+    PROBE_PATH_ADVICE: " Start the command with sh -c or python, or state the image's own PYTHONPATH.",
+    "Run it with the probe: memslope run --probe, or in a pod with the sidecar, memslope.io/probe.": "",
+    "No probe. State PYTHONPATH in the container's env, with the image's value or an empty one.": " No probe.",
+}
 
 
 @pytest.mark.parametrize(
     ("labels", "words"),
     [
-        ({"cause": "retained-objects", "evidence": "rows"}, "Cause: retained-objects: rows."),
-        ({"likely": "native-heap, shared-memory"}, "Likely causes: native-heap, shared-memory."),
-        ({"likely": "native-heap", "code_location": "train.py:9"}, "Likely causes: native-heap. Line: train.py:9."),
+        (CAUSE | {"code_location": "train.py:9"}, "Cause: retained-objects: rows. Next step: Look."),
+        (CAUSE, f"Cause: retained-objects: rows. Next step: Look. {ATTACH} line."),
+        (CAUSE | {"cause": "worker-copy-on-write"}, "Cause: worker-copy-on-write: rows. Next step: Look."),
+        ({"likely": "native-heap, shared-memory"}, f"Likely causes: native-heap, shared-memory. {FIND_CAUSE} Look."),
+        (LIKELY | {"code_location": "train.py:9"}, f"Likely causes: native-heap. Line: train.py:9. {FIND_CAUSE} Look."),
+        *(
+            (LIKELY | {"next_step": step}, f"Likely causes: native-heap. {FIND_CAUSE}{kept}")
+            for step, kept in STEPS_ABOUT_THE_PROBE.items()
+        ),
     ],
 )
-def test_the_text_says_why_the_worst_leaks(says, labels, words):
+def test_the_text_says_why_the_worst_leaks_and_names_attach_once(says, labels, words):
     def told(pod, **labels):
         return series(
             "memslope_container_diagnosis_info", 1, **of_pod(pod, container="trainer", resource="host", **labels)
@@ -223,14 +244,14 @@ def test_the_text_says_why_the_worst_leaks(says, labels, words):
         growth()
         + growth(pod="ft-1", left=9 * HOUR)
         + told("ft-1", cause="other")
-        + told("ft-0", next_step="Look.", **labels)
+        + told("ft-0", **{"next_step": "Look."} | labels)
     )
     summary = f"ml/ft pod ft-0: host memory +1.2GiB/h {SINCE}, limit in 3h 0m"
     says(
         inputs,
         "LeakNearLimit",
         summary,
-        f"{NEAR_LIMIT} Most affected: container trainer of pod ft-0. {words} Next step: Look. 2 pods are leaking.",
+        f"{NEAR_LIMIT} Most affected: container trainer of pod ft-0. {words} 2 pods are leaking.",
     )
 
 
@@ -250,7 +271,7 @@ def test_the_text_says_why_the_worst_leaks(says, labels, words):
 )
 def test_text_without_a_process(says, figures, summary):
     description = "The job's memory keeps growing and is not levelling off, which usually means a leak. "
-    description += "Most affected: container trainer of pod ft-0."
+    description += f"Most affected: container trainer of pod ft-0. {FIND_CAUSE}"
     trickle = growth("process", **figures | {"slope": MIB / HOUR}, pid=9, process="tensorboard", role="other")
     says(growth(**figures) + trickle, "Leak", f"ml/ft pod ft-0: {summary}", description, severity="warning")
 
@@ -264,7 +285,7 @@ def test_a_process_name_is_never_expanded_as_a_template(says):
         'ml/ft {{ a"b }}: host memory +2.06TiB/h since 1970-01-01 00:05 UTC, limit in 45s',
         "At this rate the job runs out of memory within minutes. "
         "Have it write a checkpoint, or raise its memory limit. "
-        'Most affected: {{ a"b }} (pid 7) in container trainer of pod ft-0.',
+        'Most affected: {{ a"b }} (pid 7) in container trainer of pod ft-0. ' + FIND_CAUSE,
     )
 
 
@@ -288,7 +309,8 @@ KILLS = {
 def test_oom_kills(fires, kill):
     fires(KILLS[kill] + growth(left=10 * HOUR, end=20), {19: ["Leak"], 25: ["OOMKilled"], 45: []})
     fires(KILLS[kill] + growth(leaking=0, left=20, start=19, end=20), {25: ["OOMKilled"]})
-    fires(KILLS[kill] + agent() + growth(resource="gpu", leaking=0, left=20, start=19, end=20), [])
+    on_gpu = agent() + growth(resource="gpu", leaking=0, left=20, start=19, end=20)
+    fires(KILLS[kill] + on_gpu, [] if kill == "counted" else {25: ["DiedOfMemory"]})
     fires(KILLS[kill] + growth(left=10 * HOUR, start=50), {40: [], 60: ["Leak"]} if kill != "ended" else {40: []})
 
 
@@ -305,7 +327,7 @@ def test_an_oom_kill_is_not_explained_by_another_pods_leak(says):
 
 PAGES = ["Leak", "LeakNearLimit", "LimitImminent"]
 LEAK = "keeps growing and is not levelling off, which usually means a leak."
-IN_TRAINER = "container trainer of pod ft-0."
+IN_TRAINER = f"container trainer of pod ft-0. {FIND_CAUSE}"
 STARTED = series("memslope_container_start_time_seconds", 0, **of_pod(container="trainer", resource="host"))
 
 
@@ -471,7 +493,7 @@ def test_text_about_descriptors(says, name, figures, left, words):
         STARTED + goes_flat(2) + descriptors(*figures, start=3),
         name,
         f"ml/ft rank 3: open file descriptors +600/h {SINCE}{left}",
-        f"{words} Most affected: train.py (pid 7) in {IN_TRAINER} Next step: {advice}",
+        f"{words} Most affected: train.py (pid 7) in {IN_TRAINER} {advice}",
         minute=8,
         severity="critical" if "Limit" in name and "Starts" not in name else "warning",
     )

@@ -17,13 +17,14 @@ from urllib.parse import quote
 
 import urllib3
 from kubernetes import client, config, dynamic
+from kubernetes.stream import stream
 
 from memslope import __version__
 from memslope.kube.pods import Json, dig
 from memslope.text import printable
 
 BACKOFF = (0.25, 1.0, 3.0)  # Seconds before each retry, for a caller whose requests are all safe to repeat.
-_TIMEOUT = 10.0
+_TIMEOUT, _EXEC_TIMEOUT = 10.0, 60.0
 _JSON = "application/json"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
@@ -95,6 +96,35 @@ class KubeApi:
     def get(self, path: str, query: Mapping[str, str] | None = None, timeout: float = _TIMEOUT) -> Json:
         return self._request("GET", path, query=query or {}, timeout=timeout)
 
+    def get_text(self, path: str, query: Mapping[str, str]) -> str:
+        """What is not JSON, such as a container's log."""
+        return self._fetch("GET", path, query=query, accept="*/*").decode(errors="replace")
+
+    def execute(self, namespace: str, pod: str, container: str, command: Sequence[str]) -> str:
+        """The standard output of a command in a container, as `kubectl exec` gives it."""
+        connect = client.CoreV1Api(client.ApiClient(self._configuration)).connect_get_namespaced_pod_exec
+        streams = {"stdout": True, "stderr": False, "stdin": False, "tty": False}
+        try:
+            session = stream(
+                connect, pod, namespace, container=container, command=command, _preload_content=False, **streams
+            )
+            with closing(session):
+                session.run_forever(_EXEC_TIMEOUT)
+                if session.is_open() or session.returncode:
+                    raise ApiError(f"a command in container {container} failed or did not end")
+                output: str = session.read_all()
+                return output
+        except client.ApiException as error:
+            if f"status {HTTPStatus.FORBIDDEN:d}" in error.reason:
+                raise ApiError(
+                    f"that takes the right to use pods/exec in namespace {namespace}, which you lack"
+                ) from None
+            raise ApiError(f"cannot run a command in container {container}: {error.reason}") from None
+        except ApiError:
+            raise
+        except Exception as error:  # The client passes on whatever its WebSocket library raises.
+            raise ApiError(f"cannot run a command in container {container}: {error}") from None
+
     def find(self, path: str, timeout: float = _TIMEOUT) -> Json | None:
         """The object, or None if it does not exist."""
         try:
@@ -111,12 +141,19 @@ class KubeApi:
 
     def list_as(self, path: str, query: Mapping[str, str], reduce: Callable[[Json], Item]) -> list[Item]:
         """Objects, each reduced as soon as it is parsed, so that a long list is never in memory whole."""
+        return self.list_with_version(path, query, reduce)[0]
+
+    def list_with_version(
+        self, path: str, query: Mapping[str, str], reduce: Callable[[Json], Item]
+    ) -> tuple[list[Item], str]:
+        """The same, and the resourceVersion from which a watch goes on."""
 
         def hook(entry: Json) -> Any:
             is_object = isinstance(entry.get("metadata"), dict) and "resourceVersion" in entry["metadata"]
             return reduce(entry) if is_object and "uid" in entry["metadata"] else _drop_managed_fields(entry)
 
-        return list(self._request("GET", path, hook, query=query, timeout=60)["items"] or ())
+        listed = self._request("GET", path, hook, query=query, timeout=60)
+        return list(listed["items"] or ()), dig(listed, "metadata").get("resourceVersion", "")
 
     def running_pods(self, namespace: str | None, selector: str) -> list[Json]:
         """The metadata of the running pods that match a label selector."""
@@ -143,13 +180,20 @@ class KubeApi:
         self, method: str, path: str, hook: Hook = _drop_managed_fields, guard: Guard = lambda: None, **options: Any
     ) -> Json:
         """A request with its retries, and its parsed answer. `options` are those of `_open`."""
+        try:
+            answer: Json = json.loads(self._fetch(method, path, guard, **options), object_hook=hook)
+        except ValueError as error:
+            raise ApiError(f"a request to the API server failed: {error}") from None
+        return answer
+
+    def _fetch(self, method: str, path: str, guard: Guard = lambda: None, **options: Any) -> bytes:
         retry_delays = list(self._retry_delays)
         while True:
             guard()
             try:
                 with self._open(method, path, **options) as response:
-                    answer: Json = json.loads(response.data, object_hook=hook)
-                    return answer
+                    body: bytes = response.data
+                    return body
             except ApiError as error:
                 if not retry_delays or not error.is_transient:
                     raise

@@ -34,6 +34,11 @@ _BOOLEAN_FIELDS = ("hostPID", "hostNetwork", "shareProcessNamespace", "runAsNonR
 _ARGO_KINDS = ("Workflow", "WorkflowTemplate", "CronWorkflow")
 _ADVICE_BY_KIND = dict.fromkeys(_ARGO_KINDS, "Use the webhook, with the label in its podMetadata")
 _ADVICE_BY_KIND["TrainJob"] = "Inject its TrainingRuntime, or use the webhook"
+# Their pods run a template's command word for word. Others may join its words into a script, as KubeRay does.
+_KINDS_THAT_KEEP_COMMANDS = (
+    *("List", "Pod", "Job", "CronJob", "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"),
+    *("JobSet", "LeaderWorkerSet", "PyTorchJob", "TFJob", "JAXJob", "XGBoostJob"),
+)
 _PULL_SECRETS_WARNING = "with imagePullSecrets of its own, it no longer gets its service account's. List those too"
 _KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _TEMPLATE_KEY = re.compile(r"template|.*Template(Spec)?")
@@ -56,6 +61,8 @@ class Document:
         parent = reduce(getitem, steps, self.value)
         if last == APPEND:
             parent.append(value)
+        elif isinstance(last, int):
+            parent.insert(last, value)
         else:
             parent[last] = value
 
@@ -207,7 +214,8 @@ def _rewrite_document(document: Document, settings: SidecarSettings) -> Rewritte
         warnings.append(f"no sidecar, as it has no pod template. {advice}")
     for path in paths:
         pod = _as_kubernetes_reads(reduce(getitem, path, document.value))
-        injection = inject(pod, settings, job=JobDeadline(seconds=_job_seconds(document.value, path)))
+        job = JobDeadline(seconds=_job_seconds(document.value, path))
+        injection = inject(pod, settings, job=job, command_is_final=_keeps_command(document.value, path))
         warnings += [f"no sidecar, as {injection.skip_reason}"] if injection.skip_reason else injection.warnings
         if (image := (find_sidecar(pod["spec"]) or {}).get("image")) and image != settings.image:
             warnings.append(f"it keeps its sidecar of {image}. To change that, inject the original again")
@@ -217,6 +225,12 @@ def _rewrite_document(document: Document, settings: SidecarSettings) -> Rewritte
             document.add((*path, *addition.path), addition.value)
             changed = True
     return Rewritten(document.render() if changed else document.text, len(paths), warnings)
+
+
+def _keeps_command(document: Any, template: JsonPath) -> bool:
+    """Whether every object around a template is known to leave its containers' commands as they are."""
+    owners = (node for node in accumulate(template, getitem, initial=document) if isinstance(node, Mapping))
+    return all(owner["kind"] in _KINDS_THAT_KEEP_COMMANDS for owner in owners if "kind" in owner)
 
 
 def _job_seconds(document: Any, template: JsonPath) -> int | None:

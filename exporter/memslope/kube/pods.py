@@ -64,6 +64,17 @@ def find_sidecar(spec: Json) -> Json | None:
     return next((container for container in all_containers(spec) if container.get("name") == SIDECAR), None)
 
 
+def container_statuses(pod: Json) -> list[Json]:
+    """Those that the kubelet has reported, of containers of every kind."""
+    kinds = "containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"
+    return [status for kind in kinds for status in dig(pod, "status").get(kind) or ()]
+
+
+def container_status(pod: Json, name: str) -> Json:
+    """That of a container of any kind. It is empty until the kubelet has reported one."""
+    return next((status for status in container_statuses(pod) if status["name"] == name), {})
+
+
 def requested_gpu_backend(container: Json) -> GpuBackend | None:
     """The backend of the vendor whose GPUs a container asks for, if it asks for any."""
     names = [name for kind in ("limits", "requests") for name in dig(container, "resources", kind)]

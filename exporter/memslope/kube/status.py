@@ -6,18 +6,21 @@ It reads with the user's own rights. The functions that take an `api` raise ApiE
 import json
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from http import HTTPStatus
 from typing import Any, Literal, NamedTuple
 
 from memslope.console import Console
 from memslope.kube.api import ApiError, KubeApi
-from memslope.kube.controller.annotations import LeakExplanation, LeakRecord, from_annotations
+from memslope.kube.controller.annotations import LeakExplanation, LeakRecord, NamedSuspect, from_annotations
 from memslope.kube.controller.lease import LEASE_API, LEASE_LABELS, Heartbeat, read_heartbeat
 from memslope.kube.controller.objects import Pod, display_time, format_time, list_pods, pods_path, read_pod
-from memslope.kube.names import LEAKING_LABEL, OOM_KILLED, RESTART_REFUSAL, SIDECAR, SUMMARY
-from memslope.kube.pods import Json, dig, find_sidecar
+from memslope.kube.deaths.reconcile import find_deaths
+from memslope.kube.names import DIED_LABEL, LEAKING_LABEL, OOM_KILLED, RESTART_REFUSAL, SIDECAR, SUMMARY
+from memslope.kube.pods import Json, container_status, dig, find_sidecar
+from memslope.model.deaths import DeathSummary
 from memslope.model.findings import Risk
+from memslope.reports.death_summaries import LINE_PREFIX, headline
 from memslope.text import printable
 from memslope.units import format_duration
 
@@ -32,6 +35,13 @@ class PodFinding(NamedTuple):
     pod: Pod
     leak: LeakRecord | None
     state: PodState
+
+
+class PodDeath(NamedTuple):
+    """A death by memory, and the pod that it was in."""
+
+    pod: Pod
+    death: DeathSummary
 
 
 class ControllerHealth(NamedTuple):
@@ -56,6 +66,12 @@ def leaking_jobs(api: KubeApi, namespace: str | None) -> list[list[PodFinding]]:
     for finding in sorted(findings, key=_sort_key):
         jobs[finding.pod.namespace, finding.pod.workload].append(finding)
     return list(jobs.values())
+
+
+def deaths_in(pods: Iterable[Pod], now: float) -> list[PodDeath]:
+    """The deaths in watched pods, the latest first. Those in a pod's status show before the controller has written."""
+    deaths = [PodDeath(pod, death) for pod in pods for death in find_deaths(pod.evidence, now).all]
+    return sorted(deaths, key=lambda one: (-one.death.time, one.pod.key))
 
 
 def _sort_key(finding: PodFinding) -> tuple[object, ...]:
@@ -97,38 +113,78 @@ def controller_health(beats: Sequence[Heartbeat], namespace: str | None, now: fl
     return ControllerHealth("ok")
 
 
+def find_pod(api: KubeApi, namespace: str | None, name: str) -> Json:
+    # A list and not a get, so that one RBAC verb is enough.
+    found: list[Json] = api.get(pods_path(namespace), {"fieldSelector": f"metadata.name={name}"})["items"]
+    if not found:
+        raise ApiError(f"there is no pod {name} in namespace {namespace}")
+    return found[0]
+
+
 def print_status(api: KubeApi, namespace: str | None, pod: str | None, *, as_json: bool) -> None:
-    """Print one pod, or the leaking jobs of one namespace or of all. Raises ApiError."""
-    now, manifest = time.time(), None
-    if pod:
-        # A list and not a get, so that one RBAC verb is enough.
-        manifest = next(iter(api.get(pods_path(namespace), {"fieldSelector": f"metadata.name={pod}"})["items"]), None)
-        if not manifest:
-            raise ApiError(f"there is no pod {pod} in namespace {namespace}")
-    jobs = [[read_finding(read_pod(manifest))]] if manifest else leaking_jobs(api, namespace)
+    """Print one pod, or the jobs that leak or have died of memory in one namespace or in all. Raises ApiError."""
+    now, manifest = time.time(), find_pod(api, namespace, pod) if pod else None
+    if manifest:
+        jobs = [[read_finding(found := read_pod(manifest))]]
+        is_watched = find_sidecar(manifest["spec"]) or found.labelled or found.evidence.recorded
+        deaths = deaths_in([found] if is_watched else [], now)
+    else:
+        jobs = leaking_jobs(api, namespace)
+        deaths = deaths_in(list_pods(api, namespace, labelSelector=f"{DIED_LABEL}=true"), now)
     health = find_controller_health(api, namespace, now)
     if as_json:
         document = {"schema": 1, "controller": health._asdict(), "jobs": [_job_json(job, now) for job in jobs]}
-        lines = json.dumps(document, indent=2).splitlines()
+        lines = json.dumps(document | {"deaths": list(map(_death_json, deaths))}, indent=2).splitlines()
     elif manifest:
-        lines = _details(jobs[0][0], manifest, now)
+        lines = _details(jobs[0][0], deaths, manifest, now)
     else:
-        lines = _table(jobs, now, with_namespace=namespace is None) if jobs else []
+        lines = _table([_row(job, now) for job in jobs], with_namespace=namespace is None)
+        lines += [""] if jobs and deaths else []
+        lines += _death_table(deaths, now, with_namespace=namespace is None)
     Console(1, strict=True).write([(line, None) for line in lines])
     if not jobs and not as_json:
         where = f"namespace {namespace}" if namespace else "any namespace"
-        Console().print_line(f"no job is marked as leaking in {where}.")
+        Console().print_line(f"no job is marked as leaking{'' if deaths else ' or as dead of memory'} in {where}.")
     if health.message:
         Console().print_line(f"{health.message}.", "yellow")
 
 
-def _table(jobs: Sequence[Sequence[PodFinding]], now: float, *, with_namespace: bool) -> list[str]:
-    cells = [_row(job, now) for job in jobs]
-    hidden = {"NAMESPACE": not with_namespace, "RISK": all(row["RISK"] == "-" for row in cells)}
+def _table(cells: Sequence[dict[str, str]], *, with_namespace: bool) -> list[str]:
+    """A line of headings, and one for each row."""
+    if not cells:
+        return []
+    hidden = {"NAMESPACE": not with_namespace, "RISK": all(row.get("RISK") == "-" for row in cells)}
     headings = [heading for heading in cells[0] if not hidden.get(heading)]
     rows = [headings, *([row[heading] for heading in headings] for row in cells)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _death_table(deaths: Sequence[PodDeath], now: float, *, with_namespace: bool) -> list[str]:
+    """A row for the latest death of each job, and below it what its memory had been doing and what to do."""
+    jobs = defaultdict(list)
+    for one in deaths:
+        jobs[one.pod.namespace, one.pod.workload].append(one)
+    table = _table([_death_row(job, now) for job in jobs.values()], with_namespace=with_namespace)
+    lines = table[:1]
+    for row, ((_, death), *_) in zip(table[1:], jobs.values(), strict=True):
+        lines += [row, *(f"  {text}" for text in (death.explanation, death.next_step) if text)]
+    return lines
+
+
+def _death_row(job: Sequence[PodDeath], now: float) -> dict[str, str]:
+    pod, death = job[0]
+    cells = {
+        "NAMESPACE": pod.namespace,
+        "JOB": f"{pod.workload.kind}/{pod.workload.name}",
+        "DEATHS": str(len(job)),
+        "LATEST": f"{format_duration(max(0, now - death.time))} ago",
+        "DIED OF": death.kind if death.certain else f"{death.kind} (likely)",
+        "PATTERN": death.pattern,
+        "PROCESS": death.process and str(NamedSuspect(death.process, rank=death.rank)),
+        "POD": pod.name,
+    }
+    return {heading: printable(cell or "-") for heading, cell in cells.items()}
 
 
 def _row(job: Sequence[PodFinding], now: float) -> dict[str, str]:
@@ -165,12 +221,12 @@ def _time_left(finding: PodFinding, now: float) -> str | None:
     return format_duration(expected - now) if expected > now else "overdue"
 
 
-def _details(finding: PodFinding, manifest: Json, now: float) -> list[str]:
+def _details(finding: PodFinding, deaths: Sequence[PodDeath], manifest: Json, now: float) -> list[str]:
     pod, leak, state = finding
     fields: dict[str, object] = {"Pod": pod.key, "Job": "/".join(pod.workload), "State": state}
     if not pod.labelled:
         note = "" if find_sidecar(manifest["spec"]) else ". It has no sidecar, so only a node agent could see it"
-        fields["State"] = f"not marked as leaking{note}"
+        fields["State"] = "a process has died of memory" if deaths else f"not marked as leaking{note}"
     if leak:
         expected, why = leak.expected_oom, leak.explanation
         fields["Risk"] = _risk(finding)
@@ -182,17 +238,29 @@ def _details(finding: PodFinding, manifest: Json, now: float) -> list[str]:
         fields["Cause"] = why.cause or "not known"
         fields |= {"Holder": why.holder, "Line": why.code_location}
         fields |= {"Evidence": why.evidence, "Likely": why.likely, "Next": why.next_step}
+        if state == "leaking" and not why.code_location:
+            fields["Look inside"] = f"kubectl memslope -n {pod.namespace} {pod.name} --attach"
     fields |= {"Restart": pod.annotations.get(RESTART_REFUSAL), "OOM kill": pod.annotations.get(OOM_KILLED)}
-    lines = [f"{name + ':':14}{value}" for name, value in fields.items() if value]
-    for status in dig(manifest, "status").get("initContainerStatuses") or ():
-        if status["name"] == SIDECAR and (message := dig(status, "state", "terminated").get("message")):
-            lines += ["The sidecar's last findings:", *(f"  {line}" for line in message.splitlines())]
+    rows = list(fields.items())
+    for _, one in deaths:
+        rows += [("Died", f"{display_time(one.time)}: {headline(one)}"), ("  Pattern", one.pattern or "not known")]
+        rows += [("  Before", one.explanation), ("  Next", one.next_step)]
+    lines = [f"{name + ':':14}{value}" for name, value in rows if value]
+    if message := dig(container_status(manifest, SIDECAR), "state", "terminated").get("message"):
+        lines.append("The sidecar's last findings:")
+        lines += [f"  {line}" for line in message.splitlines() if not line.startswith(LINE_PREFIX)]
     return list(map(printable, lines))
 
 
 def _job_json(job: Sequence[PodFinding], now: float) -> dict[str, Any]:
     pod, pods = job[0].pod, [_pod_json(finding, now) for finding in job]
     return {"namespace": pod.namespace, "workload": pod.workload.name, "workload_kind": pod.workload.kind, "pods": pods}
+
+
+def _death_json(found: PodDeath) -> dict[str, Any]:
+    pod, death = found
+    where = {"namespace": pod.namespace, **dict(pod.workload.labels()), "pod": pod.name}
+    return where | death._asdict() | {"time": format_time(death.time)}
 
 
 def _pod_json(finding: PodFinding, now: float) -> dict[str, Any]:

@@ -31,6 +31,11 @@ class Workload(NamedTuple):
         return ("workload", self.name), ("workload_kind", self.kind)
 
 
+def series_labels(namespace: str, pod: str, workload: Workload, *, ignored: bool) -> tuple[tuple[str, str], ...]:
+    """The labels of a pod's series, for an exporter outside that pod. A sidecar's get the same from Prometheus."""
+    return ("namespace", namespace), ("pod", pod), *workload.labels(), *([("action", "ignore")] if ignored else [])
+
+
 def controlling_reference(metadata: Json) -> Json | None:
     return next((owner for owner in metadata.get("ownerReferences") or () if owner.get("controller")), None)
 

@@ -67,7 +67,7 @@ spec:
       {{- include "memslope.selector" . | nindent 6 }}
   podMetricsEndpoints:
     - port: metrics
-      # Only the node agent may export series with the labels of other pods.
-      honorLabels: {{ eq (last .) "node" }}
+      # The node agent exports series with the labels of other pods, and so does the controller for their deaths.
+      honorLabels: {{ ne (last .) "injector" }}
       {{- include "memslope.podMonitor.endpoint" . | nindent 6 }}
 {{- end -}}

@@ -11,6 +11,12 @@ metadata:
   {{- end }}
   labels:
     {{- include "memslope.labels" (initial .) | nindent 4 }}
+  {{- if eq (last .) "ClusterRole" }}
+  {{- /* `kubectl memslope --attach` takes its image from here, where only an administrator can write. */}}
+  annotations:
+    memslope.io/image: {{ include "memslope.image" $ | quote }}
+    memslope.io/image-pull-policy: {{ $.Values.image.pullPolicy | quote }}
+  {{- end }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: {{ last . }}

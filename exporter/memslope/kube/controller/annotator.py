@@ -9,14 +9,19 @@ from memslope.kube.controller.fleet import AgentReport, ObservedLeak
 from memslope.kube.controller.metrics import AnnotationAction, ControllerMetrics
 from memslope.kube.controller.objects import OomKill, Pod, display_time, format_time
 from memslope.kube.controller.policy import PodAction
+from memslope.kube.deaths.evidence import AFTER_GROWING
+from memslope.kube.deaths.reconcile import find_deaths, in_container
 from memslope.kube.names import LEAKING_LABEL, OOM_KILLED, RESTART_REFUSAL, SUMMARY
 from memslope.kube.pods import Json
 from memslope.model.samples import Resource
+from memslope.reports.death_summaries import headline
 
 _RATE_TOLERANCE = 0.25  # Annotations are rewritten when the rate moves by more than this share,
 _TIME_TOLERANCE = 0.2  # or the onset or the forecast by this share of its distance from now
 _MIN_SHIFT_SECONDS = 60.0  # and by this much.
 _SETTLE_SECONDS = 30.0  # A dying job frees its memory and looks healthy, a moment before its pod shows the kill.
+_RECENT_DEATH_SECONDS = 600.0  # A leak that ends later than this after a death has outlived it.
+_RESTART_SLACK = 5.0  # A container's start is noted after its first process has begun.
 _MAX_CLOCK_SKEW = 300.0  # Between a node and the API server.
 
 
@@ -99,7 +104,7 @@ def plan_annotations(
     if plan := _explain_kill(pod, recorded, before_kill):
         return plan
     if pod.phase == "Succeeded" and not pod.kills:
-        return _clear(pod, "The pod finished before it reached its limit.")
+        return _end(pod, recorded, now, "The pod finished before it reached its limit.")
     if pod.ended or pod.terminating or (recorded and _still_holds(recorded, leaks, now)):
         return None
     if leaks:
@@ -112,14 +117,28 @@ def plan_annotations(
         return AnnotationPlan(True, to_annotations(leak), AnnotationAction.ANNOTATED, event)
     if recorded and recorded.since < pod.created - _MAX_CLOCK_SKEW:
         return _clear(pod, "The finding was copied from another pod.")
-    return _clear(pod, "Memory no longer leaks.") if settled else None
+    return _end(pod, recorded, now, "Memory no longer leaks.") if settled else None
 
 
-def _clear(pod: Pod, why: str) -> AnnotationPlan | None:
+def _end(pod: Pod, leak: LeakRecord | None, now: float, good_news: str) -> AnnotationPlan | None:
+    """Clear a leak that has ended. One also ends with the process that had it, which is no recovery."""
+    if not leak:
+        return _clear(pod, good_news)
+    container, since = leak.memory.container, max(leak.since, now - _RECENT_DEATH_SECONDS)
+    for death in reversed(find_deaths(pod.evidence, now, hears_agent=True).all):
+        if death.time >= since and in_container(death, container):
+            why = f"The leak ended with a death, and not with a fix: {headline(death)} at {display_time(death.time)}."
+            return _clear(pod, why, warning=True)
+    if container and pod.running.get(container, 0) > leak.since + _RESTART_SLACK:
+        return _clear(pod, f"The leak ended because container {container} was restarted.", warning=True)
+    return _clear(pod, good_news)
+
+
+def _clear(pod: Pod, why: str, *, warning: bool = False) -> AnnotationPlan | None:
     if not pod.labelled:
         return None
     message = f"{why} It was: {pod.annotations.get(SUMMARY, 'labelled as leaking')}"
-    event = PodEvent("MemoryLeakEnded", message, pod.version, warning=False)
+    event = PodEvent("MemoryLeakEnded", message, pod.version, warning)
     return AnnotationPlan(False, to_annotations(None) | {RESTART_REFUSAL: None}, AnnotationAction.CLEARED, event)
 
 
@@ -133,7 +152,7 @@ def _explain_kill(pod: Pod, recorded: LeakRecord | None, leak: LeakRecord | None
     if not leak:
         return None
     leak = leak._replace(expected_oom=None, risk=None)
-    message = f"container {kill.container} was OOM-killed after growing: {leak.summary()}"
+    message = f"container {kill.container}{AFTER_GROWING}{leak.summary()}"
     annotations: dict[str, str | None] = {OOM_KILLED: f"{format_time(kill.time)} {message}"}
     if died := kill.container not in pod.running:
         annotations |= to_annotations(leak) | {SUMMARY: f"OOM-killed at {display_time(kill.time)}: {leak.summary()}"}

@@ -7,9 +7,13 @@ from typing import NamedTuple
 
 from memslope.kube.controller.annotations import LeakExplanation, LeakRecord, NamedSuspect, PodMemory, short_sentence
 from memslope.kube.controller.objects import MAX_TIME, OomKill, Pod, PodKey
+from memslope.kube.deaths.recent import EXPORT_SECONDS
+from memslope.kube.deaths.reconcile import MAX_DEATHS
+from memslope.model.deaths import DeathSummary
 from memslope.model.findings import RISK_RANK, Risk
 from memslope.model.issues import Source
 from memslope.model.samples import Resource
+from memslope.reports.death_summaries import from_labels
 from memslope.text import KUBERNETES_NAME, short_text
 from memslope.units import format_duration
 from memslope.web.query_api import PrometheusUnavailableError, QueryRow, StrictPrometheus, any_of
@@ -22,6 +26,7 @@ _FDS_SUSPECT = "container_fds_slope_per_second"
 # For `_legacy_suspects`: the figures of the processes and groups that grow. A group speaks for its workers.
 _LEGACY_SUSPECT_METRICS = [f"(process|group)_({names})" for names in ("leaking|slope_bytes_per_second", _ONSET)]
 _LAST_SAMPLE = "last_sample_timestamp_seconds"
+_DEATH_TIME, _DEATH_LIMIT = "container_death_timestamp_seconds", "container_death_limit_bytes"
 _LOOK_BACK = "10m"
 _NEAR_SECONDS = 600  # An OOM kill is put down to growth only if the forecast was shorter than this,
 _MAX_SECONDS_BEFORE_KILL = 180  # in a scrape no longer than this before it.
@@ -119,6 +124,26 @@ class FleetReader:
         figures = self._select(f"container_({_FIGURES})", any_of("pod", (key.name for key in kills)), 'resource="host"')
         agents = _by_agent(self._query(f"{figures}[{_LOOK_BACK}]", now)).items()
         return {pod: leak for (pod, _), rows in agents if pod in kills and (leak := _last_forecast(kills[pod], rows))}
+
+    def deaths(self, now: float) -> dict[PodKey, list[DeathSummary]]:
+        """The latest deaths that each exporter has lately told of, by pod. A sidecar may have done so only once."""
+        series = self._select(f"{_DEATH_TIME}|{_DEATH_LIMIT}")
+        found: dict[PodKey, list[DeathSummary]] = defaultdict(list)
+        for (pod, _), rows in _by_agent(self._query(f"last_over_time({series}[{EXPORT_SECONDS:.0f}s])", now)).items():
+            if all(map(KUBERNETES_NAME.fullmatch, pod)):
+                found[pod] += _deaths(rows)
+        return {pod: sorted(deaths, key=repr) for pod, deaths in found.items() if deaths}
+
+
+def _deaths(rows: Rows) -> list[DeathSummary]:
+    """The latest deaths in one exporter's series of one pod."""
+
+    def memory(row: QueryRow) -> tuple[str | None, ...]:
+        return row.labels.get("kind"), row.labels.get("container")
+
+    limits = {memory(row): row.value for row in rows if row.name == _DEATH_LIMIT}
+    latest = sorted((row for row in rows if row.name == _DEATH_TIME), key=lambda row: row.value)[-MAX_DEATHS:]
+    return list(filter(None, (from_labels(row.labels, row.value, limits.get(memory(row))) for row in latest)))
 
 
 def _legacy_suspects(rows: Iterable[QueryRow]) -> list[NamedSuspect | None]:

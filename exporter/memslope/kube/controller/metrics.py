@@ -1,5 +1,6 @@
 """The controller's own metrics, and its /metrics and /healthz routes."""
 
+import time
 from collections.abc import Callable, Iterator
 from enum import StrEnum
 from http import HTTPStatus
@@ -9,8 +10,10 @@ from prometheus_client import Counter, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from memslope.agent.metrics import add_deaths
 from memslope.kube.controller.ledger import EvictionStage
 from memslope.kube.controller.refusals import RefusalReason
+from memslope.kube.deaths.recent import RecentDeaths
 from memslope.web.metrics import metrics_response, new_registry
 from memslope.web.server import Request, Response
 
@@ -30,6 +33,7 @@ class AnnotationAction(StrEnum):
     ANNOTATED = "annotated"
     CLEARED = "cleared"
     OOM_EXPLAINED = "oom-explained"
+    DEATH_REPORTED = "death-reported"
 
 
 class PassResult(NamedTuple):
@@ -59,6 +63,7 @@ class ControllerMetrics(Collector):
             self.refusals.labels(reason)
         self.last_pass: PassResult | None = None
         self.halted: frozenset[str] = frozenset()
+        self.deaths = RecentDeaths()
         registry.register(self)
 
     def collect(self) -> Iterator[Metric]:
@@ -72,6 +77,10 @@ class ControllerMetrics(Collector):
             for namespace in self.halted:
                 halted.add_metric([namespace], 1)
             yield halted
+            families: dict[str, Metric] = {}
+            for labels, deaths in self.deaths.by_labels(time.time()).items():
+                add_deaths(families, dict(labels), deaths)
+            yield from families.values()
 
     def route(self, request: Request) -> Response:
         if request.path == "/metrics":

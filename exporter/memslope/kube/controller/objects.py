@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from memslope.kube.api import KubeApi, core_path
 from memslope.kube.deadlines import deadline_of
+from memslope.kube.deaths.evidence import PodEvidence, read_evidence
 from memslope.kube.names import LEAKING_LABEL, PREFIX
 from memslope.kube.pods import Json, dig
 from memslope.kube.workloads import Workload, controller_of, controlling_reference, find_workload
@@ -79,6 +80,7 @@ class Pod(NamedTuple):
     revision: str | None  # Of its StatefulSet's template.
     running: Mapping[str, float]  # When each running container started.
     kills: tuple[OomKill, ...]
+    evidence: PodEvidence  # Of deaths by memory.
 
     @property
     def key(self) -> PodKey:
@@ -96,6 +98,10 @@ class Pod(NamedTuple):
     def is_leaking(self) -> bool:
         """Whether it has the label and still runs."""
         return self.labelled and not self.ended and not self.terminating
+
+    def as_gone(self) -> "Pod":
+        """The last copy of a pod that has been deleted."""
+        return self._replace(evidence=self.evidence._replace(is_final=True))
 
     def is_of(self, owner: Json) -> bool:
         """Whether this object is its direct owner."""
@@ -181,4 +187,5 @@ def read_pod(pod: Json) -> Pod:
         revision=labels.get("controller-revision-hash"),
         running={name: parse_time(start) for name, start in starts.items() if start},
         kills=tuple(OomKill(name, parse_time(start), parse_time(end)) for name, start, end in kills if start and end),
+        evidence=read_evidence(pod),
     )

@@ -1,4 +1,4 @@
-"""The control loop. Each pass follows earlier evictions, queries Prometheus, annotates pods and considers restarts."""
+"""The control loop. Each pass follows earlier evictions, annotates leaks, considers restarts and reports deaths."""
 
 import logging
 import signal
@@ -11,6 +11,8 @@ from typing import TypeVar
 from memslope.kube.api import ApiError, KubeContext
 from memslope.kube.controller.annotator import Annotator, own_leaks, unexplained_kill
 from memslope.kube.controller.cluster import Cluster, LeadershipLostError
+from memslope.kube.controller.death_reporter import DeathReporter
+from memslope.kube.controller.death_watch import DeathWatch
 from memslope.kube.controller.evictor import Evictor
 from memslope.kube.controller.fleet import FleetOverview, FleetReader
 from memslope.kube.controller.lease import Heartbeat, Lease
@@ -20,11 +22,12 @@ from memslope.kube.controller.objects import Pod, PodKey
 from memslope.kube.controller.policy import RestartRules, deciding_leak
 from memslope.kube.controller.restarter import LeakingPod, Restarter
 from memslope.logs import internal_errors
-from memslope.signals import STOP_SIGNALS
+from memslope.signals import STOP_SIGNALS, wait_for_stop
 from memslope.web.query_api import PrometheusUnavailableError
 from memslope.web.server import Server
 
 _MAX_KILL_CHECKS = 100  # Pods that one pass reads only to see whether they were OOM-killed.
+_MAX_DEATH_REQUESTS = 200  # Pods that one pass reads or writes for deaths, so that many cannot delay a restart.
 _MAX_FAILURES_IN_A_ROW = 3
 _STALL_SECONDS = 600.0  # Without progress for this long, /healthz fails.
 
@@ -86,6 +89,8 @@ class Reconciler:
         self._annotator = Annotator(cluster, metrics)
         self._evictor = Evictor(cluster, store, metrics)
         self._restarter = Restarter(cluster, self._evictor, metrics, rules)
+        self.watches = [DeathWatch(cluster.api, namespace) for namespace in cluster.namespaces]  # Not yet started.
+        self._deaths = DeathReporter(cluster, self.watches, metrics)
         self._last_kill_check: dict[PodKey, float] = {}
 
     def run_pass(self) -> PassResult:
@@ -97,7 +102,7 @@ class Reconciler:
         except Exception as failure:
             internal_errors.report(log, "The rest of this pass is skipped", failure)
             steps.fail(f"internal error: {failure!r}")
-        error = next(iter(steps.errors), self._cluster.events.error)
+        error = next(iter(steps.errors), self._cluster.events.error or self._deaths.error)
         result = result._replace(error=error, up=not error, pass_seconds=time.monotonic() - began)
         self._metrics.last_pass = result
         log.debug("pass ended: %s", result)
@@ -129,7 +134,19 @@ class Reconciler:
         breaker_open = self._restarter.begin_pass(leaking, jobs or 0, now)
         for pod, leak in leaking:
             steps.for_pod(pod.key, self._restarter.consider, pod, leak)
+        self._report_deaths(steps, now, has_prometheus=jobs is not None)
         return PassResult(watched_jobs=jobs, leaking_pods=len(leaking), breaker_open=breaker_open)
+
+    def _report_deaths(self, steps: _StepRunner, now: float, *, has_prometheus: bool) -> None:
+        """Without Prometheus, those that pods' statuses show are still reported."""
+        accounts = None
+        try:
+            accounts = self._fleet.deaths(now) if has_prometheus else None
+        except PrometheusUnavailableError as error:
+            steps.fail(f"Prometheus query failed: {error}. Deaths in running pods are missed until it answers")
+        for due in self._deaths.begin_pass(accounts, now):
+            if self._deaths.requests < _MAX_DEATH_REQUESTS:
+                steps.for_pod(due.key if isinstance(due, Pod) else due, self._deaths.report, due, now)
 
     def _follow(self, steps: _StepRunner, *, only_recent: bool = False) -> None:
         self._cluster.events.send_queued()
@@ -182,8 +199,10 @@ class Controller:
         mode = "in a dry run" if self._rules.dry_run else "on" if self._rules.enabled else "off"
         log.info("serving %s/metrics. Restarts are %s", server.url, mode)
         self._lease.start()
+        for watch in self._reconciler.watches:
+            watch.start()
         next_pass, last_status = 0.0, None
-        while not signal.sigtimedwait(STOP_SIGNALS, min(1.0, interval)):
+        while not wait_for_stop(min(1.0, interval)):
             if not self._may_act():
                 next_pass = 0.0
             elif time.monotonic() >= next_pass:

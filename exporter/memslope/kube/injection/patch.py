@@ -27,7 +27,7 @@ APPEND = "-"
 class Addition(NamedTuple):
     """One `add` operation of a JSON patch."""
 
-    path: JsonPath  # Its last step is a key, or APPEND.
+    path: JsonPath  # Its last step is a key, the position to insert at, or APPEND.
     value: Any
 
     def operation(self) -> dict[str, Any]:
@@ -58,11 +58,19 @@ class MalformedPodError(ValueError):
 
 
 def inject(
-    pod: Json, settings: SidecarSettings, limit_ranges: Sequence[Json] = (), job: JobDeadline = NO_DEADLINE
+    pod: Json,
+    settings: SidecarSettings,
+    limit_ranges: Sequence[Json] = (),
+    job: JobDeadline = NO_DEADLINE,
+    *,
+    command_is_final: bool = True,
 ) -> Injection:
-    """The injection for a pod that opted in, given its namespace's LimitRange entries. Raises MalformedPodError."""
+    """The injection for a pod that opted in, given its namespace's LimitRange entries. Raises MalformedPodError.
+
+    `command_is_final` is false for a template whose operator may build another command from the container's.
+    """
     try:
-        return _inject(pod, settings, limit_ranges, job)
+        return _inject(pod, settings, limit_ranges, job, command_is_final)
     except LimitRangeError as error:
         return Injection(skip_reason=str(error))
     except (AttributeError, LookupError, TypeError, ArithmeticError) as error:
@@ -72,7 +80,9 @@ def inject(
         raise MalformedPodError(str(error)) from None
 
 
-def _inject(pod: Json, settings: SidecarSettings, limit_ranges: Sequence[Json], job: JobDeadline) -> Injection:
+def _inject(
+    pod: Json, settings: SidecarSettings, limit_ranges: Sequence[Json], job: JobDeadline, command_is_final: bool
+) -> Injection:
     spec, labels, annotations = pod["spec"], dig(pod, "metadata", "labels"), dig(pod, "metadata", "annotations")
     if labels.get(names.INJECT_LABEL, "true") not in ("true", True):
         return Injection()
@@ -81,7 +91,7 @@ def _inject(pod: Json, settings: SidecarSettings, limit_ranges: Sequence[Json], 
     port = _free_port(spec, settings.port)
     if skip_reason := _skip_reason(pod, settings, port):
         return Injection(skip_reason=skip_reason)
-    watched, container_warnings = _choose_container(spec, annotations)
+    watched, container_warnings = choose_container(spec, annotations)
     tuning = read_tuning(annotations, settings.tunable)
     variables = _option_variables(spec, tuning, job)
     if wants_probe := annotations.get(names.PROBE_ANNOTATION) in ("true", True):
@@ -97,7 +107,7 @@ def _inject(pod: Json, settings: SidecarSettings, limit_ranges: Sequence[Json], 
         new_annotations[_APPARMOR + names.SIDECAR] = profile
     secrets = {secret.get("name") for secret in spec.get("imagePullSecrets") or ()}
     probe_injection, containers, volumes = Injection(), [sidecar.container], sidecar.volumes
-    if wants_probe and (probe_injection := _add_probe(spec, watched)).patch:
+    if wants_probe and (probe_injection := _add_probe(spec, watched, command_is_final)).patch:
         containers, volumes = [probe.installer(sidecar.container), *containers], [*volumes, probe.VOLUME]
     patch = [
         *probe_injection.patch,
@@ -114,14 +124,18 @@ def _inject(pod: Json, settings: SidecarSettings, limit_ranges: Sequence[Json], 
     return Injection(tuple(patch), (*container_warnings, *tuning.warnings, *probe_injection.warnings))
 
 
-def _add_probe(spec: Json, watched: Json) -> Injection:
+def _add_probe(spec: Json, watched: Json, command_is_final: bool) -> Injection:
     """The changes to the watched container that load the probe."""
-    if reason := probe.skip_reason(spec, watched):
+    if reason := probe.skip_reason(spec, watched, command_is_final=command_is_final):
         return Injection(warnings=(f"no probe, as {reason}",))
     parent = "spec", "containers", spec["containers"].index(watched)
-    position, python_path = probe.python_path(watched)
-    mount = _append(watched, "volumeMounts", [probe.MOUNT], parent)
-    return Injection((Addition((*parent, "env", position, "value"), python_path), *mount))
+    if stated := probe.stated_python_path(watched):
+        position, python_path = stated
+        changes = [Addition((*parent, "env", position, "value"), python_path)]
+    else:
+        # Word by word, so that a manifest keeps the comments and quotes of its own words.
+        changes = [Addition((*parent, "command", i), word) for i, word in enumerate(probe.command_prefix(watched))]
+    return Injection((*changes, *_append(watched, "volumeMounts", [probe.MOUNT], parent)))
 
 
 def _repair(pod: Json) -> tuple[Addition, ...]:
@@ -134,7 +148,7 @@ def _repair(pod: Json) -> tuple[Addition, ...]:
             if not container.get("restartPolicy"):
                 patch.append(Addition(("spec", "initContainers", position, "restartPolicy"), "Always"))
             if is_forbidden_root(spec, container):
-                watched, _ = _choose_container(spec, dig(pod, "metadata", "annotations"))
+                watched, _ = choose_container(spec, dig(pod, "metadata", "annotations"))
                 context = security_context(spec, watched, non_root=True)
                 patch.append(Addition(("spec", "initContainers", position, "securityContext"), context))
     return tuple(patch)
@@ -163,7 +177,7 @@ def _free_port(spec: Json, wanted: int) -> int:
     return next(port for port in itertools.count(wanted) if port not in taken)
 
 
-def _choose_container(spec: Json, annotations: Json) -> tuple[Json, list[str]]:
+def choose_container(spec: Json, annotations: Json) -> tuple[Json, list[str]]:
     """The container whose user the sidecar takes, and warnings. It watches the others as far as that user can."""
     named, default = annotations.get(names.CONTAINER_ANNOTATION), annotations.get(_DEFAULT_CONTAINER)
     if chosen := next((c for c in pods.long_running_containers(spec) if c["name"] == named), None):

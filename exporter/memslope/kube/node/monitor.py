@@ -4,7 +4,7 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -24,7 +24,8 @@ from memslope.collectors.sampler import Clock, Sampler
 from memslope.kube.api import KubeApi
 from memslope.kube.deadlines import earliest
 from memslope.kube.handover import is_handed_over
-from memslope.kube.names import SIDECAR
+from memslope.kube.names import SIDECAR, SIDECAR_LABEL
+from memslope.kube.node.deaths import NodeDeaths
 from memslope.kube.node.jobs import JobDeadlines
 from memslope.kube.node.pods import NodeDuty, NodePod, PodWatch
 from memslope.kube.node.settings import pod_settings
@@ -62,9 +63,19 @@ class NodeMonitor:
         self._index = ContainerIndex(self._procfs)
         self._idle = self._backend.no_reader(Reason.STARTING, "GPUs are not read until there is a pod to watch.")
         self._driver, self._shared_gpus = self._idle, GpuReader(GpuState())
+        self._deaths = NodeDeaths(settings.labels)
+
+        def watch(selector: str | None, is_watched: Callable[[NodePod], bool] = lambda pod: True) -> PodWatch:
+            def on_delete(pod: NodePod) -> None:
+                if is_watched(pod):
+                    self._deaths.deleted.append(pod)
+
+            return PodWatch(api, options.node, selector, loop.sample_soon, on_delete)
+
         # The API server applies the selector, so that it means just what it means to kubectl.
-        self._all = PodWatch(api, options.node, None, loop.sample_soon) if options.gpu_pods else None
-        self._selected = PodWatch(api, options.node, options.selector, loop.sample_soon) if options.selector else None
+        self._all = watch(None, lambda pod: pod.may_use_gpus or pod.has_sidecar) if options.gpu_pods else None
+        self._selected = watch(options.selector) if options.selector else None
+        self._with_sidecars = self._all or watch(SIDECAR_LABEL)  # For their deaths, which a sidecar cannot outlast.
         self._jobs, self._tunable = JobDeadlines(api), options.tunable
         self._monitors: dict[str, PodMonitor] = {}
         sources = Source.PROCFS, self._backend.source, Source.KUBERNETES
@@ -77,7 +88,8 @@ class NodeMonitor:
         gpus_read, processes = time.perf_counter(), self._index.scan()
         durations = {"gpu": gpus_read - started, "process": time.perf_counter() - gpus_read}
         # Before the pods, so that a first list that arrives in between cannot make their state look abandoned.
-        api_issues = {watch.issue.key: watch.issue for watch in (self._all, self._selected) if watch and watch.issue}
+        watches = self._with_sidecars, self._selected
+        api_issues = {watch.issue.key: watch.issue for watch in watches if watch and watch.issue}
         covered = self._covered_pods()
         local = (self._with_handover(pod, processes) for pod in covered.values() if self._runs_here(pod, processes))
         running = {pod.uid: pod for pod in local if pod.duty is not NodeDuty.NOTHING}
@@ -87,10 +99,14 @@ class NodeMonitor:
         for uid in self._monitors.keys() - running.keys():
             ended = self._monitors.pop(uid)
             ended.close()
+            self._deaths.add(uid, ended.status.deaths)
             ended.sampler.close()
         if not api_issues:
             self._remove_state_except(covered)
         pods = [self._step_pod(pod, processes) for pod in running.values()]
+        with internal_errors.caught(log, "Deaths are missing from /metrics"):
+            with_sidecars = {uid: pod for uid, pod in self._with_sidecars.pods.items() if pod.has_sidecar}
+            pods += self._deaths.statuses(with_sidecars | covered, time.time())
         issues = (*self._shared_gpus.state.issues, *api_issues.values(), *agent_issues)
         findings = Findings(self._clock.read(), issues=issues)
         self.status = self.status._replace(findings=findings, taken=time.time(), pods=pods, durations=durations)
@@ -115,7 +131,8 @@ class NodeMonitor:
             findings = Findings(issues=(SourceIssue(Source.PROCFS, Reason.ERROR, Severity.FAILING, message),))
             sources = Source.PROCFS, Source.CGROUP, self._backend.source
             return MonitorStatus(findings, None, sources, (*self._settings.labels, *pod.labels))
-        return monitor.status
+        self._deaths.add(pod.uid, monitor.status.deaths)
+        return monitor.status._replace(deaths=())
 
     def _monitor_of(self, pod: NodePod) -> "PodMonitor":
         """The pod's monitor. When the pod's settings change, a new one goes on from the history that was kept."""
@@ -130,6 +147,7 @@ class NodeMonitor:
             log.debug("watching pod %s/%s with %s", pod.namespace, pod.name, settings)
             if monitor:
                 self._monitors.pop(pod.uid).give_way()
+                self._deaths.add(pod.uid, monitor.status.deaths)
             state = self._state and os.path.join(self._state, _STATE_PREFIX + pod.uid)
             monitor = self._monitors[pod.uid] = PodMonitor(self._procfs, pod, self._shared_gpus, settings, state)
         monitor.declared, monitor.warnings = declared, warnings
@@ -144,7 +162,7 @@ class NodeMonitor:
         return self._driver.read(read_timeout(self._settings.sampling.interval))
 
     def _covered_pods(self) -> dict[str, NodePod]:
-        pods = {uid: p for uid, p in self._all.pods.items() if p.requests_gpus or p.has_claims} if self._all else {}
+        pods = {uid: p for uid, p in self._all.pods.items() if p.may_use_gpus} if self._all else {}
         return {**pods, **(self._selected.pods if self._selected else {})}
 
     def _runs_here(self, pod: NodePod, processes: ByContainer) -> bool:

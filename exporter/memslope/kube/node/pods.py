@@ -11,13 +11,23 @@ from typing import NamedTuple
 from memslope.agent.settings import Labels
 from memslope.kube.api import ApiError, KubeApi, core_path
 from memslope.kube.deadlines import JobRef, deadline_of, job_of
-from memslope.kube.names import GPU_ACCESS_VARIABLE, PREFIX, GpuAccess
-from memslope.kube.pods import Json, all_containers, claims, dig, find_sidecar, is_ignored, limit, requested_gpu_backend
-from memslope.kube.workloads import controller_of, find_workload
+from memslope.kube.deaths.evidence import PodEvidence, read_evidence
+from memslope.kube.names import ATTACH_PREFIX, GPU_ACCESS_VARIABLE, PREFIX, GpuAccess
+from memslope.kube.pods import (
+    Json,
+    all_containers,
+    claims,
+    container_statuses,
+    dig,
+    find_sidecar,
+    is_ignored,
+    limit,
+    requested_gpu_backend,
+)
+from memslope.kube.workloads import controller_of, find_workload, series_labels
 from memslope.logs import internal_errors
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
 
-_STATUS_LISTS = ("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses")
 _PODS = core_path("pods")
 _MIN_WAIT, _MAX_WAIT = 0.5, 30.0
 _STARTING = SourceIssue(Source.KUBERNETES, Reason.STARTING, Severity.ABSENT, "The node's pods are not listed yet.")
@@ -49,13 +59,22 @@ class NodePod(NamedTuple):
     duty: NodeDuty
     requests_gpus: bool
     has_claims: bool  # Of Dynamic Resource Allocation, which may be for GPUs.
+    evidence: PodEvidence  # Of deaths by memory.
+
+    @property
+    def has_sidecar(self) -> bool:
+        return self.duty is not NodeDuty.ALL
+
+    @property
+    def may_use_gpus(self) -> bool:
+        return self.requests_gpus or self.has_claims
 
 
 def describe_pod(pod: Json) -> NodePod:
     metadata, spec, state = pod["metadata"], pod["spec"], dig(pod, "status")
     name, namespace = metadata["name"], metadata["namespace"]
     workload = find_workload(name, dig(metadata, "labels"), controller_of(metadata))
-    statuses = [status for key in _STATUS_LISTS for status in state.get(key) or ()]
+    statuses = [status for status in container_statuses(pod) if not status["name"].startswith(ATTACH_PREFIX)]
     containers = all_containers(spec)
     # A status has the limit that is in force, while a resize in the spec may still be waiting.
     limits = {c["name"]: int(size) for c in (*containers, *statuses) if (size := limit(c, "memory"))}
@@ -63,12 +82,7 @@ def describe_pod(pod: Json) -> NodePod:
         uid=metadata["uid"],
         namespace=namespace,
         name=name,
-        labels=(
-            ("namespace", namespace),
-            ("pod", name),
-            *workload.labels(),
-            *([("action", "ignore")] if is_ignored(metadata) else []),
-        ),
+        labels=series_labels(namespace, name, workload, ignored=is_ignored(metadata)),
         containers={s["containerID"].rpartition("/")[2]: s["name"] for s in statuses if s.get("containerID")},
         limits=limits,
         shared_limit=int(limit(state, "memory") or limit(spec, "memory")) if limit(spec, "memory") else None,
@@ -78,6 +92,7 @@ def describe_pod(pod: Json) -> NodePod:
         duty=_find_duty(spec),
         requests_gpus=any(map(requested_gpu_backend, containers)),
         has_claims=any(map(claims, containers)),
+        evidence=read_evidence(pod),
     )
 
 
@@ -92,9 +107,17 @@ def _find_duty(spec: Json) -> NodeDuty:
 class PodWatch:
     """Follows the pods on a thread of its own, which starts at once and retries for ever."""
 
-    def __init__(self, api: KubeApi, node: str, selector: str | None, on_change: Callable[[], None]) -> None:
-        """`on_change` is called, on another thread, when the watch starts or stops working."""
-        self._api, self._on_change = api, on_change
+    def __init__(
+        self,
+        api: KubeApi,
+        node: str,
+        selector: str | None,
+        on_change: Callable[[], None],
+        on_delete: Callable[[NodePod], None],
+    ) -> None:
+        """On another thread, `on_change` is called when the watch starts or stops working, and `on_delete` with the
+        last copy of each pod that is deleted."""
+        self._api, self._on_change, self._on_delete = api, on_change, on_delete
         self._query = {"fieldSelector": f"spec.nodeName={node}", **({"labelSelector": selector} if selector else {})}
         self.pods: Mapping[str, NodePod] = {}  # By UID. It is replaced, never changed, and outlasts an outage.
         self.issue: SourceIssue | None = _STARTING
@@ -128,6 +151,8 @@ class PodWatch:
                 version = found["metadata"]["resourceVersion"]
                 if kind != "BOOKMARK":
                     pod = describe_pod(found)
+                    if kind == "DELETED":
+                        self._on_delete(pod)
                     others = {uid: other for uid, other in self.pods.items() if uid != pod.uid}
                     self.pods = others if kind == "DELETED" else others | {pod.uid: pod}
             time.sleep(_MIN_WAIT)

@@ -33,10 +33,15 @@ def run_sidecar(facts: PodFacts, settings: Settings, files: JobFiles, address: A
     loop, shared = SamplingLoop(settings.sampling.interval), facts.host_network
     sampler = SidecarSampler(pod, settings.sampling, facts, loop)
     settings = settings._replace(labels=(*settings.labels, *pod.workload(facts.owner).labels()))
-    monitor = JobMonitor(sampler, settings, pod_uid=pod.uid)
+    # The history for a summary takes memory from the pod's quota, so it is kept only for --report.
+    monitor = JobMonitor(sampler, settings._replace(will_finish=bool(files.report)), pod_uid=pod.uid)
     files.attach(monitor, settings, any_user=True)
     if files.state and facts.gpu_access.reaches_gpus:
         monitor.listeners.append(Handover(files.state))
+    if files.report:
+        from memslope.agent.job_end import JobEnd
+
+        monitor.listeners.append(JobEnd(monitor, loop, None, files.report))
     run_daemon(loop, monitor, lambda routes: PodPort(pod.uid, routes, shared=shared).open(address, tls))
 
 

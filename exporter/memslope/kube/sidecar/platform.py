@@ -10,7 +10,7 @@ from memslope.collectors.kernel.containers import ContainerIndex, PodContainer, 
 from memslope.collectors.kernel.files import read_bytes
 from memslope.collectors.kernel.procfs import Procfs
 from memslope.collectors.platform import Platform
-from memslope.kube.names import GpuAccess
+from memslope.kube.names import ATTACH_PREFIX, GpuAccess
 from memslope.kube.workloads import Workload, find_workload
 from memslope.text import printable
 
@@ -71,7 +71,8 @@ class SidecarPlatform(Platform):
             found = self._containers[container_id]
             # Among the node's processes, only a container's mounts tell its pod. A sandbox such as gVisor hides them.
             in_this_pod = bool(found and found.pod_uid == self.uid) or not self.host_pids
-            if in_this_pod and not (container_id and own_pid in pids):
+            is_memslope = (container_id and own_pid in pids) or (found and found.name.startswith(ATTACH_PREFIX))
+            if in_this_pod and not is_memslope:
                 members |= pids
         # In a shared namespace, PID 1 is the pod's pause process, whatever its name.
         members.pop(1, None)

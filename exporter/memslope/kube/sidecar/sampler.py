@@ -42,7 +42,8 @@ class SidecarSampler(Sampler):
         for _ in range(2):
             if not self._adapt():
                 break
-            sample = super().take()
+            again = super().take()
+            sample = again._replace(events=sample.events.then(again.events))
         return sample._replace(issues=tuple(map(self._in_terms_of_the_pod, sample.issues)))
 
     def _adapt(self) -> bool:

@@ -121,6 +121,7 @@ that warn. While a page outlasts its series there is none, so that the page's te
       min_over_time(memslope_container_time_to_limit_seconds{resource="host"}[2m]) < {{ $near }}
     )
     unless on ({{ $job }}) last_over_time(workload:memslope_ignored:info[5m])
+{{- /* An OOM kill in one of those, or one that is put down to a leak. A death with another pattern is no such kill by itself. */}}
 - record: container:memslope_oom_killed:timestamp
   expr: |-
     time() * max_over_time(container:memslope_grown:info[10m])
@@ -132,7 +133,16 @@ that warn. While a page outlasts its series there is none, so that the page's te
       kube_pod_container_status_last_terminated_reason{reason="OOMKilled"} == 1
       and on (cluster, namespace, pod, container)
       increase(kube_pod_container_status_restarts_total[5m]) > 0
+      or
+      {{ include "memslope.deaths" (list `kind="oom-kill", certain="true", pattern=""` 5) }}
+      unless on (cluster, namespace, pod, container)
+      {{ include "memslope.deaths" (list `pattern=~"spike|too-small|neighbour"` 5) }}
     )
+    or
+    time() * group by ({{ $job }}, pod, container) (
+      {{ include "memslope.deaths" (list `kind="oom-kill", certain="true", pattern="leak", may_be_load=""` 5) }}
+    )
+    unless on ({{ $job }}) last_over_time(workload:memslope_ignored:info[15m])
 
 {{- /*
 What the agent says now of the memories that met an alert's condition within keepFiringFor. A 0 is an all-clear, which a
@@ -191,4 +201,34 @@ missing series is not. Descriptors have series only while they grow, so their co
   expr: group by ({{ $job }}) (max_over_time(container:memslope_oom_killed:timestamp[10m]))
   labels:
     severity: critical
+
+{{- /*
+Every other death, for 15 minutes. The hold gives a slower source the time to show that it was MemslopeOOMKilled's.
+kube-state-metrics tells of all pods and of no job, so an agent's series picks out the watched ones and names their job.
+*/}}
+- alert: MemslopeDiedOfMemory
+  expr: |-
+    group by ({{ $job }}) (
+      {{ include "memslope.deaths" (list `kind!="oom-kill"` 15) }}
+      or
+      (
+        {{ include "memslope.deaths" (list `kind="oom-kill"` 15) }}
+        or
+        last_over_time(memslope_source_up{source="procfs", workload!=""}[15m])
+        and on (cluster, namespace, pod) (
+          max_over_time(kube_pod_container_status_terminated_reason{reason="OOMKilled", container!="memslope"}[15m]) == 1
+          unless on (cluster, namespace, pod, uid, container)
+          max_over_time(kube_pod_container_status_terminated_reason{reason="OOMKilled", container!="memslope"}[1h] offset 15m) == 1
+          or
+          kube_pod_container_status_last_terminated_reason{reason="OOMKilled", container!="memslope"} == 1
+          and on (cluster, namespace, pod, container)
+          increase(kube_pod_container_status_restarts_total[15m]) > 0
+        )
+      )
+      unless on (cluster, namespace, pod) last_over_time(container:memslope_oom_killed:timestamp[20m])
+    )
+    unless on ({{ $job }}) last_over_time(workload:memslope_ignored:info[20m])
+  for: {{ $rule.for }}
+  labels:
+    severity: warning
 {{- end -}}

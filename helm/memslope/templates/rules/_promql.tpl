@@ -13,6 +13,11 @@ on ({{ $labels }}) ALERTS{alertname=~"{{ last . }}", alertstate="firing"}
 {{/* A PromQL filter that keeps the series of those jobs. */}}
 {{- define "memslope.whileFiring" }}and {{ include "memslope.firing" . }}{{ end }}
 
+{{/* The deaths of the last MINUTES. A sidecar may export one for a single scrape, or for days. Takes (list MATCHERS MINUTES). */}}
+{{- define "memslope.deaths" -}}
+last_over_time(memslope_container_death_timestamp_seconds{ {{- first . }}, action!="ignore"}[{{ last . }}m]) > time() - {{ last . }} * 60
+{{- end -}}
+
 {{/* Converts a duration with one unit, such as 4h, to seconds. */}}
 {{- define "memslope.seconds" -}}
 {{- mul (regexFind "^[0-9]+" .) (get (dict "s" 1 "m" 60 "h" 3600 "d" 86400) (regexFind "[a-z]$" .)) -}}

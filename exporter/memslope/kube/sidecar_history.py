@@ -1,0 +1,58 @@
+"""`kubectl memslope POD --report`: fetches the history that a pod's sidecar keeps, and analyzes it here.
+
+It is read from the sidecar's files, so it works with sidecars of every release, and costs them next to nothing.
+"""
+
+import io
+from collections.abc import Iterable
+
+from memslope.analysis.analyzer import Analyzer
+from memslope.importers.recording import Recording
+from memslope.importers.trace import TraceError
+from memslope.kube.api import ApiError, KubeApi
+from memslope.kube.names import SIDECAR, SIDECAR_STATE
+from memslope.kube.pods import Json, container_status, dig, find_sidecar
+from memslope.model.findings import Findings
+from memslope.units import format_duration
+
+_SEPARATOR = "\f"  # JSON never has it bare.
+_PRINT_FILES = f"cd {SIDECAR_STATE} || exit 0; for name in $(ls -v history-*.jsonl); do cat $name; printf '\\f'; done"
+_NO_GAPS = "this sidecar is of a release that keeps no record of what it cannot see, so that may be missing here"
+
+
+def fetch_findings(api: KubeApi, pod: Json) -> Findings:
+    """Raises ApiError."""
+    namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+    from_prometheus = f"memslope analyze --prometheus URL --pod {namespace}/{name} --report FILE"
+    if not find_sidecar(pod["spec"]):
+        raise ApiError(f"the pod has no sidecar. Add --attach to watch it now, or use: {from_prometheus}")
+    if "running" not in dig(container_status(pod, SIDECAR), "state"):
+        raise ApiError(f"the pod's sidecar is not running, and its history goes with it. Use: {from_prometheus}")
+    files = api.execute(namespace, name, SIDECAR, ["sh", "-c", _PRINT_FILES]).split(_SEPARATOR)
+    if findings := analyze_history(filter(None, files)):
+        return findings
+    raise ApiError("the sidecar has no history yet. Its log says if it cannot keep one")
+
+
+def analyze_history(files: Iterable[str]) -> Findings | None:
+    """The findings for the texts of an agent's state, oldest first. None if they have no sample."""
+    analyzer, first, last, notes = None, None, -1.0, []
+    for text in files:
+        try:
+            recording = Recording(io.StringIO(text))
+            header = recording.header
+            analyzer = analyzer or Analyzer(
+                header.sustain, expected_growth=round(header.expect_growth), will_finish=True
+            )
+            for sample in recording.samples():
+                if sample.time > last:
+                    first, last = sample.time if first is None else first, sample.time
+                    analyzer.feed(sample)
+            notes += [_NO_GAPS] if recording.lacks_gaps else []
+        except TraceError as error:
+            notes.append(f"a part of the history is left out, as {error}")
+    if not analyzer or first is None:
+        return None
+    if first > header.sustain:
+        notes.append(f"the sidecar has kept only the last {format_duration(last - first)}")
+    return analyzer.finish()._replace(notes=tuple(dict.fromkeys(notes)))
