@@ -5,8 +5,11 @@ TORCH ?= torch==2.13.0
 JAX ?= jax==0.10.2
 # The probe's tests run tqdm on Python 3.9 too, where 4.70 fails.
 TRAINERS ?= tqdm==4.67.3 lightning==2.6.6 pytorch-lightning==2.6.6 transformers==5.27.1 accelerate==1.16.0 coverage==7.18.1
+# The kernel for `cgroup-v2`: a Debian metapackage, or GUEST_KERNEL=FILE.
+KERNEL_PACKAGE ?= linux-image-cloud-amd64
+GUEST_KERNEL ?= .venv/kernels/$(KERNEL_PACKAGE)
 NVITOP ?= nvitop-exporter==1.7.2
-BENCHMARKS ?= footprint slowdown probe replay accuracy pages fleet
+BENCHMARKS ?= footprint slowdown probe attach replay accuracy pages fleet history
 MEMSLOPE_LISTEN ?= 127.0.0.1:9847
 
 BIN := .venv/bin
@@ -15,19 +18,24 @@ GPU_JOBS ?= 2
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
 
-.PHONY: demo test e2e gpu-check lint generate bench bench-pods bench-controller soak lock clean
+.PHONY: demo test e2e cgroup-v2 gpu-check lint generate bench bench-pods bench-controller soak lock clean
 
 demo: .venv/.runtime
 	PYTHONPATH=exporter $(BIN)/python -m memslope run --probe --interval 0.25 --sustain 10s --limit 1Gi \
 		--listen $(MEMSLOPE_LISTEN) -- sh examples/demo/job.sh $(BIN)/python
 
 # With FULL=1, the frameworks are installed, and a test whose tool is missing fails where it would be skipped.
+# By default the files with the fewest tests would come last, and some of those take longest.
 test: .venv/.dev $(if $(FULL),.venv/.frameworks)
-	$(BIN)/python -m pytest $(if $(FULL),--full) --numprocesses=2 --dist=loadfile $(ARGS)
+	$(BIN)/python -m pytest $(if $(FULL),--full) --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 # On a throwaway cluster, or with E2E_CONTEXT and E2E_IMAGE on the one that they name.
 e2e: .venv/.dev tests/support/grafana/node_modules/.installed
 	tests/e2e/run.sh $(BIN)/python -m pytest --full tests/e2e $(ARGS)
+
+# Real OOM kills under cgroup v2, in an emulated machine.
+cgroup-v2: needs-qemu-system-x86_64 needs-runc .venv/.dev $(GUEST_KERNEL)
+	GUEST_KERNEL=$(GUEST_KERNEL) $(BIN)/python -m pytest --full tests/cgroup_v2 $(ARGS)
 
 # docs/contributing.md says what this needs.
 gpu-check: export PYTHONPATH := $(CURDIR)/exporter
@@ -48,7 +56,7 @@ generate: .venv/.dev
 	$(BIN)/python -m grafana.generate
 
 bench: $(if $(filter footprint,$(BENCHMARKS)),needs-prometheus-process-exporter needs-cc needs-ip)
-bench: $(if $(filter fleet,$(BENCHMARKS)),needs-prometheus)
+bench: $(if $(filter fleet history,$(BENCHMARKS)),needs-prometheus)
 bench: | .venv/.dev .venv/.frameworks .venv/peers
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
 
@@ -95,6 +103,9 @@ needs-%:
 .venv/.cuda: | .venv/.frameworks
 	$(INSTALL) '$(subst jax,jax[cuda13],$(JAX))'
 	@touch $@
+
+.venv/kernels/%: | .venv/.created
+	tests/cgroup_v2/fetch-kernel.sh $* $@
 
 tests/support/grafana/node_modules/.installed: tests/support/grafana/package-lock.json
 	cd tests/support/grafana && npm ci --silent --ignore-scripts

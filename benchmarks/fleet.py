@@ -74,7 +74,7 @@ def panel_queries():
     for title, panel in dashboards.panels("fleet").items():
         for target in panel["targets"]:
             column = re.search(rf'"Value #{target["refId"]}": "(.+?)"', json.dumps(panel))
-            expression = dashboards.fill(target["expr"], {"namespace": ".*"})
+            expression = dashboards.fill(target["expr"], {"namespace": ".*", "dead": ""})
             queries[f"{title}: {column[1]}" if column else title] = expression, 0 if target.get("instant") else RANGE
     return queries
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.fleet_pods import BLANK
+from benchmarks.tsdb_blocks import varint
 
 LEAST = 600
 """Seconds of history that every series has."""
@@ -19,17 +20,13 @@ _BATCH = 10
 _SELECTOR = re.compile(r"([a-z_:]+)(?:\{([^}]*)\})?(?:\[(\d+)([smh])\])?")
 
 
-def _varint(number):
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
-
-
 def _field(number, content):
-    return bytes([number << 3 | 2]) + _varint(len(content)) + content
+    return bytes([number << 3 | 2]) + varint(len(content)) + content
 
 
 def _encode(series, times):
     """A WriteRequest, in which each of these labels and values is held at all the times."""
-    stamps, message = [b"\x10" + _varint(int(1000 * at)) for at in times], []
+    stamps, message = [b"\x10" + varint(int(1000 * at)) for at in times], []
     for labels, value in series:
         pairs = (_field(1, _field(1, name.encode()) + _field(2, labels[name].encode())) for name in sorted(labels))
         figure = b"\x09" + struct.pack("<d", value)
@@ -40,7 +37,7 @@ def _encode(series, times):
 def _send(url, message):
     if message:
         # Snappy's format, as one literal.
-        body = _varint(len(message)) + b"\xfc" + struct.pack("<I", len(message) - 1) + message
+        body = varint(len(message)) + b"\xfc" + struct.pack("<I", len(message) - 1) + message
         urllib.request.urlopen(f"{url}/api/v1/write", body, timeout=120).close()
 
 
