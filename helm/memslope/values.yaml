@@ -9,6 +9,7 @@ imagePullSecrets: []
 fullnameOverride: ""
 logLevel: info
 logFormat: text
+ownerLabels: []
 
 agent:
   interval: 5s

@@ -63,6 +63,12 @@ def _gpus(text: str) -> frozenset[str]:
     raise ValueError(f"{text!r} is not auto, all, none, or a list of GPU indexes or UUIDs")
 
 
+def _owner_label(text: str) -> tuple[str, str]:
+    if not (match := re.fullmatch(r"((?!__)[A-Za-z_]\w*)(?:=([\w./-]+))?", text, re.ASCII)):
+        raise ValueError(f"{text!r} is not NAME or NAME=POD_LABEL, such as team or app=app.kubernetes.io/name")
+    return match[1], match[2] or match[1]
+
+
 def parse_moment(text: str) -> float:
     """A Unix time, or an ISO 8601 date and time, as a Unix time."""
     if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
@@ -118,6 +124,8 @@ fail_on_leak_option = option("--fail-on-leak", is_flag=True, help="Exit with 3 i
 pid_option = option("--pid", type=click.IntRange(1, 2**22), metavar="PID", help="Only this process's tree.")
 _OWN_GPUS = "GPUs that the job has to itself, so that all their growth counts: auto, all, none, or indexes or UUIDs."
 own_gpus_option = option("--own-gpus", type=_gpus, default=AUTO, metavar="GPUS", help=_OWN_GPUS)
+_OWNER = "A label for the series about a pod, with the value of that pod's label. Repeatable."
+owner_label_option = option("--owner-label", type=_owner_label, multiple=True, metavar="NAME[=POD_LABEL]", help=_OWNER)
 
 
 _LEVELS = click.Choice(logs.LEVELS, case_sensitive=False)

@@ -18,7 +18,8 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from memslope.encoding import find_encoding
 from memslope.kube.deadlines import KUBEFLOW_API, RESUME_SECONDS, active_seconds
-from memslope.kube.injection.patch import APPEND, JobDeadline, JsonPath, inject
+from memslope.kube.injection.options import JobDeadline
+from memslope.kube.injection.patch import APPEND, JsonPath, inject
 from memslope.kube.injection.sidecar import SidecarSettings
 from memslope.kube.names import INJECT_LABEL
 from memslope.kube.pods import dig, find_sidecar

@@ -5,6 +5,8 @@ from enum import StrEnum
 PREFIX = "memslope.io/"
 INJECT_LABEL = f"{PREFIX}inject"
 SIDECAR_LABEL = f"{PREFIX}sidecar"  # On each pod that has the sidecar. Prometheus selects by it.
+# On an opted-in pod that the injector left without the sidecar: a label with a short reason, an annotation in words.
+LEFT_OUT = f"{PREFIX}left-out"
 ACTION_ANNOTATION = f"{PREFIX}action"
 CONTAINER_ANNOTATION = f"{PREFIX}container"
 PROBE_ANNOTATION = f"{PREFIX}probe"

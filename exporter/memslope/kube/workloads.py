@@ -1,7 +1,7 @@
 """Names the workload (the training job) that a pod belongs to, from the pod's own name, labels and owner."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from memslope.kube.pods import Json
@@ -20,6 +20,8 @@ _KINDS = {
     "job-name": "Job",
 }
 
+OwnerLabels = Sequence[tuple[str, str]]  # Each is the name of a series' label, and the pod label that gives its value.
+
 
 class Workload(NamedTuple):
     """The top-level object that a pod runs for, such as a Job or a JobSet."""
@@ -34,6 +36,11 @@ class Workload(NamedTuple):
 def series_labels(namespace: str, pod: str, workload: Workload, *, ignored: bool) -> tuple[tuple[str, str], ...]:
     """The labels of a pod's series, for an exporter outside that pod. A sidecar's get the same from Prometheus."""
     return ("namespace", namespace), ("pod", pod), *workload.labels(), *([("action", "ignore")] if ignored else [])
+
+
+def owner_of(pod_labels: Json, owner_labels: OwnerLabels) -> tuple[tuple[str, str], ...]:
+    """The labels by which a pod's series and alerts are routed to its owner."""
+    return tuple((name, pod_labels[key]) for name, key in owner_labels if pod_labels.get(key))
 
 
 def controlling_reference(metadata: Json) -> Json | None:

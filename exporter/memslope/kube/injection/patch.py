@@ -1,18 +1,17 @@
 """Decides whether a pod or a pod template can have the sidecar, and builds the JSON patch that adds it."""
 
 import itertools
-import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from memslope.kube import names, pods
-from memslope.kube.deadlines import active_seconds, earliest
 from memslope.kube.injection import probe
+from memslope.kube.injection.options import JobDeadline, option_variables
 from memslope.kube.injection.resources import LimitRangeError, sidecar_resources
 from memslope.kube.injection.sidecar import SidecarSettings, build_sidecar, is_forbidden_root, security_context
 from memslope.kube.pods import Json, dig
-from memslope.kube.tuning import Tuning, read_tuning
+from memslope.kube.tuning import read_tuning
 from memslope.units import MIB
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
@@ -41,13 +40,6 @@ class Injection(NamedTuple):
     patch: tuple[Addition, ...] = ()
     warnings: tuple[str, ...] = ()
     skip_reason: str | None = None  # Why a pod that did not opt out goes without the sidecar.
-
-
-class JobDeadline(NamedTuple):
-    """What is known of the activeDeadlineSeconds of a pod's job."""
-
-    seconds: int | None = None  # For a template, whose job has not started. Each pod counts them from its own start.
-    end_time: float | None = None  # As a Unix time.
 
 
 NO_DEADLINE = JobDeadline()
@@ -93,7 +85,7 @@ def _inject(
         return Injection(skip_reason=skip_reason)
     watched, container_warnings = choose_container(spec, annotations)
     tuning = read_tuning(annotations, settings.tunable)
-    variables = _option_variables(spec, tuning, job)
+    variables = option_variables(spec, tuning, job, settings.variables)
     if wants_probe := annotations.get(names.PROBE_ANNOTATION) in ("true", True):
         variables[names.EXPECT_PROBE_VARIABLE] = "1"
     resources = sidecar_resources(spec, settings.resources, limit_ranges)
@@ -194,20 +186,6 @@ def choose_container(spec: Json, annotations: Json) -> tuple[Json, list[str]]:
     chosen = max(spec["containers"], key=likelihood)
     ignored = f"{names.CONTAINER_ANNOTATION} names no container of this pod, so {chosen['name']} is watched"
     return chosen, [ignored] if named else []
-
-
-def _option_variables(spec: Json, tuning: Tuning, job: JobDeadline) -> dict[str, str]:
-    """The agent's options that come from its pod. A sidecar of an older image ignores a variable that it does not know.
-
-    It would refuse such an argument, as it does a bad value, and then watch nothing.
-    """
-    found = {
-        "active-deadline": earliest(active_seconds(spec), job.seconds),
-        "end-time": job.end_time,
-        "shared-limit": pods.limit(spec, "memory"),
-    }
-    options = tuning.texts | {option: str(math.ceil(number)) for option, number in found.items() if number}
-    return {names.env_var_for(option): text.replace("$", "$$") for option, text in options.items()}
 
 
 def _add_metadata(pod: Json, additions: Mapping[str, dict[str, str]]) -> list[Addition]:

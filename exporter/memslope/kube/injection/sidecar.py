@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from memslope.kube.injection.options import annotation_files
 from memslope.kube.injection.resources import Resources
 from memslope.kube.names import GPU_ACCESS_VARIABLE, NO_TOKEN_VOLUME, PORT, SIDECAR, SIDECAR_STATE, GpuAccess
 from memslope.kube.pods import Json, claims, dig, long_running_containers, requested_gpu_backend
@@ -52,7 +53,7 @@ def build_sidecar(
     toolkit_variables = backend.sidecar_variables if backend and access is GpuAccess.TOOLKIT else {}
     variables = {**toolkit_variables, **settings.variables, **pod_variables, **_identity_variables(pod, watched)}
     variables[GPU_ACCESS_VARIABLE] = access.value
-    mounts = _mounts(spec, settings.tls_secret)
+    mounts = _mounts(spec, settings)
     container: dict[str, Any] = {
         "name": SIDECAR,
         "image": settings.image,
@@ -108,20 +109,21 @@ def _arguments(spec: Json, port: int, *, tls: bool) -> list[str]:
     return arguments + ([f"--tls-cert={_TLS_DIR}/tls.crt", f"--tls-key={_TLS_DIR}/tls.key"] if tls else [])
 
 
-def _mounts(spec: Json, tls_secret: str | None) -> dict[str, dict[str, Any]]:
+def _mounts(spec: Json, settings: SidecarSettings) -> dict[str, dict[str, Any]]:
     """The sidecar's volumes, by mount path."""
     metadata = [{"path": name, "fieldRef": {"fieldPath": f"metadata.{name}"}} for name in ("name", "uid", "labels")]
     # In a volume, unlike in a variable, a limit follows a resize.
     fields = [{"containerName": c["name"], "resource": "limits.memory"} for c in long_running_containers(spec)]
     limits = [{"path": f"limits/{field['containerName']}", "resourceFieldRef": field} for field in fields]
+    items = [*metadata, *annotation_files(settings.tunable), *limits]
     # A pod is evicted when it overfills an emptyDir on disk, and one there keeps the autoscaler from moving it.
     mounts: dict[str, dict[str, Any]] = {
-        _POD_DIR: {"name": "memslope-pod", "downwardAPI": {"items": metadata + limits}},
+        _POD_DIR: {"name": "memslope-pod", "downwardAPI": {"items": items}},
         _STATE_DIR: {"name": "memslope-state", "emptyDir": {"medium": "Memory", "sizeLimit": "8Mi"}},
         # The service account's token is mounted only into containers that have nothing at its path.
         _TOKEN_DIR: {"name": NO_TOKEN_VOLUME, "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}},
     }
-    if tls_secret:
+    if tls_secret := settings.tls_secret:
         mounts[_TLS_DIR] = {"name": "memslope-tls", "secret": {"secretName": tls_secret, "optional": True}}
     return mounts
 

@@ -10,7 +10,8 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from memslope.kube.api import ApiError, KubeApi, core_path
-from memslope.kube.injection.patch import Injection, JobDeadline, MalformedPodError, inject
+from memslope.kube.injection.options import JobDeadline
+from memslope.kube.injection.patch import Injection, MalformedPodError, inject
 from memslope.kube.injection.sidecar import SidecarSettings
 from memslope.kube.names import INJECT_LABEL, SYSTEM_PREFIXES
 from memslope.kube.pods import Json, dig, find_sidecar
