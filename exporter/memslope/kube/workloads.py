@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from memslope.kube.names import ACTION_ANNOTATION
 from memslope.kube.pods import Json
 
 JOB_SET_LABEL, KUBEFLOW_LABEL = "jobset.sigs.k8s.io/jobset-name", "training.kubeflow.org/job-name"
@@ -20,6 +21,7 @@ _KINDS = {
     "job-name": "Job",
 }
 
+_ACTIONS = ("annotate", "restart", "ignore")
 OwnerLabels = Sequence[tuple[str, str]]  # Each is the name of a series' label, and the pod label that gives its value.
 
 
@@ -33,9 +35,13 @@ class Workload(NamedTuple):
         return ("workload", self.name), ("workload_kind", self.kind)
 
 
-def series_labels(namespace: str, pod: str, workload: Workload, *, ignored: bool) -> tuple[tuple[str, str], ...]:
+def series_labels(
+    namespace: str, pod: str, workload: Workload, annotations: Json, owner: Sequence[tuple[str, str]] = ()
+) -> tuple[tuple[str, str], ...]:
     """The labels of a pod's series, for an exporter outside that pod. A sidecar's get the same from Prometheus."""
-    return ("namespace", namespace), ("pod", pod), *workload.labels(), *([("action", "ignore")] if ignored else [])
+    action = annotations.get(ACTION_ANNOTATION)
+    stated_action = [("action", action)] if action in _ACTIONS else []
+    return ("namespace", namespace), ("pod", pod), *workload.labels(), *stated_action, *owner
 
 
 def owner_of(pod_labels: Json, owner_labels: OwnerLabels) -> tuple[tuple[str, str], ...]:

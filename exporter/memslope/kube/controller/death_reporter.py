@@ -10,7 +10,7 @@ from memslope.kube.controller.metrics import AnnotationAction, ControllerMetrics
 from memslope.kube.controller.objects import Pod, PodKey, display_time, format_time
 from memslope.kube.controller.policy import PodAction
 from memslope.kube.deaths.reconcile import PodDeaths, find_deaths, is_news
-from memslope.kube.names import ACTION_ANNOTATION, DEATH, DEATHS, DIED_LABEL
+from memslope.kube.names import DEATH, DEATHS, DIED_LABEL
 from memslope.kube.pods import Json
 from memslope.kube.workloads import series_labels
 from memslope.model.deaths import DeathSummary
@@ -79,8 +79,7 @@ class DeathReporter:
                 raise
         finally:
             # Alerts must not wait for a pod that cannot be patched.
-            silenced = pod.annotations.get(ACTION_ANNOTATION) == PodAction.IGNORE
-            labels = series_labels(pod.namespace, pod.name, pod.workload, ignored=silenced)
+            labels = series_labels(pod.namespace, pod.name, pod.workload, pod.annotations)
             self._metrics.deaths.update(pod.uid, labels, (deaths := find(pod)).settled, now)
         for death in written:
             if is_news(death, pod.evidence):

@@ -20,7 +20,6 @@ from memslope.kube.pods import (
     container_statuses,
     dig,
     find_sidecar,
-    is_ignored,
     limit,
     requested_gpu_backend,
 )
@@ -82,7 +81,7 @@ def describe_pod(pod: Json) -> NodePod:
         uid=metadata["uid"],
         namespace=namespace,
         name=name,
-        labels=series_labels(namespace, name, workload, ignored=is_ignored(metadata)),
+        labels=series_labels(namespace, name, workload, dig(metadata, "annotations")),
         containers={s["containerID"].rpartition("/")[2]: s["name"] for s in statuses if s.get("containerID")},
         limits=limits,
         shared_limit=int(limit(state, "memory") or limit(spec, "memory")) if limit(spec, "memory") else None,
