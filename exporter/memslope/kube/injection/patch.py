@@ -40,6 +40,7 @@ class Injection(NamedTuple):
     patch: tuple[Addition, ...] = ()
     warnings: tuple[str, ...] = ()
     skip_reason: str | None = None  # Why a pod that did not opt out goes without the sidecar.
+    skip_code: str | None = None  # The same in a word or two, fit to be a label's value.
 
 
 NO_DEADLINE = JobDeadline()
@@ -64,7 +65,7 @@ def inject(
     try:
         return _inject(pod, settings, limit_ranges, job, command_is_final)
     except LimitRangeError as error:
-        return Injection(skip_reason=str(error))
+        return _skip("limit-range", str(error))
     except (AttributeError, LookupError, TypeError, ArithmeticError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else "a field has the wrong type"
         raise MalformedPodError(f"it is not a valid pod: {cause}") from None
@@ -81,8 +82,8 @@ def _inject(
     if pods.find_sidecar(spec):
         return Injection(_repair(pod))
     port = _free_port(spec, settings.port)
-    if skip_reason := _skip_reason(pod, settings, port):
-        return Injection(skip_reason=skip_reason)
+    if skipped := _skipped(pod, settings, port):
+        return skipped
     watched, container_warnings = choose_container(spec, annotations)
     tuning = read_tuning(annotations, settings.tunable)
     variables = option_variables(spec, tuning, job, settings.variables)
@@ -91,7 +92,7 @@ def _inject(
     resources = sidecar_resources(spec, settings.resources, limit_ranges)
     sidecar = build_sidecar(pod, watched, port, resources, variables, settings)
     if taken := {v["name"] for v in spec.get("volumes") or ()} & {v["name"] for v in sidecar.volumes}:
-        return Injection(skip_reason=f"it already has a volume named {min(taken)}")
+        return _skip("volume-name", f"it already has a volume named {min(taken)}")
 
     new_annotations = {names.PORT_ANNOTATION: str(port)} if spec.get("hostNetwork") else {}
     new_annotations |= {names.SCHEME_ANNOTATION: "https"} if settings.tls_secret else {}
@@ -146,20 +147,25 @@ def _repair(pod: Json) -> tuple[Addition, ...]:
     return tuple(patch)
 
 
-def _skip_reason(pod: Json, settings: SidecarSettings, port: int) -> str | None:
+def _skip(code: str, reason: str) -> Injection:
+    return Injection(skip_reason=reason, skip_code=code)
+
+
+def _skipped(pod: Json, settings: SidecarSettings, port: int) -> Injection | None:
     spec = pod["spec"]
     if "windows" in (dig(spec, "os").get("name"), dig(spec, "nodeSelector").get("kubernetes.io/os")):
-        return "it runs on Windows"
+        return _skip("windows", "it runs on Windows")
     if "kubernetes.io/config.mirror" in dig(pod, "metadata", "annotations"):
-        return "it mirrors a static pod"
+        return _skip("static-pod", "it mirrors a static pod")
     if not spec["containers"]:
-        return "it has no containers"
+        return _skip("no-containers", "it has no containers")
     # Its program may need to be PID 1, and whoever labelled the namespace did not look at this pod.
     unshared = spec.get("shareProcessNamespace") is False and not spec.get("hostPID")
     if unshared and names.INJECT_LABEL not in dig(pod, "metadata", "labels"):
-        return f"it sets shareProcessNamespace to false. Label it {names.INJECT_LABEL}=true to override that"
+        reason = f"it sets shareProcessNamespace to false. Label it {names.INJECT_LABEL}=true to override that"
+        return _skip("unshared", reason)
     if spec.get("hostNetwork") and port != settings.port:
-        return f"it uses port {settings.port} of the host's network"
+        return _skip("host-port", f"it uses port {settings.port} of the host's network")
     return None
 
 
