@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+from memslope.collectors.gpu import unsupported
 from memslope.collectors.gpu.backend import GpuBackend
 from memslope.collectors.gpu.registry import all_backends
 from memslope.kube.names import ACTION_ANNOTATION, SIDECAR
@@ -75,13 +76,29 @@ def container_status(pod: Json, name: str) -> Json:
     return next((status for status in container_statuses(pod) if status["name"] == name), {})
 
 
+def _requested(container: Json, pattern: re.Pattern[str]) -> list[str]:
+    """The resources that match a pattern, and of which a container asks for more than zero."""
+    names = (name for kind in ("limits", "requests") for name in dig(container, "resources", kind))
+    return [name for name in names if pattern.fullmatch(name) and request(container, name)]
+
+
 def requested_gpu_backend(container: Json) -> GpuBackend | None:
     """The backend of the vendor whose GPUs a container asks for, if it asks for any."""
-    names = [name for kind in ("limits", "requests") for name in dig(container, "resources", kind)]
-    for backend in all_backends():
-        if any(backend.resource_pattern.fullmatch(name) and request(container, name) for name in names):
-            return backend
-    return None
+    return next((backend for backend in all_backends() if _requested(container, backend.resource_pattern)), None)
+
+
+def unsupported_resource(container: Json) -> str | None:
+    """The resource by which a container asks for an accelerator that no backend reads, such as amd.com/gpu."""
+    names = [] if requested_gpu_backend(container) else _requested(container, unsupported.RESOURCE_PATTERN)
+    return min(names, default=None)
+
+
+def unsupported_accelerator(spec: Json) -> str | None:
+    """The first such resource of a pod. None if the pod also asks for GPUs that a backend reads."""
+    containers = long_running_containers(spec)
+    if any(map(requested_gpu_backend, containers)):
+        return None
+    return next(filter(None, map(unsupported_resource, containers)), None)
 
 
 def claims(container: Json) -> list[Json]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from memslope.collectors.kernel.procfs import Procfs
 from memslope.model.issues import Reason, Severity, SourceIssue
 from memslope.model.samples import Attribution
+from memslope.text import printable
 
 
 class DeviceMemory(NamedTuple):
@@ -111,9 +112,22 @@ class GpuBackend(NamedTuple):
         return GpuReader(GpuState(issues=(SourceIssue(self.source, reason, Severity.ABSENT, message),)))
 
 
+def finds_no_gpu(issue: SourceIssue) -> bool:
+    return issue.reason in (Reason.NO_DRIVER, Reason.NO_DEVICES)
+
+
+def unsupported_issue(backend: GpuBackend, resource_name: str) -> SourceIssue:
+    """The issue of a job whose accelerator no backend reads, named by its Kubernetes resource or in words.
+
+    It is no blind spot, which would raise an alert that nobody can end.
+    """
+    message = f"The job has {printable(resource_name)}, which is not supported, so only host memory is watched."
+    return SourceIssue(backend.source, Reason.UNSUPPORTED, Severity.ABSENT, message)
+
+
 def as_unreachable(issue: SourceIssue, agent: str, fix: str) -> SourceIssue:
     """Turn "there is no GPU" into a failure, for a pod that is known to have GPUs. Other issues stay as they are."""
-    if issue.reason not in (Reason.NO_DRIVER, Reason.NO_DEVICES):
+    if not finds_no_gpu(issue):
         return issue
     message = f"The pod has GPUs, but {agent} cannot reach them, so GPU memory is not watched."
     return SourceIssue(issue.source, Reason.NO_ACCESS, Severity.FAILING, message, fix)
