@@ -29,15 +29,16 @@ class FakeCluster:
         self.clock_offset, self.leading = 0, True
         self.start_controller()
 
-    def start_controller(self, **rules):
+    def start_controller(self, namespaces=(), owner_labels=(), **rules):
         """A new controller, which knows only what is stored in the cluster."""
         self._metrics = ControllerMetrics(lambda: True, lambda: True)
         self.reconciler = Reconciler(
-            Cluster(self.client, (), lambda: self.leading),
+            Cluster(self.client, namespaces, lambda: self.leading),
             FleetReader(StrictPrometheus(QueryApi(self.prometheus.url, dict, 30)), RULES.max_age),
             LedgerStore(self.client, "memslope", "memslope-controller"),
             RULES._replace(**rules),
             self._metrics,
+            owner_labels,
         )
 
     def run(self, passes=3):

@@ -152,7 +152,9 @@ def test_a_pod_that_died_of_it_is_explained_once(phase, before, before_kill):
     labelled, annotations, _, event = change(dead, settled=True, before_kill=before_kill)
     assert (labelled, event.reason) == (True, "OOMKilledAfterGrowth")
     assert annotations[SUMMARY].startswith("OOM-killed at 2027-01-15 08:00 UTC: host memory +3.5 GiB/h since")
-    explained = dead._replace(labelled=True, annotations={name: text for name, text in annotations.items() if text})
+    explained = dead._replace(
+        labels=marked().labels, annotations={name: text for name, text in annotations.items() if text}
+    )
     assert change(explained, settled=True, before_kill=before_kill) is None
 
 

@@ -193,3 +193,12 @@ def test_status_shows_one_pods_death_by_itself_and_lists_those_that_the_controll
     listed = json.loads(status("-ojson"))
     where = {"namespace": "ml", "workload": "ft", "workload_kind": "Job", "pod": "ft-0"}
     assert (listed["jobs"], listed["deaths"]) == ([], [where | spike(now)._asdict() | {"time": format_time(now)}])
+
+
+def test_a_death_carries_its_pods_owner_node_and_action(level):
+    level.start_controller(owner_labels=[("team", "example.org/team"), ("project", "project")])
+    metadata = {"labels": {"example.org/team": "vision"}, "annotations": {"memslope.io/action": "annotate"}}
+    level.api.patch("pods", "ml", "ft-0", {"metadata": metadata, "spec": {"nodeName": "gpu-7"}})
+    now = kill(level)
+    level.run()
+    assert exported(level, team="vision", node="gpu-7", action="annotate") == now

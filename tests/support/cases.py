@@ -42,7 +42,7 @@ def pod(name="ft-0", owner=ref("Job"), **changes):  # noqa: B008
 
 def marked(growth=GROWTH, **changes):
     annotations = {name: value for name, value in to_annotations(growth).items() if value is not None}
-    return pod(**{"labelled": True, "annotations": annotations} | changes)
+    return pod(**{"labels": {"memslope.io/leaking": "true"}, "annotations": annotations} | changes)
 
 
 def leak(growth=GROWTH, **changes):

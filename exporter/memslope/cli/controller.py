@@ -97,6 +97,7 @@ def _seconds(flag: str, default: str, text: str, low: float = 0, high: float = 7
 @_seconds("--interval", "30s", "Time between passes.", low=0.1, high=3600)
 @_seconds("--max-age", "2m", "Older metrics are not acted on.", low=1, high=300)
 @option("--watch-namespace", type=object_name, multiple=True, metavar="NAME", help="Watch only these namespaces.")
+@options.owner_label_option
 @option("--restart", "enabled", is_flag=True, help="Evict leaking pods that ask for it, before their limit kills them.")
 @option("--dry-run", is_flag=True, help="Decide on restarts and record that, but evict nothing.")
 @_seconds("--min-leak-age", "30m", "How long a leak must have lasted for a restart.")
@@ -126,7 +127,7 @@ def controller(interval: float, watch_namespace: Sequence[str], name: str, **val
     home = home._replace(namespace=values["own_namespace"] or home.namespace)
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     server = bind(values["listen"], find_tls(values["tls_cert"], values["tls_key"]))
-    Controller(home, name, fleet, rules, watch_namespace).run(server, interval)
+    Controller(home, name, fleet, rules, watch_namespace, values["owner_label"]).run(server, interval)
     return 0
 
 

@@ -12,7 +12,8 @@ from memslope.kube.api import BACKOFF, ApiError, KubeApi, core_path
 from memslope.kube.controller.objects import Pod, PodKey, Ref, format_time, list_pods, pods_path, read_pod
 from memslope.kube.controller.policy import PodAction
 from memslope.kube.names import ACTION_ANNOTATION, LEAKING_LABEL, SIDECAR_LABEL
-from memslope.kube.pods import Json, dig
+from memslope.kube.namespaces import namespace_action
+from memslope.kube.pods import Json
 
 log = logging.getLogger(__name__)
 
@@ -48,10 +49,16 @@ class Cluster:
         """The pod's memslope.io/action, or else its namespace's. Unless it is misspelt, it is a PodAction."""
         if not cached or pod.namespace not in self._namespace_actions:
             metadata = self.api.get(core_path("namespaces", name=pod.namespace))["metadata"]
-            # A namespace opts in to the sidecar with a label, so people use a label for this too.
-            settings = {**dig(metadata, "labels"), **dig(metadata, "annotations")}
-            self._namespace_actions[pod.namespace] = settings.get(ACTION_ANNOTATION)
+            self._namespace_actions[pod.namespace] = namespace_action(metadata)
         return pod.annotations.get(ACTION_ANNOTATION) or self._namespace_actions[pod.namespace] or PodAction.ANNOTATE
+
+    def ignored_namespaces(self) -> frozenset[str]:
+        """Those of its namespaces that ask to be ignored. A controller that is limited to some may not list them."""
+        if None in self.namespaces:
+            found = self.api.list_metadata(core_path("namespaces"), {})
+        else:
+            found = [self.api.get(core_path("namespaces", name=name))["metadata"] for name in self.namespaces]
+        return frozenset(metadata["name"] for metadata in found if namespace_action(metadata) == PodAction.IGNORE)
 
     def clear_cache(self) -> None:
         self._namespace_actions.clear()

@@ -12,7 +12,7 @@ from memslope.kube.controller.policy import PodAction
 from memslope.kube.deaths.reconcile import PodDeaths, find_deaths, is_news
 from memslope.kube.names import DEATH, DEATHS, DIED_LABEL
 from memslope.kube.pods import Json
-from memslope.kube.workloads import series_labels
+from memslope.kube.workloads import OwnerLabels, owner_of, series_labels
 from memslope.model.deaths import DeathSummary
 from memslope.reports.death_summaries import sentences, to_line
 
@@ -22,8 +22,10 @@ Accounts = Mapping[PodKey, Sequence[DeathSummary]]
 class DeathReporter:
     """Keeps the pods that have news until that is written. Methods raise ApiError and LeadershipLostError."""
 
-    def __init__(self, cluster: Cluster, watches: Sequence[DeathWatch], metrics: ControllerMetrics) -> None:
-        self._cluster, self._watches, self._metrics = cluster, watches, metrics
+    def __init__(
+        self, cluster: Cluster, watches: Sequence[DeathWatch], metrics: ControllerMetrics, owner_labels: OwnerLabels
+    ) -> None:
+        self._cluster, self._watches, self._metrics, self._owner_labels = cluster, watches, metrics, owner_labels
         self._accounts: Accounts = {}
         self._hears_agents = False
         self._watched: dict[str, Pod] = {}  # The latest copies from the watches, by UID.
@@ -79,7 +81,8 @@ class DeathReporter:
                 raise
         finally:
             # Alerts must not wait for a pod that cannot be patched.
-            labels = series_labels(pod.namespace, pod.name, pod.workload, pod.annotations)
+            owner, node = owner_of(pod.labels, self._owner_labels), [("node", pod.node)] if pod.node else []
+            labels = *series_labels(pod.namespace, pod.name, pod.workload, pod.annotations, owner), *node
             self._metrics.deaths.update(pod.uid, labels, (deaths := find(pod)).settled, now)
         for death in written:
             if is_news(death, pod.evidence):

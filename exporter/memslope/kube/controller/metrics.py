@@ -14,6 +14,7 @@ from memslope.agent.metrics import add_deaths
 from memslope.kube.controller.ledger import EvictionStage
 from memslope.kube.controller.refusals import RefusalReason
 from memslope.kube.deaths.recent import RecentDeaths
+from memslope.kube.namespaces import ignored_namespaces_metric
 from memslope.web.metrics import metrics_response, new_registry
 from memslope.web.server import Request, Response
 
@@ -63,6 +64,7 @@ class ControllerMetrics(Collector):
             self.refusals.labels(reason)
         self.last_pass: PassResult | None = None
         self.halted: frozenset[str] = frozenset()
+        self.ignored_namespaces: frozenset[str] = frozenset()
         self.deaths = RecentDeaths()
         registry.register(self)
 
@@ -77,6 +79,7 @@ class ControllerMetrics(Collector):
             for namespace in self.halted:
                 halted.add_metric([namespace], 1)
             yield halted
+            yield ignored_namespaces_metric(self.ignored_namespaces)
             families: dict[str, Metric] = {}
             for labels, deaths in self.deaths.by_labels(time.time()).items():
                 add_deaths(families, dict(labels), deaths)

@@ -66,7 +66,8 @@ class Pod(NamedTuple):
     created: float
     workload: Workload
     owner: Ref | None
-    labelled: bool  # As leaking.
+    node: str | None
+    labels: Mapping[str, str]
     annotations: Mapping[str, str]  # Only memslope's.
     phase: str
     ready: bool
@@ -93,6 +94,11 @@ class Pod(NamedTuple):
     @property
     def ended(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def labelled(self) -> bool:
+        """Whether it is labelled as leaking."""
+        return self.labels.get(LEAKING_LABEL) == "true"
 
     @property
     def is_leaking(self) -> bool:
@@ -173,7 +179,8 @@ def read_pod(pod: Json) -> Pod:
         created=parse_time(metadata["creationTimestamp"]),
         workload=find_workload(metadata["name"], labels, controller_of(metadata)),
         owner=owner_of(pod),
-        labelled=labels.get(LEAKING_LABEL) == "true",
+        node=spec.get("nodeName"),
+        labels=labels,
         annotations={key: value for key, value in annotations.items() if key.startswith(PREFIX)},
         phase=status.get("phase", "Pending"),
         ready=has_condition(pod, "Ready"),

@@ -21,6 +21,7 @@ from memslope.kube.controller.metrics import ControllerMetrics, PassResult
 from memslope.kube.controller.objects import Pod, PodKey
 from memslope.kube.controller.policy import RestartRules, deciding_leak
 from memslope.kube.controller.restarter import LeakingPod, Restarter
+from memslope.kube.workloads import OwnerLabels
 from memslope.logs import internal_errors
 from memslope.signals import STOP_SIGNALS, wait_for_stop
 from memslope.web.query_api import PrometheusUnavailableError
@@ -83,14 +84,20 @@ class Reconciler:
     """Brings the cluster's pods into line with what their agents report."""
 
     def __init__(
-        self, cluster: Cluster, fleet: FleetReader, store: LedgerStore, rules: RestartRules, metrics: ControllerMetrics
+        self,
+        cluster: Cluster,
+        fleet: FleetReader,
+        store: LedgerStore,
+        rules: RestartRules,
+        metrics: ControllerMetrics,
+        owner_labels: OwnerLabels = (),
     ) -> None:
         self._cluster, self._fleet, self._store, self._metrics = cluster, fleet, store, metrics
         self._annotator = Annotator(cluster, metrics)
         self._evictor = Evictor(cluster, store, metrics)
         self._restarter = Restarter(cluster, self._evictor, metrics, rules)
         self.watches = [DeathWatch(cluster.api, namespace) for namespace in cluster.namespaces]  # Not yet started.
-        self._deaths = DeathReporter(cluster, self.watches, metrics)
+        self._deaths = DeathReporter(cluster, self.watches, metrics, owner_labels)
         self._last_kill_check: dict[PodKey, float] = {}
 
     def run_pass(self) -> PassResult:
@@ -118,6 +125,9 @@ class Reconciler:
         cluster = self._cluster
         cluster.clear_cache()
         self._follow(steps)
+        # After a failure the last answer stays, so that an outage of the API server pages for no ignored namespace.
+        if (ignored := steps.run("the ignored namespaces", None, cluster.ignored_namespaces)) is not None:
+            self._metrics.ignored_namespaces = ignored
         lists = [steps.run("the leaking pods", name, cluster.labelled_pods, name) for name in cluster.namespaces]
         pods = {pod.key: pod for listed in lists for pod in listed or ()}
         try:
@@ -185,13 +195,19 @@ class Controller:
     """One replica. Its Lease and its ledger are called `name`, in the namespace of `home`."""
 
     def __init__(
-        self, home: KubeContext, name: str, fleet: FleetReader, rules: RestartRules, namespaces: Sequence[str]
+        self,
+        home: KubeContext,
+        name: str,
+        fleet: FleetReader,
+        rules: RestartRules,
+        namespaces: Sequence[str],
+        owner_labels: OwnerLabels,
     ) -> None:
         self._rules, self._namespaces, self._stalls_at = rules, namespaces, time.monotonic() + _STALL_SECONDS
         self._lease = Lease(home.api, home.namespace, name)
         self._metrics = ControllerMetrics(lambda: self._lease.held, is_alive=lambda: time.monotonic() < self._stalls_at)
         cluster, store = Cluster(home.api, namespaces, self._may_act), LedgerStore(home.api, home.namespace, name)
-        self._reconciler = Reconciler(cluster, fleet, store, rules, self._metrics)
+        self._reconciler = Reconciler(cluster, fleet, store, rules, self._metrics, owner_labels)
 
     def run(self, server: Server, interval: float) -> None:
         """Work until one of STOP_SIGNALS comes. The caller must have blocked them in every thread."""

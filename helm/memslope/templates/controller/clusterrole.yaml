@@ -12,7 +12,7 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
     resources: [namespaces]
-    verbs: [get]
+    verbs: [get, list]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -74,6 +74,10 @@ spec:
             {{- end }}
           env:
             {{- include "memslope.logEnv" . | nindent 12 }}
+            {{- with include "memslope.ownerLabels.variable" . }}
+            - name: MEMSLOPE_OWNER_LABEL
+              value: {{ . | quote }}
+            {{- end }}
             {{- with $prometheus.basicAuthSecret }}
             - name: MEMSLOPE_PROMETHEUS_USERNAME
               valueFrom:
