@@ -130,6 +130,7 @@ def test_limits(jobs):
     assert limit("unlimited")["limit_bytes"] is None
     assert [each["container"] for each in jobs["roomy"]["containers"]] == ["trainer", "logger"]
     assert (jobs["restarted"]["peak_bytes"], limit("unseen")["need_bytes"]) == (9 * GIB, GIB)
+    assert the(jobs["relabelled"]["containers"])["peak_bytes"] == 5 * GIB
 
 
 def test_the_queries_for_a_large_fleet_give_the_same_answer(url, jobs, monkeypatch):

@@ -140,6 +140,9 @@ def _limits(lines):
     pod("roomy", 100, 130).runs(GIB, 2 * GIB).runs(MIB, 100 * MIB, 128 * MIB, container="logger")
     pod("unlimited", 100, 130).runs(GIB, 2 * GIB, NODE_MEMORY)
     pod("young", MINUTES - 5, MINUTES + 1).runs(GIB, GIB)
+    # A chart's upgrade gave its series another label, and the peak began anew with a restart.
+    pod("relabelled", 100, 130).runs(GIB, 5 * GIB, team="zoo")
+    pod("relabelled", 130, 160).runs(GIB, 2 * GIB, team="zoo", node="gpu-1")
     pod("restarted", 390, 810).runs(GIB, lambda minute: {500: 9 * GIB}.get(minute, 3 * GIB if minute < 500 else GIB))
 
 

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from memslope.importers.prometheus_diagnoses import DIAGNOSIS_METRICS, Series, attach_diagnoses, label_value
+from memslope.importers.prometheus_relabelling import join_relabelled
 from memslope.importers.prometheus_server import refuse_error
 from memslope.importers.trace import (
     MAX_SERIES,
@@ -45,12 +46,13 @@ def matrix_of(answer: Any) -> list[Any]:
 def parse_series(matrix: list[Any], options: ReadOptions, end: float | None = None) -> ImportedRun:
     """Traces of the series that are memory in use, with their limits. `end` is that of the query, if known."""
     try:
-        stored = [_parse(entry) for entry in matrix if _is_diagnosis(entry)]
-        check_size(len(matrix) - len(stored), 0)
-        series = [_parse(entry) for entry in matrix if not _is_diagnosis(entry)]
+        check_size(sum(not _is_diagnosis(str(entry["metric"].get("__name__"))) for entry in matrix), 0)
+        parsed = list(map(_parse, matrix))
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
         raise TraceError("it is not the answer to a Prometheus range query") from None
-    series, stored = ([each for each in part if each.trace.values] for part in (series, stored))
+    joined = join_relabelled([each for each in parsed if each.trace.values])
+    stored = [each for each in joined if _is_diagnosis(each.metric)]
+    series = [each for each in joined if not _is_diagnosis(each.metric)]
     check_size(len(series), sum(len(each.trace.values) for each in series))
     if not series and not stored:
         raise TraceError("the query matched no samples")
@@ -84,8 +86,8 @@ def _place_of_peak(series: Series) -> frozenset[tuple[str, str]]:
     return frozenset(pair for pair in series.labels.items() if pair[0] != "__name__")
 
 
-def _is_diagnosis(entry: dict[str, Any]) -> bool:
-    return bool(re.fullmatch(DIAGNOSIS_METRICS, str(entry["metric"].get("__name__"))))
+def _is_diagnosis(metric: str) -> bool:
+    return bool(re.fullmatch(DIAGNOSIS_METRICS, metric))
 
 
 def _is_memory_in_use(metric: str) -> bool:

@@ -122,10 +122,17 @@ class Store:
         return self._rows("query", {"query": expression, "time": self.end if at is None else at})
 
     def values(self, expression: str, key: Callable[[Labels], str], at: float | None = None) -> dict[str, float]:
-        """As `query`, without making a row of each of many series."""
+        """As `query`, without making a row of each of many series.
+
+        Of several with one key, as a pod has whose target labels changed, the highest value is kept.
+        """
+        found: dict[str, float] = {}
         with _expecting_api():
-            result = self._ask("query", {"query": expression, "time": self.end if at is None else at})["result"]
-            return {key(entry["metric"]): value for entry in result if isfinite(value := float(entry["value"][1]))}
+            for entry in self._ask("query", {"query": expression, "time": self.end if at is None else at})["result"]:
+                if isfinite(value := float(entry["value"][1])):
+                    name = key(entry["metric"])
+                    found[name] = max(value, found.get(name, value))
+        return found
 
     def query_range(self, expression: str, start: float, end: float, step: float) -> list[QueryRow]:
         return self._rows("query_range", {"query": expression, "start": start, "end": end, "step": step})
