@@ -4,6 +4,7 @@ scrape_configs:
   - job_name: memslope-sidecar
     # `namespace` and `pod` come from discovery, so that no pod can export series for another.
     honor_labels: false
+    sample_limit: 20000
     kubernetes_sd_configs:
       - role: pod
         selectors: [{role: pod, label: memslope.io/sidecar=true}]
@@ -12,7 +13,11 @@ scrape_configs:
       - action: keep
         source_labels: [__meta_kubernetes_pod_container_name, __meta_kubernetes_pod_phase]
         regex: memslope;(Running|Unknown)
-      - {source_labels: [__meta_kubernetes_pod_annotation_memslope_io_action], regex: (ignore), target_label: action}
+      - source_labels: [__meta_kubernetes_pod_annotation_memslope_io_action]
+        regex: (ignore|annotate|restart)
+        target_label: action
+      # One such rule for each of the chart's ownerLabels:
+      # - {source_labels: [__meta_kubernetes_pod_label_team], target_label: team}
       # Pods on the host network declare no port. A node's sidecars share one, so each scrape names its pod's UID.
       - source_labels: [__meta_kubernetes_pod_ip, __meta_kubernetes_pod_annotation_memslope_io_port]
         regex: ([0-9.]+);([0-9]+)
@@ -29,12 +34,14 @@ scrape_configs:
         target_label: __scheme__
       - &namespace {source_labels: [__meta_kubernetes_namespace], target_label: namespace}
       - &pod {source_labels: [__meta_kubernetes_pod_name], target_label: pod}
+      - &node {source_labels: [__meta_kubernetes_pod_node_name], target_label: node}
     metric_relabel_configs: &only-memslope
       - {action: keep, source_labels: [__name__], regex: memslope_.+|process_.+}
 
   - job_name: memslope-node
     # The node agent labels series with the pods that it watches. So could anyone who can create a pod in a namespace below.
     honor_labels: true
+    sample_limit: 200000
     kubernetes_sd_configs:
       - role: pod
         # Keep only the namespace that memslope is installed in.
@@ -47,9 +54,11 @@ scrape_configs:
       - *scheme
       - *namespace
       - *pod
+      - *node
     metric_relabel_configs: *only-memslope
 
   - job_name: memslope-injector
+    sample_limit: 200000
     kubernetes_sd_configs:
       - role: pod
         namespaces: *memslope-namespace
@@ -66,6 +75,7 @@ scrape_configs:
   - job_name: memslope-controller
     # The controller labels each death by memory with the pod that died.
     honor_labels: true
+    sample_limit: 200000
     kubernetes_sd_configs:
       - role: pod
         namespaces: *memslope-namespace

@@ -136,7 +136,15 @@ podMonitor:
   enabled: auto
   labels: {}
   interval: 15s
+  scrapeTimeout: ""
+  sampleLimit: 20000
+  daemonSampleLimit: 200000
+  relabelings: []
+  metricRelabelings: []
   tlsConfig: {}
+
+googleManagedPrometheus:
+  enabled: false
 
 prometheusRule:
   enabled: auto

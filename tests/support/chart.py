@@ -47,6 +47,7 @@ def scrape_configs(monitor):
         yield {
             "job_name": f"podMonitor/{monitor['metadata']['name']}/{number}",
             "honor_labels": endpoint["honorLabels"],
+            "sample_limit": spec["sampleLimit"],
             "kubernetes_sd_configs": [
                 {"role": "pod", "namespaces": {"names": spec["namespaceSelector"].get("matchNames", [])}}
             ],

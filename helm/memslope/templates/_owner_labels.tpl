@@ -5,8 +5,8 @@ A name that memslope, Prometheus or Alertmanager uses itself gets the prefix `la
 {{- define "memslope.ownerLabels" -}}
 {{- $taken := splitList " " (print
   "action alertname alertgroup alertstate basis cause certain cluster code_location collector container counter endpoint "
-  "evidence explanation framework from_kubelet gpu group holder instance job kind le level likely may_be_load model namespace "
-  "next_step node outcome pattern pid pod pod_namespace process quota rank reason resource role severity source state uid uuid "
+  "evidence explanation framework from_kubelet gpu group holder instance job kind le level likely location may_be_load model namespace "
+  "next_step node outcome pattern pid pod pod_namespace process project_id quota rank reason resource role severity source state uid uuid "
   "version workload workload_kind"
 ) -}}
 {{- $names := dict -}}

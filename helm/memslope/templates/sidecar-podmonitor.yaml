@@ -1,6 +1,7 @@
 {{- if include "memslope.wants" (list . "PodMonitor") }}
 {{ include "memslope.podMonitor.head" (list . "sidecar") }}
 spec:
+  sampleLimit: {{ include "memslope.sampleLimit" (list . "sidecar") }}
   namespaceSelector:
     any: true
   selector:
@@ -13,6 +14,7 @@ spec:
         - action: replace
           sourceLabels: [__meta_kubernetes_pod_uid]
           targetLabel: __param_pod
+      {{- include "memslope.podMonitor.relabelings" . }}
     # Pods on the host network declare no port. A node's sidecars share one, so each scrape names its pod's UID.
     - honorLabels: false
       {{- include "memslope.podMonitor.endpoint" (list . "sidecar") | nindent 6 }}
@@ -32,4 +34,5 @@ spec:
         - action: replace
           sourceLabels: [__meta_kubernetes_pod_uid]
           targetLabel: __param_pod
+      {{- include "memslope.podMonitor.relabelings" . }}
 {{- end }}
