@@ -26,7 +26,7 @@ demo: .venv/.runtime
 
 # With FULL=1, the frameworks are installed, and a test whose tool is missing fails where it would be skipped.
 # By default the files with the fewest tests would come last, and some of those take longest.
-test: .venv/.dev $(if $(FULL),.venv/.frameworks)
+test: .venv/.dev $(if $(FULL),.venv/.frameworks .venv/engines)
 	$(BIN)/python -m pytest $(if $(FULL),--full) --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 # On a throwaway cluster, or with E2E_CONTEXT and E2E_IMAGE on the one that they name.
@@ -103,6 +103,9 @@ needs-%:
 .venv/.cuda: | .venv/.frameworks
 	$(INSTALL) '$(subst jax,jax[cuda13],$(JAX))'
 	@touch $@
+
+.venv/engines: | .venv/.created
+	tests/monitoring/fetch-engines.sh $@
 
 .venv/kernels/%: | .venv/.created
 	tests/cgroup_v2/fetch-kernel.sh $* $@
