@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from memslope.cli.inject import inject
 from tests.support.chart import load_all
 from tests.support.live import ROOT, memslope
-from tests.support.pods import container, pod, sidecar, variables
+from tests.support.pods import GPU, container, pod, sidecar, variables
 
 TEMPLATE = {"spec": {"containers": [container()]}}
 JOB = {"template": TEMPLATE}
@@ -188,3 +188,23 @@ def test_it_says_what_may_go_wrong(tmp_path):
     assert "Job leaky: with imagePullSecrets of its own" in secrets
     assert "Workflow w-: no sidecar" in workflow
     assert "--image" in image
+
+
+def test_argo_is_left_to_the_node_agent():
+    result = run(json.dumps({"kind": "Workflow", "spec": {"templates": [{"container": container()}]}}))
+    assert "Use the node agent" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "named", "note"),
+    [
+        ("Job", True, "unless RuntimeClass nvidia exists"),
+        ("MPIJob", True, "unless RuntimeClass nvidia exists"),
+        ("RayCluster", False, "left to the node agent"),
+    ],
+)
+def test_a_runtime_class_is_named_only_where_all_containers_are_known(kind, named, note):
+    manifest = {"kind": kind, "spec": {"template": {"spec": {"containers": [container(resources=GPU)]}}}}
+    result = run(json.dumps(manifest), "--runtime-class=nvidia")
+    assert ("runtimeClassName" in json.loads(result.stdout)["spec"]["template"]["spec"]) == named
+    assert note in result.stderr

@@ -1,9 +1,10 @@
 import copy
+import re
 
 import pytest
 
 from memslope.cli.agent import agent
-from memslope.kube.injection.patch import MalformedPodError, inject
+from memslope.kube.injection.patch import Injection, MalformedPodError, inject
 from tests.support.pods import GPU, SETTINGS, container, injected, pod, sidecar, variables
 
 LOCKED = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True}
@@ -42,7 +43,7 @@ def test_the_agent_takes_what_it_is_given(monkeypatch):
 
 @pytest.mark.parametrize("original", [pod(), pod(hostNetwork=True), pod(container(resources=GPU), hostPID=True)])
 def test_twice_changes_nothing(original):
-    assert inject(injected(original, pull_secrets=("a",)), SETTINGS._replace(image="newer")) == ((), (), None)
+    assert inject(injected(original, pull_secrets=("a",)), SETTINGS._replace(image="newer")) == Injection()
 
 
 def test_a_restart_policy_that_another_webhook_dropped_is_put_back():
@@ -59,7 +60,7 @@ def test_null_stands_for_absent():
 
 @pytest.mark.parametrize("value", ["false", "disabled", False])
 def test_any_label_but_true_opts_out(value):
-    assert inject(pod(metadata={"labels": {"memslope.io/inject": value}}), SETTINGS) == ((), (), None)
+    assert inject(pod(metadata={"labels": {"memslope.io/inject": value}}), SETTINGS) == Injection()
 
 
 @pytest.mark.parametrize(
@@ -77,6 +78,7 @@ def test_a_pod_that_it_could_break_is_left_out(original, cause):
     injection = inject(original, SETTINGS)
     assert injection.patch == ()
     assert cause in injection.skip_reason
+    assert re.fullmatch(r"[a-z][a-z0-9-]{1,20}", injection.skip_code)
 
 
 def test_the_pods_own_label_overrides_its_unshared_namespace():

@@ -19,7 +19,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from memslope.encoding import find_encoding
 from memslope.kube.deadlines import KUBEFLOW_API, RESUME_SECONDS, active_seconds
 from memslope.kube.injection.options import JobDeadline
-from memslope.kube.injection.patch import APPEND, JsonPath, inject
+from memslope.kube.injection.patch import APPEND, Addition, JsonPath, inject
 from memslope.kube.injection.sidecar import SidecarSettings
 from memslope.kube.names import INJECT_LABEL
 from memslope.kube.pods import dig, find_sidecar
@@ -32,13 +32,21 @@ _NEEDS_NO_QUOTES = re.compile(r"[A-Za-z/-][\w./=:@-]*[\w]", re.ASCII)
 _TRUE, _FALSE = ("y", "yes", "on", "true"), ("n", "no", "off", "false")
 _KEYWORDS = (*_TRUE, *_FALSE, "null")
 _BOOLEAN_FIELDS = ("hostPID", "hostNetwork", "shareProcessNamespace", "runAsNonRoot", "controller")
-_ARGO_KINDS = ("Workflow", "WorkflowTemplate", "CronWorkflow")
-_ADVICE_BY_KIND = dict.fromkeys(_ARGO_KINDS, "Use the webhook, with the label in its podMetadata")
+_ARGO_KINDS = ("Workflow", "WorkflowTemplate", "ClusterWorkflowTemplate", "CronWorkflow")
+_ADVICE_BY_KIND = dict.fromkeys(_ARGO_KINDS, "Use the node agent: Argo Workflows relies on each container's PID 1")
 _ADVICE_BY_KIND["TrainJob"] = "Inject its TrainingRuntime, or use the webhook"
 # Their pods run a template's command word for word. Others may join its words into a script, as KubeRay does.
 _KINDS_THAT_KEEP_COMMANDS = (
     *("List", "Pod", "Job", "CronJob", "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"),
     *("JobSet", "LeaderWorkerSet", "PyTorchJob", "TFJob", "JAXJob", "XGBoostJob"),
+)
+# They add no container with the job's image. KubeRay does, to wait for the head.
+_KINDS_THAT_KEEP_CONTAINERS = (
+    *_KINDS_THAT_KEEP_COMMANDS,
+    "MPIJob",
+    "PaddleJob",
+    "TrainingRuntime",
+    "ClusterTrainingRuntime",
 )
 _PULL_SECRETS_WARNING = "with imagePullSecrets of its own, it no longer gets its service account's. List those too"
 _KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
@@ -216,22 +224,31 @@ def _rewrite_document(document: Document, settings: SidecarSettings) -> Rewritte
     for path in paths:
         pod = _as_kubernetes_reads(reduce(getitem, path, document.value))
         job = JobDeadline(seconds=_job_seconds(document.value, path))
-        injection = inject(pod, settings, job=job, command_is_final=_keeps_command(document.value, path))
+        kinds = _owner_kinds(document.value, path)
+        injection = inject(
+            pod,
+            settings,
+            job=job,
+            command_is_final=all(kind in _KINDS_THAT_KEEP_COMMANDS for kind in kinds),
+            containers_are_final=all(kind in _KINDS_THAT_KEEP_CONTAINERS for kind in kinds),
+        )
         warnings += [f"no sidecar, as {injection.skip_reason}"] if injection.skip_reason else injection.warnings
         if (image := (find_sidecar(pod["spec"]) or {}).get("image")) and image != settings.image:
             warnings.append(f"it keeps its sidecar of {image}. To change that, inject the original again")
         if injection.patch and settings.pull_secrets and not dig(pod, "spec").get("imagePullSecrets"):
             warnings.append(_PULL_SECRETS_WARNING)
+        if Addition(("spec", "runtimeClassName"), name := settings.runtime_class) in injection.patch:
+            warnings.append(f"its pods are refused unless RuntimeClass {name} exists: kubectl get runtimeclass {name}")
         for addition in injection.patch:
             document.add((*path, *addition.path), addition.value)
             changed = True
     return Rewritten(document.render() if changed else document.text, len(paths), warnings)
 
 
-def _keeps_command(document: Any, template: JsonPath) -> bool:
-    """Whether every object around a template is known to leave its containers' commands as they are."""
+def _owner_kinds(document: Any, template: JsonPath) -> list[Any]:
+    """The kinds of the objects around a template."""
     owners = (node for node in accumulate(template, getitem, initial=document) if isinstance(node, Mapping))
-    return all(owner["kind"] in _KINDS_THAT_KEEP_COMMANDS for owner in owners if "kind" in owner)
+    return [owner["kind"] for owner in owners if "kind" in owner]
 
 
 def _job_seconds(document: Any, template: JsonPath) -> int | None:

@@ -12,6 +12,7 @@ CONTAINER_ANNOTATION = f"{PREFIX}container"
 PROBE_ANNOTATION = f"{PREFIX}probe"
 SCHEME_ANNOTATION = f"{PREFIX}scheme"
 PORT_ANNOTATION = f"{PREFIX}port"
+RUNTIME_CLASS_ANNOTATION = f"{PREFIX}runtime-class"  # The pod's RuntimeClass, if injection named it.
 LEAKING_LABEL = f"{PREFIX}leaking"
 SUMMARY = f"{PREFIX}summary"  # The annotation that describes a pod's leak in one line.
 RESTART_REFUSAL = f"{PREFIX}restart"  # Why a pod that asks for a restart has not had one.
@@ -35,6 +36,8 @@ def env_var_for(option: str) -> str:
 
 
 EXPECT_PROBE_VARIABLE, GPU_ACCESS_VARIABLE = env_var_for("expect-probe"), env_var_for("gpu-access")
+# The resource of an accelerator that no backend reads. It is no value of GpuAccess, which an older image would refuse.
+UNSUPPORTED_GPU_VARIABLE = env_var_for("unsupported-gpu")
 
 
 class GpuAccess(StrEnum):

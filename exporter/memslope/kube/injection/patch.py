@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from memslope.kube import names, pods
-from memslope.kube.injection import probe
+from memslope.kube.injection import pid_one, probe, runtime_class
 from memslope.kube.injection.options import JobDeadline, option_variables
 from memslope.kube.injection.resources import LimitRangeError, sidecar_resources
 from memslope.kube.injection.sidecar import SidecarSettings, build_sidecar, is_forbidden_root, security_context
@@ -57,13 +57,15 @@ def inject(
     job: JobDeadline = NO_DEADLINE,
     *,
     command_is_final: bool = True,
+    containers_are_final: bool = True,
 ) -> Injection:
     """The injection for a pod that opted in, given its namespace's LimitRange entries. Raises MalformedPodError.
 
-    `command_is_final` is false for a template whose operator may build another command from the container's.
+    `command_is_final` is false for a template whose operator may build another command from the container's,
+    and `containers_are_final` for one whose operator may add containers.
     """
     try:
-        return _inject(pod, settings, limit_ranges, job, command_is_final)
+        return _inject(pod, settings, limit_ranges, job, command_is_final, containers_are_final)
     except LimitRangeError as error:
         return _skip("limit-range", str(error))
     except (AttributeError, LookupError, TypeError, ArithmeticError) as error:
@@ -74,13 +76,19 @@ def inject(
 
 
 def _inject(
-    pod: Json, settings: SidecarSettings, limit_ranges: Sequence[Json], job: JobDeadline, command_is_final: bool
+    pod: Json,
+    settings: SidecarSettings,
+    limit_ranges: Sequence[Json],
+    job: JobDeadline,
+    command_is_final: bool,
+    containers_are_final: bool,
 ) -> Injection:
     spec, labels, annotations = pod["spec"], dig(pod, "metadata", "labels"), dig(pod, "metadata", "annotations")
     if labels.get(names.INJECT_LABEL, "true") not in ("true", True):
         return Injection()
     if pods.find_sidecar(spec):
-        return Injection(_repair(pod))
+        withdrawal = _withdraw_runtime_class(pod)
+        return withdrawal._replace(patch=(*_repair(pod), *withdrawal.patch))
     port = _free_port(spec, settings.port)
     if skipped := _skipped(pod, settings, port):
         return skipped
@@ -90,12 +98,14 @@ def _inject(
     if wants_probe := annotations.get(names.PROBE_ANNOTATION) in ("true", True):
         variables[names.EXPECT_PROBE_VARIABLE] = "1"
     resources = sidecar_resources(spec, settings.resources, limit_ranges)
+    settings, gpu_warnings = _settle_runtime_class(spec, settings, containers_are_final)
     sidecar = build_sidecar(pod, watched, port, resources, variables, settings)
     if taken := {v["name"] for v in spec.get("volumes") or ()} & {v["name"] for v in sidecar.volumes}:
         return _skip("volume-name", f"it already has a volume named {min(taken)}")
 
     new_annotations = {names.PORT_ANNOTATION: str(port)} if spec.get("hostNetwork") else {}
     new_annotations |= {names.SCHEME_ANNOTATION: "https"} if settings.tls_secret else {}
+    new_annotations |= {names.RUNTIME_CLASS_ANNOTATION: settings.runtime_class} if settings.runtime_class else {}
     if profile := annotations.get(_APPARMOR + watched["name"]):
         new_annotations[_APPARMOR + names.SIDECAR] = profile
     secrets = {secret.get("name") for secret in spec.get("imagePullSecrets") or ()}
@@ -112,9 +122,25 @@ def _inject(
     ]
     if not spec.get("hostPID") and not spec.get("shareProcessNamespace"):
         patch.append(Addition(("spec", "shareProcessNamespace"), True))
-    if sidecar.gpu_access is names.GpuAccess.TOOLKIT and settings.runtime_class and not spec.get("runtimeClassName"):
+    if settings.runtime_class:
         patch.append(Addition(("spec", "runtimeClassName"), settings.runtime_class))
-    return Injection(tuple(patch), (*container_warnings, *tuning.warnings, *probe_injection.warnings))
+    return Injection(tuple(patch), (*container_warnings, *tuning.warnings, *gpu_warnings, *probe_injection.warnings))
+
+
+def _settle_runtime_class(
+    spec: Json, settings: SidecarSettings, containers_are_final: bool
+) -> tuple[SidecarSettings, list[str]]:
+    """The settings for this pod, which have a RuntimeClass only if it is to be named, and warnings."""
+    if not (settings.runtime_class and settings.use_toolkit and runtime_class.is_needed(spec)):
+        return settings._replace(runtime_class=None), []
+    if hazard := runtime_class.hazard(spec, containers_are_final=containers_are_final):
+        warning = _left_to_node(settings.runtime_class, hazard)
+        return settings._replace(runtime_class=None, use_toolkit=False), [warning]
+    return settings, []
+
+
+def _left_to_node(class_name: str, hazard: str) -> str:
+    return f"its GPUs are left to the node agent, as RuntimeClass {class_name} {hazard}"
 
 
 def _add_probe(spec: Json, watched: Json, command_is_final: bool) -> Injection:
@@ -129,6 +155,15 @@ def _add_probe(spec: Json, watched: Json, command_is_final: bool) -> Injection:
         # Word by word, so that a manifest keeps the comments and quotes of its own words.
         changes = [Addition((*parent, "command", i), word) for i, word in enumerate(probe.command_prefix(watched))]
     return Injection((*changes, *_append(watched, "volumeMounts", [probe.MOUNT], parent)))
+
+
+def _withdraw_runtime_class(pod: Json) -> Injection:
+    """Take back the RuntimeClass that injection named, if a later webhook has added a container that it endangers."""
+    spec, named = pod["spec"], dig(pod, "metadata", "annotations").get(names.RUNTIME_CLASS_ANNOTATION)
+    if named and spec.get("runtimeClassName") == named and (hazard := runtime_class.hazard(spec)):
+        # The sidecar then finds no driver, and hands the GPUs over.
+        return Injection((Addition(("spec", "runtimeClassName"), None),), (_left_to_node(named, hazard),))
+    return Injection()
 
 
 def _repair(pod: Json) -> tuple[Addition, ...]:
@@ -159,6 +194,9 @@ def _skipped(pod: Json, settings: SidecarSettings, port: int) -> Injection | Non
         return _skip("static-pod", "it mirrors a static pod")
     if not spec["containers"]:
         return _skip("no-containers", "it has no containers")
+    if reliance := pid_one.find_reliance(pod):
+        advice = "Leave it to the node agent, or state shareProcessNamespace: true to override this"
+        return _skip(reliance.code, f"{reliance.evidence}, and a shared process namespace breaks that. {advice}")
     # Its program may need to be PID 1, and whoever labelled the namespace did not look at this pod.
     unshared = spec.get("shareProcessNamespace") is False and not spec.get("hostPID")
     if unshared and names.INJECT_LABEL not in dig(pod, "metadata", "labels"):
@@ -185,7 +223,9 @@ def choose_container(spec: Json, annotations: Json) -> tuple[Json, list[str]]:
         name, size = container["name"], max(pods.limit(container, "memory"), pods.request(container, "memory"))
         # A trainer may well state no memory where a small helper beside it does.
         counted_size = size if all_sized or size >= _MIN_TRAINER_BYTES else 0
-        may_use_gpus = bool(pods.requested_gpu_backend(container) or pods.claims(container))
+        may_use_gpus = bool(
+            pods.requested_gpu_backend(container) or pods.unsupported_resource(container) or pods.claims(container)
+        )
         return may_use_gpus, name == default, not _HELPER_NAME.search(name), counted_size
 
     all_sized = all(pods.request(container, "memory") for container in spec["containers"])

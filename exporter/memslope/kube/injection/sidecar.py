@@ -7,8 +7,23 @@ from typing import Any, NamedTuple
 
 from memslope.kube.injection.options import annotation_files
 from memslope.kube.injection.resources import Resources
-from memslope.kube.names import GPU_ACCESS_VARIABLE, NO_TOKEN_VOLUME, PORT, SIDECAR, SIDECAR_STATE, GpuAccess
-from memslope.kube.pods import Json, claims, dig, long_running_containers, requested_gpu_backend
+from memslope.kube.names import (
+    GPU_ACCESS_VARIABLE,
+    NO_TOKEN_VOLUME,
+    PORT,
+    SIDECAR,
+    SIDECAR_STATE,
+    UNSUPPORTED_GPU_VARIABLE,
+    GpuAccess,
+)
+from memslope.kube.pods import (
+    Json,
+    claims,
+    dig,
+    long_running_containers,
+    requested_gpu_backend,
+    unsupported_accelerator,
+)
 from memslope.kube.tuning import Tunable
 from memslope.kube.workloads import controller_of
 
@@ -29,7 +44,7 @@ class SidecarSettings(NamedTuple):
     non_root: bool = False
     share_claims: bool = True  # Reach GPUs through the pod's DRA claims.
     use_toolkit: bool = True  # Reach GPUs through the container toolkit's variables.
-    runtime_class: str | None = None  # For pods that request GPUs and name none.
+    runtime_class: str | None = None  # For pods that request GPUs and name none, where that is safe.
     tls_secret: str | None = None
     variables: Mapping[str, str] = MappingProxyType({})  # The agent's environment.
     tunable: Tunable = MappingProxyType({})  # The agent's options that a pod may set by an annotation.
@@ -40,7 +55,6 @@ class SidecarSpec(NamedTuple):
 
     container: dict[str, Any]
     volumes: list[dict[str, Any]]
-    gpu_access: GpuAccess
 
 
 def build_sidecar(
@@ -53,6 +67,8 @@ def build_sidecar(
     toolkit_variables = backend.sidecar_variables if backend and access is GpuAccess.TOOLKIT else {}
     variables = {**toolkit_variables, **settings.variables, **pod_variables, **_identity_variables(pod, watched)}
     variables[GPU_ACCESS_VARIABLE] = access.value
+    if accelerator := unsupported_accelerator(spec):
+        variables[UNSUPPORTED_GPU_VARIABLE] = accelerator
     mounts = _mounts(spec, settings)
     container: dict[str, Any] = {
         "name": SIDECAR,
@@ -75,7 +91,7 @@ def build_sidecar(
         container["ports"] = [{"name": SIDECAR, "containerPort": port}]
     if resources or shared_claims:
         container["resources"] = {**resources, "claims": shared_claims} if shared_claims else dict(resources)
-    return SidecarSpec(container, list(mounts.values()), access)
+    return SidecarSpec(container, list(mounts.values()))
 
 
 def _gpu_access(spec: Json, settings: SidecarSettings, *, requests_gpus: bool) -> tuple[GpuAccess, list[Json]]:
