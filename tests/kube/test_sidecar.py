@@ -220,3 +220,20 @@ def test_gpus_that_cannot_be_reached_are_a_failure(proc, pod, driver, access, li
     driver.act(*lines)
     add_container(proc, TRAINER, **container)
     assert [issue.severity for issue in with_gpus(pod(access)).issues] == [severity]
+
+
+@pytest.mark.parametrize("access", [GpuAccess.NONE, GpuAccess.CLAIM])
+def test_another_vendors_resource_is_unsupported_and_no_blind_spot(proc, pod, driver, monkeypatch, access):
+    monkeypatch.setenv("MEMSLOPE_UNSUPPORTED_GPU", "amd.com/gpu")
+    driver.act()
+    add_container(proc, TRAINER)
+    [issue] = with_gpus(pod(access)).issues
+    assert (issue.reason, issue.source_is_down, issue.is_blind_spot) == ("unsupported", True, False)
+    assert "amd.com/gpu, which is not supported" in issue.message
+
+
+@pytest.mark.parametrize(("nodes", "reason"), [(["kfd"], "unsupported"), (["kfd", "nvidia0"], "no-access")])
+def test_a_claim_turns_out_to_be_for_another_vendors_gpu(proc, pod, driver, nodes, reason):
+    driver.act()
+    add_container(proc, TRAINER, nodes=nodes)
+    assert [issue.reason for issue in with_gpus(pod(GpuAccess.CLAIM)).issues] == [reason]

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Mapping, Set
 
 from memslope.collectors.base import Collector, SampleBuilder
-from memslope.collectors.gpu.backend import Device, GpuReader, GpuState
+from memslope.collectors.gpu.backend import Device, GpuReader, GpuState, finds_no_gpu, unsupported_issue
 from memslope.collectors.gpu.limits import LimitCache
 from memslope.collectors.gpu.ownership import DeviceUsage, Ownership, granted_uuids, is_idle
+from memslope.collectors.gpu.unsupported import find_device
 from memslope.collectors.kernel.capacity import Capacity
 from memslope.collectors.platform import Platform
 from memslope.collectors.process.process import Process, Processes
@@ -13,6 +14,8 @@ from memslope.model.issues import Reason, Severity, SourceIssue
 from memslope.model.samples import Attribution, Details, Reading, Resource, Role, Scope, Subject
 
 _MAX_WAIT_SECONDS = 0.5
+_MAX_CONTAINERS_SEARCHED = 8
+_SEARCH_AGAIN_SECONDS = 60.0
 
 
 def read_timeout(interval: float) -> float:
@@ -31,6 +34,9 @@ class GpuCollector(Collector):
         self._ownership, self._limits = Ownership(platform, own_gpus), LimitCache(platform)
         self._attribution: Attribution | None = None
         self._state = self._last_collected = GpuState()
+        self._other_device: str | None = None
+        self._searched: set[str | None] | None = None  # The containers in which that was last looked for.
+        self._search_at = 0.0
 
     def prepare(self, timeout: float | None = None) -> None:
         # The driver is asked first, so that every process that it lists is known by the time the two are matched.
@@ -39,7 +45,7 @@ class GpuCollector(Collector):
 
     def collect(self, sample: SampleBuilder) -> None:
         state, processes, platform = self._state, sample.processes.values(), self._platform
-        sample.issues += state.issues
+        sample.issues += [self._explain(i, processes, sample.time) if finds_no_gpu(i) else i for i in state.issues]
         if not state.devices:
             self._attribution = None  # The next driver may be another version.
             return
@@ -67,6 +73,17 @@ class GpuCollector(Collector):
             message = "The job may use only a share of its GPU, of unknown size, so its forecast is too late."
             fix = self._backend.limit_fix
             sample.issues.append(SourceIssue(self.source, Reason.LIMIT_UNKNOWN, Severity.LIMITED, message, fix))
+
+    def _explain(self, no_gpu: SourceIssue, processes: Processes, now: float) -> SourceIssue:
+        """Where the driver finds no GPU, say so if the job has another vendor's."""
+        pids = {process.container_id: process.pid for process in processes}
+        if pids.keys() != self._searched or now >= self._search_at:
+            self._searched, self._search_at = set(pids), now + _SEARCH_AGAIN_SECONDS
+            roots = [self._platform.procfs.path(pid, "root") for pid in pids.values()][:_MAX_CONTAINERS_SEARCHED]
+            # A sidecar has the devices of the claims that it shares. A node agent may have other pods'.
+            roots += [] if self._platform.host_pids else [self._platform.procfs.path("self", "root")]
+            self._other_device = find_device(self._backend, roots)
+        return unsupported_issue(self._backend, self._other_device) if self._other_device else no_gpu
 
     def _is_uncovered(self, usage: DeviceUsage, own: set[str]) -> bool:
         """Whether the job is or may be on this device, although none of the job's series measures it."""

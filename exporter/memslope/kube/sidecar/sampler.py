@@ -7,18 +7,18 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from memslope.agent.loop import SamplingLoop
-from memslope.collectors.gpu.backend import GpuReader, Grant, as_unreachable
+from memslope.collectors.gpu.backend import GpuReader, Grant, as_unreachable, finds_no_gpu, unsupported_issue
 from memslope.collectors.gpu.ownership import extend_grant
 from memslope.collectors.kernel.procfs import ProcessOwner, Procfs
 from memslope.collectors.process.collector import Target
 from memslope.collectors.process.process import Process
 from memslope.collectors.sampler import Sampler, SamplerSettings
-from memslope.kube.names import CONTAINER_ANNOTATION, GpuAccess
+from memslope.kube.names import CONTAINER_ANNOTATION, UNSUPPORTED_GPU_VARIABLE, GpuAccess
 from memslope.kube.sidecar.platform import PodFacts, SidecarPlatform
 from memslope.model.issues import Reason, Severity, SourceIssue
 from memslope.model.samples import Sample
 
-_REACH_GPUS = "Enable the node agent, or for new pods set the chart's agent.runtimeClassName if the cluster needs one."
+_REACH_GPUS = "Enable the node agent. For new pods, agent.runtimeClassName helps only where that RuntimeClass exists."
 _FOR_LACK_OF_RIGHTS = {Reason.REFUSED, Reason.ENVIRONMENT_REFUSED, Reason.SHM_UNREADABLE, Reason.UPPER_BOUND}
 _FOR_LACK_OF_RIGHTS |= {Reason.LAGGING, Reason.SHARED, Reason.SHM_MACHINE_WIDE}
 """In a pod, these come from the sidecar's rights, and the fixes for a plain machine do not apply."""
@@ -33,6 +33,7 @@ class SidecarSampler(Sampler):
     def __init__(self, pod: SidecarPlatform, settings: SamplerSettings, facts: PodFacts, loop: SamplingLoop) -> None:
         self._loop, self._user = loop, UserSwitcher(pod.procfs)
         self._pod, self._container, self._access = pod, facts.container, facts.gpu_access
+        self._accelerator = os.environ.get(UNSUPPORTED_GPU_VARIABLE)
         self._grant: Grant | None = None  # None until the job has begun, or the driver would attach to every GPU.
         super().__init__(pod, Target(), self._open_gpus(), settings)
 
@@ -82,6 +83,9 @@ class SidecarSampler(Sampler):
         return backend.open_reader(self._loop.sample_soon, grant)
 
     def _in_terms_of_the_pod(self, issue: SourceIssue) -> SourceIssue:
+        backend = self._pod.gpu_backend
+        if self._accelerator and issue.source == backend.source and (issue.reason is Reason.OFF or finds_no_gpu(issue)):
+            return unsupported_issue(backend, self._accelerator)
         if self._access is GpuAccess.TOOLKIT or (self._grant and (self._grant.uuids or self._grant.minors)):
             issue = as_unreachable(issue, "the sidecar", _REACH_GPUS)
         if issue.reason not in _FOR_LACK_OF_RIGHTS or issue.severity is Severity.FAILING:
