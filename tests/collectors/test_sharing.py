@@ -40,6 +40,18 @@ def test_copies_are_seen_though_rss_is_flat(proc):
         assert reading(sample, scope="process", pid=10).bytes == 900 * MIB
 
 
+def test_workers_are_not_judged_while_a_heap_snapshot_shares_their_pages(proc):
+    sampler = proc.sampler()
+    family(proc, 900 * MIB, copied=60 * MIB)
+    assert not reading(sampler.take(), scope="group").stale
+    proc.add(20, "python", "train.py", comm="memslope-probe", parent=10, forked=True, anonymous=900 * MIB)
+    assert reading(sampler.take(), scope="group").stale
+    proc.kill(20)
+    family(proc, 900 * MIB, copied=120 * MIB, faults=2)
+    after = reading(sampler.take(), scope="group")
+    assert (after.stale, after.bytes) == (False, 240 * MIB)
+
+
 def test_a_segment_that_two_ranks_map_counts_once(proc):
     for pid in 10, 11:
         proc.add(pid, "train", anonymous=100 * MIB, shared=GIB, private=100 * MIB, proportional=100 * MIB + GIB // 2)

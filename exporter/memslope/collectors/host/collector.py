@@ -134,7 +134,9 @@ class _ContainerMeter:
         total = self._snapshot_filter.total(self._read_total(processes, cgroup, size), is_copied=is_copied)
         readings, group_keys = [self._with_peak(total, sample, processes, cgroup)], {}
         for group, members in groups.items():
-            readings.append(self._read_group(group, members))
+            # Forks grow by copying pages, which only PSS shows. Unread, that would pass for levelling off.
+            is_unread = is_copied and any(member.identity.traits.forked for member in members)
+            readings.append(self._read_group(group, members)._replace(stale=is_unread))
             group_keys.update(dict.fromkeys(members, group.key))
         sample.readings += readings + [self._read_process(p, group_keys.get(p)) for p in processes]
 
