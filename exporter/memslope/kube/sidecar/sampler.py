@@ -18,7 +18,7 @@ from memslope.kube.sidecar.platform import PodFacts, SidecarPlatform
 from memslope.model.issues import Reason, Severity, SourceIssue
 from memslope.model.samples import Sample
 
-_REACH_GPUS = "Enable the node agent. For new pods, agent.runtimeClassName helps only where that RuntimeClass exists."
+_REACH_GPUS = "Enable the node agent. docs/gpu-access.md says what it needs under GPU Operator, GKE and Bottlerocket."
 _FOR_LACK_OF_RIGHTS = {Reason.REFUSED, Reason.ENVIRONMENT_REFUSED, Reason.SHM_UNREADABLE, Reason.UPPER_BOUND}
 _FOR_LACK_OF_RIGHTS |= {Reason.LAGGING, Reason.SHARED, Reason.SHM_MACHINE_WIDE}
 """In a pod, these come from the sidecar's rights, and the fixes for a plain machine do not apply."""
