@@ -89,6 +89,11 @@ class SourceIssue(NamedTuple):
         return self.severity in (Severity.ABSENT, Severity.FAILING)
 
     @property
+    def is_unsupported_gpu(self) -> bool:
+        """Whether the job has an accelerator that memslope cannot read. Reports say so, but no alert does."""
+        return self.reason is Reason.UNSUPPORTED and self.source_is_down
+
+    @property
     def is_blind_spot(self) -> bool:
         """Whether a leak could go unseen because of this issue."""
         return self.severity is Severity.FAILING or self.reason in BLIND_REASONS
