@@ -33,6 +33,7 @@ _BEFORE_PROGRAM = re.compile(
     r"|(.*/)?(sudo|exec|eval|trap|command|env|nohup|timeout|busybox|tini|dumb-init|(ba|da|a|z)?sh)"
 )
 _PID_OPTIONS = {"pkill": ("-P", "--parent"), "pgrep": ("-P", "--parent"), "ps": ("-p", "--pid", "--ppid")}
+_PROGRAM_NAMES = re.compile(rf"\b(kill|{'|'.join(_PID_OPTIONS)})\b")
 
 
 def find_reliance(pod: Json) -> Reliance | None:
@@ -57,7 +58,9 @@ def _runs_init_system(container: Json) -> bool:
         return True
     script = _main_script(container)
     # The options of the image's own entry point may be followed by any path.
-    commands = () if script.startswith("--") else _commands(script)
+    if script.startswith("--") or not _INIT_SYSTEM.search(script):
+        return False
+    commands = _commands(script)
     return any(_INIT_SYSTEM.fullmatch(program) and "--user" not in arguments for program, *arguments in commands)
 
 
@@ -79,6 +82,9 @@ def _scripts(container: Json) -> Iterator[tuple[str, str]]:
 
 def _uses_pid_one(script: str) -> bool:
     code = _COMMENT.sub("", script)
+    # Splitting a long script is slow, and the API server is waiting.
+    if not _PROGRAM_NAMES.search(code) and "/proc/1" not in code:
+        return False
     return bool(_PROC_FILES.search(code) or _PYTHON_KILL.search(code)) or any(map(_names_pid_one, _commands(script)))
 
 
