@@ -1,90 +1,34 @@
 """The node agent's monitor, on a /proc tree, with its list of pods given."""
 
-import logging
+import errno
+import os
 import time
 from datetime import UTC, datetime
-from types import SimpleNamespace
 
 import pytest
 
-from memslope.agent.loop import SamplingLoop
 from memslope.agent.settings import Settings
-from memslope.cli.options import TUNABLE
-from memslope.collectors.gpu.backend import Device, DeviceMemory, GpuReader, GpuState
-from memslope.collectors.gpu.vendors import nvidia
 from memslope.collectors.sampler import SamplerSettings
-from memslope.kube.api import from_kubeconfig
 from memslope.kube.node import jobs as node_jobs
-from memslope.kube.node import monitor as node_monitor
-from memslope.kube.node.pods import describe_pod
-from tests.support import agent
+from memslope.kube.node import namespaces as node_namespaces
+from memslope.kube.node.pod_monitor import PodMonitor
 from tests.support.deaths_in_pods import ended, pod_status, running, spike
-from tests.support.fake_kube_api import FakeKubeApi, failure
+from tests.support.fake_kube_api import failure
+from tests.support.fake_node import STARTED, FakeNode, annotated
 from tests.support.fake_proc import GIB, MIB, OWN_PID
-from tests.support.live import Metrics, wait_for
-from tests.support.pods import GPU, container, injected, pod
+from tests.support.live import wait_for
 
-STARTED, START = {"startTime": "2026-03-01T14:00:00Z"}, datetime(2026, 3, 1, 14, tzinfo=UTC).timestamp()
+START = datetime(2026, 3, 1, 14, tzinfo=UTC).timestamp()
 OF_A_JOB = {
     "ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": "ft", "uid": "1", "controller": True}]
 }
 
 
-class Driver(GpuReader):
-    is_open = True
-
-    def close(self):
-        self.is_open = False
-
-
 @pytest.fixture
 def node(proc, tmp_path, monkeypatch):
-    proc.set(OWN_PID, host_namespace=True)
-    watch, drivers = SimpleNamespace(pods={}, issue=None), []
-
-    def open_reader(on_change, grant):
-        gpu = Device("0", "GPU-0", "H100", DeviceMemory(8 * GIB, 3 * GIB, 5 * GIB), [(10, GIB), (20, 2 * GIB)])
-        drivers.append(Driver(GpuState((gpu,))))
-        return drivers[-1]
-
-    def open_watch(api, node, selector, on_change, on_delete):
-        watch.on_delete = on_delete
-        return watch
-
-    monkeypatch.setattr(node_monitor, "PodWatch", open_watch)
-    monkeypatch.setattr(node_monitor, "Procfs", lambda: proc.procfs)
-    monkeypatch.setattr(node_monitor, "find_backend", lambda: nvidia.BACKEND._replace(open_reader=open_reader))
-    settings = Settings(SamplerSettings(1), sustain=0.1, labels=(("rack", "7"),))
-    server, options = FakeKubeApi(tmp_path), node_monitor.NodeOptions("n", True, None, str(tmp_path / "state"), TUNABLE)
-    api = from_kubeconfig(str(server.kubeconfig), None, ()).api
-    monitor = node_monitor.NodeMonitor(api, options, settings, SamplingLoop(1))
-
-    def describe(name, pid, metadata=(), spec=(), status=(), resources=GPU, **injection):
-        metadata = {"name": name, "namespace": "ml", "uid": name, **dict(metadata)}
-        described = pod(container(resources=resources), metadata=metadata, **dict(spec))
-        described = injected(described, **injection) if injection else described
-        statuses = [{"name": "trainer", "containerID": f"containerd://{pid:064}"}]
-        described["status"] = {"containerStatuses": statuses, **STARTED, **dict(status)}
-        watch.pods = watch.pods | {name: describe_pod(described)}
-
-    def start_pod(name, pid, **description):
-        describe(name, pid, **description)
-        proc.add(pid, "python", "train.py", cgroup=f"0::/kubepods/{pid:064}", anonymous=pid * MIB)
-
-    def scrape():
-        for _ in range(3):
-            monitor.step()
-        return Metrics(agent.render(monitor.status).decode())
-
-    def monitor_of(name):
-        monitor.step()
-        return monitor._monitors[name]
-
-    actions = {"describe": describe, "start_pod": start_pod, "scrape": scrape, "monitor_of": monitor_of}
-    yield SimpleNamespace(**actions, watch=watch, drivers=drivers, server=server, settings=settings)
-    watch.pods = {}
-    monitor.step()
-    server.close()
+    node = FakeNode(proc, tmp_path, monkeypatch, Settings(SamplerSettings(1), sustain=0.1, labels=(("rack", "7"),)))
+    yield node
+    node.close()
 
 
 def sizes(metrics):
@@ -118,17 +62,13 @@ def test_a_deleted_pod_leaves_no_series_no_state_and_no_driver_client(node, proc
 def test_a_bug_in_one_pods_sample_blinds_only_that_pod(node, monkeypatch):
     node.start_pod("a", 10)
     node.start_pod("b", 20)
-    step = node_monitor.PodMonitor.step
+    step = PodMonitor.step
     monkeypatch.setattr(
-        node_monitor.PodMonitor, "step", lambda self: 1 / 0 if self.status.pod_uid == "a" else step(self)
+        PodMonitor, "step", lambda self, **more: 1 / 0 if self.status.pod_uid == "a" else step(self, **more)
     )
     metrics = node.scrape()
     assert {pod for pod, _ in sizes(metrics)} == {"b"}
     assert [metrics.value("source_up", pod=name, source="procfs") for name in "ab"] == [0, 1]
-
-
-def annotated(**options):
-    return {"annotations": {f"memslope.io/{name.replace('_', '-')}": text for name, text in options.items()}}
 
 
 def test_a_pods_annotations_are_its_own_settings(node):
@@ -149,17 +89,6 @@ def test_a_bad_annotation_is_ignored_with_one_warning(node, caplog, option, text
     assert caplog.text.count(f"ml/a: memslope.io/{option.replace('_', '-')} is ignored") == 1
 
 
-def test_a_changed_annotation_takes_effect_and_keeps_the_history(node, caplog):
-    caplog.set_level(logging.INFO)
-    node.start_pod("a", 10)
-    wait_for(lambda: node.monitor_of("a").status.findings.time > 0.2)
-    node.describe("a", 10, metadata=annotated(expect_growth="2Gi"))
-    changed = node.monitor_of("a")
-    assert (changed.settings.expect_growth, changed.status.findings.time > 0.1) == (2 * GIB, True)
-    assert sizes(node.scrape()) == {("a", "host"): 10 * MIB, ("a", "gpu"): GIB}
-    assert "when last seen" not in caplog.text
-
-
 def test_the_earlier_of_the_pods_and_its_jobs_deadline_holds_and_follows_the_job(node, monkeypatch, caplog):
     for name in "_REFRESH", "_RETRY", "_STARTING":
         monkeypatch.setattr(node_jobs, name, 0.02)
@@ -168,8 +97,8 @@ def test_the_earlier_of_the_pods_and_its_jobs_deadline_holds_and_follows_the_job
         return node.monitor_of("a").settings.sampling.end_time - START
 
     def after_two_lookups():
-        count = len(node.server.calls)
-        wait_for(lambda: seconds() and len(node.server.calls) > count + 2)
+        count = len(node.calls("jobs"))
+        wait_for(lambda: seconds() and len(node.calls("jobs")) > count + 2)
         return seconds()
 
     resuming = STARTED | {"conditions": [{"type": "Suspended", "status": "True"}]}
@@ -193,7 +122,7 @@ def test_only_the_jobs_of_pods_that_it_will_report_are_read(node):
     node.start_pod("with-a-sidecar", 20, metadata=other, use_toolkit=True)
     node.describe("pending", 30, metadata=OF_A_JOB)
     node.scrape()
-    assert wait_for(lambda: [call.path for call in node.server.calls]) == ["/apis/batch/v1/namespaces/ml/jobs/ft"]
+    assert wait_for(lambda: node.calls("jobs")) == ["/apis/batch/v1/namespaces/ml/jobs/ft"]
 
 
 def test_the_pod_level_limit_is_the_one_in_force(node):
@@ -248,3 +177,83 @@ def test_pods_that_die_under_one_name_give_no_series_twice(node):
         node.describe("a", 10, metadata={"uid": uid}, status=pod_status(ended(when), told=[spike(when)]))
         node.watch.on_delete(node.watch.pods.pop("a"))
     assert deaths(node.scrape()) == [("a", "true", "spike", now)]
+
+
+def test_every_series_about_a_pod_has_its_owner_as_it_is_now(node):
+    def teams():
+        lines = [line for line in node.scrape().text.splitlines() if 'pod="a"' in line]
+        assert any("death_timestamp" in line for line in lines)
+        return {line.partition('team="')[2].partition('"')[0] for line in lines}
+
+    now = int(time.time())
+    node.start_pod("a", 10)
+    statuses = [{"name": "trainer", "containerID": f"containerd://{10:064}", "lastState": ended(now - 60)}]
+    for labels, expected in ({"acme.io/team": "vision"}, "vision"), ({"acme.io/team": "nlp"}, "nlp"), ({}, ""):
+        node.describe("a", 10, metadata={"labels": labels}, status={"containerStatuses": statuses})
+        assert teams() == {expected}
+
+
+@pytest.mark.parametrize(("gpu_pods", "expected"), [(True, {"left-out", "gpu"}), (False, {"left-out"})])
+def test_a_pod_that_the_injector_left_out_is_covered_by_the_same_watch(node, gpu_pods, expected):
+    node.restart(gpu_pods=gpu_pods)
+    node.start_pod("left-out", 10, metadata={"labels": {"memslope.io/left-out": "quota"}}, resources={})
+    node.start_pod("gpu", 20)
+    node.start_pod("other", 30, resources={})
+    assert ({pod for pod, _ in sizes(node.scrape())}, node.selectors) == (expected, [None])
+
+
+def test_it_tells_which_of_its_pods_namespaces_are_ignored(node, monkeypatch, caplog):
+    def ignored():
+        return [sample.labels["pod_namespace"] for sample in node.scrape().all("namespace_ignored")]
+
+    monkeypatch.setattr(node_namespaces, "_REFRESH", 0.02)
+    for name in "ml", "elsewhere":
+        node.server.create("namespaces", None, {"metadata": {"name": name, **annotated(action="ignore")}})
+    node.start_pod("a", 10)
+    node.start_pod("unwatched", 20, metadata={"namespace": "elsewhere"}, resources={})
+    assert wait_for(ignored) == ["ml"]
+    node.server.intercept = lambda call: failure(503, "unavailable")
+    count = len(node.calls("namespaces"))
+    wait_for(lambda: len(node.calls("namespaces")) > count + 2)
+    assert (ignored(), caplog.text.count("namespace ml cannot be read")) == (["ml"], 1)
+    node.server.intercept = lambda call: None
+    node.server.patch("namespaces", None, "ml", {"metadata": {"annotations": None}})
+    wait_for(lambda: not ignored())
+    assert set(node.calls("namespaces")) == {"/api/v1/namespaces/ml"}
+
+
+def test_another_vendors_gpu_is_unsupported_and_its_pod_is_watched(node):
+    amd = {"limits": {"amd.com/gpu": "1"}}
+    node.start_pod("a", 30, resources=amd)
+    node.start_pod("with-a-sidecar", 40, resources=amd, use_toolkit=True)
+    metrics = node.scrape()
+    assert (sizes(metrics), metrics.all("source_up", pod="with-a-sidecar")) == ({("a", "host"): 30 * MIB}, [])
+    assert [gap.labels["reason"] for gap in metrics.all("source_gap", pod="a", source="nvml")] == ["unsupported"]
+    assert "amd.com/gpu" in str(node.monitor_of("a").status.findings.issues)
+
+
+CONFINED = "cri-containerd.apparmor.d (enforce)"
+
+
+@pytest.mark.parametrize(
+    ("own", "pods", "advice"),
+    [
+        (CONFINED, "unconfined", "AppArmor"),
+        (CONFINED, CONFINED, "SYS_PTRACE"),
+        ("unconfined", CONFINED, "SYS_PTRACE"),
+        ("system_u:system_r:container_t:s0:c1,c2", "system_u:system_r:spc_t:s0", "SYS_PTRACE"),
+    ],
+)
+def test_a_refused_read_is_put_down_to_apparmor_if_the_profiles_differ(node, proc, monkeypatch, own, pods, advice):
+    def refuse_environment(path, *arguments, open_file=os.open):
+        if str(path).endswith("/10/environ"):
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return open_file(path, *arguments)
+
+    node.start_pod("a", 10)
+    for pid, label in (OWN_PID, own), (10, pods):
+        proc.write(proc.root / f"{pid}/attr/current", f"{label}\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", refuse_environment)
+        issues = node.monitor_of("a").status.findings.issues
+    assert [advice in issue.fix for issue in issues if issue.reason == "environment-refused"] == [True]

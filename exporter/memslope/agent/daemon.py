@@ -3,8 +3,10 @@
 import gc
 import logging
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
+
+from prometheus_client.registry import Collector
 
 from memslope.agent.last_findings import LastFindings
 from memslope.agent.loop import Monitor, SamplingLoop
@@ -40,11 +42,13 @@ class JobFiles(NamedTuple):
             monitor.listeners.append(LastFindings(log, settings.sampling.interval, self.termination_log))
 
 
-def run_daemon(loop: SamplingLoop, monitor: Monitor, serve: Callable[[Routes], None]) -> None:
+def run_daemon(
+    loop: SamplingLoop, monitor: Monitor, serve: Callable[[Routes], None], collectors: Iterable[Collector] = ()
+) -> None:
     """Sample and serve until SIGTERM or SIGINT, which the caller has blocked before starting any thread."""
     gc.freeze()  # Imported modules never become garbage, and would be most of each full collection.
     loop.start(monitor)
-    serve(AgentRoutes(loop.status))
+    serve(AgentRoutes(loop.status, collectors))
     received = signal.sigwait(STOP_SIGNALS)
     log.debug("stopping on %s", signal.Signals(received).name)
     loop.stop()

@@ -6,6 +6,7 @@ import threading
 from typing import NamedTuple
 
 from memslope.agent.listener import Listener
+from memslope.agent.settings import Settings
 from memslope.detector.assessment import VERDICT_RANK, Verdict
 from memslope.logs import Log
 from memslope.model.deaths import Death, DeathSummary
@@ -50,8 +51,7 @@ class LastFindings(Listener):
     """A listener to each sample's findings. It logs one record when a container ends or has an OOM kill."""
 
     def __init__(self, log: Log, interval: float, message_file: str | None) -> None:
-        self._log, self._file = log, message_file
-        self._teardown_seconds = max(_TEARDOWN_SECONDS, _TEARDOWN_SAMPLES * interval)
+        self._log, self._interval, self._file = log, interval, message_file
         self._running: dict[str, _ContainerFindings] = {}
         self._oom_kills: dict[str, int] = {}
         self._ended: list[_ContainerFindings] = []
@@ -90,11 +90,18 @@ class LastFindings(Listener):
             for death in self._deaths.keys() - known:
                 self._log.warning("%s", sentences(self._deaths[death]))
 
+    def retune(self, settings: Settings) -> None:
+        self._interval = settings.sampling.interval
+
     def close(self) -> None:
         """Report the running containers too. The kubelet often stops a sidecar before it samples the job's end."""
         with self._lock:
             self._log_each(list(self._running.values()))
             self._write()
+
+    @property
+    def _teardown_seconds(self) -> float:
+        return max(_TEARDOWN_SECONDS, _TEARDOWN_SAMPLES * self._interval)
 
     def _note_deaths(self, findings: Findings, now: float) -> bool:
         """Keep the latest deaths, and return whether they have changed."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+from memslope.agent.settings import Settings
 from memslope.logs import Log
 from memslope.model.findings import Findings
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
@@ -18,6 +19,9 @@ class Listener(ABC):
 
     def add_last_events(self, sample: Sample, findings: Findings) -> None:  # noqa: B027
         """Is called before `close`, if anything has happened since the last sample. This one has only events."""
+
+    def retune(self, settings: Settings) -> None:  # noqa: B027
+        """Is called when the job's settings have changed."""
 
     def close(self) -> None:  # noqa: B027
         """Is called once, when the job is no longer watched."""

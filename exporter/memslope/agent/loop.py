@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from memslope.agent.monitor import MonitorStatus
@@ -13,6 +13,7 @@ from memslope.units import format_duration
 
 _STALL_INTERVALS, _MIN_STALL_SECONDS = 5, 30.0
 _STOP_SECONDS = 3.0
+_POLL_SECONDS, _SHORT_REST_SECONDS = 10.0, 0.5
 _PAUSE_SHOWN_SECONDS = 60.0  # A pause that is over stays an issue for this long, so that a scrape sees it.
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,8 @@ class SamplingLoop:
         self._sampled_at = time.monotonic()
         self._pause: SourceIssue | None = None
         self._pause_shown_until = 0.0
+        # Is called on the sampling thread after each step, and now and then in a long interval. True cuts that short.
+        self.between_steps: Callable[[], bool] = lambda: False
 
     def start(self, monitor: Monitor) -> None:
         self._monitor = monitor
@@ -58,6 +61,12 @@ class SamplingLoop:
         """Cut a long interval short, because a source has started or stopped working."""
         if self._interval > 1:
             self._wake.set()
+
+    def set_interval(self, interval: float) -> None:
+        """Call it on the sampling thread."""
+        if interval < self._interval and not self._is_stalled():
+            self._sampled_at = time.monotonic()  # The longer wait so far is no stall.
+        self._interval = interval
 
     def stop(self) -> None:
         """Stop sampling and close the monitor, even if the thread is stuck in a read or a write."""
@@ -84,8 +93,20 @@ class SamplingLoop:
             if now >= due:
                 # Late samples are not made up for, and a slow one is always followed by a rest.
                 due = max(due + self._interval, now + self._interval / 4)
-            self._wake.wait(due - now)
+            # The interval may have been shortened.
+            due = min(due, now + self._interval)
+            self._rest(due)
             self._wake.clear()
+
+    def _rest(self, until: float) -> None:
+        while True:
+            is_wanted = False
+            with internal_errors.caught(log, "Changed settings may not take effect"):
+                is_wanted = self.between_steps()
+            left = until - time.monotonic()
+            seconds = min(left, _SHORT_REST_SECONDS if is_wanted else _POLL_SECONDS)
+            if self._wake.wait(seconds) or is_wanted or seconds == left:
+                return
 
     def _note_sample(self) -> None:
         now = time.monotonic()

@@ -4,10 +4,12 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from math import inf
 from types import MappingProxyType
 from typing import NamedTuple
 
 from memslope.agent.listener import Listener
+from memslope.agent.replay import Reanalysis, Restoration
 from memslope.agent.settings import Labels, Settings
 from memslope.agent.state import StateStore
 from memslope.analysis.analyzer import Analyzer
@@ -17,10 +19,12 @@ from memslope.model.deaths import Death, DeathSummary
 from memslope.model.events import NO_EVENTS, JobExit
 from memslope.model.findings import Findings
 from memslope.model.issues import SourceIssue
+from memslope.model.samples import Sample
 from memslope.reports.death_phrases import summarize_once
 from memslope.reports.notices import Announcer, Notice
 
 _MAX_EXPORTED_DEATHS = 8
+REPLAY_SECONDS = 2.0  # Of one step, so that a long history holds up neither the samples nor the agent's exit.
 
 _log = logging.getLogger(__name__)
 
@@ -43,41 +47,69 @@ class JobMonitor:
     """Watches one job: a command under `run`, the processes that an agent sees, or one pod."""
 
     def __init__(self, sampler: Sampler, settings: Settings, pod_uid: str | None = None, log: Log = _log) -> None:
-        cap, expected = settings.max_processes, settings.expect_growth
-        self.analyzer = Analyzer(settings.sustain, cap, expected, will_finish=settings.will_finish, log=log)
+        self.settings, self.sampler, self._log, self._announcer = settings, sampler, log, Announcer()
+        self.analyzer = self._new_analyzer()
         self.listeners: list[Listener] = []
         self.show_notices: Callable[[list[Notice]], None] = lambda notices: log_notices(log, notices)
         self.status = MonitorStatus(Findings(), None, sampler.sources, settings.labels, pod_uid)
-        self.sampler, self._log, self._announcer = sampler, log, Announcer()
-        self._state_to_restore: StateStore | None = None
+        self._store: StateStore | None = None
+        self._restoration: Restoration | None = None  # Until the first sample is analyzed.
+        self._reanalysis: Reanalysis | None = None
         self._analyzing, self._interrupted = threading.Lock(), False
-        self._interrupted_events = NO_EVENTS  # Those of a sample that came too late for the analyzer.
+        self._unseen_events = NO_EVENTS  # Those of samples that came too early or too late for the analyzer.
         self._stepping = threading.Lock()
         self._summaries: dict[Death, DeathSummary] = {}
         self.job_exit: JobExit | None = None  # Whoever has started the job sets it before `close`.
 
     def keep_state(self, store: StateStore) -> None:
         """Continue from the history in a store, and add to it. It is read before the first sample, on that thread."""
-        self._state_to_restore = store
+        self._store, self._restoration = store, Restoration(store.resume(self.sampler.clock), self.analyzer)
         self.listeners.append(store)
 
-    def step(self, agent_issues: Sequence[SourceIssue] = ()) -> None:
-        with self._stepping:
-            self._step(agent_issues)
+    def retune(self, settings: Settings) -> None:
+        """Go on with other settings. Call it on the sampling thread, between two steps.
 
-    def _step(self, agent_issues: Sequence[SourceIssue]) -> None:
-        if store := self._state_to_restore:
-            self._state_to_restore = None
-            store.restore(self.analyzer, self.sampler.clock)
+        If they bear on the verdict, the kept history is analyzed anew. Until that is done, the old analysis goes on.
+        """
+        before, self.settings = self.settings, settings
+        self.sampler.retune(settings.sampling)
+        for listener in self.listeners:
+            listener.retune(settings)
+        if settings.verdict_options != before.verdict_options:
+            self._reanalysis = Reanalysis(self._store.samples() if self._store else iter(()), self._new_analyzer())
+
+    @property
+    def is_catching_up(self) -> bool:
+        """Whether work on the history is left, so that the next step should come soon."""
+        return bool(self._restoration or self._reanalysis)
+
+    def step(self, agent_issues: Sequence[SourceIssue] = (), replay_until: float | None = None) -> None:
+        """`replay_until` is when work on the history must pause, by the monotonic clock."""
+        with self._stepping:
+            # Before its first sample a lone monitor has nothing else to do.
+            if not self._restoration or self._restoration.advance(inf if replay_until is None else replay_until):
+                self._step(agent_issues, replay_until)
+
+    def _new_analyzer(self) -> Analyzer:
+        settings = self.settings
+        cap, expected = settings.max_processes, settings.expect_growth
+        return Analyzer(settings.sustain, cap, expected, will_finish=settings.will_finish, log=self._log)
+
+    def _step(self, agent_issues: Sequence[SourceIssue], replay_until: float | None) -> None:
         sample = self.sampler.take()
         listener_issues = (listener.issue for listener in self.listeners if listener.issue)
         sample = sample._replace(issues=(*sample.issues, *agent_issues, *listener_issues))
+        if self._unseen_events != NO_EVENTS:
+            sample = sample._replace(events=self._unseen_events.then(sample.events))
         with self._analyzing:
-            if self._interrupted:
-                self._interrupted_events = sample.events
+            if self._interrupted or (self._restoration and self._restoration.awaits_sources(sample)):
+                self._unseen_events = sample.events
                 return
+            self._restoration, self._unseen_events = None, NO_EVENTS
             findings = self.analyzer.add(sample)
-        self._publish(findings, sample.time, taken=time.time(), durations=sample.durations)
+        taken = time.time()
+        findings = self._reanalyze(sample, replay_until) or findings
+        self._publish(findings, sample.time, taken=taken, durations=sample.durations)
         for listener in self.listeners:
             with internal_errors.caught(self._log, f"{type(listener).__name__} failed, and misses this sample"):
                 listener(sample, findings)
@@ -85,6 +117,19 @@ class JobMonitor:
             self.show_notices(self._announcer.notices(findings))
         with internal_errors.caught(self._log, "Planning heap snapshots failed, so a cause may stay unknown"):
             self.sampler.plan_snapshots(findings, self.analyzer.sustain_so_far())
+
+    def _reanalyze(self, sample: Sample, until: float | None) -> Findings | None:
+        """The findings under changed settings, if their analysis catches up with this sample now."""
+        if not (reanalysis := self._reanalysis):
+            return None
+        reanalysis.add(sample)
+        if not reanalysis.advance(time.monotonic() + REPLAY_SECONDS if until is None else until):
+            return None
+        with self._analyzing:
+            if self._interrupted:
+                return None
+            earlier, self.analyzer, self._reanalysis = self.analyzer, reanalysis.analyzer, None
+            return self.analyzer.take_over(earlier)
 
     def _publish(self, findings: Findings, now: float, *, taken: float | None, durations: Mapping[str, float]) -> None:
         # Each is put into words once, so that its time does not wander from one scrape to the next.
@@ -95,7 +140,7 @@ class JobMonitor:
     def _take_last_events(self) -> None:
         """The watch often ends because the job has, and before a sample has seen that."""
         sample = self.sampler.take_last_events(self.job_exit)
-        sample = sample._replace(events=self._interrupted_events.then(sample.events))
+        sample = sample._replace(events=self._unseen_events.then(sample.events))
         if sample.events == NO_EVENTS:
             return
         self.analyzer.feed(sample)
@@ -111,11 +156,11 @@ class JobMonitor:
         self.sampler.interrupt()
 
     def close(self) -> None:
-        # A step that is stuck still uses the collectors.
-        if self._stepping.acquire(blocking=False):
+        # A step that is stuck still uses the collectors. Before the history is restored, the clock is not set.
+        if not self._restoration and self._stepping.acquire(blocking=False):
             with internal_errors.caught(self._log, "The job's end could not be read, so a death may be missing"):
                 self._take_last_events()
-            self._interrupted_events = NO_EVENTS
+            self._unseen_events = NO_EVENTS
             self._stepping.release()
         for listener in self.listeners:
             with internal_errors.caught(self._log, f"{type(listener).__name__} failed to close"):

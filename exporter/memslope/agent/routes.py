@@ -1,8 +1,10 @@
 """The agent's HTTP routes: /metrics, /healthz and /report. A request reads the latest status and never samples."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from http import HTTPStatus
+
+from prometheus_client.registry import Collector
 
 from memslope.agent.metrics import AgentCollector
 from memslope.agent.monitor import MonitorStatus
@@ -24,10 +26,11 @@ def serve_on(server: Server, routes: Routes) -> None:
 class AgentRoutes:
     """Answers a request from the status that the sampling loop last published."""
 
-    def __init__(self, get_status: Callable[[], MonitorStatus]) -> None:
+    def __init__(self, get_status: Callable[[], MonitorStatus], collectors: Iterable[Collector] = ()) -> None:
         self._get_status, self._crowded = get_status, False
         self._registry = new_registry(dict(get_status().labels))
-        self._registry.register(AgentCollector(self._status))
+        for collector in AgentCollector(self._status), *collectors:
+            self._registry.register(collector)
 
     def __call__(self, request: Request) -> Response:
         self._crowded = request.crowded  # A fact about the server, so concurrent requests agree on it.

@@ -20,6 +20,11 @@ class Settings(NamedTuple):
     labels: Labels = ()  # The user's, for every series of the job.
     will_finish: bool = False  # The job is analyzed as a whole at its end, which needs more of its history.
 
+    @property
+    def verdict_options(self) -> tuple[object, ...]:
+        """Those under which the same samples get another verdict."""
+        return self.sustain, self.expect_growth, set(self.sampling.own_gpus)
+
     def recording_header(self, sample_time: float) -> RecordingHeader:
         """The header of a recording that begins now, `sample_time` seconds after the first sample."""
         started = round(time.time() - sample_time, 3)

@@ -5,17 +5,20 @@ import logging
 import os
 import re
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 from memslope.agent.listener import Listener
+from memslope.agent.replay import Replay
 from memslope.agent.settings import Settings
 from memslope.analysis.analyzer import Analyzer
+from memslope.analysis.risk import IMMINENT_SECONDS
 from memslope.collectors.sampler import Clock
 from memslope.importers.recording import ClockOrigin, Recorder, Recording
 from memslope.importers.trace import TraceError
 from memslope.logs import Log
 from memslope.model.deaths import Death
-from memslope.model.findings import Findings
+from memslope.model.findings import Finding, Findings
 from memslope.model.issues import Source
 from memslope.model.samples import Sample
 from memslope.units import MIB
@@ -43,10 +46,29 @@ class StateStore(Listener):
         self._deaths: tuple[Death, ...] = ()
 
     def restore(self, analyzer: Analyzer, clock: Clock) -> None:
-        """Feed the analyzer what was kept, and set the clock to go on from there. What cannot be read is left out."""
-        last, latest = -1.0, None
+        """Feed the analyzer what was kept, and set the clock to go on from there."""
+        Replay(self.resume(clock), analyzer).advance()
+
+    def resume(self, clock: Clock) -> Iterator[Sample]:
+        """Yield the samples that were kept, and then set the clock to go on from them."""
         with suppress(OSError):
             self._make_directory()
+        last = None
+        for last in self._read():
+            yield last[1]
+        if last:
+            recording, sample = last
+            age = min(_age(recording), sample.time + _MAX_DOWNTIME)
+            clock.resume(age if age > sample.time else sample.time + self._settings.sampling.interval)
+            self._log.info("going on with the history that was kept")
+
+    def samples(self) -> Iterator[Sample]:
+        """The samples that were kept, oldest first."""
+        return (sample for _, sample in self._read())
+
+    def _read(self) -> Iterator[tuple[Recording, Sample]]:
+        """What cannot be read is left out. So is the time that two files share, as when two agents have overlapped."""
+        last = -1.0
         for path in self._files().values():
             try:
                 with open(path, encoding="utf-8", errors="replace", opener=_open_nonblocking) as file:
@@ -55,20 +77,24 @@ class StateStore(Listener):
                         if sample.time > _MAX_TIME:
                             raise TraceError("a time in it is out of range")
                         if sample.time > last:
-                            last, latest = sample.time, recording
-                            analyzer.feed(sample)
+                            last = sample.time
+                            yield recording, sample
             # Whatever it is, the clock must still be set, or the analyzer would take new samples for old ones.
             except Exception as error:
                 cause = error.strerror if isinstance(error, OSError) else error
                 self._log.warning("part of the history is lost, as %s cannot be read: %s", path, cause)
-        if latest:
-            clock.resume(max(min(_age(latest), last + _MAX_DOWNTIME), last + self._settings.sampling.interval))
-            self._log.info("going on with the history that was kept")
+
+    def retune(self, settings: Settings) -> None:
+        # A file's header has these, so a change needs another file.
+        if (settings.sustain, settings.expect_growth) != (self._settings.sustain, self._settings.expect_growth):
+            self.close()
+        self._settings, self._due = settings, 0.0
 
     def __call__(self, sample: Sample, findings: Findings) -> None:
         has_evidence = bool(sample.events.kills or sample.events.errors) or findings.deaths != self._deaths
         self._deaths = findings.deaths
-        if not has_evidence and (sample.time < self._due or not findings.shown):
+        is_urgent = any(map(_may_page_before_it_leaks, findings.shown))
+        if not has_evidence and not is_urgent and (sample.time < self._due or not findings.shown):
             return
         self._due = sample.time + self._settings.sustain / _SAMPLES_PER_SUSTAIN - self._settings.sampling.interval / 2
         try:
@@ -128,6 +154,11 @@ class StateStore(Listener):
         except OSError:
             return {}
         return dict(sorted((int(name[1]), os.path.join(self._directory, name[0])) for name in names))
+
+
+def _may_page_before_it_leaks(finding: Finding) -> bool:
+    """Such growth is young, and a replay needs all of its samples to come to the same risk."""
+    return not finding.leaks and finding.forecast is not None and finding.forecast.likely < 3 * IMMINENT_SECONDS
 
 
 def _open_nonblocking(path: str, flags: int) -> int:

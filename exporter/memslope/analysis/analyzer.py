@@ -73,8 +73,22 @@ class Analyzer:
 
     def add(self, sample: Sample) -> Findings:
         """Take the next sample, and return the findings so far."""
-        time, fed = sample.time, self.feed(sample)
-        findings = self._live_findings(fed)
+        return self._report(sample, self.feed(sample))
+
+    def take_over(self, earlier: "Analyzer") -> Findings:
+        """Replace an analyzer with other settings, whose last sample this one has had too. Returns the findings.
+
+        What does not depend on the settings is kept as it was, since a replay has only a part of the samples.
+        """
+        self._deaths, self._job_exit = earlier._deaths, earlier._job_exit
+        self._selection, self._suspects = earlier._selection, earlier._suspects
+        for key, series in self._series.items():
+            if same := earlier._series.get(key):
+                series.take_over(same)
+        return self._report(self._last, [self._series[reading.key] for reading in self._last.readings])
+
+    def _report(self, sample: Sample, fed: list[Series]) -> Findings:
+        time, findings = sample.time, self._live_findings(fed)
         # Most short-lived processes are seen once, and are not worth a series in Prometheus.
         new = (series.reading.subject for series in fed if series.first_seen == time > 0)
         shown, folded = self._selection.split(findings, [s for s in new if s.matches(Scope.PROCESS, Resource.HOST)])

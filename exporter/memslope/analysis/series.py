@@ -117,6 +117,14 @@ class Series:
         for counter in self._counters.values():
             counter.restart(time)
 
+    def take_over(self, earlier: "Series") -> None:
+        """Keep the peaks and the inspections that an earlier analysis of this series has seen."""
+        self.first_seen, self.probe = earlier.first_seen, earlier.probe
+        self._unseen_peak = max(self._unseen_peak, earlier.true_peak)
+        if self.history and earlier.history:
+            earlier.history.growth = self.history.growth
+            self.history = earlier.history
+
     @property
     def true_peak(self) -> int:
         """The highest size so far, between samples too."""

@@ -1,5 +1,6 @@
 """The options of `memslope agent`, in its three modes: plain, as a sidecar, and on a node."""
 
+import json
 import logging
 import signal
 import sys
@@ -8,16 +9,24 @@ from typing import Any
 
 import click
 
-from memslope.agent.daemon import JobFiles, run_agent, run_daemon
-from memslope.agent.loop import SamplingLoop
+from memslope.agent.daemon import JobFiles, run_agent
 from memslope.agent.routes import serve_on
 from memslope.agent.settings import Settings
 from memslope.cli import options
 from memslope.cli.serving import bind, find_tls
-from memslope.cli.watch_options import check_is_not_report, find_target, open_recording, take_settings, watch_options
+from memslope.cli.watch_options import (
+    RESERVED_LABELS,
+    check_is_not_report,
+    find_target,
+    open_recording,
+    take_settings,
+    watch_options,
+)
 from memslope.kube.names import PORT, GpuAccess
+from memslope.kube.sidecar.annotations import mounted_options
 from memslope.kube.sidecar.daemon import ignore_job_signals, run_sidecar, stand_by
 from memslope.kube.sidecar.platform import PodFacts
+from memslope.kube.tuning import Tunable
 from memslope.kube.workloads import Workload
 from memslope.logs import internal_errors
 from memslope.signals import STOP_SIGNALS
@@ -63,6 +72,7 @@ def _owner(text: str) -> Workload:
 @options.option("--node-name", metavar="NAME", help="With --node: the node's name.")
 @options.option("--gpu-pods", type=bool, default=True, help="With --node: watch the pods that ask for GPUs.")
 @options.option("--pod-selector", metavar="SELECTOR", help="With --node: also watch the pods with these labels.")
+@options.owner_label_option
 @options.option("--sidecar", metavar="DIRECTORY", help="Run as an injected sidecar, with this downward API volume.")
 @options.log_options
 @options.option("--container", metavar="NAME", hidden=True)
@@ -71,6 +81,7 @@ def _owner(text: str) -> Workload:
 @options.option("--expect-probe", is_flag=True, hidden=True)
 @options.option("--active-deadline", type=click.IntRange(1), hidden=True)
 @options.option("--shared-limit", type=click.IntRange(1), hidden=True)
+@options.option("--without-annotations", hidden=True)
 @options.option("--host-pid", is_flag=True, hidden=True)
 @options.option("--host-network", is_flag=True, hidden=True)
 def agent(log_level: str, log_format: str, **values: Any) -> int:
@@ -114,10 +125,32 @@ def _as_sidecar(values: dict[str, Any]) -> None:
     except click.UsageError as error:
         log.error("%s. The pod is watched without a report.", error.format_message())
         values = values | {"report": None}
-    settings, values = take_settings(values, _WORKLOAD_LABELS), values | {"downward_api_dir": values["sidecar"]}
+    tunable = mounted_options(values["sidecar"], options.TUNABLE)
+    settings = take_settings(values | _unannotated(values["without_annotations"], tunable), _WORKLOAD_LABELS)
+    # The history for a summary takes memory from the pod's quota, so it is kept only for --report.
+    settings = settings._replace(will_finish=bool(values["report"]))
+    values = values | {"downward_api_dir": values["sidecar"]}
     facts = PodFacts(**{name: values[name] for name in PodFacts._fields})
     tls = find_tls(values["tls_cert"], values["tls_key"], may_come_later=True)
-    run_sidecar(facts, settings, _job_files(values, settings), Address(*values["listen"]), tls)
+    run_sidecar(facts, settings, tunable, partial(_job_files, values), Address(*values["listen"]), tls)
+
+
+def _unannotated(replaced: str | None, tunable: Tunable) -> dict[str, Any]:
+    """The values that options would have without the annotations that the injector has copied into their variables.
+
+    `replaced` is a JSON object with the chart's text for each such option, or null if the chart has none.
+    """
+    defaults = {parameter.name: parameter.default for parameter in agent.params}
+    found = {}
+    try:
+        for option, text in json.loads(replaced or "{}").items():
+            if option in tunable:
+                name = option.replace("-", "_")
+                stated = text or defaults[name]
+                found[name] = tunable[option](stated) if isinstance(stated, str) else None
+    except (ValueError, AttributeError) as error:
+        log.warning("an annotation that is removed may stay in effect, as the chart's value is unusable: %s", error)
+    return found
 
 
 def _check_report(values: dict[str, Any]) -> None:
@@ -142,13 +175,17 @@ def _job_files(values: dict[str, Any], settings: Settings) -> JobFiles:
 def _on_node(values: dict[str, Any]) -> None:
     # The Kubernetes client takes 24 MiB, which the other modes need not spend.
     from memslope.kube.api import ApiError, KubeApi
-    from memslope.kube.node.monitor import NodeMonitor, NodeOptions
+    from memslope.kube.node.daemon import run_node_agent
+    from memslope.kube.node.monitor import NodeOptions
 
     find_target(None)
-    settings = take_settings(values, (*_WORKLOAD_LABELS, "namespace", "pod", "action"))
-    node = NodeOptions(
-        values["node_name"], values["gpu_pods"], values["pod_selector"], values["state"], options.TUNABLE
-    )
+    pod_labels, owner_labels = (*_WORKLOAD_LABELS, "namespace", "pod", "action"), values["owner_label"]
+    for name, _ in owner_labels:
+        if name in (*pod_labels, *RESERVED_LABELS):
+            raise click.UsageError(f"--owner-label {name}: memslope sets that label itself. Give NAME={name}")
+    settings = take_settings(values, (*pod_labels, *(name for name, _ in owner_labels)))
+    coverage = values["node_name"], values["gpu_pods"], values["pod_selector"]
+    node = NodeOptions(*coverage, values["state"], options.TUNABLE, owner_labels)
     if not node.node:
         raise click.UsageError("--node needs --node-name")
     if not node.gpu_pods and not node.selector:
@@ -162,5 +199,4 @@ def _on_node(values: dict[str, Any]) -> None:
     except ApiError as error:
         raise click.UsageError(f"--node needs the Kubernetes API, but {error}") from None
     server = bind(values["listen"], find_tls(values["tls_cert"], values["tls_key"]))
-    loop = SamplingLoop(settings.sampling.interval)
-    run_daemon(loop, NodeMonitor(api, node, settings, loop), partial(serve_on, server))
+    run_node_agent(api, node, settings, server)

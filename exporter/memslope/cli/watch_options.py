@@ -20,8 +20,8 @@ from memslope.collectors.sampler import SamplerSettings
 from memslope.collectors.slurm import slurm_end_time
 from memslope.detector.detector import DEFAULT_SUSTAIN
 
-_RESERVED_LABELS: tuple[str, ...] = (*SUBJECT_LABELS, "kind", "cause", "basis", "level", "framework", "counter")
-_RESERVED_LABELS += ("source", "reason", "severity", "collector")
+RESERVED_LABELS: tuple[str, ...] = (*SUBJECT_LABELS, "kind", "cause", "basis", "level", "framework", "counter")
+RESERVED_LABELS += ("source", "reason", "severity", "collector")
 _MAX_LABEL_LENGTH = 1024
 _WRONG_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP)
 
@@ -32,7 +32,7 @@ def _label(text: str) -> tuple[str, str]:
         raise ValueError(f"it is longer than {_MAX_LABEL_LENGTH} characters")
     if not equals or not re.fullmatch(r"(?!__)[A-Za-z_]\w*", name, re.ASCII):
         raise ValueError(f"{text!r} is not NAME=VALUE with a Prometheus label name, such as job_id=1234")
-    if name in _RESERVED_LABELS:
+    if name in RESERVED_LABELS:
         raise ValueError(f"memslope sets the label {name} itself. Choose another name")
     return name, value.encode(errors="replace").decode()  # Bytes that are not UTF-8 cannot be served.
 

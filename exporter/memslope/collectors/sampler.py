@@ -7,7 +7,7 @@ from typing import NamedTuple
 from memslope.collectors.base import Collector, SampleBuilder
 from memslope.collectors.events import EventCollector
 from memslope.collectors.gpu.backend import GpuReader
-from memslope.collectors.gpu.collector import GpuCollector
+from memslope.collectors.gpu.collector import GpuCollector, read_timeout
 from memslope.collectors.gpu.ownership import AUTO
 from memslope.collectors.host.collector import HostCollector
 from memslope.collectors.platform import Platform
@@ -72,8 +72,8 @@ class Sampler:
         self.sources: tuple[str, ...] = (*host_sources, platform.gpu_backend.source)
         self._platform, self._target, self._settings = platform, target, settings
         self._own_pid = platform.procfs.own_pid()
-        times = settings.warmup, settings.deadline, settings.end_time
-        self._schedule = ScheduleCollector(*times, one_tree=target.pid is not None)
+        self._schedule = ScheduleCollector(one_tree=target.pid is not None)
+        self._schedule.declare(settings.warmup, settings.deadline, settings.end_time)
         self._last_time = 0.0
         self._open_collectors(gpus)
 
@@ -82,9 +82,21 @@ class Sampler:
         self._process = ProcessCollector(platform, self._target, self._own_pids)
         self._gpu = GpuCollector(platform, gpus, settings.interval, settings.own_gpus)
         self._probe = self._given_probes or ProbeCollector(platform)
-        host = [HostCollector(platform, settings.interval, settings.limit), ShmCollector(platform.procfs)]
+        self._host = HostCollector(platform, settings.interval, settings.limit)
+        host = [self._host, ShmCollector(platform.procfs)]
         self._collectors = [self._process, *(host if platform.measures_host else ()), self._gpu, self._probe]
         self._collectors += [EventCollector(platform), self._schedule]
+
+    def retune(self, settings: SamplerSettings) -> None:
+        """Go on with other settings, but the same `limit`. The collectors keep what they know of the job."""
+        before, self._settings = self._settings, settings
+        self._host.budget.set_interval(settings.interval)
+        self._schedule.declare(settings.warmup, settings.deadline, settings.end_time)
+        same_wait = read_timeout(settings.interval) == read_timeout(before.interval)
+        if set(settings.own_gpus) != set(before.own_gpus) or not same_wait:
+            position = self._collectors.index(self._gpu)
+            self._gpu = GpuCollector(self._platform, self._gpus, settings.interval, settings.own_gpus)
+            self._collectors[position] = self._gpu
 
     def note_gpus_in_use(self, timeout: float) -> None:
         """Call before the job starts. What is on a GPU then is a neighbour's."""

@@ -13,10 +13,15 @@ class ScheduleCollector(Collector):
 
     name, source = "schedule", Source.PROCFS
 
-    def __init__(self, warmup: float, deadline: float | None, end_time: float | None, *, one_tree: bool) -> None:
+    def __init__(self, *, one_tree: bool) -> None:
         """`one_tree` says that one process tree is watched. A whole machine's job starts at the first sample."""
-        self._warmup, self._deadline, self._end_time, self._one_tree = warmup, deadline, end_time, one_tree
+        self._one_tree = one_tree
         self._container: str | None = None
+        self.declare(0.0, None, None)
+
+    def declare(self, warmup: float, deadline: float | None, end_time: float | None) -> None:
+        """Set the job's times, which SamplerSettings explains."""
+        self._warmup, self._deadline, self._end_time = warmup, deadline, end_time
         self._schedule: Schedule | None = None
 
     def collect(self, sample: SampleBuilder) -> None:

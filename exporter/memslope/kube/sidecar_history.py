@@ -17,6 +17,7 @@ from memslope.units import format_duration
 
 _SEPARATOR = "\f"  # JSON never has it bare.
 _PRINT_FILES = f"cd {SIDECAR_STATE} || exit 0; for name in $(ls -v history-*.jsonl); do cat $name; printf '\\f'; done"
+_LEFT_OUT = "a part of the history is left out, as {}"
 _NO_GAPS = "this sidecar is of a release that keeps no record of what it cannot see, so that may be missing here"
 
 
@@ -36,22 +37,26 @@ def fetch_findings(api: KubeApi, pod: Json) -> Findings:
 
 def analyze_history(files: Iterable[str]) -> Findings | None:
     """The findings for the texts of an agent's state, oldest first. None if they have no sample."""
-    analyzer, first, last, notes = None, None, -1.0, []
+    recordings, notes, first, last = [], [], None, -1.0
     for text in files:
         try:
-            recording = Recording(io.StringIO(text))
-            header = recording.header
-            analyzer = analyzer or Analyzer(
-                header.sustain, expected_growth=round(header.expect_growth), will_finish=True
-            )
+            recordings.append(Recording(io.StringIO(text)))
+        except TraceError as error:
+            notes.append(_LEFT_OUT.format(error))
+    if not recordings:
+        return None
+    header = recordings[-1].header  # The pod's annotations may have changed the settings since the first.
+    analyzer = Analyzer(header.sustain, expected_growth=round(header.expect_growth), will_finish=True)
+    for recording in recordings:
+        try:
             for sample in recording.samples():
                 if sample.time > last:
                     first, last = sample.time if first is None else first, sample.time
                     analyzer.feed(sample)
             notes += [_NO_GAPS] if recording.lacks_gaps else []
         except TraceError as error:
-            notes.append(f"a part of the history is left out, as {error}")
-    if not analyzer or first is None:
+            notes.append(_LEFT_OUT.format(error))
+    if first is None:
         return None
     if first > header.sustain:
         notes.append(f"the sidecar has kept only the last {format_duration(last - first)}")

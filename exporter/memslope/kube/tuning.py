@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from memslope.kube.names import PREFIX
 from memslope.kube.pods import Json
 
+ANNOTATION_FILES = "annotations"  # The directory of a sidecar's downward API volume that has a file for each option.
 Tunable = Mapping[str, Callable[[str], Any]]  # Each option's name, and a parser that raises ValueError.
 
 

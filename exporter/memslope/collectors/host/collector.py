@@ -68,17 +68,17 @@ class HostCollector(Collector):
     name, source = "host", Source.PROCFS
 
     def __init__(self, platform: Platform, interval: float, limit: int | None) -> None:
-        self._platform, self._limit, self._budget = platform, limit, PssBudget(interval)
+        self._platform, self._limit, self.budget = platform, limit, PssBudget(interval)
         self._meters: dict[str | None, _ContainerMeter] = {}
         self._sidecar = SidecarUsage(platform)
 
     def collect(self, sample: SampleBuilder) -> None:
-        self._budget.next_sample()
+        self.budget.next_sample()
         machine = read_machine(self._platform.procfs)
         # With no container at all, the listing may only have failed.
         known, self._meters = self._meters, {} if sample.containers else self._meters
         for container in sample.containers:
-            meter = known.get(container.id) or _ContainerMeter(self._platform, self._budget, container, self._limit)
+            meter = known.get(container.id) or _ContainerMeter(self._platform, self.budget, container, self._limit)
             self._meters[container.id] = meter
             try:
                 meter.collect(sample, container.processes, machine)

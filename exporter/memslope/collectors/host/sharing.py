@@ -55,10 +55,13 @@ class PssBudget:
     """The time that may go into PSS reads, and the size of process that one read may stall."""
 
     def __init__(self, interval: float) -> None:
-        self._interval = interval
-        self._per_sample = max(_MIN_BUDGET_SECONDS, _BUDGET_SHARE * interval)
+        self.set_interval(interval)
         self._seconds_per_byte = _USUAL_SECONDS_PER_BYTE
         self.seconds = _MAX_STALL_SECONDS
+
+    def set_interval(self, interval: float) -> None:
+        self._interval = interval
+        self._per_sample = max(_MIN_BUDGET_SECONDS, _BUDGET_SHARE * interval)
 
     def next_sample(self) -> None:
         self.seconds = min(self.seconds + self._per_sample, max(self._per_sample, _MAX_STALL_SECONDS))

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
+from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from memslope.agent.settings import Labels
 from memslope.kube.api import ApiError, KubeApi, core_path
 from memslope.kube.deadlines import JobRef, deadline_of, job_of
 from memslope.kube.deaths.evidence import PodEvidence, read_evidence
-from memslope.kube.names import ATTACH_PREFIX, GPU_ACCESS_VARIABLE, PREFIX, GpuAccess
+from memslope.kube.names import ATTACH_PREFIX, GPU_ACCESS_VARIABLE, LEFT_OUT, PREFIX, GpuAccess
 from memslope.kube.pods import (
     Json,
     all_containers,
@@ -22,8 +23,16 @@ from memslope.kube.pods import (
     find_sidecar,
     limit,
     requested_gpu_backend,
+    unsupported_accelerator,
 )
-from memslope.kube.workloads import controller_of, find_workload, series_labels
+from memslope.kube.workloads import (
+    OwnerLabels,
+    controller_of,
+    controlling_reference,
+    find_workload,
+    owner_of,
+    series_labels,
+)
 from memslope.logs import internal_errors
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
 
@@ -58,6 +67,9 @@ class NodePod(NamedTuple):
     duty: NodeDuty
     requests_gpus: bool
     has_claims: bool  # Of Dynamic Resource Allocation, which may be for GPUs.
+    unsupported_gpu: str | None  # The resource by which it asks for an accelerator that no backend reads.
+    is_left_out: bool  # It has opted in, and the injector has given it no sidecar.
+    owner_uid: str | None  # Of its controller.
     evidence: PodEvidence  # Of deaths by memory.
 
     @property
@@ -66,13 +78,14 @@ class NodePod(NamedTuple):
 
     @property
     def may_use_gpus(self) -> bool:
-        return self.requests_gpus or self.has_claims
+        return self.requests_gpus or self.has_claims or self.unsupported_gpu is not None
 
 
-def describe_pod(pod: Json) -> NodePod:
+def describe_pod(pod: Json, owner_labels: OwnerLabels = ()) -> NodePod:
     metadata, spec, state = pod["metadata"], pod["spec"], dig(pod, "status")
     name, namespace = metadata["name"], metadata["namespace"]
-    workload = find_workload(name, dig(metadata, "labels"), controller_of(metadata))
+    labels, owner = dig(metadata, "labels"), controlling_reference(metadata)
+    workload = find_workload(name, labels, controller_of(metadata))
     statuses = [status for status in container_statuses(pod) if not status["name"].startswith(ATTACH_PREFIX)]
     containers = all_containers(spec)
     # A status has the limit that is in force, while a resize in the spec may still be waiting.
@@ -81,7 +94,7 @@ def describe_pod(pod: Json) -> NodePod:
         uid=metadata["uid"],
         namespace=namespace,
         name=name,
-        labels=series_labels(namespace, name, workload, dig(metadata, "annotations")),
+        labels=series_labels(namespace, name, workload, dig(metadata, "annotations"), owner_of(labels, owner_labels)),
         containers={s["containerID"].rpartition("/")[2]: s["name"] for s in statuses if s.get("containerID")},
         limits=limits,
         shared_limit=int(limit(state, "memory") or limit(spec, "memory")) if limit(spec, "memory") else None,
@@ -91,6 +104,9 @@ def describe_pod(pod: Json) -> NodePod:
         duty=_find_duty(spec),
         requests_gpus=any(map(requested_gpu_backend, containers)),
         has_claims=any(map(claims, containers)),
+        unsupported_gpu=unsupported_accelerator(spec),
+        is_left_out=LEFT_OUT in labels,
+        owner_uid=owner.get("uid") if owner else None,
         evidence=read_evidence(pod),
     )
 
@@ -100,6 +116,8 @@ def _find_duty(spec: Json) -> NodeDuty:
     variables = {entry["name"]: entry.get("value") for entry in (sidecar or {}).get("env") or ()}
     if GPU_ACCESS_VARIABLE not in variables:
         return NodeDuty.ALL
+    if unsupported_accelerator(spec) and not any(map(claims, all_containers(spec))):
+        return NodeDuty.NOTHING
     return NodeDuty.GPU if variables[GPU_ACCESS_VARIABLE] in (GpuAccess.NODE, GpuAccess.NONE) else NodeDuty.NOTHING
 
 
@@ -113,10 +131,12 @@ class PodWatch:
         selector: str | None,
         on_change: Callable[[], None],
         on_delete: Callable[[NodePod], None],
+        owner_labels: OwnerLabels = (),
     ) -> None:
         """On another thread, `on_change` is called when the watch starts or stops working, and `on_delete` with the
         last copy of each pod that is deleted."""
         self._api, self._on_change, self._on_delete = api, on_change, on_delete
+        self._describe = partial(describe_pod, owner_labels=owner_labels)
         self._query = {"fieldSelector": f"spec.nodeName={node}", **({"labelSelector": selector} if selector else {})}
         self.pods: Mapping[str, NodePod] = {}  # By UID. It is replaced, never changed, and outlasts an outage.
         self.issue: SourceIssue | None = _STARTING
@@ -142,14 +162,14 @@ class PodWatch:
     def _list_and_watch(self) -> None:
         # Version 0 is answered from the API server's cache, which matters when every node asks at once.
         listed = self._api.get(_PODS, {**self._query, "resourceVersion": "0"})
-        self.pods = {pod.uid: pod for pod in map(describe_pod, listed["items"] or ())}
+        self.pods = {pod.uid: pod for pod in map(self._describe, listed["items"] or ())}
         self._set_issue(None)
         version = listed["metadata"]["resourceVersion"]
         while True:
             for kind, found in self._api.watch(_PODS, self._query, version):
                 version = found["metadata"]["resourceVersion"]
                 if kind != "BOOKMARK":
-                    pod = describe_pod(found)
+                    pod = self._describe(found)
                     if kind == "DELETED":
                         self._on_delete(pod)
                     others = {uid: other for uid, other in self.pods.items() if uid != pod.uid}

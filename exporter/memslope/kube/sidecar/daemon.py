@@ -2,6 +2,8 @@
 
 import logging
 import signal
+from collections.abc import Callable
+from contextlib import suppress
 
 from memslope.agent.daemon import JobFiles, run_daemon
 from memslope.agent.loop import SamplingLoop
@@ -11,17 +13,30 @@ from memslope.collectors.kernel.procfs import Procfs
 from memslope.kube.deadlines import earliest
 from memslope.kube.handover import Handover
 from memslope.kube.injection.probe import PROBE_PATH_ADVICE
+from memslope.kube.pod_settings import PodSettings
+from memslope.kube.sidecar.annotations import read_annotations
 from memslope.kube.sidecar.platform import PodFacts, SidecarPlatform
 from memslope.kube.sidecar.port import PodPort
 from memslope.kube.sidecar.sampler import SidecarSampler
+from memslope.kube.tuning import Tunable
 from memslope.signals import STOP_SIGNALS
 from memslope.web.server import Address, Tls
 
 log = logging.getLogger(__name__)
 
 
-def run_sidecar(facts: PodFacts, settings: Settings, files: JobFiles, address: Address, tls: Tls | None) -> None:
-    """Watch the sidecar's pod until a signal comes. Raises OSError if the downward API volume cannot be read."""
+def run_sidecar(
+    facts: PodFacts,
+    settings: Settings,
+    tunable: Tunable,
+    open_files: Callable[[Settings], JobFiles],
+    address: Address,
+    tls: Tls | None,
+) -> None:
+    """Watch the sidecar's pod until a signal comes. Raises OSError if the downward API volume cannot be read.
+
+    The pod's annotations change those of the `settings` that are `tunable`.
+    """
     probe_advice = PROBE_PATH_ADVICE if facts.expect_probe else None
     pod = SidecarPlatform(
         Procfs(), facts.downward_api_dir, probe_advice, host_pids=facts.host_pid, shared_limit=facts.shared_limit
@@ -30,11 +45,25 @@ def run_sidecar(facts: PodFacts, settings: Settings, files: JobFiles, address: A
         end_time = earliest(settings.sampling.end_time, pod.start_time() + facts.active_deadline)
         settings = settings._replace(sampling=settings.sampling._replace(end_time=end_time))
         log.debug("activeDeadlineSeconds ends the pod at Unix time %d", end_time)
-    loop, shared = SamplingLoop(settings.sampling.interval), facts.host_network
-    sampler = SidecarSampler(pod, settings.sampling, facts, loop)
-    settings = settings._replace(labels=(*settings.labels, *pod.workload(facts.owner).labels()))
-    # The history for a summary takes memory from the pod's quota, so it is kept only for --report.
-    monitor = JobMonitor(sampler, settings._replace(will_finish=bool(files.report)), pod_uid=pod.uid)
+    labels, shared = (*settings.labels, *pod.workload(facts.owner).labels()), facts.host_network
+    pod_settings = PodSettings(settings._replace(labels=labels), tunable, log)
+
+    def read_settings() -> Settings:
+        # A read can fail while the kubelet replaces the files.
+        with suppress(OSError):
+            pod_settings.update(read_annotations(facts.downward_api_dir, tunable))
+        return pod_settings.current
+
+    def follow_annotations() -> bool:
+        if has_changed := read_settings() != monitor.settings:
+            monitor.retune(pod_settings.current)
+            loop.set_interval(monitor.settings.sampling.interval)
+        return has_changed or monitor.is_catching_up
+
+    settings = read_settings()
+    loop, files = SamplingLoop(settings.sampling.interval), open_files(settings)
+    monitor = JobMonitor(SidecarSampler(pod, settings.sampling, facts, loop), settings, pod_uid=pod.uid)
+    loop.between_steps = follow_annotations
     files.attach(monitor, settings, any_user=True)
     if files.state and facts.gpu_access.reaches_gpus:
         monitor.listeners.append(Handover(files.state))
