@@ -58,6 +58,8 @@ node:
   enabled: false
   gpuPods: true
   podSelector: ""
+  statePath: /var/lib/memslope
+  updateStrategy: {}
   runtimeClassName: ""
   env: {}
   volumes: []

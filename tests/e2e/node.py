@@ -27,6 +27,12 @@ def driver_map(library):
     return config_map("driver", binaryData={"libnvidia-ml.so.1": content})
 
 
+def agents(cluster):
+    """The node agent's pods, once its rollout is over. Those that it has replaced may still be ending."""
+    cluster.kubectl("rollout", "status", "-n", HOME, f"daemonset/{HOME}-node", "--timeout=180s")
+    return [pod for pod in cluster.own_pods("node") if "deletionTimestamp" not in pod["metadata"]]
+
+
 class Node:
     """Installs the chart with the node agent, and stands for the first node that has one."""
 
@@ -35,8 +41,7 @@ class Node:
         selector = "".join(f"{key}={value}" for key, value in WATCHED.items())
         settings = {"enabled": True, "gpuPods": THROWAWAY, "podSelector": selector, "env": STAND_IN}
         cluster.install(node=settings | {"volumes": [DRIVER], "volumeMounts": [MOUNT]}, **values)
-        cluster.kubectl("rollout", "status", "-n", HOME, f"daemonset/{HOME}-node", "--timeout=180s")
-        pod = cluster.own_pods("node")[0]
+        pod = agents(cluster)[0]
         self._cluster, self.agent, self.name = cluster, pod["metadata"]["name"], pod["spec"]["nodeName"]
         self.act(device(0, 0), device(1, 0))
 

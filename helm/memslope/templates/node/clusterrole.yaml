@@ -10,5 +10,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # For the memslope.io/action of its pods' namespaces.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
   {{- include "memslope.jobRules" . | nindent 2 }}
 {{- end }}

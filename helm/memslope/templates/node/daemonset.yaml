@@ -4,6 +4,22 @@
 {{- if not (or $node.gpuPods $node.podSelector) }}
 {{- fail "The node agent would watch no pod. Set node.podSelector, or leave node.gpuPods on." }}
 {{- end }}
+{{- /* `helm upgrade --reuse-values` from release 0.1.0 leaves statePath unset, which is not "". */}}
+{{- $statePath := ternary $node.statePath "/var/lib/memslope" (hasKey $node "statePath") }}
+{{- /*
+A runtime's default AppArmor profile keeps the agent from reading privileged pods. Kubernetes 1.30 has a field for
+the profile and 1.29 only an annotation, and it refuses a pod on which the two differ. Unconfined needs no AppArmor.
+*/}}
+{{- $metadata := include "memslope.podMetadata" (list . "node") | fromYaml }}
+{{- $securityContext := deepCopy ($node.securityContext | default dict) }}
+{{- $appArmor := "container.apparmor.security.beta.kubernetes.io/agent" }}
+{{- if not (or $securityContext.appArmorProfile (hasKey $metadata.annotations $appArmor)) }}
+{{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+{{- $_ := set $securityContext "appArmorProfile" (dict "type" "Unconfined") }}
+{{- else }}
+{{- $_ := set $metadata.annotations $appArmor "unconfined" }}
+{{- end }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -13,11 +29,17 @@ spec:
     matchLabels:
       {{- include "memslope.selector" (list . "node") | nindent 6 }}
   updateStrategy:
+    {{- with $node.updateStrategy }}
+    {{- toYaml . | nindent 4 }}
+    {{- else }}
+    # The old agent runs until the new one has taken over its history, so an image pull leaves no gap.
     rollingUpdate:
-      maxUnavailable: 10%
+      maxSurge: 10%
+      maxUnavailable: 0
+    {{- end }}
   template:
     metadata:
-      {{- include "memslope.podMetadata" (list . "node") | nindent 6 }}
+      {{- toYaml $metadata | nindent 6 }}
     spec:
       {{- include "memslope.podSettings" (list . "node") | nindent 6 }}
       hostPID: true
@@ -44,6 +66,9 @@ spec:
                 fieldRef:
                   fieldPath: spec.nodeName
             {{- $defaults := dict "NVIDIA_VISIBLE_DEVICES" "all" "NVIDIA_DRIVER_CAPABILITIES" "utility" "MEMSLOPE_INTERVAL" .Values.agent.interval "MEMSLOPE_SUSTAIN" .Values.agent.sustain }}
+            {{- with include "memslope.ownerLabels.variable" . }}
+            {{- $_ := set $defaults "MEMSLOPE_OWNER_LABEL" . }}
+            {{- end }}
             {{- range $name, $value := mergeOverwrite $defaults (include "memslope.logVariables" . | fromYaml) .Values.agent.env $node.env }}
             - name: {{ $name | quote }}
               value: {{ include "memslope.text" $value | quote }}
@@ -64,7 +89,7 @@ spec:
           resources:
             {{- toYaml $node.resources | nindent 12 }}
           securityContext:
-            {{- toYaml $node.securityContext | nindent 12 }}
+            {{- toYaml $securityContext | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - name: state
@@ -79,7 +104,13 @@ spec:
             {{- end }}
       volumes:
         - name: state
+          {{- if $statePath }}
+          hostPath:
+            path: {{ printf "%s/%s/%s" (trimSuffix "/" $statePath) .Release.Namespace (include "memslope.fullname" .) | quote }}
+            type: DirectoryOrCreate
+          {{- else }}
           emptyDir: {}
+          {{- end }}
         {{- if $tls.enabled }}
         - name: metrics-tls
           secret:
