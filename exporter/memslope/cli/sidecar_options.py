@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from memslope import __version__
 from memslope.cli.options import TUNABLE, Command, option, together
-from memslope.kube.injection.resources import MIN_MEMORY, Resources
+from memslope.kube.injection.resources import MAX_SIZED_MEMORY, MIN_MEMORY, Resources
 from memslope.kube.injection.sidecar import SidecarSettings
 from memslope.kube.names import PORT, env_var_for
 from memslope.kube.pods import quantity
@@ -16,6 +17,7 @@ from memslope.text import KUBERNETES_NAME
 
 DEFAULT_IMAGE = f"memslope:{__version__}"
 _DEFAULTS = Resources()
+_MEMORY_LIMIT = "For all but BestEffort pods. Unless this is set, a sidecar gets what it needs, up to the default."
 
 
 def _matching(pattern: str, what: str) -> Callable[[str], str]:
@@ -44,9 +46,13 @@ _image = _matching(r"[a-zA-Z0-9\[][\w.:/@\[\]-]*\w", "an image, such as registry
 _variable = _matching(r"[A-Za-z_]\w*=.*", "NAME=VALUE")
 
 
+def _none_unless_given(context: click.Context, parameter: click.Parameter, value: str) -> str | None:
+    return None if context.get_parameter_source(parameter.name or "") is ParameterSource.DEFAULT else value
+
+
 def sidecar_options() -> Callable[[Command], Command]:
-    def quantity_option(flag: str, default: str, text: str) -> Callable[[Command], Command]:
-        return option(flag, type=_validated(quantity), default=default, metavar="QUANTITY", help=text)
+    def quantity_option(flag: str, default: str, text: str, **settings: Any) -> Callable[[Command], Command]:
+        return option(flag, type=_validated(quantity), default=default, metavar="QUANTITY", help=text, **settings)
 
     def agent_option(name: str, metavar: str) -> Callable[[Command], Command]:
         return option(f"--{name}", type=_validated(TUNABLE[name]), metavar=metavar, help=f"The agent's --{name}.")
@@ -68,17 +74,18 @@ def sidecar_options() -> Callable[[Command], Command]:
         quantity_option("--cpu-request", _DEFAULTS.cpu_request, "For Burstable pods."),
         quantity_option("--memory-request", _DEFAULTS.memory_request, "For Burstable pods."),
         quantity_option("--cpu-limit", _DEFAULTS.cpu_limit, "For pods whose containers all have one."),
-        quantity_option("--memory-limit", _DEFAULTS.memory_limit, "For all but BestEffort pods."),
+        quantity_option("--memory-limit", MAX_SIZED_MEMORY, _MEMORY_LIMIT, callback=_none_unless_given),
     )
 
 
 def sidecar_settings(values: dict[str, Any]) -> SidecarSettings:
     """The settings for the values of `sidecar_options`, checked against each other."""
     resources = Resources(**{name: values[name] for name in Resources._fields})
-    if quantity(resources.memory_limit) < MIN_MEMORY:
+    limits = {"cpu": resources.cpu_limit, "memory": resources.memory_limit or MAX_SIZED_MEMORY}
+    if quantity(limits["memory"]) < MIN_MEMORY:
         raise click.UsageError("--memory-limit is under 64Mi. An agent that is OOM-killed can fail its job")
     for kind in "cpu", "memory":
-        if not 0 < quantity(values[f"{kind}_request"]) <= quantity(values[f"{kind}_limit"]):
+        if not 0 < quantity(values[f"{kind}_request"]) <= quantity(limits[kind]):
             raise click.UsageError(f"--{kind}-request must be above zero and at most --{kind}-limit")
     variables = {env_var_for(name): values[name] for name in ("interval", "sustain") if values[name]}
     return SidecarSettings(

@@ -5,11 +5,26 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-from memslope.kube.pods import Json, all_containers, dig, limit, long_running_containers, quantity, request
+from memslope.kube.pods import (
+    Json,
+    all_containers,
+    claims,
+    dig,
+    limit,
+    long_running_containers,
+    quantity,
+    request,
+    requested_gpu_backend,
+)
 from memslope.units import MIB
 
 MIN_MEMORY = 64 * MIB  # Under a lower limit the agent could be OOM-killed, which can fail its job.
+MAX_SIZED_MEMORY = "256Mi"  # The most that a sidecar gets, unless its limit is configured.
+# For the agent and its history, for the process that reads the GPU driver, and for each GPU. See docs/quotas.md.
+_AGENT_MEMORY, _GPU_HELPER_MEMORY, _MEMORY_PER_GPU = 96 * MIB, 16 * MIB, 16 * MIB
+_GPUS_PER_CLAIM = 8  # A pod does not show how many devices a claim has.
 _QOS_RESOURCES = ("cpu", "memory")
+_STORAGE = "ephemeral-storage"
 
 ResourceBlock = dict[str, dict[str, str]]  # A container's `resources`.
 
@@ -20,7 +35,7 @@ class Resources(NamedTuple):
     cpu_request: str = "10m"
     memory_request: str = "64Mi"
     cpu_limit: str = "100m"  # Only for pods whose containers all have one.
-    memory_limit: str = "256Mi"
+    memory_limit: str | None = None  # None stands for what the sidecar needs in each pod.
 
 
 class LimitRangeError(Exception):
@@ -31,12 +46,18 @@ def sidecar_resources(spec: Json, configured: Resources, limit_ranges: Sequence[
     """The sidecar's `resources` in this pod, given its namespace's LimitRange entries. Raises LimitRangeError."""
     container_ranges = [entry for entry in limit_ranges if entry.get("type") == "Container"]
     pod_level = {**dig(spec, "resources", "limits"), **dig(spec, "resources", "requests")}
-    resources = _zero_requests(configured, container_ranges) if pod_level else _same_qos_class(spec, configured)
+    limits = {"cpu": configured.cpu_limit, "memory": configured.memory_limit or _needed_memory(spec, configured)}
+    resources = _zero_requests(limits, container_ranges) if pod_level else _same_qos_class(spec, configured, limits)
     for entry in container_ranges:
-        for name in resources.get("requests", {}).keys() & _QOS_RESOURCES:
+        # The sidecar writes only its log to disk, and would request the whole default.
+        if storage := dig(entry, "default").get(_STORAGE):
+            resources.setdefault("limits", {}).setdefault(_STORAGE, str(storage))
+        if _STORAGE in dig(entry, "default") or _STORAGE in dig(entry, "defaultRequest"):
+            resources.setdefault("requests", {}).setdefault(_STORAGE, "0")
+        for name in resources.get("requests", {}).keys() & {*_QOS_RESOURCES, _STORAGE}:
             _fit_to_range(resources, name, entry)
         # A container that does not mention a device gets the default, and the sidecar must never take a GPU.
-        for name in (name for name in {*dig(entry, "default"), *dig(entry, "defaultRequest")} if "/" in name):
+        for name in {*dig(entry, "default"), *dig(entry, "defaultRequest")} - {*_QOS_RESOURCES, _STORAGE}:
             if quantity(dig(entry, "min").get(name, 0)):
                 raise LimitRangeError(f"a LimitRange would give it {name}")
             resources.setdefault("requests", {})[name] = resources.setdefault("limits", {})[name] = "0"
@@ -51,37 +72,54 @@ def sidecar_resources(spec: Json, configured: Resources, limit_ranges: Sequence[
     return resources
 
 
-def _zero_requests(configured: Resources, limit_ranges: Sequence[Json]) -> ResourceBlock:
+def _needed_memory(spec: Json, configured: Resources) -> str:
+    """The memory limit that is enough for the sidecar of this pod."""
+    gpus = Decimal(0)
+    for container in long_running_containers(spec):
+        if backend := requested_gpu_backend(container):
+            names = {*dig(container, "resources", "limits"), *dig(container, "resources", "requests")}
+            gpus += sum(request(container, name) for name in names if backend.resource_pattern.fullmatch(name))
+    if not gpus and any(map(claims, long_running_containers(spec))):
+        gpus = Decimal(_GPUS_PER_CLAIM)
+    needed = _AGENT_MEMORY + (_GPU_HELPER_MEMORY + gpus * _MEMORY_PER_GPU if gpus else Decimal(0))
+    return _format_quantity("memory", max(min(needed, quantity(MAX_SIZED_MEMORY)), quantity(configured.memory_request)))
+
+
+def _zero_requests(limits: dict[str, str], limit_ranges: Sequence[Json]) -> ResourceBlock:
     """Request nothing, because a pod with pod-level resources is refused if its containers request more.
 
     The zero must be explicit where a LimitRange has a default, which the API server applies again after a webhook.
     """
     defaults = {name for entry in limit_ranges for name in (*dig(entry, "default"), *dig(entry, "defaultRequest"))}
-    limits = {"cpu": configured.cpu_limit, "memory": configured.memory_limit}
     limits = {name: ceiling for name, ceiling in limits.items() if name in defaults}
     return {"requests": dict.fromkeys(limits, "0"), "limits": limits} if limits else {}
 
 
-def _same_qos_class(spec: Json, configured: Resources) -> ResourceBlock:
+def _same_qos_class(spec: Json, configured: Resources, limits: dict[str, str]) -> ResourceBlock:
     """Resources with which a BestEffort, Guaranteed or Burstable pod stays that."""
     containers = all_containers(spec)
     pairs = [(request(container, name), limit(container, name)) for container in containers for name in _QOS_RESOURCES]
     if not any(requested or ceiling for requested, ceiling in pairs):
         return {}
-    limits = {"cpu": configured.cpu_limit, "memory": configured.memory_limit}
     if all(requested == ceiling > 0 for requested, ceiling in pairs):
         return {"requests": dict(limits), "limits": limits}
     # A quota on CPU limits refuses a pod in which one container has none.
     if not all(limit(container, "cpu") for container in containers):
         del limits["cpu"]
-    return {"requests": {"cpu": configured.cpu_request, "memory": configured.memory_request}, "limits": limits}
+    requests = {"cpu": configured.cpu_request, "memory": configured.memory_request}
+    # Under Kueue the requests are zero, and a ClusterQueue need not cover a resource that the pod does not name.
+    for name in _QOS_RESOURCES:
+        if not quantity(requests[name]) and not any(request(container, name) for container in containers):
+            del requests[name]
+            limits.pop(name, None)
+    return {"requests": requests, "limits": limits}
 
 
 def _fit_to_range(resources: ResourceBlock, name: str, entry: Json) -> None:
     """Move one resource's request and limit into a LimitRange's bounds. If they were equal, they stay equal."""
     minimum, maximum, ratio = (quantity(dig(entry, k).get(name, 0)) for k in ("min", "max", "maxLimitRequestRatio"))
     requested = max(quantity(resources["requests"][name]), minimum)
-    if name in resources["limits"]:
+    if name in resources.get("limits", {}):
         ceiling = max(quantity(resources["limits"][name]), minimum)
         ceiling = min(ceiling, maximum or ceiling)
         if name == "memory" and ceiling < MIN_MEMORY:
