@@ -14,7 +14,7 @@ from memslope.kube.api import from_kubeconfig
 from memslope.kube.deadlines import JOB_KINDS
 from memslope.kube.manifests import rewrite
 from memslope.kube.webhook import jobs
-from memslope.kube.webhook.admission import review
+from memslope.kube.webhook.admission import Lookups, review
 from memslope.logs import internal_errors
 from tests.support.chart import render
 from tests.support.fake_kube_api import FakeKubeApi, failure
@@ -50,7 +50,7 @@ def pod_of(server, spec, status=None, version="batch/v1", kind="Job", **fields):
 def admit(server, subject):
     request = {"uid": "1", "operation": "CREATE", "kind": {"kind": "Pod"}, "namespace": "ml", "object": subject}
     body = json.dumps({"request": request}).encode()
-    return json.loads(review(body, SETTINGS, None, server.lookup, namespace_opted_in=True).response)["response"]
+    return json.loads(review(body, SETTINGS, Lookups(jobs=server.lookup), namespace_opted_in=True).response)["response"]
 
 
 def end_time(server, subject):
@@ -106,7 +106,7 @@ def test_no_deadline_is_made_up(server, spec, owner):
 
 def test_a_pod_that_gets_no_sidecar_causes_no_lookup(server):
     for subject in pod_of(server, HOUR, os={"name": "windows"}), injected(pod_of(server, HOUR)):
-        assert "patch" not in admit(server, subject)
+        assert b"initContainers" not in base64.b64decode(admit(server, subject).get("patch", ""))
     assert server.calls == []
 
 
@@ -135,15 +135,15 @@ def test_a_silent_api_server_is_waited_for_once(server, caplog, monkeypatch):
     assert caplog.text.count("goes without its job's deadline") == 1
 
 
-def test_the_chart_lets_both_readers_get_each_kind_of_job_and_no_more():
+def test_the_chart_lets_both_readers_get_each_kind_of_job():
     roles = [entry for entry in render("--set=node.enabled=true") if entry["kind"] == "ClusterRole"]
     rules = {role["metadata"]["name"]: role["rules"] for role in roles}
     wanted = {(version.partition("/")[0], f"{kind.lower()}s", "get") for version, kind in JOB_KINDS}
-    for name in "memslope-injector", "memslope-node":
-        granted = {
-            (*r["apiGroups"], kind, *r["verbs"]) for r in rules[name] for kind in r["resources"] if "job" in kind
-        }
-        assert granted == wanted
+    granted = {
+        name: {(*r["apiGroups"], kind, *r["verbs"]) for r in rules[name] for kind in r["resources"] if "job" in kind}
+        for name in ("memslope-injector", "memslope-node")
+    }
+    assert granted["memslope-node"] == wanted <= granted["memslope-injector"]
 
 
 def deadlines(node):

@@ -155,24 +155,32 @@ def test_missed_pods_are_counted_and_absent_while_the_api_server_is_down():
     def list_namespaces(path, query):
         if is_down:
             raise ApiError("connection refused")
-        return [{"name": "ml"}, {"name": "kube-system"}]
+        muted = {"name": "muted", "annotations": {"memslope.io/action": "ignore"}}
+        return [{"name": "ml"}, {"name": "kube-system"}, *([] if query else [muted])]
 
     def running_pods(namespace, selector):
-        namespaces = ["ml", "ml"] if selector == "memslope.io/sidecar" else ["ml", "kube-system", "unselected"]
-        return [{"name": "p", "namespace": name} for name in namespaces]
+        if selector == "memslope.io/sidecar":
+            return [{"name": "p", "namespace": "ml"}] * 2
+        gang = {"job-name": "gang", "example.com/team": "nlp"}
+        of_gang = [gang, *[gang | {"memslope.io/left-out": "quota"}] * 2]
+        plain = [{"name": "p", "namespace": name} for name in ("ml", "kube-system", "unselected")]
+        return [*plain, *({"name": "g", "namespace": "ml", "labels": labels} for labels in of_gang)]
 
     def samples():
         return {(s.name, *s.labels.values()): s.value for family in collector.collect() for s in family.samples}
 
-    collector = MissedPodsCollector(SimpleNamespace(list_metadata=list_namespaces, running_pods=running_pods), "a=b")
+    api = SimpleNamespace(list_metadata=list_namespaces, running_pods=running_pods)
+    collector = MissedPodsCollector(api, "a=b", [("team", "example.com/team")])
     is_down = False
     collector.refresh()
     assert samples() == {
         ("memslope_source_up", "kubernetes"): 1,
+        ("memslope_namespace_ignored", "muted"): 1,
         ("memslope_injector_missed_pods", "ml", "p", "Pod"): 1,
+        ("memslope_injector_missed_pods", "ml", "gang", "Job", "quota", "nlp"): 3,
         ("memslope_injector_sidecar_pods", "ml"): 2,
     }
     is_down = True
     with pytest.raises(ApiError):
         collector.refresh()
-    assert samples() == {("memslope_source_up", "kubernetes"): 0}
+    assert samples() == {("memslope_source_up", "kubernetes"): 0, ("memslope_namespace_ignored", "muted"): 1}

@@ -1,6 +1,6 @@
 """A small Kubernetes API server on loopback, with the rules that the controller's safety rests on.
 
-It has resourceVersion conflicts, merge patches, selectors, watches and the Eviction API with UID preconditions,
+It has resourceVersion conflicts, merge patches, selectors, pages, watches and the Eviction API with UID preconditions,
 disruption budgets and dry runs. It runs no controllers: a test plays the kubelet and the Job controller.
 """
 
@@ -120,7 +120,10 @@ class FakeKubeApi:
             )
             return 200, "".join(f"{json.dumps(event)}\n" for event in events).encode()
         items = [found for found in self.list(plural, namespace) if _selects(call.query, found)]
-        return 200, {"metadata": {"resourceVersion": str(next(self._versions))}, "items": items}
+        start = int(call.query.get("continue", 0))
+        end = start + int(call.query.get("limit", len(items)))
+        metadata = {"resourceVersion": str(next(self._versions)), **({"continue": str(end)} if items[end:] else {})}
+        return 200, {"metadata": metadata, "items": items[start:end]}
 
     def _evict(self, call, pod):
         if call.body.get("deleteOptions", {}).get("preconditions", {}).get("uid") not in (None, pod["uid"]):
@@ -181,6 +184,7 @@ def _merge(target, patch):
 def _selects(query, found):
     labels = found["metadata"].get("labels", {})
     fields = {"metadata.name": found["metadata"]["name"], "status.phase": found.get("status", {}).get("phase")}
+    fields["type"] = found.get("type")
     for selector, values in ("labelSelector", labels), ("fieldSelector", fields):
         for term in filter(None, query.get(selector, "").split(",")):
             name, equals, value = term.partition("=")

@@ -24,7 +24,7 @@ from memslope.kube.pods import Json, dig
 from memslope.text import printable
 
 BACKOFF = (0.25, 1.0, 3.0)  # Seconds before each retry, for a caller whose requests are all safe to repeat.
-_TIMEOUT, _EXEC_TIMEOUT = 10.0, 60.0
+_TIMEOUT, _LIST_TIMEOUT, _EXEC_TIMEOUT = 10.0, 60.0, 60.0
 _JSON = "application/json"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
@@ -139,21 +139,28 @@ class KubeApi:
         listed = self._request("GET", path, query={**query, "resourceVersion": "0"}, accept=_METADATA_ONLY)
         return [entry["metadata"] for entry in listed["items"] or ()]
 
-    def list_as(self, path: str, query: Mapping[str, str], reduce: Callable[[Json], Item]) -> list[Item]:
+    def list_as(
+        self, path: str, query: Mapping[str, str], reduce: Callable[[Json], Item], timeout: float = _LIST_TIMEOUT
+    ) -> list[Item]:
         """Objects, each reduced as soon as it is parsed, so that a long list is never in memory whole."""
-        return self.list_with_version(path, query, reduce)[0]
+        return self.list_with_version(path, query, reduce, timeout)[0]
 
     def list_with_version(
-        self, path: str, query: Mapping[str, str], reduce: Callable[[Json], Item]
+        self, path: str, query: Mapping[str, str], reduce: Callable[[Json], Item], timeout: float = _LIST_TIMEOUT
     ) -> tuple[list[Item], str]:
-        """The same, and the resourceVersion from which a watch goes on."""
+        """The same, and the resourceVersion from which a watch goes on. A `limit` in the query is a page's size."""
 
         def hook(entry: Json) -> Any:
             is_object = isinstance(entry.get("metadata"), dict) and "resourceVersion" in entry["metadata"]
             return reduce(entry) if is_object and "uid" in entry["metadata"] else _drop_managed_fields(entry)
 
-        listed = self._request("GET", path, hook, query=query, timeout=60)
-        return list(listed["items"] or ()), dig(listed, "metadata").get("resourceVersion", "")
+        items: list[Item] = []
+        while True:
+            page = self._request("GET", path, hook, query=query, timeout=timeout)
+            items += page["items"] or ()
+            if not (token := dig(page, "metadata").get("continue")):
+                return items, dig(page, "metadata").get("resourceVersion", "")
+            query = {**query, "continue": token}
 
     def running_pods(self, namespace: str | None, selector: str) -> list[Json]:
         """The metadata of the running pods that match a label selector."""

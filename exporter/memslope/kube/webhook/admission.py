@@ -1,70 +1,41 @@
-"""Answers one AdmissionReview, after checking the pod's namespace. Whatever goes wrong, the pod is admitted."""
+"""Answers one AdmissionReview, after checking the pod against its cluster. Whatever goes wrong, the pod is admitted."""
 
 import base64
 import json
 import logging
 import re
-import time
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from memslope.kube.api import ApiError, KubeApi, core_path
 from memslope.kube.injection.options import JobDeadline
 from memslope.kube.injection.patch import Injection, MalformedPodError, inject
 from memslope.kube.injection.sidecar import SidecarSettings
-from memslope.kube.names import INJECT_LABEL, SYSTEM_PREFIXES
+from memslope.kube.names import INJECT_LABEL, SYSTEM_PREFIXES, env_var_for
 from memslope.kube.pods import Json, dig, find_sidecar
+from memslope.kube.webhook import kueue, left_out
+from memslope.kube.webhook.constraints import NamespaceChecker, NamespaceConstraints
 from memslope.kube.webhook.jobs import JobLookup
+from memslope.kube.webhook.quota.check import NewPod, QuotaCheck
+from memslope.kube.webhook.quota.refusals import Refusals
+from memslope.kube.webhook.runtime_class import RuntimeClassCheck
 from memslope.logs import internal_errors
 from memslope.text import printable
 
-_API_TIMEOUT = 1.5  # The API server waits only a few seconds for the whole admission.
-_CACHE_SECONDS = 2.0  # The pods of a job come together, and one lookup serves them all.
 _MAX_WARNING_LENGTH = 256
 _UID = re.compile(rb'"request"\s*:\s*\{\s*"uid"\s*:\s*"([\w-]{1,64})"')
 
 log = logging.getLogger(__name__)
 
 
-class NamespaceConstraints(NamedTuple):
-    """What one namespace demands of the sidecar."""
+class Lookups(NamedTuple):
+    """The parts of admission that ask the API server. An injector outside a cluster has none."""
 
-    limit_ranges: Sequence[Json] = ()  # The entries of all its LimitRanges.
-    skip_reason: str | None = None  # Why none of its pods can have the sidecar now.
-
-
-class NamespaceChecker:
-    """Looks up a namespace's LimitRanges, and whether it has a Secret to pull the sidecar's image with."""
-
-    def __init__(self, api: KubeApi, own_namespace: str, pull_secrets: Sequence[str]) -> None:
-        self._api, self._own_namespace, self._pull_secrets = api, own_namespace, pull_secrets
-        self._cache: dict[str, tuple[float, NamespaceConstraints]] = {}
-
-    def constraints(self, namespace: str) -> NamespaceConstraints:
-        expiry, cached = self._cache.get(namespace, (0.0, NamespaceConstraints()))
-        if time.monotonic() < expiry:
-            return cached
-        try:
-            listed = self._api.get(core_path("limitranges", namespace), timeout=_API_TIMEOUT)["items"] or ()
-            has_one = any(self._has_secret(namespace, name) for name in self._pull_secrets)
-            # The injector runs the same image, so a Secret that its own namespace lacks too is not needed.
-            needed = (name for name in self._pull_secrets if self._has_secret(self._own_namespace, name))
-            if not has_one and (missing := list(needed)):
-                reason = f"namespace {namespace} lacks the image's pull secret {' or '.join(missing)}"
-                return NamespaceConstraints(skip_reason=reason)
-        except ApiError as error:
-            reason = f"its namespace's limits and pull secrets cannot be checked: {error}"
-            return NamespaceConstraints(skip_reason=reason)
-        found = NamespaceConstraints([entry for item in listed for entry in item["spec"]["limits"] or ()])
-        now = time.monotonic()
-        # Replaced and not changed, because other threads read it.
-        unexpired = {name: (expiry, cached) for name, (expiry, cached) in self._cache.items() if now < expiry}
-        self._cache = unexpired | {namespace: (now + _CACHE_SECONDS, found)}
-        return found
-
-    def _has_secret(self, namespace: str, name: str) -> bool:
-        return self._api.find(core_path("secrets", namespace, name), timeout=_API_TIMEOUT) is not None
+    namespaces: NamespaceChecker | None = None
+    jobs: JobLookup | None = None
+    quotas: QuotaCheck | None = None
+    refusals: Refusals | None = None
+    runtime_classes: RuntimeClassCheck | None = None
 
 
 class AdmissionOutcome(StrEnum):
@@ -83,14 +54,7 @@ class Admission(NamedTuple):
     response: bytes  # The AdmissionReview for the API server.
 
 
-def review(
-    body: bytes,
-    settings: SidecarSettings,
-    namespaces: NamespaceChecker | None,
-    jobs: JobLookup | None = None,
-    *,
-    namespace_opted_in: bool,
-) -> Admission:
+def review(body: bytes, settings: SidecarSettings, lookups: Lookups | None, *, namespace_opted_in: bool) -> Admission:
     """Admit the pod in the AdmissionReview `body`, with the sidecar if it opted in and can have it."""
     uid, subject = "", "a request"
     try:
@@ -104,26 +68,92 @@ def review(
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         return admit_after_error(body, f"cannot be read: {type(error).__name__}: {error}", uid, subject)
     try:
-        constraints = namespaces.constraints(namespace) if namespaces and is_eligible else NamespaceConstraints()
-        injection = inject(pod, settings, constraints.limit_ranges) if is_eligible else Injection()
-        # A patch that only repairs an existing sidecar goes through in any namespace.
-        if injection.patch and not find_sidecar(pod["spec"]):
-            if constraints.skip_reason:
-                injection = Injection(skip_reason=constraints.skip_reason)
-            # Only now, so that a pod that gets no sidecar waits for no lookup.
-            elif jobs and (end_time := jobs.end_time(metadata, namespace)):
-                injection = inject(pod, settings, constraints.limit_ranges, JobDeadline(end_time=end_time))
+        injection = (
+            _decide(pod, namespace, settings, lookups or Lookups(), bool(dry_run)) if is_eligible else Injection()
+        )
+        patch = [addition.operation() for addition in injection.patch]
+        if injection.skip_reason:
+            patch += left_out.withdraw(pod) + left_out.mark(pod, injection.skip_code or "other", injection.skip_reason)
+        elif is_eligible:
+            patch += left_out.unmark(pod)
     except MalformedPodError as error:
         return admit_after_error(body, f"cannot be read: {error}", uid, subject)
     except Exception as error:
         internal_errors.report(log, f"{subject} is admitted without a sidecar", error)
         return admit_after_error(body, f"met an internal error: {type(error).__name__}", uid, subject)
     if injection.skip_reason:
-        return _admit_without_sidecar(AdmissionOutcome.LEFT_OUT, uid, subject, injection.skip_reason)
+        # Without a patch it is marked already, and was counted then.
+        outcome = AdmissionOutcome.LEFT_OUT if patch else AdmissionOutcome.UNCHANGED
+        return _admit_without_sidecar(outcome, uid, subject, injection.skip_reason, patch)
     outcome = AdmissionOutcome.INJECTED if injection.patch else AdmissionOutcome.UNCHANGED
     level = logging.INFO if injection.patch else logging.DEBUG
     log.log(level, "%s: %s", subject, "; ".join([outcome, *injection.warnings]))
-    return Admission(outcome, _encode(uid, injection))
+    return Admission(outcome, _encode(uid, patch, injection.warnings))
+
+
+def _decide(pod: Json, namespace: str, settings: SidecarSettings, lookups: Lookups, is_dry_run: bool) -> Injection:
+    """The injection for a new pod that opted in. A left-out label on it counts for nothing, as it may be a copy's."""
+    constraints = lookups.namespaces.constraints(namespace) if lookups.namespaces else NamespaceConstraints()
+    injection = inject(pod, settings, constraints.limit_ranges)
+    if lookups.refusals and constraints.quotas and not is_dry_run:
+        lookups.refusals.note_admission(namespace, pod, constraints.quotas)
+    # A patch that only repairs an existing sidecar goes through in any namespace.
+    if sidecar := find_sidecar(pod["spec"]):
+        # At a reinvocation, later webhooks may have made the pod too large for its job to fit with sidecars.
+        if lookups.quotas and constraints.quotas and _is_from_webhook(sidecar):
+            new = NewPod(namespace, pod, (), settings.resources, constraints, is_dry_run)
+            if reason := lookups.quotas.skip_reason(new):
+                return injection._replace(skip_reason=reason, skip_code="quota")
+        return injection
+    if not injection.patch:
+        return injection
+    if constraints.skip:
+        return constraints.skip
+
+    settings, warnings = _fit_runtime_class(pod, injection, kueue.fit_settings(pod, settings), lookups.runtime_classes)
+    injection = inject(pod, settings, constraints.limit_ranges)
+    if injection.skip_reason:
+        return injection
+    added = _added_containers(injection)
+    if reason := kueue.skip_reason(pod, added):
+        return Injection(skip_reason=reason, skip_code="kueue")
+    new = NewPod(namespace, pod, added, settings.resources, constraints, is_dry_run)
+    if lookups.quotas and constraints.quotas and (reason := lookups.quotas.skip_reason(new)):
+        return Injection(skip_reason=reason, skip_code="quota")
+    # Only now, so that a pod that gets no sidecar waits for no lookup.
+    if lookups.jobs and (end_time := lookups.jobs.end_time(dig(pod, "metadata"), namespace)):
+        injection = inject(pod, settings, constraints.limit_ranges, JobDeadline(end_time=end_time))
+    return injection._replace(warnings=(*injection.warnings, *warnings))
+
+
+def _is_from_webhook(sidecar: Json) -> bool:
+    """Whether the webhook gave it to a job's pod. `memslope inject` sees a template, and cannot name its owner."""
+    return any(entry.get("name") == env_var_for("owner") for entry in sidecar.get("env") or ())
+
+
+def _fit_runtime_class(
+    pod: Json, injection: Injection, settings: SidecarSettings, check: RuntimeClassCheck | None
+) -> tuple[SidecarSettings, list[str]]:
+    """The settings without their RuntimeClass and a warning, if the injection names it and should not."""
+    name = next((addition.value for addition in injection.patch if addition.path == ("spec", "runtimeClassName")), None)
+    if not name:
+        return settings, []
+    problem = check.problem(name, pod["spec"]) if check else "it cannot be checked without --own-pod"
+    if not problem:
+        return settings, []
+    warning = f"the sidecar may not see the pod's GPUs. RuntimeClass {name} is not used, as {problem}"
+    return settings._replace(runtime_class=None), [warning]
+
+
+def _added_containers(injection: Injection) -> list[Json]:
+    """The init containers that a patch adds, as a whole list or one by one."""
+    added: list[Json] = []
+    for addition in injection.patch:
+        if addition.path == ("spec", "initContainers"):
+            added += addition.value
+        elif addition.path[:-1] == ("spec", "initContainers"):
+            added.append(addition.value)
+    return added
 
 
 def admit_after_error(body: bytes, problem: str, uid: str = "", subject: str = "a request") -> Admission:
@@ -134,16 +164,17 @@ def admit_after_error(body: bytes, problem: str, uid: str = "", subject: str = "
     return _admit_without_sidecar(AdmissionOutcome.ERROR, uid, subject, f"the request {problem}")
 
 
-def _admit_without_sidecar(outcome: AdmissionOutcome, uid: str, subject: str, reason: str) -> Admission:
+def _admit_without_sidecar(
+    outcome: AdmissionOutcome, uid: str, subject: str, reason: str, patch: Sequence[left_out.Operation] = ()
+) -> Admission:
     log.warning("%s: no sidecar, as %s", subject, reason)
-    return Admission(outcome, _encode(uid, Injection(warnings=(f"no sidecar, as {reason}",))))
+    return Admission(outcome, _encode(uid, patch, [f"no sidecar, as {reason}"]))
 
 
-def _encode(uid: str, injection: Injection) -> bytes:
+def _encode(uid: str, patch: Sequence[left_out.Operation], warnings: Sequence[str]) -> bytes:
     response: dict[str, Any] = {"uid": uid, "allowed": True}
-    if injection.patch:
-        patch = json.dumps([addition.operation() for addition in injection.patch]).encode()
-        response |= {"patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
-    if injection.warnings:
-        response["warnings"] = [printable(f"memslope: {text}"[:_MAX_WARNING_LENGTH]) for text in injection.warnings]
+    if patch:
+        response |= {"patchType": "JSONPatch", "patch": base64.b64encode(json.dumps(patch).encode()).decode()}
+    if warnings:
+        response["warnings"] = [printable(f"memslope: {text}"[:_MAX_WARNING_LENGTH]) for text in warnings]
     return json.dumps({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).encode()

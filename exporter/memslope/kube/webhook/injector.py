@@ -11,10 +11,16 @@ from prometheus_client import Counter, Gauge
 
 from memslope.kube.api import ApiError, KubeApi, core_path
 from memslope.kube.injection.sidecar import SidecarSettings
-from memslope.kube.webhook.admission import AdmissionOutcome, NamespaceChecker, admit_after_error, review
+from memslope.kube.webhook.admission import AdmissionOutcome, Lookups, admit_after_error, review
 from memslope.kube.webhook.certificate import ManagedCertificate
+from memslope.kube.webhook.constraints import NamespaceChecker
 from memslope.kube.webhook.jobs import JobLookup
 from memslope.kube.webhook.missed_pods import MissedPodsCollector
+from memslope.kube.webhook.quota.check import QuotaCheck
+from memslope.kube.webhook.quota.refusals import Refusals
+from memslope.kube.webhook.quota.reporter import BlockedJobsReporter
+from memslope.kube.webhook.runtime_class import RuntimeClassCheck
+from memslope.kube.workloads import OwnerLabels
 from memslope.logs import internal_errors
 from memslope.signals import STOP_SIGNALS
 from memslope.units import MIB
@@ -24,6 +30,7 @@ from memslope.web.server import Limits, Request, Response, Server, Tls
 # The API server accepts no object over 3 MiB, and the pods of a large job come all at once.
 LIMITS = Limits(connections=256, body_bytes=4 * MIB, grace_seconds=1.0)
 _COUNT_SECONDS = 30.0  # Between counts of the missed pods.
+_BLOCKED_SECONDS = 10.0  # Between checks of the jobs that a quota has refused. It takes two to report one.
 _CHECK_SECONDS, _RETRY_SECONDS = 10.0, 1.0  # Between checks of the certificate, once it is served and before.
 _NOT_FOUND = Response(HTTPStatus.NOT_FOUND, b"not found\n")
 
@@ -35,8 +42,7 @@ class Injector:
 
     def __init__(self, settings: SidecarSettings, tls: Tls | None) -> None:
         self.tls, self._settings = tls, settings
-        self._namespaces: NamespaceChecker | None = None
-        self._jobs: JobLookup | None = None
+        self._lookups: Lookups | None = None
         self._registry = registry = new_registry()
         self._admissions = Counter("memslope_injector_admissions", "Pods seen.", ["outcome"], registry=registry)
         for outcome in AdmissionOutcome:
@@ -44,7 +50,9 @@ class Injector:
         ready = Gauge("memslope_injector_ready", "1 if it has its certificate.", registry=registry)
         ready.set_function(lambda: bool(self.tls and self.tls()))
 
-    def join_cluster(self, own_pod: str, certificate_name: str | None, namespace_selector: str | None) -> None:
+    def join_cluster(
+        self, own_pod: str, certificate_name: str | None, namespace_selector: str | None, owner_labels: OwnerLabels
+    ) -> None:
         """Start the parts that use the API server. `own_pod` is NAMESPACE/NAME. Raises ApiError."""
         api, (namespace, _, name) = KubeApi.in_cluster(), own_pod.partition("/")
         containers = api.get(core_path("pods", namespace, name))["spec"]["containers"]
@@ -53,15 +61,20 @@ class Injector:
         if image != self._settings.image:
             log.info("this pod runs %s, which is injected in place of %s", image, self._settings.image)
             self._settings = self._settings._replace(image=image)
-        self._namespaces = NamespaceChecker(api, namespace, self._settings.pull_secrets)
-        self._jobs = JobLookup(api)
+        namespaces, refusals = NamespaceChecker(api, namespace, self._settings.pull_secrets), Refusals(api)
+        self._lookups = Lookups(namespaces, JobLookup(api), QuotaCheck(api), refusals, RuntimeClassCheck(api))
+        blocked_jobs = BlockedJobsReporter(api, refusals, owner_labels)
+        self._registry.register(blocked_jobs)
+        failure = "Cannot follow the Events that tell of pods over a quota"
+        repeat(refusals.follow_events, lambda: _RETRY_SECONDS if refusals.is_following else _BLOCKED_SECONDS, failure)
+        repeat(blocked_jobs.refresh, lambda: _BLOCKED_SECONDS, "Cannot check whether sidecars block a job")
         if certificate_name and not self.tls:
             certificate = ManagedCertificate(api, namespace, certificate_name)
             self.tls = lambda: certificate.context
             failure = "Cannot keep the webhook's certificate in place"
             repeat(certificate.reconcile, lambda: _CHECK_SECONDS if certificate.context else _RETRY_SECONDS, failure)
         if namespace_selector:
-            missed_pods = MissedPodsCollector(api, namespace_selector)
+            missed_pods = MissedPodsCollector(api, namespace_selector, owner_labels)
             self._registry.register(missed_pods)
             repeat(missed_pods.refresh, lambda: _COUNT_SECONDS, "Cannot count the pods that lack the sidecar")
 
@@ -73,7 +86,7 @@ class Injector:
         webhook.start(self._route_webhook)
         log.info("injecting %s at %s/inject", self._settings.image, webhook.url)
         signal.sigwait(STOP_SIGNALS)
-        if self._namespaces:
+        if self._lookups:
             # In a cluster the Service sends requests for some seconds more, and an unanswered pod gets no sidecar.
             signal.sigtimedwait(STOP_SIGNALS, 5.0)
 
@@ -85,7 +98,7 @@ class Injector:
         else:
             # Only the API server knows a namespace's labels, so it tells them by the path that it calls.
             opted_in = request.path == "/inject/namespace"
-            admission = review(request.body, self._settings, self._namespaces, self._jobs, namespace_opted_in=opted_in)
+            admission = review(request.body, self._settings, self._lookups, namespace_opted_in=opted_in)
         self._admissions.labels(admission.outcome).inc()
         return Response(HTTPStatus.OK, admission.response, "application/json")
 

@@ -6,14 +6,42 @@ metadata:
   labels:
     {{- include "memslope.labels" (list . "injector") | nindent 4 }}
 rules:
-  # To keep the sidecar's resources within the namespace's LimitRange.
+  # To keep the sidecar within the namespace's LimitRanges and quotas. Pods tell how much of a quota is a job's own,
+  # and how much is taken by sidecars.
   - apiGroups: [""]
-    resources: [limitranges]
+    resources: [limitranges, resourcequotas, pods]
     verbs: [list]
   {{- include "memslope.jobRules" . | nindent 2 }}
+  # To count the pods that a job of these kinds runs at once, in a namespace with a quota.
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [get]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [get]
+  - apiGroups: [batch.volcano.sh]
+    resources: [jobs]
+    verbs: [get]
+  - apiGroups: [ray.io]
+    resources: [rayclusters]
+    verbs: [get]
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [get]
+  # To learn that a quota has refused a job's pod, and to say so on the job if sidecars are the cause.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch, create]
+  {{- with .Values.agent.runtimeClassName }}
+  # To check the RuntimeClass before a pod is made to name it.
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    resourceNames: [{{ . | quote }}]
+    verbs: [get]
+  {{- end }}
   {{- if .Values.injector.countMissedPods }}
   - apiGroups: [""]
-    resources: [namespaces, pods]
+    resources: [namespaces]
     verbs: [list]
   {{- end }}
   {{- if not .Values.injector.certManager.enabled }}

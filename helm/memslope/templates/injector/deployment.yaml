@@ -56,7 +56,9 @@ spec:
             - --gpu-route={{ include "memslope.gpuRoute" . }}
             {{- range $kind := list "cpu" "memory" }}
             - --{{ $kind }}-request={{ include "memslope.text" (get $agent.resources.requests $kind) }}
-            - --{{ $kind }}-limit={{ include "memslope.text" (get $agent.resources.limits $kind) }}
+            {{- with get $agent.resources.limits $kind }}
+            - --{{ $kind }}-limit={{ include "memslope.text" . }}
+            {{- end }}
             {{- end }}
             {{- if $agent.runAsNonRoot }}
             - --non-root
@@ -83,6 +85,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.name
+            {{- with include "memslope.ownerLabels.variable" . }}
+            - name: MEMSLOPE_OWNER_LABEL
+              value: {{ . | quote }}
+            {{- end }}
             {{- include "memslope.logEnv" . | nindent 12 }}
           ports:
             - name: webhook

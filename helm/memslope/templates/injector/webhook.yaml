@@ -18,7 +18,8 @@ webhooks:
     sideEffects: None
     failurePolicy: Ignore
     timeoutSeconds: {{ $injector.timeoutSeconds }}
-    # To repair the sidecar after a later webhook that does not support native sidecars has changed it.
+    # To repair the sidecar after a later webhook that does not support native sidecars has changed it, and to decide
+    # on a Kueue pod group after Kueue's webhook.
     reinvocationPolicy: IfNeeded
     clientConfig:
       service:

@@ -1,0 +1,204 @@
+"""Decides at admission whether a pod's whole job fits its namespace's ResourceQuotas with sidecars."""
+
+import threading
+import time
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from memslope.kube.api import ApiError, KubeApi
+from memslope.kube.injection.resources import LimitRangeError, Resources, sidecar_resources
+from memslope.kube.names import INJECT_LABEL, SIDECAR
+from memslope.kube.pods import Json, dig, find_sidecar
+from memslope.kube.webhook.cache import API_TIMEOUT, ShortCache
+from memslope.kube.webhook.constraints import NamespaceConstraints
+from memslope.kube.webhook.kueue import GROUP_NAME, GROUP_SIZE
+from memslope.kube.webhook.quota import job_pods
+from memslope.kube.webhook.quota.job_pods import ListedPod
+from memslope.kube.webhook.quota.job_size import KINDS, JobSize, Role, read_job
+from memslope.kube.webhook.quota.usage import Footprint, Quota, Usage, describe, footprint, times, total, unstated
+from memslope.kube.workloads import Workload, controlling_reference
+
+ASSUMED_PODS = 8  # A job of unknown size is taken to have as many more pods as would fit, up to this.
+_STARTING_SECONDS = 5.0  # For how long a job's pods may be missing from a quota's status.
+
+
+class NewPod(NamedTuple):
+    """A pod under admission."""
+
+    namespace: str
+    pod: Json
+    added: Sequence[Json]  # The init containers that injection would give it, unless it has them.
+    resources: Resources
+    constraints: NamespaceConstraints
+    is_dry_run: bool
+
+
+class _Demand(NamedTuple):
+    """A job's part in one quota."""
+
+    others: Usage  # What is used by all but the job.
+    own: Usage  # What all the job's pods take without sidecars.
+    sidecars: Usage
+
+
+class _StartingJobs:
+    """The jobs that this replica has just seen. Of two that start together, neither is in a quota's status yet."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        # By namespace, quota and job, oldest first: when it was seen, what all others used then, and what it takes.
+        self._jobs: dict[tuple[str, str, Hashable], tuple[float, Usage, Usage]] = {}
+
+    def others(self, namespace: str, quota: str, job: Hashable, used_by_others: Usage) -> Usage:
+        """What all but this job will use once those that are starting have their pods."""
+        now = time.monotonic()
+        self._jobs = {key: entry for key, entry in self._jobs.items() if now < entry[0] + _STARTING_SECONDS}
+        here = {key[2]: entry for key, entry in self._jobs.items() if key[:2] == (namespace, quota)}
+        starting = [takes for other, (_, _, takes) in here.items() if other != job]
+        if not starting:
+            return used_by_others
+        _, used_before, _ = next(iter(here.values()))
+        return used_by_others | (used_before + total(starting))
+
+    def add(self, namespace: str, quota: str, job: Hashable, used_by_others: Usage, takes: Usage) -> None:
+        seen, used_before, _ = self._jobs.get((namespace, quota, job), (time.monotonic(), used_by_others, takes))
+        self._jobs[namespace, quota, job] = seen, used_before, takes
+
+
+class QuotaCheck:
+    """Gives the pods of a job the same answer, on either replica and in any order, while the rest stays the same.
+
+    That is because it sets the whole job, with a sidecar in each pod, against what all other pods use.
+    """
+
+    def __init__(self, api: KubeApi) -> None:
+        self._api, self._starting = api, _StartingJobs()
+        self._answers: ShortCache[str | None] = ShortCache()
+
+    def skip_reason(self, new: NewPod) -> str | None:
+        """Why the pod must go without the sidecar, if it must."""
+        spec, metadata = new.pod["spec"], dig(new.pod, "metadata")
+        pod = footprint(spec, new.added)
+        covering = [quota for quota in new.constraints.quotas if quota.covers(pod)]
+        for quota in covering:
+            if names := unstated(quota, spec, new.added):
+                return f"ResourceQuota {quota.name} has each container state {names[0]}, and the sidecar would not"
+        if not any(quota.hard.keys() & pod.sidecar.keys() for quota in covering):
+            return None
+        workload, owner = job_pods.workload_of(metadata), controlling_reference(metadata)
+        try:
+            if owner and workload.kind in KINDS:
+                key = new.namespace, owner.get("uid"), new.is_dry_run, frozenset(pod.whole.items())
+                reason = self._answers.get(key, lambda: self._check_job(new, pod, workload))
+            else:
+                reason = self._check_job(new, pod, workload)
+        except ApiError as error:
+            return f"its job's size cannot be checked against ResourceQuota {covering[0].name}: {error}"
+        # The job's answer may be a moment old, and a pod is never to be refused for its own sidecar.
+        for quota in covering:
+            if not reason and (excess := quota.excess(quota.used + pod.whole, pod.sidecar)):
+                return _too_small(quota, excess, "this pod")
+        return reason
+
+    def _check_job(self, new: NewPod, pod: Footprint, workload: Workload) -> str | None:
+        metadata = dig(new.pod, "metadata")
+        if job := read_job(self._api, new.namespace, workload, API_TIMEOUT):
+            name: Hashable = workload
+        elif group := _kueue_group(new.pod):
+            name, job = group
+        else:
+            return self._check_unknown_size(new, pod, metadata.get("name") or object())
+        # Counting the pods that exist a second time errs on the safe side, and saves a roomy namespace their list.
+        demands = _demands(new, pod, job, [])
+        if self._judge(new, name, demands, is_final=False):
+            listed = job_pods.list_pods(self._api, new.namespace, job.selector, API_TIMEOUT)
+            # A Kueue pod group is known only by its label.
+            existing = [p for p in listed if (p.workload == workload if job.found else GROUP_NAME in p.labels)]
+            demands = _demands(new, pod, job, existing)
+        return self._judge(new, name, demands, is_final=True)
+
+    def _judge(self, new: NewPod, name: Hashable, demands: dict[str, _Demand], *, is_final: bool) -> str | None:
+        reason = None
+        with self._starting.lock:
+            for quota in new.constraints.quotas:
+                demand = demands[quota.name]
+                others = self._starting.others(new.namespace, quota.name, name, demand.others)
+                if not reason and (excess := quota.excess(others + demand.own + demand.sidecars, demand.sidecars)):
+                    count = demand.own["pods"] // 1000
+                    reason = _too_small(quota, excess, f"its job's {count} pods" if count > 1 else "this pod")
+            if is_final and not new.is_dry_run:
+                for quota_name, demand in demands.items():
+                    takes = demand.own if reason else demand.own + demand.sidecars
+                    self._starting.add(new.namespace, quota_name, name, demand.others, takes)
+        return reason
+
+    def _check_unknown_size(self, new: NewPod, pod: Footprint, name: Hashable) -> str | None:
+        """Sidecars must not lower the number of such pods that fit, as far as ASSUMED_PODS."""
+        quotas = [quota for quota in new.constraints.quotas if quota.covers(pod)]
+        with self._starting.lock:
+            used = [(quota, self._starting.others(new.namespace, quota.name, name, quota.used)) for quota in quotas]
+            room = [
+                (q.hard[key] - u[key]) // amount for q, u in used for key, amount in pod.own.items() if key in q.hard
+            ]
+            count, reason = max(1, min([ASSUMED_PODS, *room])), None
+            for quota, others in used:
+                if not reason and (excess := quota.excess(others + times(pod.whole, count), pod.sidecar)):
+                    subject = f"{count} such pods (its job's size is unknown)" if count > 1 else "this pod"
+                    reason = _too_small(quota, excess, subject)
+            if not new.is_dry_run:
+                for quota in quotas:
+                    self._starting.add(new.namespace, quota.name, name, quota.used, pod.own if reason else pod.whole)
+        return reason
+
+
+def _kueue_group(pod: Json) -> tuple[Hashable, JobSize] | None:
+    """The name and the size of a Kueue pod group, which has no object. All its pods are taken to be like this one."""
+    name = dig(pod, "metadata", "labels").get(GROUP_NAME)
+    size = str(dig(pod, "metadata", "annotations").get(GROUP_SIZE, ""))
+    if not name or not size.isdecimal():
+        return None
+    return (GROUP_NAME, name), JobSize({}, [Role("", pod, int(size))], f"{GROUP_NAME}={name}", lambda labels: "")
+
+
+def _demands(new: NewPod, pod: Footprint, job: JobSize, existing: Sequence[ListedPod]) -> dict[str, _Demand]:
+    """By quota. A terminating pod counts as another's, since its replacement should not have to wait for it."""
+    own_role = job.role_of(dig(new.pod, "metadata", "labels"))
+    is_known_role = any(role.name == own_role for role in job.roles)
+    present: list[Footprint] = []
+    planned: list[tuple[Footprint, int]] = []
+    for role in job.roles or [Role(own_role, new.pod, 1)]:
+        pods = [listed for listed in existing if job.role_of(listed.labels) == role.name]
+        one = pod if role.name == own_role else _from_template(new, role)
+        siblings = job_pods.staying(pods)
+        one = job_pods.largest(one, siblings if is_known_role else [*siblings, pod])
+        present += siblings
+        planned += [(sibling._replace(sidecar=sibling.sidecar or one.sidecar), 1) for sibling in siblings]
+        planned.append((one, max(job_pods.missing_count(role, pods) + role.surge, int(role.name == own_role))))
+    return {
+        quota.name: _Demand(
+            others=quota.used - total(one.whole for one in present if quota.covers(one)),
+            own=total(times(one.own, count) for one, count in planned if quota.covers(one)),
+            sidecars=total(times(one.sidecar, count) for one, count in planned if quota.covers(one)),
+        )
+        for quota in new.constraints.quotas
+    }
+
+
+def _from_template(new: NewPod, role: Role) -> Footprint:
+    """A pod of another role than the new pod's, with the sidecar that it would get."""
+    spec, admitted = dict(job_pods.template_spec(role, new.constraints.limit_ranges)), new.pod["spec"]
+    # The API server fills these in, from the default PriorityClass and from the RuntimeClass.
+    spec["priorityClassName"] = spec.get("priorityClassName") or admitted.get("priorityClassName")
+    if spec.get("runtimeClassName") == admitted.get("runtimeClassName"):
+        spec["overhead"] = admitted.get("overhead")
+    if find_sidecar(spec) or dig(role.template, "metadata", "labels").get(INJECT_LABEL, "true") != "true":
+        return footprint(spec)
+    try:
+        resources = sidecar_resources(spec, new.resources, new.constraints.limit_ranges)
+    except LimitRangeError:
+        return footprint(spec)
+    return footprint(spec, [{"name": SIDECAR, "restartPolicy": "Always", "resources": resources}])
+
+
+def _too_small(quota: Quota, excess: Usage, subject: str) -> str:
+    return f"with sidecars, {subject} would be over ResourceQuota {quota.name} by {describe(excess)}"

@@ -1,0 +1,146 @@
+"""Reports the jobs that sidecars keep from making their pods, with an Event and a metric. It changes no job."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import NamedTuple
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from memslope.kube.api import ApiError, KubeApi, core_path
+from memslope.kube.names import INJECT_LABEL
+from memslope.kube.webhook.constraints import list_limit_ranges, list_quotas
+from memslope.kube.webhook.quota.blocked import API_TIMEOUT, NamespaceUse, Shortfall, WaitingJob, waiting_job
+from memslope.kube.webhook.quota.job_pods import list_pods
+from memslope.kube.webhook.quota.refusals import Refusal, Refusals
+from memslope.kube.webhook.quota.usage import describe
+from memslope.kube.workloads import OwnerLabels, Workload, owner_of
+from memslope.logs import internal_errors
+
+EVENT_REASON = "MemslopeQuotaBlocksJob"
+_EVENT_SECONDS = 600.0  # An Event is written again in case it has expired. While it has not, that is a conflict.
+_RELIST_SECONDS = 60.0  # A namespace's pods are listed again when its quotas change, or after this.
+_REST_FACTOR = 5  # A namespace is left alone for this many times as long as its last check took.
+_MAX_SERIES = 1000
+
+log = logging.getLogger(__name__)
+
+_Key = tuple[Workload, str]  # A job, and a quota that blocks it.
+
+
+class _Checked(NamedTuple):
+    """The result of a namespace's last check."""
+
+    use: NamespaceUse
+    listed_at: float
+    next_check: float
+    suspected: set[_Key]
+    blocked: dict[_Key, WaitingJob]  # Those that were suspected in the check before too, as a status can lag.
+
+
+class BlockedJobsReporter(Collector):
+    """Checks the namespaces in which a quota has refused a pod. While there is none, it makes no request."""
+
+    def __init__(self, api: KubeApi, refusals: Refusals, owner_labels: OwnerLabels = ()) -> None:
+        self._api, self._refusals, self._owner_labels = api, refusals, owner_labels
+        self._checked: dict[str, _Checked] = {}
+        self._event_times: dict[str, float] = {}
+
+    def refresh(self) -> None:
+        """Check again. Raises the last ApiError, after the other namespaces are checked."""
+        checked, failure, now = {}, None, time.monotonic()
+        self._event_times = {name: at for name, at in self._event_times.items() if now < at + _EVENT_SECONDS}
+        for namespace, refusals in self._refusals.by_namespace().items():
+            if last := self._checked.get(namespace):
+                checked[namespace] = last  # It stays if the check fails, so that an alert is not resolved by that.
+            if not last or time.monotonic() >= last.next_check:
+                try:
+                    checked[namespace] = self._check(namespace, refusals, last)
+                except ApiError as error:
+                    failure = error
+        self._checked = checked
+        if failure:
+            raise failure
+
+    def collect(self) -> Iterator[Metric]:
+        text = "1 while a job cannot make its pods because sidecars take up a ResourceQuota."
+        family = GaugeMetricFamily("memslope_injector_blocked_jobs", text)
+        for namespace, checked in self._checked.items():
+            for (workload, quota), job in checked.blocked.items():
+                labels = {"pod_namespace": namespace, **dict(workload.labels()), "quota": quota}
+                family.add_sample(family.name, dict(owner_of(job.labels, self._owner_labels)) | labels, 1)
+        del family.samples[_MAX_SERIES:]
+        yield family
+
+    def _check(self, namespace: str, refusals: Sequence[Refusal], last: _Checked | None) -> _Checked:
+        start, quotas = time.monotonic(), list_quotas(self._api, namespace, API_TIMEOUT)
+        if last and last.use.quotas == quotas and start < last.listed_at + _RELIST_SECONDS:
+            use, listed_at = last.use, last.listed_at
+        else:
+            pods = list_pods(self._api, namespace, "", API_TIMEOUT) if quotas else []
+            use, listed_at = NamespaceUse(quotas, list_limit_ranges(self._api, namespace, API_TIMEOUT), pods), start
+        suspected, blocked = set(), {}
+        for refusal in refusals:
+            if not quotas or not (job := self._waiting_job(refusal, use)):
+                self._refusals.forget(refusal)
+                continue
+            for shortfall in use.shortfalls(job):
+                suspected.add(key := (job.workload, shortfall.quota))
+                if last and key in last.suspected:
+                    blocked[key] = job
+                    self._write_event(namespace, job, shortfall)
+        end = time.monotonic()
+        return _Checked(use, listed_at, end + _REST_FACTOR * (end - start), suspected, blocked)
+
+    def _waiting_job(self, refusal: Refusal, use: NamespaceUse) -> WaitingJob | None:
+        try:
+            return waiting_job(self._api, refusal, use)
+        except ApiError:
+            raise
+        except Exception as error:  # One job that cannot be understood must not hide the others.
+            internal_errors.report(log, f"Cannot tell whether sidecars block {refusal.owner.name}", error)
+            return None
+
+    def _write_event(self, namespace: str, job: WaitingJob, shortfall: Shortfall) -> None:
+        # Both replicas choose the same name, so the API server keeps one.
+        name = "memslope." + hashlib.sha256(f"{namespace} {job.subject} {shortfall.quota}".encode()).hexdigest()[:32]
+        if name in self._event_times:
+            return
+        message, about = _message(job, shortfall), job.subject
+        log.warning("%s/%s: %s", namespace, about.name, message)
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        reference = {"apiVersion": about.api_version, "kind": about.kind, "name": about.name, "uid": about.uid}
+        event = {
+            "metadata": {"name": name, "namespace": namespace},
+            "involvedObject": reference | {"namespace": namespace},
+            "type": "Warning",
+            "reason": EVENT_REASON,
+            "message": message,
+            "source": {"component": "memslope"},
+            "reportingComponent": "memslope.io/injector",
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        try:
+            self._api.create(core_path("events", namespace), event)
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                log.warning("an Event in namespace %s cannot be recorded: %s", namespace, error)
+            if error.is_transient:
+                return
+        self._event_times[name] = time.monotonic()
+
+
+def _message(job: WaitingJob, shortfall: Shortfall) -> str:
+    pods = "1 pod" if job.missing == 1 else f"{job.missing} pods"
+    return (
+        f"memslope's sidecars keep this job from making {pods}: they take {describe(shortfall.sidecars)} of "
+        f"ResourceQuota {shortfall.quota}, and without them it would fit. Raise that quota by "
+        f"{describe(shortfall.lacking)}, or recreate jobs in this namespace without the sidecar: with the pod label "
+        f"{INJECT_LABEL}=false, from manifests that `memslope inject` has not changed."
+    )

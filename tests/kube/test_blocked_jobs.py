@@ -1,0 +1,203 @@
+"""A job that sidecars keep from making its pods gets an Event and a metric, and no other job does."""
+
+import pytest
+
+from memslope.kube.api import ApiError
+from memslope.kube.webhook.quota import job_pods, reporter
+from memslope.kube.webhook.quota.refusals import Refusals
+from memslope.kube.webhook.quota.reporter import EVENT_REASON, BlockedJobsReporter
+from tests.support.fake_kube_api import failure, timestamp
+from tests.support.pods import injected
+from tests.support.quota_cluster import pod_of, quota_cluster, reference, template
+
+
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    """With a quota of 1024Mi, of which the job `first` takes 512Mi and its sidecars 192Mi."""
+    monkeypatch.setattr(reporter, "_REST_FACTOR", 0)
+    monkeypatch.setattr(job_pods, "_PAGE_SIZE", "1")
+    with quota_cluster(tmp_path, monkeypatch) as running:
+        running.quota(1024)
+        assert running.start([pod_of(running.job("first", 2))] * 2) == {"with": 2}
+        yield running
+
+
+class Replica:
+    def __init__(self, cluster, refusals=None):
+        self.refusals = refusals or Refusals(cluster.api)
+        self.reporter = BlockedJobsReporter(cluster.api, self.refusals, [("team", "team")])
+
+    def blocked(self, checks=2):
+        self.refusals.follow_events()
+        for _ in range(checks):
+            self.reporter.refresh()
+        return [sample.labels for family in self.reporter.collect() for sample in family.samples]
+
+
+def refuse(cluster, owner, requested="limits.memory=256Mi", seconds_ago=0):
+    """The Event of a controller whose pod was over the quota."""
+    message = (
+        f'Error creating: pods "x" is forbidden: exceeded quota: q, requested: {requested}, used: a=1, limited: a=1'
+    )
+    event = {"type": "Warning", "reason": "FailedCreate", "involvedObject": reference(owner), "message": message}
+    metadata = {"name": f"event-{len(cluster.list('events'))}"}
+    cluster.create("events", "ml", event | {"metadata": metadata, "lastTimestamp": timestamp(seconds_ago)})
+
+
+def second_job(cluster, pods=2):
+    job = cluster.job("second", pods, template(labels={"team": "nlp"}))
+    assert cluster.start([pod_of(job)] * 2) == {"without": 1, "refused": 1}
+    refuse(cluster, job)
+    return job
+
+
+def own_events(cluster):
+    return [event for event in cluster.list("events") if event["reason"] == EVENT_REASON]
+
+
+def series(workload, kind="Job", **owner):
+    return {"pod_namespace": "ml", "workload": workload, "workload_kind": kind, "quota": "q", **owner}
+
+
+def test_two_replicas_report_a_second_job_with_one_event(cluster):
+    replicas = Replica(cluster), Replica(cluster)
+    assert replicas[0].blocked() == []
+    job = second_job(cluster)
+    assert replicas[0].blocked(checks=1) == []
+    assert [replica.blocked(checks=3) for replica in replicas] == [[series("second", team="nlp")]] * 2
+    [event] = own_events(cluster)
+    assert (event["type"], event["involvedObject"]) == ("Warning", reference(job) | {"namespace": "ml"})
+    assert event["message"].startswith(
+        "memslope's sidecars keep this job from making 1 pod: they take limits.memory 192Mi of ResourceQuota q, "
+        "and without them it would fit. Raise that quota by limits.memory 192Mi, or"
+    )
+    assert [call.path for call in cluster.calls if call.method != "GET"] == ["/api/v1/namespaces/ml/events"] * 2
+
+
+def end_first_job(cluster, change):
+    for pod in cluster.list("pods")[:2]:
+        cluster.patch("pods", "ml", pod["metadata"]["name"], change)
+    cluster.update_status()
+
+
+ENDINGS = {
+    "raised": lambda cluster: cluster.quota(1216),
+    "lowered too far": lambda cluster: cluster.quota(1023),
+    "no quota": lambda cluster: cluster.delete("resourcequotas", "ml", "q"),
+    "deleted": lambda cluster: cluster.delete("jobs", "ml", "second"),
+    "made anew": lambda cluster: cluster.job("second", 2),
+    "scaled in": lambda cluster: cluster.patch("jobs", "ml", "second", {"spec": {"parallelism": 1}}),
+    "suspended": lambda cluster: cluster.patch("jobs", "ml", "second", {"spec": {"suspend": True}}),
+    "failed": lambda cluster: cluster.patch(
+        "jobs", "ml", "second", {"status": {"conditions": [{"type": "Failed", "status": "True"}]}}
+    ),
+    "first job done": lambda cluster: end_first_job(cluster, {"status": {"phase": "Succeeded"}}),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_the_series_goes_when_the_job_is_no_longer_blocked(cluster, ending):
+    second_job(cluster)
+    replica = Replica(cluster)
+    assert replica.blocked()
+    ENDINGS[ending](cluster)
+    assert replica.blocked(checks=1) == []
+
+
+def test_silence_for_a_job_that_would_not_have_fitted_anyway(cluster):
+    second_job(cluster, pods=3)
+    assert (Replica(cluster).blocked(), own_events(cluster)) == ([], [])
+
+
+def test_silence_for_a_job_that_is_short_of_another_resource_too(cluster):
+    second_job(cluster)
+    cluster.quota(10**6, "counts", more={"pods": "3"})
+    assert Replica(cluster).blocked() == []
+
+
+def test_silence_if_other_webhooks_make_the_pod_too_large_anyway(cluster):
+    refuse(cluster, cluster.job("second", 1), "limits.memory=513Mi")
+    replica = Replica(cluster)
+    assert replica.blocked() == []
+    refuse(cluster, cluster.get("jobs", "ml", "second"), "limits.memory=512Mi")
+    assert replica.blocked() == [series("second")]
+
+
+def test_silence_while_it_waits_for_terminating_pods(cluster):
+    second_job(cluster)
+    end_first_job(cluster, {"metadata": {"deletionTimestamp": timestamp(), "deletionGracePeriodSeconds": 3600}})
+    assert Replica(cluster).blocked() == []
+
+
+@pytest.mark.parametrize("requested", ["limits.memory=1Gi,requests.nvidia.com/gpu=8", "requests.storage=1Gi", "a=b=c"])
+def test_a_refusal_that_sidecars_cannot_have_caused_costs_no_lookup(cluster, requested):
+    refuse(cluster, cluster.job("second", 2), requested)
+    cluster.calls.clear()
+    assert Replica(cluster).blocked() == []
+    assert {call.path for call in cluster.calls} == {"/api/v1/events"}
+
+
+def test_sidecars_in_its_own_manifest(cluster):
+    job = cluster.job("written", 1, injected(template()))
+    assert cluster.start([pod_of(job)]) == {"refused": 1}
+    refuse(cluster, job, "limits.memory=352Mi")
+    assert Replica(cluster).blocked() == [series("written")]
+    assert "take limits.memory 288Mi of" in own_events(cluster)[0]["message"]
+
+
+@pytest.mark.parametrize(("copies", "is_blocked"), [(2, True), (3, False)])
+def test_a_job_set_is_judged_and_reported_as_a_whole(cluster, copies, is_blocked):
+    labels = {"jobset.sigs.k8s.io/jobset-name": "set", "jobset.sigs.k8s.io/replicatedjob-name": "w"}
+    entry = {"name": "w", "replicas": copies, "template": {"spec": {"template": template(labels=labels)}}}
+    job_set = cluster.add("jobset.x-k8s.io/v1alpha2", "JobSet", "set", {"replicatedJobs": [entry]})
+    jobs = [cluster.job(f"set-w-{index}", 1, template(labels=dict(labels))) for index in range(copies)]
+    assert cluster.start(map(pod_of, jobs))["without"] == 1
+    for job in jobs[1:]:
+        refuse(cluster, job)
+    assert Replica(cluster).blocked() == [series("set", "JobSet")] * is_blocked
+    assert [event["involvedObject"]["uid"] for event in own_events(cluster)] == [
+        job_set["metadata"]["uid"]
+    ] * is_blocked
+
+
+def test_a_deployment(cluster):
+    spec = {"replicas": 1, "template": template(512, {"pod-template-hash": "abc"})}
+    cluster.add("apps/v1", "Deployment", "web", spec)
+    refuse(cluster, cluster.add("apps/v1", "ReplicaSet", "web-abc", spec))
+    assert Replica(cluster).blocked() == [series("web", "Deployment")]
+
+
+@pytest.mark.parametrize(("seconds_ago", "is_blocked"), [(10, True), (600, False)])
+def test_a_job_of_an_unknown_kind_until_it_makes_a_pod_or_stops_trying(cluster, seconds_ago, is_blocked):
+    owner = cluster.add("example.com/v1", "Sweep", "s", {"template": template(1)})
+    refuse(cluster, owner, "limits.memory=512Mi", seconds_ago)
+    replica = Replica(cluster)
+    assert replica.blocked() == [series("s", "Sweep")] * is_blocked
+    cluster.store(pod_of(owner))
+    assert replica.blocked() == []
+
+
+@pytest.mark.parametrize(("options", "is_blocked"), [({}, True), ({"dryRun": True}, False)])
+def test_a_bare_pod_is_known_from_its_admission(cluster, options, is_blocked):
+    assert cluster.start([template(512) | {"metadata": {"name": "p"}}], **options) == {"refused": 1}
+    assert Replica(cluster, cluster.lookups.refusals).blocked() == [series("p", "Pod")] * is_blocked
+
+
+def test_the_series_outlasts_a_failed_check_and_a_refused_event(cluster, caplog):
+    second_job(cluster)
+    cluster.intercept = lambda call: call.method == "POST" and failure(403, "events is forbidden")
+    replica = Replica(cluster)
+    assert replica.blocked(checks=4)
+    assert caplog.text.count("events is forbidden") == 1
+    cluster.intercept = lambda call: "/namespaces/" in call.path and failure(500, "etcd is down")
+    with pytest.raises(ApiError):
+        replica.blocked()
+    assert replica.blocked(checks=0)
+
+
+def test_events_are_listed_again_after_a_watch_has_expired(cluster):
+    replica = Replica(cluster)
+    cluster.intercept = lambda call: "watch" in call.query and failure(410, "too old")
+    assert replica.blocked() == []
+    second_job(cluster)
+    assert replica.blocked()
