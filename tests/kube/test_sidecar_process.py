@@ -107,6 +107,7 @@ def test_tls_begins_when_the_secret_arrives(start, tmp_path):
         (["--node"], "--node needs --node-name"),
         (["--node", "--node-name=a", "--pid=1"], "exclude each other"),
         (["--node", "--node-name=a", "--gpu-pods=false"], "no pod would be watched"),
+        (["--node", "--node-name=a", "--owner-label=pod"], "memslope sets that label itself"),
         (["--node", "--node-name=a"], "not a pod with a service account token"),
     ],
 )

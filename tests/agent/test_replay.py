@@ -1,0 +1,132 @@
+"""What a job's monitor keeps through a change of its settings, and through a restart."""
+
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from memslope.agent import loop as sampling_loop
+from memslope.agent.monitor import JobMonitor
+from memslope.agent.settings import Settings
+from memslope.agent.state import StateStore
+from memslope.collectors.sampler import Clock, SamplerSettings
+from memslope.kube.sidecar_history import analyze_history
+from memslope.model.events import Events, KillScope, OomKills
+from memslope.model.samples import Sample
+from tests.support import shapes
+from tests.support.findings import GIB, MIB, device, figures, finding, process, total
+from tests.support.live import wait_for
+
+SETTINGS = Settings(SamplerSettings(5), sustain=600)
+
+
+class GivenSamples:
+    sources, next = (), None
+
+    def __init__(self):
+        self.clock = Clock()
+
+    def take(self):
+        return self.next
+
+    def retune(self, settings):
+        pass
+
+    def plan_snapshots(self, findings, sustain):
+        pass
+
+
+def start(directory):
+    monitor = JobMonitor(GivenSamples(), SETTINGS)
+    monitor.keep_state(StateStore(str(directory), SETTINGS))
+    return monitor
+
+
+def run(monitor, times, readings_at, **fields):
+    for time in times:
+        monitor.sampler.next = Sample(float(time), readings_at(time), **fields)
+        monitor.step()
+    return monitor.status.findings
+
+
+def leak(time):
+    return [total(GIB + time * MIB), process(7, GIB + time * MIB)]
+
+
+def test_deaths_peaks_and_the_diagnosis_outlast_other_settings(tmp_path):
+    monitor = start(tmp_path)
+    run(monitor, range(0, 1005, 5), leak)
+    run(monitor, [1005], lambda _: [total(9 * GIB), process(7, 9 * GIB)])
+    run(monitor, range(1010, 1500, 5), leak)
+    before = run(monitor, [1500], leak, events=Events(kills=(OomKills("host", 1, KillScope.OWN),)))
+    told = monitor.status.deaths
+    assert told
+    assert finding(before, "host").diagnosis
+    monitor.retune(SETTINGS._replace(sustain=300))
+    after = run(monitor, [1505], leak)
+    assert (after.sustain, monitor.status.deaths, finding(after, "host").peak) == (300, told, 9 * GIB)
+    assert finding(after, "host").diagnosis.likely == finding(before, "host").diagnosis.likely
+
+
+def test_a_report_from_the_history_has_the_latest_settings(tmp_path):
+    monitor = start(tmp_path)
+    run(monitor, range(0, 3000, 25), leak)
+    monitor.retune(SETTINGS._replace(expect_growth=8 * GIB))
+    run(monitor, [3000], leak)
+    assert analyze_history(path.read_text() for path in sorted(tmp_path.iterdir())).verdict == "growing"
+
+
+def test_a_gpu_that_is_declared_the_jobs_own_keeps_its_history(tmp_path):
+    monitor = start(tmp_path)
+    assert run(monitor, range(0, 1500, 25), lambda time: [device(time * MIB, own=False)]).verdict == "unknown"
+    monitor.retune(SETTINGS._replace(sampling=SamplerSettings(5, own_gpus={"0"})))
+    assert run(monitor, [1500], lambda time: [device(time * MIB, own=True)]).verdict == "leaking"
+
+
+@pytest.mark.parametrize("age", [300, 450])
+def test_young_growth_that_pages_goes_on_paging_after_a_restart(tmp_path, age):
+    sizes = dict(shapes.sampled(lambda time: max(0, time - 1800) * 10 * MIB, 1860 + age, noise=5 * MIB))
+
+    def near_limit(time):
+        return [total(sizes[time], limit=int(max(sizes.values())) + 100 * MIB)]
+
+    before = run(start(tmp_path), range(0, 1800 + age, 5), near_limit)
+    assert (before.verdict, before.risk) == ("growing", "critical")
+    monitor = start(tmp_path)
+    assert {run(monitor, [time], near_limit).risk for time in range(1800 + age, 1860 + age, 5)} == {"critical"}
+
+
+def test_a_leak_inside_a_pool_is_not_cleared_before_the_probe_has_answered(tmp_path):
+    def without_probe(_):
+        return [process(7, 60 * GIB, gpu="0")]
+
+    def with_probe(time):
+        pool = figures(jax_allocated=GIB + time * MIB, jax_limit=60 * GIB)
+        return [process(7, 60 * GIB, gpu="0")._replace(details=pool)]
+
+    assert run(start(tmp_path), range(0, 1500, 25), with_probe).verdict == "leaking"
+    monitor, abandoned = start(tmp_path), start(tmp_path)
+    assert not run(monitor, [1500], without_probe).shown
+    assert run(abandoned, [1500, 1505, 1510], without_probe).verdict == "stable"
+    assert run(monitor, [1501], with_probe).verdict == "leaking"
+
+
+def test_a_long_interval_is_cut_short_for_a_change_and_is_no_stall(monkeypatch):
+    monkeypatch.setattr(sampling_loop, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(sampling_loop, "_SHORT_REST_SECONDS", 0.01)
+    loop, changed, issues = sampling_loop.SamplingLoop(3600), threading.Event(), []
+
+    def follow_change():
+        if is_new := changed.is_set():
+            changed.clear()
+            loop._sampled_at -= 1800
+            loop.set_interval(0.01)
+        return is_new
+
+    loop.between_steps = follow_change
+    loop.start(SimpleNamespace(step=issues.append, interrupt=lambda: None, close=lambda: None))
+    wait_for(lambda: issues)
+    changed.set()
+    wait_for(lambda: len(issues) > 5)
+    loop.stop()
+    assert not any(issues)
