@@ -40,8 +40,16 @@ def dry_run(namespace, spec):
 
 
 @pytest.fixture(scope="module")
-def case(cluster, namespaces):
-    cluster.install(ownerLabels=["team"], agent={"runtimeClassName": RUNTIME_CLASS})
+def release(cluster):
+    agent = {"runtimeClassName": RUNTIME_CLASS, "resources": {"limits": {"memory": "96Mi"}}}
+    cluster.install(ownerLabels=["team"], agent=agent)
+    yield
+    cluster.kubectl("delete", "runtimeclass", RUNTIME_CLASS, "--ignore-not-found")
+    cluster.install()
+
+
+@pytest.fixture(scope="module")
+def case(release, namespaces):
     case = SimpleNamespace(**{name: namespaces(name, **INJECT) for name in ("tight", "roomy", "shared")})
     for namespace, mib in (case.tight, 1024), (case.roomy, 16384), (case.shared, 1024):
         set_quota(namespace, mib)
@@ -52,16 +60,14 @@ def case(cluster, namespaces):
     case.shared.apply(gang("too-large", 3, **HELD))
     case.tight.apply(gang("gang", 4, container={"command": ["sleep", "900"]}))
     case.roomy.apply(gang("gang", 4, **HELD))
-    yield case
-    cluster.kubectl("delete", "runtimeclass", RUNTIME_CLASS, "--ignore-not-found")
-    cluster.install()
+    return case
 
 
 def test_a_gang_that_fits_exactly_runs_whole_and_says_why_it_has_no_sidecars(case):
     eventually(lambda: {pod["status"]["phase"] for pod in pods(case.tight, "gang", 4)} == {"Running"})
     for pod in pods(case.tight, "gang", 4):
         assert (sidecar(pod), pod["metadata"]["labels"][LEFT_OUT]) == (None, "quota")
-        assert "its job's 4 pods would be over ResourceQuota q" in pod["metadata"]["annotations"][LEFT_OUT]
+        assert "its job's 4 pods over ResourceQuota q" in pod["metadata"]["annotations"][LEFT_OUT]
 
 
 def test_a_roomy_quota_gets_sidecars(case):

@@ -126,7 +126,7 @@ def test_all_of_a_job_gets_sidecars_or_none_of_it(cluster, make, short_by, outco
 def test_a_job_that_fits_exactly_runs_whole_and_says_why_it_has_no_sidecars(cluster, caplog):
     cluster.quota(1024)
     pods = indexed_job(cluster)
-    reason = "with sidecars, its job's 4 pods would be over ResourceQuota q by limits.memory 384Mi"
+    reason = "sidecars would put its job's 4 pods over ResourceQuota q by limits.memory 384Mi"
     first = cluster.admit(pods[0])
     assert (first.outcome, first.left_out, first.warnings) == (
         "left-out",

@@ -81,6 +81,7 @@ def test_scopes(scope, inside, outside):
         ({}, {}, "96Mi"),
         ({"nvidia.com/gpu": 1}, {}, "128Mi"),
         ({"nvidia.com/gpu": "8"}, {}, "240Mi"),
+        ({"memory": "130Gi"}, {}, "128Mi"),
         ({"nvidia.com/gpu": 16}, {}, "256Mi"),
         ({}, {"memory_request": "200Mi"}, "200Mi"),
         ({"nvidia.com/gpu": 8}, {"memory_limit": "80Mi"}, "80Mi"),

@@ -16,12 +16,13 @@ from memslope.kube.pods import (
     request,
     requested_gpu_backend,
 )
-from memslope.units import MIB
+from memslope.units import GIB, MIB
 
 MIN_MEMORY = 64 * MIB  # Under a lower limit the agent could be OOM-killed, which can fail its job.
 MAX_SIZED_MEMORY = "256Mi"  # The most that a sidecar gets, unless its limit is configured.
 # For the agent and its history, for the process that reads the GPU driver, and for each GPU. See docs/quotas.md.
 _AGENT_MEMORY, _GPU_HELPER_MEMORY, _MEMORY_PER_GPU = 96 * MIB, 16 * MIB, 16 * MIB
+_MEMORY_PER_STEP, _POD_MEMORY_STEP = 16 * MIB, 64 * GIB  # A larger pod can hold more processes to keep track of.
 _GPUS_PER_CLAIM = 8  # A pod does not show how many devices a claim has.
 _QOS_RESOURCES = ("cpu", "memory")
 _STORAGE = "ephemeral-storage"
@@ -82,6 +83,8 @@ def _needed_memory(spec: Json, configured: Resources) -> str:
     if not gpus and any(map(claims, long_running_containers(spec))):
         gpus = Decimal(_GPUS_PER_CLAIM)
     needed = _AGENT_MEMORY + (_GPU_HELPER_MEMORY + gpus * _MEMORY_PER_GPU if gpus else Decimal(0))
+    pod_memory = sum(max(limit(one, "memory"), request(one, "memory")) for one in long_running_containers(spec))
+    needed += pod_memory // _POD_MEMORY_STEP * _MEMORY_PER_STEP
     return _format_quantity("memory", max(min(needed, quantity(MAX_SIZED_MEMORY)), quantity(configured.memory_request)))
 
 

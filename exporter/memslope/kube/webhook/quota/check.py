@@ -201,4 +201,4 @@ def _from_template(new: NewPod, role: Role) -> Footprint:
 
 
 def _too_small(quota: Quota, excess: Usage, subject: str) -> str:
-    return f"with sidecars, {subject} would be over ResourceQuota {quota.name} by {describe(excess)}"
+    return f"sidecars would put {subject} over ResourceQuota {quota.name} by {describe(excess)}"
