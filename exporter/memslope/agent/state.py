@@ -12,13 +12,13 @@ from memslope.agent.listener import Listener
 from memslope.agent.replay import Replay
 from memslope.agent.settings import Settings
 from memslope.analysis.analyzer import Analyzer
-from memslope.analysis.risk import IMMINENT_SECONDS
+from memslope.analysis.risk import HOLD_SECONDS, IMMINENT_SECONDS
 from memslope.collectors.sampler import Clock
 from memslope.importers.recording import ClockOrigin, Recorder, Recording
 from memslope.importers.trace import TraceError
 from memslope.logs import Log
 from memslope.model.deaths import Death
-from memslope.model.findings import Finding, Findings
+from memslope.model.findings import Findings
 from memslope.model.issues import Source
 from memslope.model.samples import Sample
 from memslope.units import MIB
@@ -93,7 +93,7 @@ class StateStore(Listener):
     def __call__(self, sample: Sample, findings: Findings) -> None:
         has_evidence = bool(sample.events.kills or sample.events.errors) or findings.deaths != self._deaths
         self._deaths = findings.deaths
-        is_urgent = any(map(_may_page_before_it_leaks, findings.shown))
+        is_urgent = _may_page_before_it_leaks(findings)
         if not has_evidence and not is_urgent and (sample.time < self._due or not findings.shown):
             return
         self._due = sample.time + self._settings.sustain / _SAMPLES_PER_SUSTAIN - self._settings.sampling.interval / 2
@@ -156,9 +156,11 @@ class StateStore(Listener):
         return dict(sorted((int(name[1]), os.path.join(self._directory, name[0])) for name in names))
 
 
-def _may_page_before_it_leaks(finding: Finding) -> bool:
-    """Such growth is young, and a replay needs all of its samples to come to the same risk."""
-    return not finding.leaks and finding.forecast is not None and finding.forecast.likely < 3 * IMMINENT_SECONDS
+def _may_page_before_it_leaks(findings: Findings) -> bool:
+    """Whether young growth is near its limit. A replay needs all of its samples to come to the same risk."""
+    if (findings.sustain or 0) < HOLD_SECONDS:
+        return False  # It is a leak by the time that an alert fires.
+    return any(not f.leaks and f.forecast and f.forecast.likely < 3 * IMMINENT_SECONDS for f in findings.shown)
 
 
 def _open_nonblocking(path: str, flags: int) -> int:
