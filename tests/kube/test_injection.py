@@ -216,7 +216,7 @@ def test_a_bad_time_is_ignored_with_a_warning(option, value):
 
 
 SMALL = {"cpu": "10m", "memory": "64Mi"}
-MOST = {"cpu": "100m", "memory": "256Mi"}
+MOST = {"cpu": "100m", "memory": "96Mi"}
 WHOLE = {"limits": {"cpu": 1, "memory": "1Gi"}}
 
 
@@ -226,11 +226,11 @@ WHOLE = {"limits": {"cpu": 1, "memory": "1Gi"}}
         ({}, {}, None),
         (GPU, {}, None),
         ({"requests": {"cpu": "0"}}, {}, None),
-        ({"requests": {"cpu": 1}}, {}, {"requests": SMALL, "limits": {"memory": "256Mi"}}),
+        ({"requests": {"cpu": 1}}, {}, {"requests": SMALL, "limits": {"memory": "96Mi"}}),
         (WHOLE, {}, {"requests": MOST, "limits": MOST}),
         (WHOLE | {"requests": {"cpu": "1000m", "memory": "1024Mi"}}, {}, {"requests": MOST, "limits": MOST}),
         (WHOLE | {"requests": {"cpu": 0.5}}, {}, {"requests": SMALL, "limits": MOST}),
-        (WHOLE, {"initContainers": [container("init")]}, {"requests": SMALL, "limits": {"memory": "256Mi"}}),
+        (WHOLE, {"initContainers": [container("init")]}, {"requests": SMALL, "limits": {"memory": "96Mi"}}),
         (WHOLE, {"resources": WHOLE}, None),
     ],
 )
@@ -251,18 +251,18 @@ def within(resources, **entry):
 def test_limit_ranges_are_met():
     assert within(BURSTABLE, min={"cpu": "0.2", "memory": "80Mi"}) == {
         "requests": {"cpu": "200m", "memory": "80Mi"},
-        "limits": {"cpu": "200m", "memory": "256Mi"},
+        "limits": {"cpu": "200m", "memory": "96Mi"},
     }
-    assert within(BURSTABLE, maxLimitRequestRatio={"cpu": 3, "memory": 2})["requests"] == {
+    assert within(BURSTABLE, maxLimitRequestRatio={"cpu": 3, "memory": 1.2})["requests"] == {
         "cpu": "34m",
-        "memory": "128Mi",
+        "memory": "80Mi",
     }
     assert (
-        list(within(WHOLE, min={"cpu": 1}, max={"memory": "200M"}).values())
-        == [{"cpu": "1000m", "memory": "200000000"}] * 2
+        list(within(WHOLE, min={"cpu": 1}, max={"memory": "80M"}).values())
+        == [{"cpu": "1000m", "memory": "80000000"}] * 2
     )
     assert "too little memory" in within(WHOLE, max={"memory": "32Mi"})
-    assert "memory maximum of 1100Mi" in within(WHOLE, type="Pod", max={"memory": "1100Mi"})
+    assert "memory maximum of 1080Mi" in within(WHOLE, type="Pod", max={"memory": "1080Mi"})
 
 
 def test_a_limit_ranges_default_does_not_overfill_a_pod_with_resources_of_its_own():
@@ -272,7 +272,7 @@ def test_a_limit_ranges_default_does_not_overfill_a_pod_with_resources_of_its_ow
         return injection.skip_reason or next(a.value[0] for a in injection.patch if a.path[1] == "initContainers")
 
     asked = given(default={"memory": "1Gi"})["resources"]
-    assert asked == {"requests": {"memory": "0Mi"}, "limits": {"memory": SETTINGS.resources.memory_limit}}
+    assert asked == {"requests": {"memory": "0Mi"}, "limits": {"memory": "96Mi"}}
     assert "more memory than the pod has left" in given(default={"memory": "1Gi"}, min={"memory": "10Mi"})
 
 
