@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from memslope.collectors.probe.protocol import ProbeConnection, make_request
-from memslope.kube.injection.patch import inject
+from memslope.kube.injection.patch import Injection, inject
 from memslope.kube.manifests import rewrite
 from tests.support.chart import load_all
 from tests.support.live import ROOT, wait_for
@@ -151,7 +151,7 @@ def test_only_a_prefix_and_a_mount_are_added_and_only_once(fields):
     assert len(found["command"]) > len(own)
     assert found == container(**fields) | {key: found[key] for key in ("command", "volumeMounts")}
     assert [entry["name"] for entry in patched["spec"]["initContainers"]] == ["memslope-probe", "memslope"]
-    assert inject(patched, SETTINGS) == ((), (), None)
+    assert inject(patched, SETTINGS) == Injection()
 
 
 def test_a_stated_path_leaves_the_command_alone():

@@ -17,7 +17,7 @@ from memslope.kube.controller.lease import LEASE_API, LEASE_LABELS, Heartbeat, r
 from memslope.kube.controller.objects import Pod, display_time, format_time, list_pods, pods_path, read_pod
 from memslope.kube.deaths.reconcile import find_deaths
 from memslope.kube.names import DIED_LABEL, LEAKING_LABEL, OOM_KILLED, RESTART_REFUSAL, SIDECAR, SUMMARY
-from memslope.kube.pods import Json, container_status, dig, find_sidecar
+from memslope.kube.pods import Json, container_status, dig, find_sidecar, unsupported_accelerator
 from memslope.model.deaths import DeathSummary
 from memslope.model.findings import Risk
 from memslope.reports.death_summaries import LINE_PREFIX, headline
@@ -227,6 +227,8 @@ def _details(finding: PodFinding, deaths: Sequence[PodDeath], manifest: Json, no
     if not pod.labelled:
         note = "" if find_sidecar(manifest["spec"]) else ". It has no sidecar, so only a node agent could see it"
         fields["State"] = "a process has died of memory" if deaths else f"not marked as leaking{note}"
+    if accelerator := unsupported_accelerator(manifest["spec"]):
+        fields["GPU"] = f"{accelerator} is not supported, so only host memory is watched"
     if leak:
         expected, why = leak.expected_oom, leak.explanation
         fields["Risk"] = _risk(finding)

@@ -93,7 +93,11 @@ def _describe(source: str | None, findings: Findings) -> dict[str, Any]:
     ordered.sort(key=lambda finding: not finding.reading.own)
     worst = ordered[0] if ordered and ordered[0].reading.own and ordered[0].grows else None
     worst = None if phrases.rise_is_no_leak(findings) else worst
-    serious = (issue for issue in findings.issues if issue.severity in (Severity.FAILING, Severity.LIMITED))
+    serious = (
+        issue
+        for issue in findings.issues
+        if issue.severity in (Severity.FAILING, Severity.LIMITED) or issue.is_unsupported_gpu
+    )
     issues = [f"{phrases.issue_message(issue, findings)} {issue.fix}" for issue in serious]
     notes = [f"{note[0].upper()}{note[1:]}." for note in findings.notes]
     # What a brief look cannot tell belongs with its verdict.

@@ -47,7 +47,11 @@ def summary_lines(console: Console, findings: Findings, outcome: str) -> list[Li
         lines.append((f"  {caught}", "yellow"))
     if findings.suggested_limit:
         lines.append((f"  {' '.join(limit_sentences(findings.suggested_limit))}", None))
-    issues = [issue for issue in findings.issues if issue in blind or issue.reason is Reason.NOT_ATTACHED]
+    issues = [
+        issue
+        for issue in findings.issues
+        if issue in blind or issue.reason is Reason.NOT_ATTACHED or issue.is_unsupported_gpu
+    ]
     lines += [(f"  {phrases.issue_message(issue, findings)} {issue.fix}".rstrip(), "yellow") for issue in issues]
     if findings.joined_late:
         lines += [(f"  {note[0].upper()}{note[1:]}.", None) for note in findings.notes]

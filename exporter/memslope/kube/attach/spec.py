@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from memslope.kube.attach.messages import Request
 from memslope.kube.injection.sidecar import security_context
 from memslope.kube.names import ATTACH_PREFIX, env_var_for
-from memslope.kube.pods import Json, claims, container_status, dig, requested_gpu_backend
+from memslope.kube.pods import Json, claims, container_status, dig, requested_gpu_backend, unsupported_resource
 
 
 class Rights(NamedTuple):
@@ -29,7 +29,7 @@ def build_container(
     pod: Json, watched: Json, image: Json, rights: Rights, duration: float, formats: Sequence[str]
 ) -> dict[str, Any]:
     """`image` is any container that has memslope's."""
-    has_gpus = bool(requested_gpu_backend(watched) or claims(watched))
+    has_gpus = bool(requested_gpu_backend(watched) or unsupported_resource(watched) or claims(watched))
     request = Request(pod["metadata"]["uid"], watched["name"], has_gpus, formats)
     # As arguments, the container's name would make the job's `pgrep -f train` find memslope.
     variables = {"pod-request": request.encode(), "duration": f"{duration:g}"}
