@@ -1,9 +1,10 @@
-"""Builds input series, with one sample a minute, and runs `promtool test rules` on them."""
+"""Builds input series, with one sample a minute, and runs `promtool test rules` of Prometheus 2 and 3 on them."""
 
 import json
 import subprocess
 
 from tests.support import needs
+from tests.support.live import ROOT
 
 MIB, GIB, HOUR = 2**20, 2**30, 3600
 MINUTES = 90
@@ -106,6 +107,9 @@ def check(directory, rules, inputs, expressions=(), alerts=()):
     (directory / "rules.json").write_text(json.dumps(rules))
     case = {"interval": "1m", "input_series": inputs, "promql_expr_test": expressions, "alert_rule_test": alerts}
     (directory / "test.json").write_text(json.dumps({"rule_files": ["rules.json"], "tests": [case]}))
-    command = [needs.program("promtool"), "test", "rules", directory / "test.json"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    promtools = needs.program("promtool"), needs.program(str(ROOT / ".venv/engines/bin/promtool"))
+    commands = [[promtool, "test", "rules", directory / "test.json"] for promtool in promtools]
+    runs = [subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) for line in commands]
+    outputs = [(run.communicate()[0], run) for run in runs]
+    for output, run in outputs:
+        assert run.returncode == 0, f"{run.args[0]}: {output}"
