@@ -1,9 +1,9 @@
-# The summary and description of each alert, as Prometheus templates. Helm does not render this file:
-# templates/rules/prometheusrule.yaml copies each text into its alert, and joins a list into one text.
+# The annotations of each alert, as Prometheus templates. Helm does not render this file: templates/rules/prometheusrule.yaml
+# copies each text into its alert, joins a list into one text, and fills in [KEEP], the range of keepFiringFor, and [OWNER].
 # `{{-` at the start of a line removes the line break before it.
 #
 # Facts that change while an alert fires, such as the worst process, cannot be labels: each change would start a new
-# alert. So the text queries recording rules for them. It looks back an hour, because an alert can outlast its series.
+# alert. So a text asks for them, in one query (two for an OOM kill). Use only the functions that both Prometheus and vmalert have.
 
 fragments:
   - &job_name "{{ $labels.namespace }}/{{ $labels.workload }}"
@@ -14,181 +14,209 @@ fragments:
   - &select_namespace |-
     {{- $namespace := printf "cluster=%q,namespace=%q" $labels.cluster $labels.namespace }}
 
-  # Sets $worst to the job's worst memory, and $fds to whether that is its open descriptors.
+  # Each sets $growth to the kind of growth that an alert is about, as in its expression.
+  - &any_leak '{{- $growth := `growth="leak"` }}'
+  - &trusted_leak '{{- $growth := `growth="leak",doubt=""` }}'
+  - &trusted_growth '{{- $growth := `growth!="start-up",doubt=""` }}'
+  - &start_up '{{- $growth := `growth="start-up"` }}'
+
+  # Sets $nearest to a query for the memory with such growth that has the least time left.
+  - &nearest |-
+    {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[KEEP]))" $job $growth }}
+
+  # Sets $worst to that memory's suspect, with its growth in an hour. It is empty while the agent is not heard.
   - &find_worst |-
-    {{- $worst := printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h]))" $job | query }}
-    {{- $fds := false }}{{ range $worst }}{{ $fds = eq .Labels.resource "fds" }}{{ end }}
+    {{- $suspects := printf "last_over_time(container:memslope_suspect:growth_per_second{%s}[KEEP])" $job }}
+    {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
+
+  - &growth_node |-
+    {{- range query $nearest }}{{ .Labels.node }}{{ end }}
 
   # " rank 3 workers: host memory +1.2GiB/h since 2026-03-01 14:05 UTC"
   - &growth |-
     {{- range $worst }}
-    {{- if .Labels.rank }} rank {{ .Labels.rank }}
-    {{- else if .Labels.process }} {{ .Labels.process }}
-    {{- else }} pod {{ .Labels.pod }}{{ end }}
+    {{- if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process }} {{ .Labels.process }}{{ else }} pod {{ .Labels.pod }}{{ end }}
     {{- with .Labels.group }} {{ . }}{{ end }}:
-    {{- if eq .Labels.resource "shm" }} /dev/shm
-    {{- else if eq .Labels.resource "gpu" }} GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory
-    {{- else if $fds }} open file descriptors
-    {{- else }} host memory{{ end }}
+    {{- if eq .Labels.resource "fds" }} open file descriptors +{{ humanize .Value }}/h
+    {{- else if eq .Labels.resource "gpu" }} GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory +{{ humanize1024 .Value }}B/h
+    {{- else if eq .Labels.resource "shm" }} /dev/shm +{{ humanize1024 .Value }}B/h
+    {{- else }} host memory +{{ humanize1024 .Value }}B/h{{ end }} since {{ slice (humanizeTimestamp .Labels.since) 0 16 }} UTC
     {{- end }}
-    {{- if $fds }}
-    {{- range printf "3600 * last_over_time(workload:memslope_worst:fds_per_second{%s}[1h])" $job | query }} +{{ humanize .Value }}/h{{ end }}
-    {{- else }}
-    {{- range printf "3600 * last_over_time(workload:memslope_worst:slope_bytes_per_second{%s}[1h])" $job | query }} +{{ humanize1024 .Value }}B/h{{ end }}
-    {{- end }}
-    {{- range printf "last_over_time(workload:memslope_worst:onset_timestamp_seconds{%s}[1h])" $job | query }} since {{ slice (humanizeTimestamp .Value) 0 16 }} UTC{{ end }}
 
-  # ", limit in 3h 20m", in the two largest units. A leak without a forecast is recorded as about 1e12 seconds.
-  - &time_left |-
-    {{- range printf "round(last_over_time(workload:memslope_worst:seconds_to_limit{%s}[1h])) < 1e10" $job | query }}, limit in
-    {{- " " }}{{ humanizeDuration .Value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
+  # ", limit in 3h 20m", in the two largest units. Without a forecast, the value is about 1e12 seconds.
+  - &outlook |-
+    {{- if not $worst }}: it was growing when its agent last reported{{ end }}
+    {{- if lt $value 1e11 }}, limit in {{ printf "%.0f" $value | humanizeDuration | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
 
-  # " Most affected: train.py (pid 41) in container trainer of pod ft-0. Cause: ... Next step: ... 8 pods are leaking."
+  - &what_runs_out |-
+    {{- range $worst }}
+    {{- if eq .Labels.resource "fds" }} file descriptors{{ else if eq .Labels.resource "gpu" }} GPU memory
+    {{- else if eq .Labels.resource "shm" }} /dev/shm{{ else }} memory{{ end }}
+    {{- else }} memory{{ end }}
+
+  # " Most affected: train.py (pid 41) in container trainer of pod ft-0 on node gpu-7. Cause: ... Next step: ..."
   #
   # Without a cause, the next step is to attach, and with a cause it is how to find a missing line. Two causes have no line.
   # The agent's own step follows or precedes that, less its sentences about getting a probe in, which name no pod.
   # Those of release 0.1.0 are "Run it with the probe: ..." and "State PYTHONPATH ...".
   - &details |-
-    {{- range $worst }} Most affected:
-    {{- if .Labels.process }} {{ with .Labels.group }}the {{ . }} of {{ end }}{{ .Labels.process }} (pid {{ .Labels.pid }}) in{{ end }}
-    {{- with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
-    {{- $memory := printf "pod=%q,container=%q,resource=%q,gpu=%q" .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
-    {{- $in := "" }}{{ with .Labels.container }}{{ $in = print " -c " . }}{{ end }}
-    {{- $attach := printf "`kubectl memslope -n %s %s --attach%s`" $labels.namespace .Labels.pod $in }}
-    {{- $cause := "" }}{{ $line := "" }}{{ $step := "" }}
-    {{- if $fds }}{{ $step = " Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time." }}{{ end }}
-    {{- range printf "topk(1, memslope_container_diagnosis_info{%s,%s})" $job $memory | query }}
-    {{- $cause = .Labels.cause }}{{ $line = .Labels.code_location }}
-    {{- with .Labels.next_step }}{{ $step = print " " . | reReplaceAll `^ Run it with the probe.*| State PYTHONPATH[^.]*\.| [^.]*--(attach|probe)[^.]*\.` "" }}{{ end }}
-    {{- if $cause }} Cause: {{ $cause }}: {{ .Labels.evidence }}.
-    {{- else }} Likely causes: {{ .Labels.likely }}.{{ with $line }} Line: {{ . }}.{{ end }}{{ end }}
-    {{- end }} Next step:
-    {{- if not $cause }} For a Python job, run {{ $attach }} to find the cause.{{ $step }}
-    {{- else }}{{ $step }}
-    {{- if not (or $line (eq $cause "allocator-fragmentation" "worker-copy-on-write")) }} For a Python job, run {{ $attach }} to find the line.{{ end }}
+    {{- range $worst }}{{ $of := .Labels }} Most affected:
+    {{- if $of.process }} {{ with $of.group }}the {{ . }} of {{ end }}{{ $of.process }} (pid {{ $of.pid }}) in{{ end }}
+    {{- with $of.container }} container {{ . }} of{{ end }} pod {{ $of.pod }}{{ with $of.node }} on node {{ . }}{{ end }}.
+    {{- if $of.cause }} Cause: {{ $of.cause }}: {{ $of.evidence }}.
+    {{- else if $of.likely }} Likely causes: {{ $of.likely }}.{{ with $of.code_location }} Line: {{ . }}.{{ end }}{{ end }}
+    {{- $step := "" }}
+    {{- if eq $of.resource "fds" }}{{ $step = " Close the files, sockets or pipes that it leaves open. A higher `ulimit -n` only buys time." }}{{ end }}
+    {{- with $of.next_step }}{{ $step = print " " . | reReplaceAll `^ Run it with the probe.*| State PYTHONPATH[^.]*\.| [^.]*--(attach|probe)[^.]*\.` "" }}{{ end }} Next step:
+    {{- if $of.cause }}{{ $step }}{{ end }}
+    {{- if not (or (and $of.cause $of.code_location) (eq $of.cause "allocator-fragmentation" "worker-copy-on-write")) }} For a Python job, run
+    {{- " " }}`kubectl memslope -n {{ $labels.namespace }} {{ $of.pod }} --attach{{ with $of.container }} -c {{ . }}{{ end }}` to find the {{ if $of.cause }}line.{{ else }}cause.{{ $step }}{{ end }}
     {{- end }}
-    {{- end }}
-    {{- range printf "count(count by (pod) (container:memslope_leaking:seconds_to_limit{%s})) > 1" $job | query }} {{ .Value }} pods are leaking.{{ end }}
-
-  # Why a leak that has a forecast does not page.
-  - &doubt |-
-    {{- range $worst }}
-    {{- $memory := printf "%s,pod=%q,container=%q,resource=%q,gpu=%q" $job .Labels.pod .Labels.container .Labels.resource .Labels.gpu }}
-    {{- if printf "max(memslope_container_forecast_trusted{%s}) == 0" $memory | query }}
-    {{- if printf "max(memslope_job_end_timestamp_seconds{%s}) - time() < min(memslope_container_time_to_limit_seconds{%s})" $job $memory | query }} The job should end before it reaches the limit.
-    {{- else }} The evidence does not yet show that the job will reach the limit.{{ end }}
-    {{- end }}
+    {{- if ne $of.pods "1" }} {{ $of.pods }} of the job's pods are growing.{{ end }}
+    {{- else }} Its agent has stopped reporting. `memslope analyze --prometheus URL --job {{ $labels.namespace }}/{{ $labels.workload }}` shows what it saw.
     {{- end }}
 
-  # An alert about growth outlasts its job by keepFiringFor, and its last text is that of its resolved notification.
-  - &died_since |-
-    {{- range printf "max(last_over_time(memslope_container_death_timestamp_seconds{%s,certain='true'}[5m])) > time() - 300" $job | query }}. A process died of memory at {{ slice (humanizeTimestamp .Value) 11 16 }} UTC{{ end }}
+  # The pod of a job that has died may be deleted at any time, so the texts about a death point to Prometheus.
+  - &past |-
+    {{- " " }}`memslope analyze --prometheus URL --job {{ $labels.namespace }}/{{ $labels.workload }}` shows what its memory did, also after the pod is deleted.
 
-  - &growth_summary [*job_name, *select_job, *find_worst, *growth, *time_left, *died_since]
-
-  # Sets $death to the job's latest death that matches $kind. Up to three exporters tell of one death, a few seconds
-  # apart, so an account that names the process counts as a minute later, and one that is certain as 20 s later.
+  # Sets $death to the job's latest death, or else to an OOM kill that only kube-state-metrics tells of, which has no `kind`.
   - &find_death |-
-    {{- $of := print "last_over_time(memslope_container_death_timestamp_seconds{" $job "," $kind }}
-    {{- $ranked := printf `80 + %[1]s,process!="",certain="true"}[20m]) or 60 + %[1]s,process!=""}[20m]) or 20 + %[1]s,certain="true"}[20m]) or %[1]s}[20m])` $of }}
-    {{- $death := printf "%s}[20m]) > time() - 1200 and topk(1, %s)" $of $ranked | query }}
+    {{- $death := printf "topk(1, container:memslope_died:timestamp{%[1]s} > time() - 15 * 60 or on () container:memslope_kubelet_oom_kill:info{%[1]s})" $job | query }}
 
   # " It was level at 41 GiB, ... Next step: ..."
   - &death_details |-
     {{- range $death }}{{ with .Labels.explanation }} {{ . }}{{ end }}{{ with .Labels.next_step }} Next step: {{ . }}{{ end }}{{ end }}
 
+  # Sets $killed to a query for the container that MemslopeOOMKilled is about, and $grown to one for its growth before.
+  - &killed |-
+    {{- $killed := printf "topk(1, max_over_time(container:memslope_oom_killed:timestamp{%s}[10m1s]))" $job }}
+  - &grown |-
+    {{- $grown := printf "last_over_time(container:memslope_suspect:growth_per_second{%s,resource=~'host|shm'}[25m]) and on (pod, container) %s" $job $killed }}
+  # Sets $killed to that container with its node, which the account of its death or its growth has.
+  - &killed_on_node |-
+    {{- $killed = printf "topk(1, container:memslope_died:timestamp{%s} and on (pod, container) %[2]s or on () %[3]s or on () %[2]s)" $job $killed $grown }}
+
   # Sets $blind to one of the job's failing sources: a current one, or else a recent one.
   - &find_failing_source |-
-    {{- $blind := printf "topk(1, pod:memslope_blind:info{%s} or on () last_over_time(pod:memslope_blind:info{%s}[1h]))" $job $job | query }}
+    {{- $blind := printf "topk(1, source:memslope_blind:info{%[1]s} or on () last_over_time(source:memslope_blind:info{%[1]s}[KEEP]))" $job | query }}
+
+  # Sets $down to one of the agents that are down. [OWNER] adds the alert's owner labels to $namespace.
+  - &find_down |-
+    {{- "" }}[OWNER]
+    {{- $down := printf "topk(1, target:memslope_down:info{%s,job=%q})" $namespace $labels.job | query }}
 
 alerts:
   MemslopeLeak:
-    summary: *growth_summary
+    summary: [*job_name, *select_job, *any_leak, *nearest, *find_worst, *growth, *outlook]
     description:
       - *select_job
+      - *any_leak
+      - *nearest
       - *find_worst
       - |-
-        {{- if $fds }}The job's count of open file descriptors{{ else }}The job's memory{{ end }} keeps growing and is not levelling off, which usually means a leak.
-      - *doubt
+        {{- $what := "memory" }}{{ range $worst }}{{ if eq .Labels.resource "fds" }}{{ $what = "count of open file descriptors" }}{{ end }}{{ end -}}
+        The job's {{ $what }} keeps growing and is not levelling off, which usually means a leak.
+        {{- range $worst }}
+        {{- if eq .Labels.doubt "job-ends-first" }} The job should end before it reaches the limit.
+        {{- else if .Labels.doubt }} The evidence does not yet show that the job will reach the limit.{{ end }}
+        {{- end }}
       - *details
+    node: [*select_job, *any_leak, *nearest, *growth_node]
 
   MemslopeLeakNearLimit:
-    summary: *growth_summary
+    summary: [*job_name, *select_job, *trusted_leak, *nearest, *find_worst, *growth, *outlook]
     description:
+      - At this rate the job runs out of
       - *select_job
+      - *trusted_leak
+      - *nearest
       - *find_worst
-      - |-
-        {{- "At this rate the job runs out of" }} {{ if $fds }}file descriptors{{ else }}memory{{ end }} within hours. Check that it has a recent checkpoint.
+      - *what_runs_out
+      - '{{- " " }}within hours. Check that it has a recent checkpoint.'
       - *details
+    node: [*select_job, *trusted_leak, *nearest, *growth_node]
 
   MemslopeLimitImminent:
-    summary: *growth_summary
+    summary: [*job_name, *select_job, *trusted_growth, *nearest, *find_worst, *growth, *outlook]
     description:
+      - At this rate the job runs out of
       - *select_job
+      - *trusted_growth
+      - *nearest
       - *find_worst
+      - *what_runs_out
+      # Only the limit on host memory can be raised while the job runs.
       - |-
-        {{- if $fds }}At this rate the job runs out of file descriptors within minutes. Have it write a checkpoint.
-        {{- else }}At this rate the job runs out of memory within minutes. Have it write a checkpoint, or raise its memory limit.{{ end }}
+        {{- " " }}within minutes. Have it write a checkpoint
+        {{- range $worst }}
+        {{- if eq .Labels.resource "host" }}, or raise its memory limit
+        {{- else if eq .Labels.resource "shm" }}, or delete the files there that it no longer needs{{ end }}
+        {{- end }}.
       - *details
+    node: [*select_job, *trusted_growth, *nearest, *growth_node]
 
   MemslopeStartsNearLimit:
-    summary: *growth_summary
+    summary: [*job_name, *select_job, *start_up, *nearest, *find_worst, *growth, *outlook]
     description:
       - The job has just started and may still be loading. Unless the growth stops, it runs out of
       - *select_job
+      - *start_up
+      - *nearest
       - *find_worst
-      - '{{- if $fds }} file descriptors{{ else }} memory{{ end }} within minutes.'
+      - *what_runs_out
+      - '{{- " " }}within minutes.'
       - *details
+    node: [*select_job, *start_up, *nearest, *growth_node]
 
   MemslopeOOMKilled:
     summary:
       - *job_name
       - *select_job
+      - *killed
+      - *grown
+      - *killed_on_node
       - |-
         {{- "" }}: OOM-killed after its memory grew
-        {{- range printf "topk(1, max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]))" $job | query }}, in{{ with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}{{ end }}
+        {{- range query $killed }}, in{{ with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}{{ with .Labels.node }} on node {{ . }}{{ end }}{{ end }}
     description:
-      - To see what grew, read the memslope agent's log, or the sidecar's termination message in `kubectl describe pod`.
+      - The kernel killed a process of the job.
       - *select_job
-      - *find_worst
-      # The job's worst growth explains the kill only if it was in the host memory of the container that was killed.
-      - |-
-        {{- if printf "topk(1, last_over_time(workload:memslope_worst:timestamp{%s}[1h])) and on (pod, container, resource) label_replace(max_over_time(container:memslope_oom_killed:timestamp{%s}[10m]), 'resource', 'host', '', '')" $job $job | query }} Last seen in
+      - *killed
+      - *grown
+      - '{{- $worst := printf "topk(1, 3600 * %s)" $grown | query }}{{ if $worst }} Last seen in'
       - *growth
       - '{{- "." }}{{ end }}'
-      - '{{- $kind := `kind="oom-kill"` }}'
-      - *find_death
+      - '{{- $death := printf "topk(1, container:memslope_died:timestamp{%s,kind=''oom-kill''} and on (pod) %s)" $job $killed | query }}'
       - *death_details
+      - *past
+    node: [*select_job, *killed, *grown, *killed_on_node, "{{- range query $killed }}{{ .Labels.node }}{{ end }}"]
 
   MemslopeDiedOfMemory:
     summary:
       - *job_name
       - *select_job
-      - &any_kind '{{- $kind := `kind!=""` }}'
       - *find_death
       - |-
-        {{- range $death }}: {{ or .Labels.process "a process" }}{{ with .Labels.rank }} rank {{ . }}{{ end }}
+        {{- range $death }}{{ if not .Labels.kind }}: a container was OOM-killed
+        {{- else }}: {{ or .Labels.process "a process" }}{{ with .Labels.rank }} rank {{ . }}{{ end }}
         {{- $likely := "" }}{{ if eq .Labels.certain "false" }}{{ $likely = " probably" }}{{ end }}
         {{- if eq .Labels.kind "oom-kill" }} was{{ $likely }} OOM-killed
         {{- else if eq .Labels.kind "gpu-oom" }}{{ $likely }} ran out of GPU {{ with .Labels.gpu }}{{ . }} {{ end }}memory
         {{- else if eq .Labels.kind "shm-full" }}{{ $likely }} died of a full /dev/shm
         {{- else }}{{ $likely }} died of too many open files{{ end }}
         {{- with .Labels.pattern }} ({{ . }}){{ end }} at {{ slice (humanizeTimestamp .Value) 0 16 }} UTC
-        {{- else }}: a container was OOM-killed{{ end }}
+        {{- end }}{{ end }}
     description:
       - A process of the job died
       - *select_job
-      - *any_kind
       - *find_death
-      # Without a death series, the alert is from kube-state-metrics.
       - |-
-        {{- range $death }}{{ with .Labels.pid }} (pid {{ . }}){{ end }} in{{ with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}.
-        {{- else }}
-        {{- $killed := printf `last_over_time({__name__=~"kube_pod_container_status_(last_)?terminated_reason",reason="OOMKilled",container!="memslope",cluster=%q,namespace=%q}[15m])` $labels.cluster $labels.namespace }}
-        {{- range printf "topk(1, max by (pod, container) (%s) == 1 and on (pod) last_over_time(memslope_source_up{%s}[15m]))" $killed $job | query }} in container {{ .Labels.container }} of pod {{ .Labels.pod }}. Next step: `kubectl memslope -n {{ $labels.namespace }} {{ .Labels.pod }}` shows what is known of it.
-        {{- else }}.{{ end }}
-        {{- end }}
+        {{- range $death }}{{ with .Labels.pid }} (pid {{ . }}){{ end }} in{{ with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}
+        {{- with .Labels.node }} on node {{ . }}{{ end }}{{ end }}.
       - *death_details
+      - *past
+    node: [*select_job, *find_death, "{{- range $death }}{{ .Labels.node }}{{ end }}"]
 
   MemslopeAgentDown:
     summary: |-
@@ -198,8 +226,9 @@ alerts:
     description:
       - Check the agent's log, and any NetworkPolicy between it and Prometheus.
       - *select_namespace
-      - |-
-        {{- range printf "topk(1, pod:memslope_agent_down:info{%s,job=%q})" $namespace $labels.job | query }} Start with pod {{ .Labels.pod }}.{{ end }}
+      - *find_down
+      - '{{- range $down }} Start with pod {{ .Labels.pod }}{{ with .Labels.node }} on node {{ . }}{{ end }}.{{ end }}'
+    node: [*select_namespace, *find_down, "{{- range $down }}{{ .Labels.node }}{{ end }}"]
 
   MemslopeSourceFailing:
     summary:
@@ -207,21 +236,30 @@ alerts:
       - *select_job
       - *find_failing_source
       - |-
-        {{- range $blind }}{{ if not $labels.workload }}{{ .Labels.pod }}{{ end }}: memslope cannot read {{ .Labels.source }} ({{ or .Labels.reason "no answer" }}), so leaks can go undetected{{ end }}
+        {{- range $blind }}{{ if not $labels.workload }}{{ .Labels.pod }}{{ with .Labels.node }} on node {{ . }}{{ end }}{{ end }}: memslope cannot read
+        {{- " " }}{{ .Labels.source }} ({{ or .Labels.reason "no answer" }}), so leaks can go undetected{{ end }}
     description:
       - The memslope agent is running, but one of its data sources is not available. Its log has the cause and the fix.
       - *select_job
       - *find_failing_source
-      - |-
-        {{- range $blind }} Pods affected: {{ $value }}, such as {{ .Labels.pod }}.{{ end }}
+      - '{{- range $blind }} Pods affected: {{ $value }}, such as {{ .Labels.pod }}{{ with .Labels.node }} on node {{ . }}{{ end }}.{{ end }}'
+    node: [*select_job, *find_failing_source, "{{- range $blind }}{{ .Labels.node }}{{ end }}"]
 
   MemslopeSidecarMissing:
     summary: |-
       {{ $labels.namespace }}/{{ $labels.workload }}: {{ $value }} opted-in
       {{- if gt $value 1.0 }} pods run{{ else }} pod runs{{ end }} without the memslope sidecar, so leaks can go undetected
-    description: >-
-      The pods started before the memslope.io/inject label was set, or while the injector was down.
-      If neither is the case, the injector's log says why it skipped them.
+    description: |-
+      {{- $reason := "" }}
+      {{- range printf "topk(1, last_over_time(memslope_injector_missed_pods{cluster=%q,pod_namespace=%q,workload=%q,workload_kind=%q,reason!=''}[KEEP]))" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind | query }}{{ $reason = .Labels.reason }}{{ end }}
+      {{- if not $reason }}The pods started before the memslope.io/inject label was set, or while the injector was down. New ones get the sidecar, and the node agent's node.podSelector can cover these.
+      {{- else }}memslope left the sidecar out ({{ $reason }}), because
+      {{- if eq $reason "quota" "kueue" }} the job would not fit its quota with it.
+      {{- else if eq $reason "limit-range" }} a LimitRange leaves no room for it.
+      {{- else if eq $reason "argo" }} Argo Workflows could kill a step that shares its process namespace.
+      {{- else }} it would not be safe in these pods.{{ end }} Their annotation memslope.io/left-out says more.
+      {{- " " }}The node agent (node.enabled=true) watches such pods, which ends this alert.
+      {{- end }} If they need no watching, label them and their template memslope.io/inject=false.
 
   MemslopeSidecarsNotScraped:
     summary: |-
@@ -237,6 +275,14 @@ alerts:
       - *select_namespace
       - |-
         {{- range printf "topk(1, kube_pod_init_container_status_waiting_reason{%s,container='memslope',reason!='PodInitializing'} == 1)" $namespace | query }} In pod {{ .Labels.pod }}, the error is {{ .Labels.reason }}.{{ end }}
+
+  MemslopeQuotaBlocksJob:
+    summary: |-
+      {{ $labels.namespace }}/{{ $labels.workload }}: the job cannot create its pods, because memslope sidecars take up the ResourceQuota
+      {{- range printf "topk(1, max_over_time(memslope_injector_blocked_jobs{cluster=%q,pod_namespace=%q,workload=%q,workload_kind=%q}[KEEP]))" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind | query }} {{ .Labels.quota }}{{ end }}
+    description: >-
+      Raise the quota, or run the job without sidecars: label its pod template memslope.io/inject=false and recreate it.
+      `kubectl -n {{ $labels.namespace }} get events --field-selector reason=MemslopeQuotaBlocksJob` has the figures.
 
   MemslopeInjectorDown:
     summary: The memslope injector is down or not scraped, so new pods may start without the sidecar

@@ -111,7 +111,7 @@ def chats(received, pattern):
     return [m for body in received("/chat") for m in body["attachments"] if re.search(pattern, m["title"])]
 
 
-def test_ranks_that_leak_together_are_one_warning_that_names_the_worst(ml, received):
+def test_ranks_that_leak_together_are_one_warning_that_names_the_worst(ml, received, node):
     """Their limit is a quarter of an hour away, which a leak of half a minute is no evidence for."""
     growth = r"host memory \+3(\.\d+)?GiB/h since \d{4}-\d\d-\d\d \d\d:\d\d UTC"
     summary = rf"{ml.name}/ranks rank 1: {growth}, limit in 1\dm \d+s"
@@ -119,7 +119,8 @@ def test_ranks_that_leak_together_are_one_warning_that_names_the_worst(ml, recei
     link = f"https://grafana.example/d/memslope-job?var-namespace={ml.name}&var-workload=ranks"
     assert message["title_link"] == link
     assert "The evidence does not yet show that the job will reach the limit." in message["text"]
-    assert re.search(r"Most affected: trainer.py \(pid \d+\) in container trainer of pod ranks-1-", message["text"])
+    where = rf"in container trainer of pod ranks-1-\w+ on node {re.escape(node.name)}\."
+    assert re.search(rf"Most affected: trainer.py \(pid \d+\) {where}", message["text"])
     assert message["text"].strip().endswith(f"<{link}|Dashboard> Runbook: docs/runbook.md#memslopeleak")
 
 
@@ -312,7 +313,9 @@ def test_variables_and_annotations(ml, ask):
 def test_a_death_without_a_leak_is_a_warning_without_a_controller_or_kube_state_metrics(ml, received, case):
     title = rf"^{HOME}-deaths/{case}: dies.py rank 3 was OOM-killed \(spike\) at "
     [message, *_] = eventually(lambda: chats(received, title))
-    assert re.search(rf"in container trainer of pod {case}-\w+\. .* level at .* Next step: Raise", message["text"])
+    assert re.search(
+        rf"in container trainer of pod {case}-\w+ on node \S+\. .* level at .* Next step: Raise", message["text"]
+    )
     assert pages(received, case) == []
 
 

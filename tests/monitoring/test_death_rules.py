@@ -1,7 +1,7 @@
 """The alerts about deaths by memory. Each case is a job of its own."""
 
 from memslope.reports.death_summaries import to_labels
-from tests.monitoring.test_rules import FIRING, INJECTOR, JOB, OOM_ADVICE, OOM_SUMMARY, SINCE, rules
+from tests.monitoring.test_rules import FIRING, INJECTOR, JOB, OOM_KILL, OOM_SUMMARY, PAST, rules
 from tests.support.deaths_in_pods import ADVICE, LEVEL, spike
 from tests.support.promtool import HOUR, agent, check, expect, growth, of_pod, series
 
@@ -81,45 +81,33 @@ def test_each_death_raises_one_alert_and_only_for_a_while(tmp_path):
     check(tmp_path, rules(), inputs + INJECTOR, checks)
 
 
-def alert(name, job, summary, description):
-    links = {"runbook_url": f"docs/runbook.md#{name.lower()}"}
+def alert(name, job, summary, description, node=""):
+    links = {"node": node, "runbook_url": f"docs/runbook.md#{name.lower()}"}
     links["dashboard_url"] = f"/d/memslope-job?var-namespace=ml&var-workload={job}"
     labels = JOB | {"workload": job, "severity": "critical" if name == PAGES else "warning"}
     return {"exp_labels": labels, "exp_annotations": links | {"summary": summary, "description": description}}
 
 
 def test_the_text_of_a_death(tmp_path):
-    def died(job, summary, pid=" (pid 41)", details=DETAILS):
-        where = f"A process of the job died{pid} in container trainer of pod {job}-0."
-        return alert(WARNS, job, f"ml/{job}: {summary}", f"{where} {details}")
+    def died(job, summary, pid=" (pid 41)", details=f"{DETAILS} ", node=""):
+        where = f"A process of the job died{pid} in container trainer of pod {job}-0{node and f' on node {node}'}."
+        return alert(WARNS, job, f"ml/{job}: {summary}", f"{where} {details}{PAST.format(job)}", node)
 
     at = "at 1970-01-01 00:19 UTC"
     inputs = death("a", "sidecar", certain=False) + death("a") + death("a", "node", late=9, **BARE)
     inputs += death("a", late=-300, pid=7, explanation="An earlier one.")
     inputs += death("b", kind="gpu-oom", gpu="3", certain=False, pattern="neighbour")
-    inputs += death("c", kind="shm-full", process='{{ a"b }}', rank=None)
-    inputs += death("d", kind="too-many-files", **BARE) + watched("e") + kube_state("e")
-    inputs += death("ft", pattern="leak")
-    next_step = "Next step: `kubectl memslope -n ml e-0` shows what is known of it."
+    inputs += death("c", kind="shm-full", process='{{ a"b }}', rank=None, extra={"node": "gpu-1"})
+    inputs += death("d", kind="too-many-files", **BARE) + watched("e", node="gpu-2") + kube_state("e")
+    inputs += death("ft", pattern="leak", extra={"node": "gpu-3"})
     warnings = [
         died("a", f"train.py rank 0 was OOM-killed (spike) {at}"),
         died("b", f"train.py rank 0 probably ran out of GPU 3 memory (neighbour) {at}"),
-        died("c", '{{ a"b }} died of a full /dev/shm (spike) ' + at),
-        died("d", f"a process died of too many open files {at}", "", "The kubelet"),
-        died("e", "a container was OOM-killed", "", next_step),
+        died("c", '{{ a"b }} died of a full /dev/shm (spike) ' + at, node="gpu-1"),
+        died("d", f"a process died of too many open files {at}", "", "The kubelet "),
+        died("e", "a container was OOM-killed", "", "", "gpu-2"),
     ]
-    expected = {WARNS: warnings, PAGES: [alert(PAGES, "ft", OOM_SUMMARY, f"{OOM_ADVICE} {DETAILS}")]}
+    page = alert(PAGES, "ft", f"{OOM_SUMMARY} on node gpu-3", f"{OOM_KILL} {DETAILS} {PAST.format('ft')}", "gpu-3")
+    expected = {WARNS: warnings, PAGES: [page]}
     wanted = [{"eval_time": "25m", "alertname": name, "exp_alerts": alerts} for name, alerts in expected.items()]
     check(tmp_path, rules(), inputs, alerts=wanted)
-
-
-def test_the_last_text_of_a_leak_says_that_its_job_died(tmp_path):
-    summary = f"ml/ft pod ft-0: host memory +1.2GiB/h {SINCE}, limit in 3h 0m. A process died of memory at 00:19 UTC"
-    description = (
-        "The job's memory keeps growing and is not levelling off, which usually means a leak. "
-        "Most affected: container trainer of pod ft-0. Next step: "
-        "For a Python job, run `kubectl memslope -n ml ft-0 --attach -c trainer` to find the cause."
-    )
-    last = alert("MemslopeLeak", "ft", summary, description)
-    wanted = {"eval_time": "21m", "alertname": "MemslopeLeak", "exp_alerts": [last]}
-    check(tmp_path, rules(), grew("ft", leaking=1) + death(), alerts=[wanted])

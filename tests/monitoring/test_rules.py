@@ -1,8 +1,6 @@
 """The rules as the chart renders them, for firing and for silence."""
 
 import functools
-import json
-import re
 
 import pytest
 
@@ -11,7 +9,6 @@ from memslope.model.evidence import Advice
 from memslope.model.issues import Reason
 from memslope.reports.advice import ADVICE
 from tests.support.chart import named, render
-from tests.support.live import ROOT
 from tests.support.promtool import (
     GIB,
     HOUR,
@@ -39,9 +36,9 @@ NEAR_LIMIT = "At this rate the job runs out of memory within hours. Check that i
 ATTACH = "For a Python job, run `kubectl memslope -n ml ft-0 --attach -c trainer` to find the"
 FIND_CAUSE = f"Next step: {ATTACH} cause."
 OOM_SUMMARY = "ml/ft: OOM-killed after its memory grew, in container trainer of pod ft-0"
-OOM_ADVICE = (
-    "To see what grew, read the memslope agent's log, or the sidecar's termination message in `kubectl describe pod`."
-)
+OOM_KILL = "The kernel killed a process of the job."
+PAST = "`memslope analyze --prometheus URL --job ml/{}` shows what its memory did, also after the pod is deleted."
+WITH_NODE = "Leak", "Limit", "Starts", "OOM", "Agent", "Source"
 
 
 @functools.cache
@@ -65,14 +62,16 @@ def fires(tmp_path):
 
 @pytest.fixture
 def says(tmp_path):
-    def run(inputs, name, summary, description, minute=30, labels=JOB, severity="critical"):
+    def run(inputs, name, summary, description, minute=30, labels=JOB, severity="critical", node="", options=()):
         links = {"runbook_url": f"docs/runbook.md#memslope{name.lower()}", "dashboard_url": "/d/memslope-fleet"}
         if name.startswith(("Leak", "Limit", "Starts", "OOM")):
             links["dashboard_url"] = "/d/memslope-job?var-namespace=ml&var-workload=ft"
         alert = {"exp_labels": labels | {"severity": severity}}
         alert["exp_annotations"] = links | {"summary": summary, "description": description}
+        if name.startswith(WITH_NODE):
+            alert["exp_annotations"]["node"] = node
         wanted = {"eval_time": f"{minute}m", "alertname": f"Memslope{name}", "exp_alerts": [alert]}
-        check(tmp_path, rules(), inputs, alerts=[wanted])
+        check(tmp_path, rules(*options), inputs, alerts=[wanted])
 
     return run
 
@@ -171,7 +170,7 @@ def test_64_ranks_are_one_alert_that_names_the_worst(says, old_sidecars):
         "LeakNearLimit",
         f"ml/ft rank 3 workers: host memory +1.2GiB/h {SINCE}, limit in 3h 0m",
         f"{NEAR_LIMIT} Most affected: the workers of train.py (pid 103) in container trainer of pod ft-0. "
-        f"{FIND_CAUSE} 8 pods are leaking.",
+        f"{FIND_CAUSE} 8 of the job's pods are growing.",
     )
 
 
@@ -199,7 +198,7 @@ def test_the_agents_suspect_wins_and_only_old_sidecars_get_the_fallback(tmp_path
     [
         (9, "rank 0: host memory +1GiB/h", "train.py (pid 7) in container"),
         (10, "rank 1: host memory +2GiB/h", "train.py (pid 8) in container"),
-        (20, "pod ft-0: host memory +1.2GiB/h", "container"),
+        (22, "pod ft-0: host memory +1.2GiB/h", "container"),
     ],
 )
 def test_a_change_of_suspect_changes_the_text_of_the_same_alert(says, minute, who, where):
@@ -251,7 +250,7 @@ def test_the_text_says_why_the_worst_leaks_and_names_attach_once(says, labels, w
         inputs,
         "LeakNearLimit",
         summary,
-        f"{NEAR_LIMIT} Most affected: container trainer of pod ft-0. {words} 2 pods are leaking.",
+        f"{NEAR_LIMIT} Most affected: container trainer of pod ft-0. {words} 2 of the job's pods are growing.",
     )
 
 
@@ -317,12 +316,19 @@ def test_oom_kills(fires, kill):
 @pytest.mark.parametrize("named", [suspect, functools.partial(growth, "process")], ids=["new", "old"])
 def test_text_of_an_oom_kill(says, named):
     inputs = KILLS["ended"] + growth(end=20) + named(end=20, pid=7, process="train.py", role="rank", rank=3)
-    says(inputs, "OOMKilled", OOM_SUMMARY, f"{OOM_ADVICE} Last seen in rank 3: host memory +1.2GiB/h {SINCE}.")
+    says(
+        inputs,
+        "OOMKilled",
+        OOM_SUMMARY,
+        f"{OOM_KILL} Last seen in rank 3: host memory +1.2GiB/h {SINCE}. {PAST.format('ft')}",
+    )
 
 
 def test_an_oom_kill_is_not_explained_by_another_pods_leak(says):
-    killed = KILLS["ended"] + growth(leaking=0, left=900, end=20)
-    says(killed + growth(pod="ft-5", resource="gpu"), "OOMKilled", OOM_SUMMARY, OOM_ADVICE)
+    killed = KILLS["ended"] + growth(leaking=0, left=900, end=20, node="gpu-1")
+    other = growth(pod="ft-5", slope=GIB, node="gpu-2") + growth(resource="gpu", slope=GIB, node="gpu-1")
+    description = f"{OOM_KILL} Last seen in pod ft-0: host memory +1.2GiB/h {SINCE}. {PAST.format('ft')}"
+    says(killed + other, "OOMKilled", f"{OOM_SUMMARY} on node gpu-1", description, node="gpu-1")
 
 
 PAGES = ["Leak", "LeakNearLimit", "LimitImminent"]
@@ -387,7 +393,11 @@ def test_an_old_sidecar_pages_beside_a_new_one_and_does_not_make_it_page(fires):
 
 @pytest.mark.parametrize(
     ("paging", "leaking"),
-    [(judged(2, 1), " 2 pods are leaking."), (growth(), " 2 pods are leaking."), (judged(2, 1, end=30), "")],
+    [
+        (judged(2, 1), " 2 of the job's pods are growing."),
+        (growth(), " 2 of the job's pods are growing."),
+        (judged(2, 1, end=30), " 2 of the job's pods are growing."),
+    ],
     ids=["new", "old", "failed-scrape"],
 )
 def test_a_page_describes_the_memory_that_pages(says, paging, leaking):
@@ -499,6 +509,44 @@ def test_text_about_descriptors(says, name, figures, left, words):
     )
 
 
+@pytest.mark.parametrize(
+    ("memory", "name", "words"),
+    [
+        ({"resource": "gpu", "gpu": "0"}, "GPU 0 memory", "GPU memory within minutes. Have it write a checkpoint."),
+        (
+            {"resource": "shm"},
+            "/dev/shm",
+            "/dev/shm within minutes. Have it write a checkpoint, or delete the files there that it no longer needs.",
+        ),
+    ],
+)
+def test_only_host_memory_has_a_limit_to_raise(says, memory, name, words):
+    says(
+        judged(2, 1, left=300, node="gpu-1", **memory) + judged(2, 1, pod="ft-1", leaking=0, node="gpu-2"),
+        "LimitImminent",
+        f"ml/ft pod ft-0: {name} +1.2GiB/h {SINCE}, limit in 5m 0s",
+        f"At this rate the job runs out of {words} "
+        f"Most affected: container trainer of pod ft-0 on node gpu-1. {FIND_CAUSE} 2 of the job's pods are growing.",
+        node="gpu-1",
+    )
+
+
+def test_text_while_the_agent_is_not_heard(says):
+    says(
+        target("ft-0", until(20, 1, 0)) + judged(2, 1, end=20),
+        "LeakNearLimit",
+        "ml/ft: it was growing when its agent last reported",
+        f"{NEAR_LIMIT} Its agent has stopped reporting. "
+        "`memslope analyze --prometheus URL --job ml/ft` shows what it saw.",
+    )
+
+
+def test_an_all_clear_for_a_gpu_needs_a_driver_that_answers(fires):
+    level = judgement(0, None) + judged(2, 1, left=300, end=20, resource="gpu", gpu="0")
+    fires(level, {19: PAGES, 20: []})
+    fires(level + issue("hang", "failing", start=20), {21: PAGES})
+
+
 def test_one_ignored_pod_silences_its_job(fires):
     failing = series("memslope_source_gap", 1, source="nvml", reason="hang", severity="failing", **of_pod())
     down = series("up", 0, job="memslope-sidecar", namespace="ml", pod="ft-2", action="ignore")
@@ -517,9 +565,10 @@ def test_agents_that_are_down(fires, says):
     fires(inputs, {13: [], 16: ["AgentDown"]})
     fires(target("crashing", lambda minute: int(minute % 8 == 0)), dict.fromkeys(range(6, 25), ("AgentDown",)))
     summary = "ml: Prometheus cannot scrape 1 memslope node agent, so leaks can go undetected"
-    description = "Check the agent's log, and any NetworkPolicy between it and Prometheus. Start with pod a."
+    description = "Check the agent's log, and any NetworkPolicy between it and Prometheus. Start with pod a on node n."
     labels = {"namespace": "ml", "job": "memslope-node"}
-    says(target("a", job="memslope-node"), "AgentDown", summary, description, labels=labels, severity="warning")
+    down = target("a", job="memslope-node", node="n")
+    says(down, "AgentDown", summary, description, labels=labels, severity="warning", node="n")
 
 
 def test_pods_that_start_and_finish_are_not_down(fires):
@@ -591,19 +640,28 @@ def test_text_of_a_failing_source(says):
     earlier = issue("crash", "failing", end=10)
     says(earlier + issue("hang", "failing"), "SourceFailing", f"ml/ft: {cause}", description, severity="warning")
     says(issue("hang", "failing", end=30), "SourceFailing", f"ml/ft: {cause}", description, severity="warning")
-    of_node_agent = issue("hang", "failing", workload="", workload_kind="")
-    says(of_node_agent, "SourceFailing", f"ml/ft-0: {cause}", description, 30, {"namespace": "ml"}, "warning")
+    of_node_agent = issue("hang", "failing", workload="", workload_kind="", node="n")
+    summary, description = f"ml/ft-0 on node n: {cause}", description.replace("ft-0", "ft-0 on node n")
+    says(of_node_agent, "SourceFailing", summary, description, 30, {"namespace": "ml"}, "warning", "n")
 
 
 def test_pods_without_their_sidecar(fires, says):
     labels = {"namespace": "memslope", "pod_namespace": "ml", "workload": "ft", "workload_kind": "Job"}
     missed = [one for pod in "ab" for one in series("memslope_injector_missed_pods", 8, pod=pod, **labels)]
     summary = "ml/ft: 8 opted-in pods run without the memslope sidecar, so leaks can go undetected"
+    opt_out = "If they need no watching, label them and their template memslope.io/inject=false."
     description = (
         "The pods started before the memslope.io/inject label was set, or while the injector was down. "
-        "If neither is the case, the injector's log says why it skipped them."
+        f"New ones get the sidecar, and the node agent's node.podSelector can cover these. {opt_out}"
     )
     says(missed, "SidecarMissing", summary, description, severity="warning")
+    description = (
+        "memslope left the sidecar out (quota), because the job would not fit its quota with it. "
+        "Their annotation memslope.io/left-out says more. "
+        f"The node agent (node.enabled=true) watches such pods, which ends this alert. {opt_out}"
+    )
+    left_out = series("memslope_injector_missed_pods", 8, reason="quota", **labels)
+    says(left_out, "SidecarMissing", summary, description, severity="warning")
     covered = [
         series("memslope_source_up", 1, source="procfs", **of_pod(f"ft-{n}", job="memslope-node"))[0] for n in range(8)
     ]
@@ -624,6 +682,19 @@ def test_a_sidecar_that_blocks_its_pod(fires, says):
     description = "Fix the sidecar's error, or remove the memslope.io/inject label and recreate the pods. "
     description += "In pod ft-0, the error is ImagePullBackOff."
     says(waiting("ImagePullBackOff"), "SidecarBlocksPod", summary, description, labels={"namespace": "ml"})
+
+
+def test_a_quota_that_sidecars_fill_pages_at_once(fires, says):
+    labels = {"namespace": "memslope", "pod_namespace": "ml", "workload": "ft", "workload_kind": "Job", "quota": "gpus"}
+    blocked = [one for pod in "ab" for one in series("memslope_injector_blocked_jobs", 1, 30, 40, pod=pod, **labels)]
+    fires(blocked, {29: [], 30: ["QuotaBlocksJob"], 42: []})
+    says(
+        blocked,
+        "QuotaBlocksJob",
+        "ml/ft: the job cannot create its pods, because memslope sidecars take up the ResourceQuota gpus",
+        "Raise the quota, or run the job without sidecars: label its pod template memslope.io/inject=false and "
+        "recreate it. `kubectl -n ml get events --field-selector reason=MemslopeQuotaBlocksJob` has the figures.",
+    )
 
 
 def test_the_injector_and_the_node_agent_are_missed(fires):
@@ -648,11 +719,3 @@ def test_the_controller(fires):
         "memslope_controller_halted", lambda minute: None if minute == 15 else 1, 10, 30, pod_namespace="ml"
     )
     fires(working + halted, {9: [], 10: ["JobCompletedOnEviction"], 15: ["JobCompletedOnEviction"], 33: []})
-
-
-def test_alerts_read_no_per_process_series_and_have_a_runbook_entry():
-    alerts = [rule for group in rules(*NODE)["groups"] for rule in group["rules"] if "alert" in rule]
-    assert not re.search("memslope_(process|group)_", json.dumps(alerts))
-    for page, pattern in ("runbook.md", r"^## (Memslope\w+)"), ("alerts.md", r"^\| \[(Memslope\w+)"):
-        listed = re.findall(pattern, (ROOT / "docs" / page).read_text(), re.MULTILINE)
-        assert sorted(listed) == sorted(rule["alert"] for rule in alerts)

@@ -2,17 +2,31 @@
 {{- define "memslope.rules.blindness" -}}
 {{- $rule := .Values.prometheusRule }}
 {{- $job := include "memslope.by.job" . }}
-{{- /* A target must have failed most scrapes for blindFor. Otherwise a namespace in which pods keep starting would always alert. */}}
-- record: pod:memslope_agent_down:info
+{{- $owner := include "memslope.by.owner" . }}
+{{- $keep := include "memslope.range" $rule.keepFiringFor }}
+{{- $target := "cluster, namespace, job, pod" }}
+{{- $up := `up{job=~"memslope-(sidecar|node)"}` }}
+{{- /*
+A target must have failed most scrapes for blindFor. Otherwise a namespace in which pods keep starting would always alert.
+Its labels can change meanwhile, and then its newest series stands for it.
+*/}}
+- record: target:memslope_down:info
   expr: |-
-    group by (cluster, namespace, job, pod) (
-      up{job=~"memslope-(sidecar|node)", action!="ignore"}
-      and avg_over_time(up{job=~"memslope-(sidecar|node)"}[{{ $rule.blindFor }}]) < 0.3
-      and up{job=~"memslope-(sidecar|node)"} offset {{ $rule.blindFor }}
+    group by ({{ $target }}, node, action{{ $owner }}) (topk by ({{ $target }}) (1,
+      timestamp(up{job=~"memslope-(sidecar|node)", action!="ignore"})
+      and on ({{ $target }}) (
+        max by ({{ $target }}) (avg_over_time({{ $up }}{{ include "memslope.range" $rule.blindFor }})) < 0.3
+        and on ({{ $target }}) {{ $up }} offset {{ $rule.blindFor }}
+      )
       unless on (cluster, namespace, pod) kube_pod_status_phase{phase=~"Succeeded|Failed"} == 1
-    )
+    ))
+{{- /* A node agent watches the pods of all namespaces, so its own does not silence it. */}}
 - alert: MemslopeAgentDown
-  expr: count by (cluster, namespace, job) (pod:memslope_agent_down:info)
+  expr: |-
+    count by (cluster, namespace, job{{ $owner }}) (
+      target:memslope_down:info unless on (cluster, namespace, action) namespace:memslope_ignored:info
+      or target:memslope_down:info{job="memslope-node"}
+    )
   labels:
     severity: warning
 
@@ -22,9 +36,9 @@ and raise no alert: a source that is still starting, and GPUs that the chart's v
 */}}
 {{- $watchesGpus := or .Values.node.enabled (has .Values.agent.gpuAccess (list "auto" "always")) }}
 {{- $expected := ternary "starting" "starting|left-to-node" $watchesGpus }}
-- record: pod:memslope_blind:info
+- record: source:memslope_blind:info
   expr: |-
-    group by ({{ $job }}, pod, source, reason) (
+    group by ({{ $job }}, pod, source, reason, node, action{{ $owner }}) (
       (
         memslope_source_gap{ {{- include "memslope.blindSpots.bySeverity" . -}} }
         or memslope_source_gap{ {{- include "memslope.blindSpots.byReason" . }}, severity="absent", reason!~"{{ $expected }}"}
@@ -33,51 +47,50 @@ and raise no alert: a source that is still starting, and GPUs that the chart's v
       unless on (cluster, namespace, pod, source) memslope_source_up{job="memslope-node"} == 1
       unless on ({{ $job }}) memslope_source_up{action="ignore"}
     )
+{{- /* A series without a workload is about one of memslope's own daemons, which no namespace silences. */}}
 - alert: MemslopeSourceFailing
   expr: |-
-    count by ({{ $job }}) (
-      count by ({{ $job }}, pod) (
-        pod:memslope_blind:info
-        or last_over_time(pod:memslope_blind:info[{{ $rule.keepFiringFor }}])
+    count by ({{ $job }}) (group by ({{ $job }}, pod) (
+      (
+        source:memslope_blind:info
+        or last_over_time(source:memslope_blind:info{{ $keep }})
         {{ include "memslope.whileFiring" (list $ "MemslopeSourceFailing") }}
       )
-    )
+      unless on (cluster, namespace, action) namespace:memslope_ignored:info
+      or source:memslope_blind:info{workload=""}
+    ))
   for: {{ $rule.blindFor }}
   labels:
     severity: warning
+  ownerFrom: ["source:memslope_blind:info"]
 
 - record: workload:memslope_injector_missed_pods:max
-  expr: max by ({{ $job }}) (label_replace(memslope_injector_missed_pods, "namespace", "$1", "pod_namespace", "(.*)"))
+  expr: max by ({{ $job }}) ({{ include "memslope.inPodNamespace" "memslope_injector_missed_pods" }})
+{{- /* The pods that the node agent does not watch. While it is replaced, a pod can have two series. */}}
 - alert: MemslopeSidecarMissing
   expr: |-
     (
-      workload:memslope_injector_missed_pods:max - count by ({{ $job }}) (memslope_source_up{job="memslope-node", source="procfs"})
+      workload:memslope_injector_missed_pods:max
+      - count by ({{ $job }}) (group by ({{ $job }}, pod) (memslope_source_up{job="memslope-node", source="procfs"}))
       or workload:memslope_injector_missed_pods:max
+      or last_over_time(workload:memslope_injector_missed_pods:max{{ $keep }})
+      {{ include "memslope.whileFiring" (list $ "MemslopeSidecarMissing") }}
     ) > 0
     unless on ({{ $job }}) workload:memslope_ignored:info
+    unless on (cluster, namespace) namespace:memslope_ignored:info
   for: {{ $rule.blindFor }}
   labels:
     severity: warning
+  ownerFrom: [{{ include "memslope.inPodNamespace" "memslope_injector_missed_pods" | quote }}]
 
 - alert: MemslopeSidecarsNotScraped
   expr: |-
-    max by (cluster, namespace) (label_replace(memslope_injector_sidecar_pods, "namespace", "$1", "pod_namespace", "(.*)"))
+    max by (cluster, namespace{{ $owner }}) ({{ include "memslope.inPodNamespace" "memslope_injector_sidecar_pods" }})
     unless on (cluster, namespace) up{job="memslope-sidecar"}
+    unless on (cluster, namespace) namespace:memslope_ignored:info
   for: {{ $rule.blindFor }}
   labels:
     severity: warning
-
-- alert: MemslopeSidecarBlocksPod
-  expr: |-
-    count by (cluster, namespace) (
-      count by (cluster, namespace, pod) (
-        kube_pod_init_container_status_waiting_reason{container="memslope", reason!="PodInitializing"} == 1
-      )
-      and on (cluster, namespace, pod) kube_pod_status_phase{phase="Pending"} == 1
-    )
-  for: {{ $rule.blindFor }}
-  labels:
-    severity: critical
 {{- if .Values.injector.enabled }}
 
 {{- /* This also fires when Prometheus scrapes no part of memslope. */}}

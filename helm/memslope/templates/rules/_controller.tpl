@@ -1,17 +1,18 @@
 {{/* The alerts about the controller and its restarts. */}}
 {{- define "memslope.rules.controller" -}}
 {{- $rule := .Values.prometheusRule }}
+{{- $keep := include "memslope.range" $rule.keepFiringFor }}
 {{- /* Only the leader exports the first two metrics, so their alerts look back to bridge a change of leader. */}}
 - alert: MemslopeJobCompletedOnEviction
   expr: |-
     max by (cluster, namespace) (
-      label_replace(max_over_time(memslope_controller_halted[{{ $rule.keepFiringFor }}]), "namespace", "$1", "pod_namespace", "(.*)")
+      label_replace(max_over_time(memslope_controller_halted{{ $keep }}), "namespace", "$1", "pod_namespace", "(.*)")
     )
   labels:
     severity: critical
 
 - alert: MemslopeRestartBreakerOpen
-  expr: max by (cluster) (max_over_time(memslope_controller_breaker_open[{{ $rule.keepFiringFor }}])) == 1
+  expr: max by (cluster) (max_over_time(memslope_controller_breaker_open{{ $keep }})) == 1
   for: {{ $rule.for }}
   labels:
     severity: warning
