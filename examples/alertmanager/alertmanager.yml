@@ -12,6 +12,11 @@ route:
       group_interval: 5m
       repeat_interval: 12h
       routes:
+        # One such route for each team that has receivers of its own. It needs `ownerLabels: [team]` in the chart's values.
+        - matchers: ['team="nlp"']
+          receiver: nlp-chat
+          routes:
+            - {matchers: ['severity="critical"'], receiver: nlp-pager, group_wait: 10s, group_interval: 1m, repeat_interval: 4h}
         - {matchers: ['severity="critical"'], receiver: pager, group_wait: 10s, group_interval: 1m, repeat_interval: 4h}
 
 # MemslopeDiedOfMemory inhibits no page: the death of one worker does not end another's leak.
@@ -29,7 +34,8 @@ inhibit_rules:
 receivers:
   - name: chat
     slack_configs: &slack
-      - api_url: https://chat.example/hook
+      - &message
+        api_url: https://chat.example/hook
         send_resolved: true
         # Never the default green: an alert also resolves when its job dies.
         color: '{{ if .Alerts.Firing }}danger{{ else }}#808080{{ end }}'
@@ -40,3 +46,10 @@ receivers:
     slack_configs: *slack
     webhook_configs:
       - url: https://pager.example/hook
+  - name: nlp-chat
+    slack_configs: &nlp-slack
+      - {<<: *message, channel: "#nlp-alerts"}
+  - name: nlp-pager
+    slack_configs: *nlp-slack
+    webhook_configs:
+      - url: https://nlp-pager.example/hook
