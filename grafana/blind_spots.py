@@ -19,7 +19,9 @@ def query() -> str:
         ]
     )
     missed = _injector_count("missed_pods")
-    on_node_agent = 'count by (namespace, workload) (memslope_source_up{job="memslope-node", source="procfs"})'
+    # While the node agent is replaced, a pod can have two series.
+    watched = 'group by (namespace, workload, pod) (memslope_source_up{job="memslope-node", source="procfs"})'
+    on_node_agent = f"count by (namespace, workload) ({watched})"
     undiscovered = f'{_injector_count("sidecar_pods")} unless on (namespace) up{{job="memslope-sidecar"}}'
     return " or ".join(
         [
