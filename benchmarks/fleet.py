@@ -1,7 +1,8 @@
 """A real Prometheus on 5,000 made-up pods: its series and memory, and the time of each rule and query.
 
 Each pod is a target of its own, as a sidecar is. A rule's time is Prometheus's own figure while the alerts fire, so it
-includes the queries in their texts. A query's time is the client's. There are no series of kube-state-metrics.
+includes the queries in their texts. The rules are the chart's, with one owner label.
+A query's time is the client's. There are no series of kube-state-metrics.
 """
 
 import argparse
@@ -22,9 +23,9 @@ from memslope.kube.controller.fleet import FleetReader
 from memslope.kube.controller.objects import OomKill
 from memslope.web.query_api import QueryApi, StrictPrometheus
 from tests.support import dashboards, needs
-from tests.support.chart import load_all
+from tests.support.chart import load_all, named, render
 from tests.support.fleet import serve
-from tests.support.live import ROOT, Launcher, wait_for
+from tests.support.live import Launcher, wait_for
 
 SCRAPE_INTERVAL = 15
 RULE_INTERVAL = 30
@@ -34,7 +35,6 @@ RANGE, STEP = 6 * 3600, 120
 REPEATS = 5
 KILLED = 10
 BASELINE = "count(memslope_container_memory_bytes)"
-RULES = ROOT / "examples/prometheus/rules.yml"
 OF_A_PASS = "time", "watched jobs", "leaking pods", "pods near a limit", "scrape times", "suspects", "figures", "kills"
 
 
@@ -64,8 +64,13 @@ class TimedApi(QueryApi):
         return self.calls[-1]
 
 
-def bundled_rules():
-    return [rule for group in load_all(RULES.read_text())[0]["groups"] for rule in group["rules"]]
+def chart_rules():
+    values = {"prometheusRule": {"enabled": True}, "ownerLabels": ["team"]}
+    return named(render(values=values), "PrometheusRule", "memslope")["spec"]
+
+
+def each_rule(rule_file):
+    return [rule for group in rule_file["groups"] for rule in group["rules"]]
 
 
 def panel_queries():
@@ -87,13 +92,13 @@ def configuration(pods, address):
     return {
         "global": {"scrape_interval": f"{SCRAPE_INTERVAL}s", "evaluation_interval": f"{RULE_INTERVAL}s"},
         "scrape_configs": [{"job_name": "memslope-sidecar", "static_configs": targets}],
-        "rule_files": [str(RULES)],
+        "rule_files": ["rules.json"],
     }
 
 
 @contextlib.contextmanager
-def watching(pods):
-    """A Prometheus that has the pods' past, scrapes them, and runs the rules. Gives its API and its PID."""
+def watching(pods, rules, queries):
+    """A Prometheus that has the pods' past and scrapes them. Gives its API, its PID and a loader of rules."""
 
     def page(request):
         pod = pods[int(request.path[1:])]
@@ -112,11 +117,26 @@ def watching(pods):
         prometheus = launch(needs.program("prometheus"), *flags, "--web.enable-remote-write-receiver")
         prometheus.wait_for_output("ready to receive")
         api = TimedApi(f"http://{listen}")
-        backfill(api, pods, bundled_rules(), panel_queries().values(), SCRAPE_INTERVAL, RULE_INTERVAL)
+        backfill(api, pods, each_rule(rules), queries, SCRAPE_INTERVAL, RULE_INTERVAL)
         settings.write_text(json.dumps(configuration(pods, agents.url.removeprefix("http://"))))
-        prometheus.send_signal(signal.SIGHUP)
+
+        def load(rule_file):
+            Path(home, "rules.json").write_text(json.dumps(rule_file))
+            prometheus.send_signal(signal.SIGHUP)
+            names = {
+                group["name"]: [r.get("record") or r["alert"] for r in group["rules"]] for group in rule_file["groups"]
+            }
+            wait_for(lambda: time.sleep(2) or loaded_rules(api) == names, 180)
+
+        load(rules)
         wait_for(lambda: time.sleep(2) or api.value("count(scrape_samples_scraped > 0)") == len(pods), 180)
-        yield api, prometheus.pid
+        yield api, prometheus.pid, load
+
+
+def loaded_rules(api):
+    return {
+        group["name"]: [rule["name"] for rule in group["rules"]] for group in api.ask("rules", {})["data"]["groups"]
+    }
 
 
 def ask_as_grafana(api):
@@ -165,7 +185,7 @@ def time_rules(api, pid):
     return {name: list(evaluations.values())[1:] for name, evaluations in seen.items()}, memory
 
 
-def print_series(api, pods):
+def print_series(api, pods, rules):
     scraped = {row["metric"]["pod"]: int(row["value"][1]) for row in api.rows("scrape_samples_scraped")}
     kinds = defaultdict(list)
     for pod in pods:
@@ -173,7 +193,7 @@ def print_series(api, pods):
     for (ranks, leaks), counts in sorted(kinds.items()):
         what = f"{ranks} GPU{'s' * (ranks > 1)}, {'leaking' if leaks else 'healthy'}"
         print(f"{len(counts):6} pods with {what}: {statistics.mean(counts):.0f} series each")
-    recorded = sum(api.value(f"count({rule['record']})") for rule in bundled_rules() if "record" in rule)
+    recorded = sum(api.value(f"count({rule['record']})") for rule in each_rule(rules) if "record" in rule)
     others = api.value('count({__name__=~"up|scrape_.+"})'), api.value('count({__name__=~"ALERTS.*"})')
     exported = sum(scraped.values())
     print(
@@ -212,33 +232,47 @@ def print_rules(api, groups, baseline):
     )
 
 
-def measure(api, pid, pods):
+def time_baseline(api):
+    return [api.cost("query", query=BASELINE)[0] for _ in range(REPEATS)]
+
+
+def measure(api, pid, pods, rules, only_rules):
     leaking = sum(bool(pod.shape.leak) for pod in pods)
-    baselines, board, controller = time_queries(api, leaking)
+    baselines, board, controller = (time_baseline(api), {}, {}) if only_rules else time_queries(api, leaking)
     groups, memory = time_rules(api, pid)
-    baselines += [api.cost("query", query=BASELINE)[0] for _ in range(REPEATS)]
+    baselines += time_baseline(api)
     baseline, version = statistics.median(baselines), api.ask("status/buildinfo", {})["data"]["version"]
     print(f"Prometheus {version}, scrapes every {SCRAPE_INTERVAL} s, rules every {RULE_INTERVAL} s")
     print(f"{len(pods)} pods in {len({pod.names.workload for pod in pods})} jobs, {leaking} pods leaking")
-    print_series(api, pods)
+    print_series(api, pods, rules)
     print(f"resident memory without mapped files: {statistics.median(memory):.1f} GiB (at most {max(memory):.1f})")
     print(f"baseline, {BASELINE}: {1000 * baseline:.1f} ms. Times are medians of {REPEATS}")
     print_rules(api, groups, baseline)
-    print_table("fleet dashboard, all namespaces", board, baseline)
-    print_table("a pass of the controller", controller, baseline)
+    if not only_rules:
+        print_table("fleet dashboard, all namespaces", board, baseline)
+        print_table("a pass of the controller", controller, baseline)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pods", type=int, default=5000)
-    count = parser.parse_args().pods
-    if count < 1:
+    parser.add_argument("--only-rules", action="store_true", help="leave out the dashboard and the controller")
+    parser.add_argument("--compare", type=Path, metavar="FILE", help="then time the rules of this file as well")
+    options = parser.parse_args()
+    if options.pods < 1:
         parser.error("--pods must be at least 1")
     # Prometheus has a session of its own, and would outlive a plain SIGTERM.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    pods = make_pods(count)
-    with watching(pods) as (api, pid):
-        measure(api, pid, pods)
+    pods, rules = make_pods(options.pods), chart_rules()
+    other = load_all(options.compare.read_text())[0] if options.compare else None
+    queries = [] if options.only_rules else list(panel_queries().values())
+    queries += [(rule["expr"], 0) for rule in each_rule(other)] if other else []
+    with watching(pods, rules, queries) as (api, pid, load):
+        measure(api, pid, pods, rules, options.only_rules)
+        if other:
+            print(f"\nThe rules of {options.compare}", flush=True)
+            load(other)
+            measure(api, pid, pods, other, only_rules=True)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ LEAST = 600
 _SLICE = 1800
 """Prometheus refuses a sample that is an hour older than its newest."""
 _BATCH = 10
-_SELECTOR = re.compile(r"([a-z_:]+)(?:\{([^}]*)\})?(?:\[(\d+)([smh])\])?")
+_SELECTOR = re.compile(r"([a-z_:]+)(?:\{([^}]*)\})?(?:\[(\d+)([smh]))?")
 
 
 def _field(number, content):

@@ -116,6 +116,8 @@ class Names(NamedTuple):
     workload: str
     pod: str
     uid: str
+    node: str
+    team: str
 
     def fill(self, blank):
         for old, new in zip(BLANK, self, strict=True):
@@ -124,10 +126,13 @@ class Names(NamedTuple):
 
     @property
     def target(self):
-        return {"job": "memslope-sidecar", "instance": self.uid, "namespace": self.namespace, "pod": self.pod}
+        place = {"namespace": self.namespace, "pod": self.pod, "node": self.node, "team": self.team}
+        return {"job": "memslope-sidecar", "instance": self.uid, **place}
 
 
-BLANK = Names("team-NN", "train-WWWWWW", "train-PPPPPP-P-x7k2p", "UUUUUUUU-0000-4000-8000-000000000000")
+BLANK = Names(
+    "team-NN", "train-WWWWWW", "train-PPPPPP-P-x7k2p", "UUUUUUUU-0000-4000-8000-000000000000", "node-DDDDD", "owner-OO"
+)
 
 
 class Pod(NamedTuple):
@@ -146,5 +151,6 @@ def make_pods(count):
         namespace, workload = f"team-{job // 10 % NAMESPACES:02}", f"train-{job:06}"
         for index in range(size):
             uid = f"{len(pods):08}{BLANK.uid[8:]}"
-            pods.append(Pod(Names(namespace, workload, f"{workload}-{index}-x7k2p", uid), shape))
+            node, team = f"node-{len(pods) // 8:05}", f"owner-{namespace[-2:]}"
+            pods.append(Pod(Names(namespace, workload, f"{workload}-{index}-x7k2p", uid, node, team), shape))
     return pods
