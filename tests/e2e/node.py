@@ -9,6 +9,7 @@ WATCHED = {"memslope.io/e2e-watched": "true"}
 STAND_IN = {"LD_LIBRARY_PATH": "/driver", "STAND_IN_NVML": "/memslope/state/nvml"}
 DRIVER = {"name": "driver", "configMap": {"name": "driver"}}
 MOUNT = {"name": "driver", "mountPath": "/driver"}
+METRICS = f"/api/v1/namespaces/{HOME}/pods/{{}}:9847/proxy/metrics"
 FIND_PID = """
 import glob, sys
 for path in sorted(glob.glob("/proc/[0-9]*/cmdline"), key=lambda path: int(path.split("/")[2])):
@@ -30,7 +31,8 @@ def driver_map(library):
 def agents(cluster):
     """The node agent's pods, once its rollout is over. Those that it has replaced may still be ending."""
     cluster.kubectl("rollout", "status", "-n", HOME, f"daemonset/{HOME}-node", "--timeout=180s")
-    return [pod for pod in cluster.own_pods("node") if "deletionTimestamp" not in pod["metadata"]]
+    pods = cluster.own_pods("node")
+    return [pod for pod in pods if pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]]
 
 
 class Node:
@@ -44,6 +46,11 @@ class Node:
         pod = agents(cluster)[0]
         self._cluster, self.agent, self.name = cluster, pod["metadata"]["name"], pod["spec"]["nodeName"]
         self.act(device(0, 0), device(1, 0))
+        # For a pod of an earlier test it may have looked for GPUs before there were any, and waits 5 min to look again.
+        if "memslope_pod_info" in cluster.kubectl("get", "--raw", METRICS.format(self.agent)).stdout:
+            cluster.kubectl("delete", "pod", "-n", HOME, self.agent)
+            on_node = eventually(lambda: [pod for pod in agents(cluster) if pod["spec"].get("nodeName") == self.name])
+            self.agent = on_node[0]["metadata"]["name"]
 
     def python(self, *arguments):
         return self._cluster.kubectl("exec", "-n", HOME, self.agent, "--", "python", "-c", *arguments).stdout
