@@ -25,7 +25,6 @@ agent:
       memory: 64Mi
     limits:
       cpu: 100m
-      memory: 256Mi
 
 injector:
   enabled: true

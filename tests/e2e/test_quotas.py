@@ -41,7 +41,7 @@ def dry_run(namespace, spec):
 
 @pytest.fixture(scope="module")
 def release(cluster):
-    agent = {"runtimeClassName": RUNTIME_CLASS, "resources": {"limits": {"memory": "96Mi"}}}
+    agent = {"runtimeClassName": RUNTIME_CLASS}
     cluster.install(ownerLabels=["team"], agent=agent)
     yield
     cluster.kubectl("delete", "runtimeclass", RUNTIME_CLASS, "--ignore-not-found")

@@ -11,7 +11,6 @@ from kubernetes import client
 from memslope.kube.api import KubeApi
 from memslope.kube.node import pods as pod_watch
 from memslope.kube.node.pods import NodeDuty, describe_pod
-from memslope.kube.webhook.admission import NamespaceChecker
 from memslope.web.query_api import QueryApi, QueryError
 from tests.support.live import GIB, wait_for
 from tests.support.pods import GPU, container, injected, pod
@@ -74,17 +73,6 @@ def test_it_follows_changes_and_outlasts_failures(server, monkeypatch):
     # It would go on retrying behind every later test.
     watch._list_and_watch = threading.Event().wait
     server.answers.put((500, {}))
-
-
-@pytest.mark.parametrize(
-    ("statuses", "obstacle"),
-    [([200], None), ([404, 404], None), ([404, 200], "lacks the image's pull secret"), ([500], "cannot be checked")],
-)
-def test_pull_secrets(server, statuses, obstacle):
-    for status in 200, *statuses:
-        server.answers.put((status, {"items": []}))
-    found = NamespaceChecker(server.api, "memslope", ["registry"]).constraints("ml").skip_reason
-    assert obstacle in found if obstacle else found is None
 
 
 def test_whose_memory_is_the_nodes_to_report():

@@ -124,13 +124,7 @@ def test_values_that_are_reused_from_before_the_controller(tmp_path):
 def test_the_controller_may_evict_only_when_restarts_are_on(enabled, dry_run, evicts):
     objects = render(f"--set={CONTROLLER}", values={"controller": {"restart": {"enabled": enabled, "dryRun": dry_run}}})
     rules = named(objects, "ClusterRole", "memslope-controller")["rules"]
-    writes = {
-        (name, verb)
-        for rule in rules
-        for name in rule["resources"]
-        for verb in set(rule["verbs"]) - {"get", "list", "watch"}
-    }
-    assert writes == {("pods", "patch"), ("events", "create"), *[("pods/eviction", "create")] * evicts}
+    assert writes(rules) == {("pods", "patch"), ("events", "create"), *[("pods/eviction", "create")] * evicts}
 
 
 def test_the_controllers_rights_can_end_at_namespaces():
@@ -192,18 +186,24 @@ def test_scrapes_keep_only_memslopes_metrics_and_its_process_metrics():
         assert [name for name in (*kept, "up", "kube_pod_status_phase") if re.fullmatch(rule["regex"], name)] == kept
 
 
-def test_secrets_and_writes_are_granted_only_by_name():
+def writes(rules):
+    verbs = ((name, verb) for rule in rules for name in rule["resources"] for verb in rule["verbs"])
+    return {(name, verb) for name, verb in verbs if verb not in ("get", "list", "watch")}
+
+
+def test_secrets_and_writes_but_events_are_granted_only_by_name():
     rules = [rule for entry in render(EVERYTHING, "--set=controller.enabled=false") for rule in entry.get("rules", ())]
     unnamed = [rule for rule in rules if not rule.get("resourceNames")]
     kinds_read = {name for rule in unnamed for name in rule["resources"] if not name.endswith("jobs")}
-    assert kinds_read == {"limitranges", "namespaces", "pods"}
-    assert {verb for rule in unnamed for verb in rule["verbs"]} == {"get", "list", "watch"}
+    workloads = {"deployments", "replicasets", "statefulsets", "jobsets", "rayclusters", "leaderworkersets"}
+    assert kinds_read == {"limitranges", "resourcequotas", "namespaces", "pods", "events", *workloads}
+    assert writes(unnamed) == {("events", "create")}
 
 
-def test_with_cert_manager_the_injector_writes_nothing():
+def test_with_cert_manager_the_injector_writes_only_events():
     objects = render(f"-f{CHART}/ci/cert-manager-values.yaml")
     assert "Secret" not in kinds(objects)
-    assert {verb for entry in objects for rule in entry.get("rules", ()) for verb in rule["verbs"]} == {"get", "list"}
+    assert writes(rule for entry in objects for rule in entry.get("rules", ())) == {("events", "create")}
     certificate = named(objects, "Certificate", "memslope-injector")["spec"]
     assert certificate["dnsNames"] == ["memslope-injector.memslope.svc"]
     assert named(objects, "Issuer", certificate["issuerRef"]["name"])

@@ -138,8 +138,9 @@ def _fit_runtime_class(
     name = next((addition.value for addition in injection.patch if addition.path == ("spec", "runtimeClassName")), None)
     if not name:
         return settings, []
-    problem = check.problem(name, pod["spec"]) if check else "it cannot be checked without --own-pod"
-    if not problem:
+    if not check:
+        return settings, [f"RuntimeClass {name} must exist. Without --own-pod, that cannot be checked"]
+    if not (problem := check.problem(name, pod["spec"])):
         return settings, []
     warning = f"the sidecar may not see the pod's GPUs. RuntimeClass {name} is not used, as {problem}"
     return settings._replace(runtime_class=None), [warning]
