@@ -68,8 +68,9 @@ groups:
             The kernel killed a process of the job.
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $killed := printf "topk(1, max_over_time(container:memslope_oom_killed:timestamp{%s}[10m1s]))" $job }}
-            {{- $grown := printf "last_over_time(container:memslope_suspect:growth_per_second{%s,resource=~'host|shm'}[25m]) and on (pod, container) %s" $job $killed }}
-            {{- $worst := printf "topk(1, 3600 * %s)" $grown | query }}{{ if $worst }} Last seen in
+            {{- $suspects := printf "container:memslope_suspect:growth_per_second{%s,resource=~'host|shm'}" $job }}
+            {{- $grown := printf "last_over_time(%[1]s[25m]) and topk(1, max_over_time(timestamp(%[1]s)[25m:10s]) and on (pod, container) %[2]s)" $suspects $killed }}
+            {{- $worst := printf "3600 * %s" $grown | query }}{{ if $worst }} Last seen in
             {{- range $worst }}
             {{- if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process }} {{ .Labels.process }}{{ else }} pod {{ .Labels.pod }}{{ end }}
             {{- with .Labels.group }} {{ . }}{{ end }}:
@@ -85,7 +86,8 @@ groups:
           node: |-
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $killed := printf "topk(1, max_over_time(container:memslope_oom_killed:timestamp{%s}[10m1s]))" $job }}
-            {{- $grown := printf "last_over_time(container:memslope_suspect:growth_per_second{%s,resource=~'host|shm'}[25m]) and on (pod, container) %s" $job $killed }}
+            {{- $suspects := printf "container:memslope_suspect:growth_per_second{%s,resource=~'host|shm'}" $job }}
+            {{- $grown := printf "last_over_time(%[1]s[25m]) and topk(1, max_over_time(timestamp(%[1]s)[25m:10s]) and on (pod, container) %[2]s)" $suspects $killed }}
             {{- $killed = printf "topk(1, container:memslope_died:timestamp{%s} and on (pod, container) %[2]s or on () %[3]s or on () %[2]s)" $job $killed $grown }}
             {{- range query $killed }}{{ .Labels.node }}{{ end }}
           runbook_url: docs/runbook.md#memslopeoomkilled
@@ -93,7 +95,8 @@ groups:
             {{ $labels.namespace }}/{{ $labels.workload }}
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $killed := printf "topk(1, max_over_time(container:memslope_oom_killed:timestamp{%s}[10m1s]))" $job }}
-            {{- $grown := printf "last_over_time(container:memslope_suspect:growth_per_second{%s,resource=~'host|shm'}[25m]) and on (pod, container) %s" $job $killed }}
+            {{- $suspects := printf "container:memslope_suspect:growth_per_second{%s,resource=~'host|shm'}" $job }}
+            {{- $grown := printf "last_over_time(%[1]s[25m]) and topk(1, max_over_time(timestamp(%[1]s)[25m:10s]) and on (pod, container) %[2]s)" $suspects $killed }}
             {{- $killed = printf "topk(1, container:memslope_died:timestamp{%s} and on (pod, container) %[2]s or on () %[3]s or on () %[2]s)" $job $killed $grown }}
             {{- "" }}: OOM-killed after its memory grew
             {{- range query $killed }}, in{{ with .Labels.container }} container {{ . }} of{{ end }} pod {{ .Labels.pod }}{{ with .Labels.node }} on node {{ . }}{{ end }}{{ end }}
@@ -224,7 +227,7 @@ groups:
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $growth := `growth="leak"` }}
             {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- $suspects := printf "last_over_time(container:memslope_suspect:growth_per_second{%s}[2m1s])" $job }}
+            {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[2m1s]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
             {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
             {{- $what := "memory" }}{{ range $worst }}{{ if eq .Labels.resource "fds" }}{{ $what = "count of open file descriptors" }}{{ end }}{{ end -}}
             The job's {{ $what }} keeps growing and is not levelling off, which usually means a leak.
@@ -258,7 +261,7 @@ groups:
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $growth := `growth="leak"` }}
             {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- $suspects := printf "last_over_time(container:memslope_suspect:growth_per_second{%s}[2m1s])" $job }}
+            {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[2m1s]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
             {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
             {{- range $worst }}
             {{- if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process }} {{ .Labels.process }}{{ else }} pod {{ .Labels.pod }}{{ end }}
@@ -297,7 +300,7 @@ groups:
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $growth := `growth="leak",doubt=""` }}
             {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- $suspects := printf "last_over_time(container:memslope_suspect:growth_per_second{%s}[2m1s])" $job }}
+            {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[2m1s]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
             {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
             {{- range $worst }}
             {{- if eq .Labels.resource "fds" }} file descriptors{{ else if eq .Labels.resource "gpu" }} GPU memory
@@ -330,7 +333,7 @@ groups:
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $growth := `growth="leak",doubt=""` }}
             {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- $suspects := printf "last_over_time(container:memslope_suspect:growth_per_second{%s}[2m1s])" $job }}
+            {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[2m1s]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
             {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
             {{- range $worst }}
             {{- if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process }} {{ .Labels.process }}{{ else }} pod {{ .Labels.pod }}{{ end }}
@@ -369,7 +372,7 @@ groups:
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $growth := `growth!="start-up",doubt=""` }}
             {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- $suspects := printf "last_over_time(container:memslope_suspect:growth_per_second{%s}[2m1s])" $job }}
+            {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[2m1s]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
             {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
             {{- range $worst }}
             {{- if eq .Labels.resource "fds" }} file descriptors{{ else if eq .Labels.resource "gpu" }} GPU memory
@@ -406,7 +409,7 @@ groups:
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $growth := `growth!="start-up",doubt=""` }}
             {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- $suspects := printf "last_over_time(container:memslope_suspect:growth_per_second{%s}[2m1s])" $job }}
+            {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[2m1s]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
             {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
             {{- range $worst }}
             {{- if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process }} {{ .Labels.process }}{{ else }} pod {{ .Labels.pod }}{{ end }}
@@ -445,7 +448,7 @@ groups:
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $growth := `growth="start-up"` }}
             {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- $suspects := printf "last_over_time(container:memslope_suspect:growth_per_second{%s}[2m1s])" $job }}
+            {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[2m1s]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
             {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
             {{- range $worst }}
             {{- if eq .Labels.resource "fds" }} file descriptors{{ else if eq .Labels.resource "gpu" }} GPU memory
@@ -478,7 +481,7 @@ groups:
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $growth := `growth="start-up"` }}
             {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- $suspects := printf "last_over_time(container:memslope_suspect:growth_per_second{%s}[2m1s])" $job }}
+            {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[2m1s]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
             {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
             {{- range $worst }}
             {{- if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process }} {{ .Labels.process }}{{ else }} pod {{ .Labels.pod }}{{ end }}

@@ -24,9 +24,10 @@ fragments:
   - &nearest |-
     {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[KEEP]))" $job $growth }}
 
-  # Sets $worst to that memory's suspect, with its growth in an hour. It is empty while the agent is not heard.
+  # Sets $worst to that memory's suspect, with its growth in an hour: the present one, or else a recent one.
+  # It is empty while the agent is not heard.
   - &find_worst |-
-    {{- $suspects := printf "last_over_time(container:memslope_suspect:growth_per_second{%s}[KEEP])" $job }}
+    {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[KEEP]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
     {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
 
   - &growth_node |-
@@ -88,11 +89,12 @@ fragments:
   - &death_details |-
     {{- range $death }}{{ with .Labels.explanation }} {{ . }}{{ end }}{{ with .Labels.next_step }} Next step: {{ . }}{{ end }}{{ end }}
 
-  # Sets $killed to a query for the container that MemslopeOOMKilled is about, and $grown to one for its growth before.
+  # Sets $killed to a query for the container that MemslopeOOMKilled is about, and $grown to one for its latest growth.
   - &killed |-
     {{- $killed := printf "topk(1, max_over_time(container:memslope_oom_killed:timestamp{%s}[10m1s]))" $job }}
   - &grown |-
-    {{- $grown := printf "last_over_time(container:memslope_suspect:growth_per_second{%s,resource=~'host|shm'}[25m]) and on (pod, container) %s" $job $killed }}
+    {{- $suspects := printf "container:memslope_suspect:growth_per_second{%s,resource=~'host|shm'}" $job }}
+    {{- $grown := printf "last_over_time(%[1]s[25m]) and topk(1, max_over_time(timestamp(%[1]s)[25m:10s]) and on (pod, container) %[2]s)" $suspects $killed }}
   # Sets $killed to that container with its node, which the account of its death or its growth has.
   - &killed_on_node |-
     {{- $killed = printf "topk(1, container:memslope_died:timestamp{%s} and on (pod, container) %[2]s or on () %[3]s or on () %[2]s)" $job $killed $grown }}
@@ -184,7 +186,7 @@ alerts:
       - *select_job
       - *killed
       - *grown
-      - '{{- $worst := printf "topk(1, 3600 * %s)" $grown | query }}{{ if $worst }} Last seen in'
+      - '{{- $worst := printf "3600 * %s" $grown | query }}{{ if $worst }} Last seen in'
       - *growth
       - '{{- "." }}{{ end }}'
       - '{{- $death := printf "topk(1, container:memslope_died:timestamp{%s,kind=''oom-kill''} and on (pod) %s)" $job $killed | query }}'

@@ -198,7 +198,7 @@ def test_the_agents_suspect_wins_and_only_old_sidecars_get_the_fallback(tmp_path
     [
         (9, "rank 0: host memory +1GiB/h", "train.py (pid 7) in container"),
         (10, "rank 1: host memory +2GiB/h", "train.py (pid 8) in container"),
-        (22, "pod ft-0: host memory +1.2GiB/h", "container"),
+        (20, "pod ft-0: host memory +1.2GiB/h", "container"),
     ],
 )
 def test_a_change_of_suspect_changes_the_text_of_the_same_alert(says, minute, who, where):
@@ -326,6 +326,7 @@ def test_text_of_an_oom_kill(says, named):
 
 def test_an_oom_kill_is_not_explained_by_another_pods_leak(says):
     killed = KILLS["ended"] + growth(leaking=0, left=900, end=20, node="gpu-1")
+    killed += suspect(GIB, end=10, pid=7, process="loader", node="gpu-1")
     other = growth(pod="ft-5", slope=GIB, node="gpu-2") + growth(resource="gpu", slope=GIB, node="gpu-1")
     description = f"{OOM_KILL} Last seen in pod ft-0: host memory +1.2GiB/h {SINCE}. {PAST.format('ft')}"
     says(killed + other, "OOMKilled", f"{OOM_SUMMARY} on node gpu-1", description, node="gpu-1")
