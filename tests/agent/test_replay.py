@@ -96,6 +96,15 @@ def test_young_growth_that_pages_goes_on_paging_after_a_restart(tmp_path, age):
     assert {run(monitor, [time], near_limit).risk for time in range(1800 + age, 1860 + age, 5)} == {"critical"}
 
 
+def test_a_leak_that_began_late_goes_on_paging_after_a_restart(tmp_path):
+    def late_leak(time):
+        return [total(8 * GIB + max(0, time - 4000) * MIB, limit=11 * GIB)]
+
+    assert run(start(tmp_path), range(0, 6000, 5), late_leak).risk == "critical"
+    monitor = start(tmp_path)
+    assert {run(monitor, [time], late_leak).risk for time in range(6000, 6100, 5)} == {"critical"}
+
+
 def test_a_leak_inside_a_pool_is_not_cleared_before_the_probe_has_answered(tmp_path):
     def without_probe(_):
         return [process(7, 60 * GIB, gpu="0")]

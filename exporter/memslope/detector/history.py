@@ -200,7 +200,7 @@ class History:
 
     def floor_at(self, time: float) -> float:
         """The lows at a time, interpolated in the finest ring that reaches back to it."""
-        edges = [ring.edge(peaks=False) for ring in self.rings if ring.size]
+        edges = [ring.edge(peaks=False) for ring in self.rings if ring.size and not self._skips(ring, time)]
         oldest = min(edges, key=lambda edge: edge.times[0])
         times, lows = next((edge for edge in edges if edge.times[0] <= time), oldest)
         after = bisect_right(times, time)
@@ -208,6 +208,12 @@ class History:
             return lows[max(0, after - 1)]
         share = (time - times[after - 1]) / (times[after] - times[after - 1])
         return lows[after - 1] + share * (lows[after] - lows[after - 1])
+
+    def _skips(self, ring: Ring, time: float) -> bool:
+        """Whether a fine ring has no bucket near a time. It takes no sparse samples, such as those of a replay."""
+        base, times = self.rings[BASE].width, ring.edge(peaks=False).times
+        after = bisect_right(times, time)
+        return 0 < ring.width < base and 0 < after < len(times) and times[after] - times[after - 1] > 2 * base
 
     def peak_before(self, time: float) -> float:
         """The highest of the buckets' highs that came before a time."""
