@@ -23,7 +23,10 @@ from memslope.logs import PrefixedLog
 from memslope.model.issues import Reason
 from memslope.model.samples import Resource, Sample
 
-_REACH_GPUS = "Set the chart's node.runtimeClassName, or mount the driver's library into the agent."
+_REACH_GPUS = (
+    "Under GPU Operator set the chart's node.runtimeClassName, or with its NRI plugin node.podAnnotations. "
+    "Elsewhere mount the driver's library. See docs/gpu-access.md."
+)
 _REFUSALS = {Reason.REFUSED, Reason.ENVIRONMENT_REFUSED, Reason.SHM_UNREADABLE, Reason.UNREADABLE}
 
 
