@@ -602,11 +602,10 @@ groups:
             {{- $reason := "" }}
             {{- range printf "topk(1, last_over_time(memslope_injector_missed_pods{cluster=%q,pod_namespace=%q,workload=%q,workload_kind=%q,reason!=''}[2m1s]))" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind | query }}{{ $reason = .Labels.reason }}{{ end }}
             {{- if not $reason }}The pods started before the memslope.io/inject label was set, or while the injector was down. New ones get the sidecar, and the node agent's node.podSelector can cover these.
-            {{- else }}memslope left the sidecar out ({{ $reason }}), because
-            {{- if eq $reason "quota" "kueue" }} the job would not fit its quota with it.
-            {{- else if eq $reason "limit-range" }} a LimitRange leaves no room for it.
-            {{- else if eq $reason "argo" }} Argo Workflows could kill a step that shares its process namespace.
-            {{- else }} it would not be safe in these pods.{{ end }} Their annotation memslope.io/left-out says more.
+            {{- else }}memslope left the sidecar out ({{ $reason }})
+            {{- if eq $reason "quota" "kueue" }}, because the job would not fit its quota with it
+            {{- else if eq $reason "limit-range" }}, because a LimitRange leaves no room for it
+            {{- else if eq $reason "argo" "pid-1" }}, because the pods rely on their own PID 1{{ end }}. Their annotation memslope.io/left-out has the details.
             {{- " " }}The node agent (node.enabled=true) watches such pods, which ends this alert.
             {{- end }} If they need no watching, label them and their template memslope.io/inject=false.
           runbook_url: docs/runbook.md#memslopesidecarmissing

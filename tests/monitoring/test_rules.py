@@ -658,7 +658,7 @@ def test_pods_without_their_sidecar(fires, says):
     says(missed, "SidecarMissing", summary, description, severity="warning")
     description = (
         "memslope left the sidecar out (quota), because the job would not fit its quota with it. "
-        "Their annotation memslope.io/left-out says more. "
+        "Their annotation memslope.io/left-out has the details. "
         f"The node agent (node.enabled=true) watches such pods, which ends this alert. {opt_out}"
     )
     left_out = series("memslope_injector_missed_pods", 8, reason="quota", **labels)
