@@ -5,11 +5,13 @@ drop the fields that they do not know.
 """
 
 import json
+import math
 import os
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -24,6 +26,7 @@ from memslope.kube.pods import Json, dig
 from memslope.text import printable
 
 BACKOFF = (0.25, 1.0, 3.0)  # Seconds before each retry, for a caller whose requests are all safe to repeat.
+OUT_OF_TIME = "the API server did not answer in time"
 _TIMEOUT, _LIST_TIMEOUT, _EXEC_TIMEOUT = 10.0, 60.0, 60.0
 _JSON = "application/json"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
@@ -31,6 +34,8 @@ _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=
 Item = TypeVar("Item")
 Hook = Callable[[Json], Any]  # Replaces each JSON object as it is parsed.
 Guard = Callable[[], None]  # Runs before each try, and may raise to prevent it.
+
+_deadline = ContextVar("deadline", default=math.inf)
 
 
 def core_path(plural: str, namespace: str | None = None, name: str | None = None) -> str:
@@ -62,6 +67,21 @@ class ApiError(Exception):
         busy = status is None or status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR
         # An admission webhook may give its denial any status. No field marks one, but the server adds these words.
         return busy and not self.disruption_budget and "denied the request" not in str(self)
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Give all the requests that this thread makes in the block one deadline. After it, each raises ApiError."""
+    token = _deadline.set(time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+def time_left() -> float:
+    """The seconds until the deadline of `time_limit`, or infinity outside one."""
+    return max(0.0, _deadline.get() - time.monotonic())
 
 
 def _drop_managed_fields(entry: Json) -> Json | None:
@@ -211,6 +231,8 @@ class KubeApi:
         self, method: str, path: str, query: Json, timeout: float = _TIMEOUT, accept: str = _JSON, body: object = None
     ) -> Iterator[Any]:
         """One try. It yields the urllib3 response, whose body is still unread."""
+        if not (timeout := min(timeout, time_left())):
+            raise ApiError(OUT_OF_TIME)
         try:
             response = self._client.request(
                 method,

@@ -6,7 +6,9 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Generic, TypeVar
 
-API_TIMEOUT = 1.5  # For each lookup. The API server waits only a few seconds for the whole admission.
+from memslope.kube.api import OUT_OF_TIME, ApiError, time_left
+
+API_TIMEOUT = 1.5  # For one request, unless less is left of the review's time.
 CACHE_SECONDS = 2.0
 
 Value = TypeVar("Value")
@@ -20,6 +22,7 @@ class ShortCache(Generic[Value]):
         self._entries: dict[Hashable, tuple[float, Future[Value]]] = {}
 
     def get(self, key: Hashable, look_up: Callable[[], Value]) -> Value:
+        """Raises what the lookup does, or ApiError if another thread's lookup outlasts this one's time limit."""
         own: Future[Value] = Future()
         with self._lock:
             now = time.monotonic()
@@ -32,4 +35,7 @@ class ShortCache(Generic[Value]):
                 own.set_exception(error)
                 with self._lock:
                     self._entries.pop(key, None)
-        return result.result()
+        try:
+            return result.result(min(time_left(), threading.TIMEOUT_MAX))
+        except TimeoutError:
+            raise ApiError(OUT_OF_TIME) from None

@@ -26,10 +26,18 @@ class NamespaceChecker:
         self._cache: ShortCache[NamespaceConstraints] = ShortCache()
 
     def constraints(self, namespace: str) -> NamespaceConstraints:
+        fresh: list[NamespaceConstraints] = []
+
+        def look_up() -> NamespaceConstraints:
+            fresh.append(self._look_up(namespace))
+            return fresh[0]
+
         try:
-            found = self._cache.get(namespace, lambda: self._look_up(namespace))
+            found = self._cache.get(namespace, look_up)
+            if fresh or not found.quotas:
+                return found
             # Each admitted pod changes a quota's use, so only the absence of quotas is taken from the cache.
-            return found._replace(quotas=list_quotas(self._api, namespace, API_TIMEOUT)) if found.quotas else found
+            return found._replace(quotas=list_quotas(self._api, namespace, API_TIMEOUT))
         except ApiError as error:
             reason = f"its namespace's limits, quotas and pull secrets cannot be checked: {error}"
             return NamespaceConstraints(skip=Injection(skip_reason=reason, skip_code="api-error"))

@@ -1,6 +1,7 @@
 """The injector daemon: its wiring, its metrics, and the routes /inject/pod, /inject/namespace, /healthz, /metrics."""
 
 import logging
+import re
 import signal
 import threading
 import time
@@ -9,7 +10,7 @@ from http import HTTPStatus
 
 from prometheus_client import Counter, Gauge
 
-from memslope.kube.api import ApiError, KubeApi, core_path
+from memslope.kube.api import ApiError, KubeApi, core_path, time_limit
 from memslope.kube.injection.sidecar import SidecarSettings
 from memslope.kube.webhook.admission import AdmissionOutcome, Lookups, admit_after_error, review
 from memslope.kube.webhook.certificate import ManagedCertificate
@@ -32,6 +33,8 @@ LIMITS = Limits(connections=256, body_bytes=4 * MIB, grace_seconds=1.0)
 _COUNT_SECONDS = 30.0  # Between counts of the missed pods.
 _BLOCKED_SECONDS = 10.0  # Between checks of the jobs that a quota has refused. It takes two to report one.
 _CHECK_SECONDS, _RETRY_SECONDS = 10.0, 1.0  # Between checks of the certificate, once it is served and before.
+_TIMEOUT_PARAMETER = re.compile(r"[?&]timeout=([0-9]{1,2})s(?:&|$)")  # The API server rounds it up to whole seconds.
+_DEFAULT_TIMEOUT, _ANSWER_SECONDS = 5.0, 1.0
 _NOT_FOUND = Response(HTTPStatus.NOT_FOUND, b"not found\n")
 
 log = logging.getLogger(__name__)
@@ -98,7 +101,8 @@ class Injector:
         else:
             # Only the API server knows a namespace's labels, so it tells them by the path that it calls.
             opted_in = request.path == "/inject/namespace"
-            admission = review(request.body, self._settings, self._lookups, namespace_opted_in=opted_in)
+            with time_limit(lookup_seconds(request.target)):
+                admission = review(request.body, self._settings, self._lookups, namespace_opted_in=opted_in)
         self._admissions.labels(admission.outcome).inc()
         return Response(HTTPStatus.OK, admission.response, "application/json")
 
@@ -106,6 +110,12 @@ class Injector:
         if request.path == "/metrics":
             return metrics_response(self._registry, request)
         return Response(HTTPStatus.OK, b"ok\n") if request.path == "/healthz" else _NOT_FOUND
+
+
+def lookup_seconds(target: str) -> float:
+    """How long a review's lookups may take in all. The API server drops an answer that comes after its `timeout`."""
+    timeout = float(stated[1]) if (stated := _TIMEOUT_PARAMETER.search(target)) else _DEFAULT_TIMEOUT
+    return max(timeout - _ANSWER_SECONDS, timeout / 2)
 
 
 def repeat(task: Callable[[], None], interval: Callable[[], float], failure: str) -> None:
