@@ -4,13 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from memslope.kube.injection.patch import inject
 from memslope.kube.webhook import cache
 from memslope.kube.webhook.quota import check
 from memslope.kube.webhook.quota.job_size import KINDS
 from tests.support.chart import render
 from tests.support.fake_kube_api import failure, timestamp
-from tests.support.pods import container, injected
-from tests.support.quota_cluster import SIDECAR_MIB, pod_of, quota_cluster, template
+from tests.support.pods import SETTINGS, container, injected
+from tests.support.quota_cluster import SIDECAR_MIB, memory_limit, pod_of, quota_cluster, template
 
 WHOLE = 256 + SIDECAR_MIB
 
@@ -259,6 +260,51 @@ def test_bare_pods_that_fill_a_quota_all_run(cluster, count):
 def test_a_bare_pod_gets_the_sidecar_where_that_costs_no_other_its_place(cluster, mib, more):
     cluster.quota(mib, more=more)
     assert cluster.admit(bare("a")).has_sidecar
+
+
+def unnamed(mib=256, prefix="x-"):
+    owner = {"apiVersion": "example.com/v1", "kind": "Sweep", "name": "s", "uid": "u", "controller": True}
+    return template(mib) | {"metadata": {"generateName": prefix, "ownerReferences": [owner]}}
+
+
+@pytest.mark.parametrize(("mib", "has_sidecar"), [(400, True), (256 + WHOLE, False), (2 * WHOLE, True)])
+def test_a_reinvocation_does_not_count_an_unnamed_pod_against_itself(cluster, monkeypatch, mib, has_sidecar):
+    monkeypatch.setattr(check, "_STARTING_SECONDS", 3600)
+    cluster.quota(mib)
+    first = cluster.admit(unnamed())
+    assert (first.has_sidecar, cluster.admit(first.pod).pod) == (has_sidecar, first.pod)
+    assert cluster.admit(unnamed()).has_sidecar is (mib == 2 * WHOLE)
+
+
+def test_the_tries_of_a_pod_that_the_quota_refuses_take_no_room(cluster, monkeypatch):
+    monkeypatch.setattr(check, "_STARTING_SECONDS", 3600)
+    cluster.quota(400)
+    assert cluster.start([unnamed(401, "large-")] * 3 + [unnamed()]) == {"refused": 3, "with": 1}
+
+
+def test_a_pod_that_was_seen_and_never_made_costs_no_other_its_place(cluster, monkeypatch):
+    monkeypatch.setattr(check, "_STARTING_SECONDS", 3600)
+    cluster.quota(512)
+    cluster.admit(unnamed(130, "invalid-"))
+    assert cluster.start([unnamed()] * 2) == {"without": 2}
+
+
+WITH_REPORT = SETTINGS._replace(variables={"MEMSLOPE_REPORT": "/dev/stdout"})
+
+
+@pytest.mark.parametrize(("short_by", "outcome"), [(0, "with"), (1, "without")])
+def test_a_sidecar_that_writes_a_report_is_larger_in_each_role(cluster, short_by, outcome):
+    cluster.quota(128 + 3 * 512 + 4 * 256 - short_by)
+    assert cluster.start(kubeflow(cluster), settings=WITH_REPORT) == {outcome: 4}
+
+
+@pytest.mark.parametrize(
+    ("configured", "mib"), [({}, 256), ({"memory_request": "1Gi"}, 1024), ({"memory_limit": "80Mi"}, 80)]
+)
+def test_the_limit_of_a_sidecar_that_writes_a_report(configured, mib):
+    settings = WITH_REPORT._replace(resources=SETTINGS.resources._replace(**configured))
+    [added] = (entry.value for entry in inject(template(), settings).patch if entry.path[-1] == "initContainers")
+    assert memory_limit({"spec": {"containers": added}}) == mib * 2**20
 
 
 @pytest.mark.parametrize(("plural", "code"), [("jobs", "quota"), ("pods", "quota"), ("resourcequotas", "api-error")])

@@ -97,7 +97,7 @@ def _inject(
     variables = option_variables(spec, tuning, job, settings.variables)
     if wants_probe := annotations.get(names.PROBE_ANNOTATION) in ("true", True):
         variables[names.EXPECT_PROBE_VARIABLE] = "1"
-    resources = sidecar_resources(spec, settings.resources, limit_ranges)
+    resources = sidecar_resources(spec, settings.resources.for_agent(settings.variables), limit_ranges)
     settings, gpu_warnings = _settle_runtime_class(spec, settings, containers_are_final)
     sidecar = build_sidecar(pod, watched, port, resources, variables, settings)
     if taken := {v["name"] for v in spec.get("volumes") or ()} & {v["name"] for v in sidecar.volumes}:

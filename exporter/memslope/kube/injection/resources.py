@@ -1,10 +1,11 @@
 """The sidecar's requests and limits, which must leave the pod in its QoS class and within its LimitRanges."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
+from memslope.kube.names import env_var_for
 from memslope.kube.pods import (
     Json,
     all_containers,
@@ -37,6 +38,12 @@ class Resources(NamedTuple):
     memory_request: str = "64Mi"
     cpu_limit: str = "100m"  # Only for pods whose containers all have one.
     memory_limit: str | None = None  # None stands for what the sidecar needs in each pod.
+
+    def for_agent(self, variables: Mapping[str, str]) -> "Resources":
+        """Those for an agent with this environment. For a report it keeps about 50 KiB more for each series."""
+        if self.memory_limit or not variables.get(env_var_for("report")):
+            return self
+        return self._replace(memory_limit=max(MAX_SIZED_MEMORY, self.memory_request, key=quantity))
 
 
 class LimitRangeError(Exception):

@@ -94,6 +94,7 @@ def review(body: bytes, settings: SidecarSettings, lookups: Lookups | None, *, n
 def _decide(pod: Json, namespace: str, settings: SidecarSettings, lookups: Lookups, is_dry_run: bool) -> Injection:
     """The injection for a new pod that opted in. A left-out label on it counts for nothing, as it may be a copy's."""
     constraints = lookups.namespaces.constraints(namespace) if lookups.namespaces else NamespaceConstraints()
+    settings = settings._replace(resources=settings.resources.for_agent(settings.variables))
     injection = inject(pod, settings, constraints.limit_ranges)
     if lookups.refusals and constraints.quotas and not is_dry_run:
         lookups.refusals.note_admission(namespace, pod, constraints.quotas)

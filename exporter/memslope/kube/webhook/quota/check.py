@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from memslope.kube.api import ApiError, KubeApi
 from memslope.kube.injection.resources import LimitRangeError, Resources, sidecar_resources
-from memslope.kube.names import INJECT_LABEL, SIDECAR
+from memslope.kube.names import INJECT_LABEL, LEFT_OUT, SIDECAR
 from memslope.kube.pods import Json, dig, find_sidecar
 from memslope.kube.webhook.cache import API_TIMEOUT, ShortCache
 from memslope.kube.webhook.constraints import NamespaceConstraints
@@ -41,6 +41,13 @@ class _Demand(NamedTuple):
     sidecars: Usage
 
 
+class _UnnamedPod(NamedTuple):
+    """A pod with only a generateName. Nothing in a review tells it from its siblings."""
+
+    prefix: str
+    identity: object
+
+
 class _StartingJobs:
     """The jobs that this replica has just seen. Of two that start together, neither is in a quota's status yet."""
 
@@ -59,6 +66,16 @@ class _StartingJobs:
             return used_by_others
         _, used_before, _ = next(iter(here.values()))
         return used_by_others | (used_before + total(starting))
+
+    def name_of(self, new: NewPod) -> Hashable:
+        """The name under which a single pod is counted. At a reinvocation, it takes the place of the last one alike."""
+        metadata = dig(new.pod, "metadata")
+        prefix = metadata.get("generateName") or ""
+        name: Hashable = metadata.get("name")
+        if not name and (find_sidecar(new.pod["spec"]) or LEFT_OUT in dig(metadata, "labels")):
+            seen = (job for namespace, _, job in reversed(self._jobs) if namespace == new.namespace)
+            name = next((job for job in seen if isinstance(job, _UnnamedPod) and job.prefix == prefix), None)
+        return name or _UnnamedPod(prefix, object())
 
     def add(self, namespace: str, quota: str, job: Hashable, used_by_others: Usage, takes: Usage) -> None:
         seen, used_before, _ = self._jobs.get((namespace, quota, job), (time.monotonic(), used_by_others, takes))
@@ -101,13 +118,12 @@ class QuotaCheck:
         return reason
 
     def _check_job(self, new: NewPod, pod: Footprint, workload: Workload) -> str | None:
-        metadata = dig(new.pod, "metadata")
         if job := read_job(self._api, new.namespace, workload, API_TIMEOUT):
             name: Hashable = workload
         elif group := _kueue_group(new.pod):
             name, job = group
         else:
-            return self._check_unknown_size(new, pod, metadata.get("name") or object())
+            return self._check_unknown_size(new, pod)
         # Counting the pods that exist a second time errs on the safe side, and saves a roomy namespace their list.
         demands = _demands(new, pod, job, [])
         if self._judge(new, name, demands, is_final=False):
@@ -132,23 +148,29 @@ class QuotaCheck:
                     self._starting.add(new.namespace, quota_name, name, demand.others, takes)
         return reason
 
-    def _check_unknown_size(self, new: NewPod, pod: Footprint, name: Hashable) -> str | None:
-        """Sidecars must not lower the number of such pods that fit, as far as ASSUMED_PODS."""
-        quotas = [quota for quota in new.constraints.quotas if quota.covers(pod)]
+    def _check_unknown_size(self, new: NewPod, pod: Footprint) -> str | None:
+        used = [(quota, quota.used) for quota in new.constraints.quotas if quota.covers(pod)]
         with self._starting.lock:
-            used = [(quota, self._starting.others(new.namespace, quota.name, name, quota.used)) for quota in quotas]
-            room = [
-                (q.hard[key] - u[key]) // amount for q, u in used for key, amount in pod.own.items() if key in q.hard
-            ]
-            count, reason = max(1, min([ASSUMED_PODS, *room])), None
-            for quota, others in used:
-                if not reason and (excess := quota.excess(others + times(pod.whole, count), pod.sidecar)):
-                    subject = f"{count} such pods (its job's size is unknown)" if count > 1 else "this pod"
-                    reason = _too_small(quota, excess, subject)
-            if not new.is_dry_run:
-                for quota in quotas:
-                    self._starting.add(new.namespace, quota.name, name, quota.used, pod.own if reason else pod.whole)
+            name = self._starting.name_of(new)
+            soon = [(quota, self._starting.others(new.namespace, quota.name, name, now)) for quota, now in used]
+            # Both, as a pod that was seen may never be made, and fewer pods that fit need room for fewer sidecars.
+            reason = _why_fewer_fit(pod, used) or _why_fewer_fit(pod, soon)
+            # A pod that is about to be refused takes nothing, however often its controller tries.
+            if not new.is_dry_run and not any(quota.excess(now + pod.own, pod.own) for quota, now in used):
+                for quota, now in used:
+                    self._starting.add(new.namespace, quota.name, name, now, pod.own if reason else pod.whole)
         return reason
+
+
+def _why_fewer_fit(pod: Footprint, used: Sequence[tuple[Quota, Usage]]) -> str | None:
+    """Sidecars must not lower the number of such pods that fit, as far as ASSUMED_PODS."""
+    room = [(q.hard[key] - u[key]) // amount for q, u in used for key, amount in pod.own.items() if key in q.hard]
+    count = max(1, min([ASSUMED_PODS, *room]))
+    for quota, others in used:
+        if excess := quota.excess(others + times(pod.whole, count), pod.sidecar):
+            subject = f"{count} such pods (its job's size is unknown)" if count > 1 else "this pod"
+            return _too_small(quota, excess, subject)
+    return None
 
 
 def _kueue_group(pod: Json) -> tuple[Hashable, JobSize] | None:
