@@ -3,7 +3,7 @@
 import pytest
 
 from memslope.kube.api import ApiError
-from memslope.kube.webhook.quota import job_pods, reporter
+from memslope.kube.webhook.quota import blocked, job_pods, reporter, sidecar_search
 from memslope.kube.webhook.quota.refusals import Refusals
 from memslope.kube.webhook.quota.reporter import EVENT_REASON, BlockedJobsReporter
 from tests.support.fake_kube_api import failure, timestamp
@@ -16,6 +16,7 @@ def cluster(tmp_path, monkeypatch):
     """With a quota of 1024Mi, of which the job `first` takes 512Mi and its sidecars 192Mi."""
     monkeypatch.setattr(reporter, "_REST_FACTOR", 0)
     monkeypatch.setattr(job_pods, "_PAGE_SIZE", "1")
+    monkeypatch.setattr(blocked, "_TURN_SECONDS", 0)
     with quota_cluster(tmp_path, monkeypatch) as running:
         running.quota(1024)
         assert running.start([pod_of(running.job("first", 2))] * 2) == {"with": 2}
@@ -201,3 +202,87 @@ def test_events_are_listed_again_after_a_watch_has_expired(cluster):
     assert replica.blocked() == []
     second_job(cluster)
     assert replica.blocked()
+
+
+def queue(cluster, ages):
+    """One-pod jobs of 400Mi, of which one would fit beside `first` without its sidecars."""
+    for name, seconds_ago in ages.items():
+        job = cluster.job(name, 1, template(400))
+        cluster.patch("jobs", "ml", name, {"metadata": {"creationTimestamp": timestamp(seconds_ago)}})
+        refuse(cluster, job, "limits.memory=400Mi")
+
+
+def job_reads(cluster):
+    return [call.path.rpartition("/")[2] for call in cluster.calls if "/jobs/" in call.path]
+
+
+def test_of_a_queue_only_the_oldest_jobs_that_would_fit_are_reported(cluster):
+    queue(cluster, {"a": 100, "b": 300, "c": 200})
+    replica = Replica(cluster)
+    assert replica.blocked() == [series("b")]
+    refuse(cluster, cluster.get("jobs", "ml", "b"), "limits.memory=400Mi")
+    assert replica.blocked() == Replica(cluster).blocked() == [series("b")]
+    assert len(own_events(cluster)) == 1
+    cluster.delete("jobs", "ml", "b")
+    assert replica.blocked() == [series("c")]
+
+
+def test_a_job_that_has_some_of_its_pods_comes_first_and_waits_for_no_turn(cluster, monkeypatch):
+    monkeypatch.setattr(blocked, "_TURN_SECONDS", 3600)
+    second_job(cluster)
+    refuse(cluster, cluster.job("older", 1))
+    cluster.patch("jobs", "ml", "older", {"metadata": {"creationTimestamp": timestamp(7200)}})
+    assert Replica(cluster).blocked() == [series("second", team="nlp")]
+
+
+@pytest.mark.parametrize(
+    ("age", "newcomer_mib", "is_blocked"), [(0, 399, False), (7200, 400, False), (7200, 399, True)]
+)
+def test_a_job_that_is_new_or_in_a_moving_queue_is_not_blocked(cluster, monkeypatch, age, newcomer_mib, is_blocked):
+    monkeypatch.setattr(blocked, "_TURN_SECONDS", 3600)
+    cluster.quota(1024 + newcomer_mib)
+    old = {"name": "old", "creationTimestamp": timestamp(7200)}
+    cluster.store(template(newcomer_mib) | {"metadata": old})
+    queue(cluster, {"a": age})
+    replica = Replica(cluster)
+    assert replica.blocked(checks=1) == []
+    cluster.delete("pods", "ml", "old")
+    cluster.create("pods", "ml", template(newcomer_mib) | {"metadata": {"name": "new"}})
+    assert replica.blocked() == [series("a")] * is_blocked
+
+
+def test_a_check_reads_only_some_jobs_of_a_long_queue(cluster, monkeypatch):
+    monkeypatch.setattr(reporter, "MAX_READS", 3)
+    queue(cluster, {f"j{index}": 100 + index for index in range(7)})
+    cluster.calls.clear()
+    replica = Replica(cluster)
+    assert replica.blocked(checks=4) == [series("j6")]
+    assert len(job_reads(cluster)) == 4 * 3
+    cluster.delete("jobs", "ml", "j6")
+    assert replica.blocked() == [series("j5")]
+
+
+def test_a_namespace_without_sidecars_costs_one_read_of_each_job(cluster, monkeypatch):
+    monkeypatch.setattr(sidecar_search, "MAX_READS", 2)
+    monkeypatch.setattr(sidecar_search, "_RELIST_SECONDS", 3600)
+    end_first_job(cluster, {"status": {"phase": "Succeeded"}})
+    cluster.store(template(700) | {"metadata": {"name": "plain"}})
+    queue(cluster, {"a": 0, "b": 0, "c": 0})
+    cluster.calls.clear()
+    replica = Replica(cluster)
+    assert (replica.blocked(checks=1), job_reads(cluster)) == ([], ["a", "b"])
+    assert (replica.blocked(checks=5), job_reads(cluster)) == ([], ["a", "b", "c"])
+    [listed] = [call for call in cluster.calls if "/jobs/" not in call.path and call.path != "/api/v1/events"]
+    assert (listed.query["labelSelector"], listed.query["resourceVersion"]) == ("memslope.io/sidecar", "0")
+    refuse(cluster, cluster.job("written", 1, injected(template())), "limits.memory=352Mi")
+    assert replica.blocked() == [series("written")]
+
+
+def test_a_sidecar_that_comes_later_is_noticed(cluster, monkeypatch):
+    monkeypatch.setattr(sidecar_search, "_RELIST_SECONDS", 0)
+    end_first_job(cluster, {"status": {"phase": "Succeeded"}})
+    queue(cluster, {"a": 0})
+    replica = Replica(cluster)
+    assert replica.blocked() == []
+    cluster.store(injected(template(600) | {"metadata": {"name": "later"}}))
+    assert replica.blocked() == [series("a")]

@@ -188,6 +188,9 @@ def _selects(query, found):
     for selector, values in ("labelSelector", labels), ("fieldSelector", fields):
         for term in filter(None, query.get(selector, "").split(",")):
             name, equals, value = term.partition("=")
-            if name not in values or (equals and values[name] != value):
+            if name.endswith("!"):
+                if values.get(name[:-1]) == value:
+                    return False
+            elif name not in values or (equals and values[name] != value):
                 return False
     return True

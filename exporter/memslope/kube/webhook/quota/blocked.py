@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from memslope.kube.api import KubeApi
@@ -15,9 +16,11 @@ from memslope.kube.webhook.quota.usage import Footprint, Quota, Usage, footprint
 from memslope.kube.workloads import Workload, find_workload
 
 API_TIMEOUT = 30.0
+MAX_READS = 50  # Of jobs, in one check of a namespace.
 # A job of unknown size waits for a pod until it has made one, or has not tried for this long. A controller's Events
 # are throttled to one in 5 minutes.
 _RETRY_SECONDS = 360.0
+_TURN_SECONDS = 40.0  # For this long after its queue last moved, a job without pods only waits for its turn.
 
 
 class Need(NamedTuple):
@@ -35,6 +38,12 @@ class WaitingJob(NamedTuple):
     labels: Json  # Those of its pods.
     missing: int
     needs: dict[str, Need]  # By quota.
+    has_pods: bool
+    created: float | None  # None for a job of an unknown kind.
+
+    def rank(self) -> tuple[object, ...]:
+        """Its place in the queue. A job that has some of its pods comes first, as they hold resources in vain."""
+        return not self.has_pods, self.created is None, self.created, self.workload, self.subject
 
 
 class Shortfall(NamedTuple):
@@ -58,27 +67,50 @@ class NamespaceUse:
             # The status has what the pods' specs do not show, such as a resize that is under way.
             self._used[quota.name] |= quota.used - total(pod.whole for pod in leaving if quota.covers(pod))
 
+    def fitting_without_sidecars(self, jobs: Iterable[WaitingJob]) -> list[WaitingJob]:
+        """The jobs that would get all their pods if there were no sidecars. Each leaves less room for the next."""
+        used = {quota.name: self._used[quota.name] - self.sidecars[quota.name] for quota in self.quotas}
+        fitting: dict[Workload, WaitingJob] = {}  # Each part of a JobSet stands for the whole.
+        for job in sorted(jobs, key=WaitingJob.rank):
+            needs = [(quota, job.needs[quota.name].own) for quota in self.quotas if quota.name in job.needs]
+            if job.workload not in fitting and not any(q.excess(used[q.name] + own, own) for q, own in needs):
+                fitting[job.workload] = job
+                for quota, own in needs:
+                    used[quota.name] += own
+        return list(fitting.values())
+
     def shortfalls(self, job: WaitingJob) -> list[Shortfall]:
-        """The quotas that block the job. It is empty if the job would not fit without sidecars either."""
+        """The quotas that block a job which would fit without sidecars."""
         found = []
         for quota in self.quotas:
             if not (need := job.needs.get(quota.name)):
                 continue
-            used, sidecars = self._used[quota.name], self.sidecars[quota.name]
-            if quota.excess(used - sidecars + need.own, need.own):
-                return []
-            if lacking := quota.excess(used + need.own + need.sidecars, need.own + need.sidecars):
-                taken = Counter({name: sidecars[name] + need.sidecars[name] for name in lacking})
+            whole = need.own + need.sidecars
+            lacking = quota.excess(self._used[quota.name] + whole, whole)
+            if lacking and not self._waits_for_turn(job, quota, Counter({name: whole[name] for name in lacking})):
+                taken = Counter({name: self.sidecars[quota.name][name] + need.sidecars[name] for name in lacking})
                 found.append(Shortfall(quota.name, lacking, taken))
         return found
+
+    def _waits_for_turn(self, job: WaitingJob, quota: Quota, wanted: Usage) -> bool:
+        """Whether a job without pods is new, or the room that it wants has just been free and went to another pod."""
+        since = time.time() - _TURN_SECONDS
+        newcomers = job_pods.staying([pod for pod in self.pods if pod.created > since])
+        has_moved = any(quota.covers(pod) and pod.whole >= wanted for pod in newcomers)
+        return not job.has_pods and ((job.created or 0) > since or has_moved)
+
+
+def known_workload(owner: Owner) -> Workload | None:
+    """The owner as a workload, if it is of a kind whose object can be read."""
+    kind = "VolcanoJob" if owner.api_version.startswith("batch.volcano.sh/") else owner.kind
+    is_known = kind in KINDS and owner.api_version.partition("/")[0] == KINDS[kind].api_version.partition("/")[0]
+    return Workload(kind, owner.name) if is_known else None
 
 
 def waiting_job(api: KubeApi, refusal: Refusal, use: NamespaceUse) -> WaitingJob | None:
     """The job that was refused, or None if it no longer waits for a pod. Raises ApiError."""
     owner = refusal.owner
-    kind = "VolcanoJob" if owner.api_version.startswith("batch.volcano.sh/") else owner.kind
-    workload, group = Workload(kind, owner.name), owner.api_version.partition("/")[0]
-    if kind not in KINDS or group != KINDS[kind].api_version.partition("/")[0]:
+    if not (workload := known_workload(owner)):
         return _of_unknown_size(refusal, use)
     job = read_job(api, refusal.namespace, workload, API_TIMEOUT)
     if not job or job.found["metadata"]["uid"] != owner.uid or not job.wants_pods:
@@ -93,8 +125,8 @@ def waiting_job(api: KubeApi, refusal: Refusal, use: NamespaceUse) -> WaitingJob
         subject = Owner.parse({**top.found, **top.found["metadata"]})
         # A Deployment's ReplicaSet knows better how many pods the rollout wants now.
         if whole.kind != "Deployment":
-            job = top
-            missing = _missing_pods(refusal, job, [pod for pod in use.pods if pod.workload == whole], use.limit_ranges)
+            job, pods = top, [pod for pod in use.pods if pod.workload == whole]
+            missing = _missing_pods(refusal, job, pods, use.limit_ranges)
     needs = {}
     for quota in use.quotas:
         covered = [(pod, count) for pod, count in missing if quota.covers(pod) or _is_named(quota, refusal, job)]
@@ -102,7 +134,9 @@ def waiting_job(api: KubeApi, refusal: Refusal, use: NamespaceUse) -> WaitingJob
         needs[quota.name] = Need(own, sidecars)
     templates = [dig(role.template, "metadata", "labels") for role in job.roles]
     labels = {key: value for stated in (*templates, refusal.labels) for key, value in stated.items()}
-    return WaitingJob(whole, subject, labels, sum(count for _, count in missing), needs)
+    created = datetime.fromisoformat(job.found["metadata"]["creationTimestamp"]).timestamp()
+    has_pods = bool(job_pods.staying(pods))
+    return WaitingJob(whole, subject, labels, sum(count for _, count in missing), needs, has_pods, created)
 
 
 def _is_named(quota: Quota, refusal: Refusal, job: JobSize) -> bool:
@@ -136,4 +170,5 @@ def _of_unknown_size(refusal: Refusal, use: NamespaceUse) -> WaitingJob | None:
         return None
     labels = refusal.labels or (pods[0].labels if pods else {})
     needs = {name: Need(usage - refusal.sidecar, refusal.sidecar) for name, usage in refusal.requested.items()}
-    return WaitingJob(find_workload(owner.name, labels, workload), owner, labels, 1, needs)
+    has_pods = bool(job_pods.staying(pods))
+    return WaitingJob(find_workload(owner.name, labels, workload), owner, labels, 1, needs, has_pods, None)

@@ -14,9 +14,10 @@ from prometheus_client.registry import Collector
 from memslope.kube.api import ApiError, KubeApi, core_path
 from memslope.kube.names import INJECT_LABEL
 from memslope.kube.webhook.constraints import list_limit_ranges, list_quotas
-from memslope.kube.webhook.quota.blocked import API_TIMEOUT, NamespaceUse, Shortfall, WaitingJob, waiting_job
+from memslope.kube.webhook.quota.blocked import API_TIMEOUT, MAX_READS, NamespaceUse, Shortfall, WaitingJob, waiting_job
 from memslope.kube.webhook.quota.job_pods import list_pods
-from memslope.kube.webhook.quota.refusals import Refusal, Refusals
+from memslope.kube.webhook.quota.refusals import Owner, Refusal, Refusals
+from memslope.kube.webhook.quota.sidecar_search import SidecarSearch
 from memslope.kube.webhook.quota.usage import describe
 from memslope.kube.workloads import OwnerLabels, Workload, owner_of
 from memslope.logs import internal_errors
@@ -38,6 +39,8 @@ class _Checked(NamedTuple):
     use: NamespaceUse
     listed_at: float
     next_check: float
+    waiting: dict[Owner, WaitingJob]  # The one that was read longest ago comes first.
+    fitting: set[Workload]  # Those that would fit without sidecars.
     suspected: set[_Key]
     blocked: dict[_Key, WaitingJob]  # Those that were suspected in the check before too, as a status can lag.
 
@@ -48,20 +51,26 @@ class BlockedJobsReporter(Collector):
     def __init__(self, api: KubeApi, refusals: Refusals, owner_labels: OwnerLabels = ()) -> None:
         self._api, self._refusals, self._owner_labels = api, refusals, owner_labels
         self._checked: dict[str, _Checked] = {}
+        self._searches: dict[str, SidecarSearch] = {}
         self._event_times: dict[str, float] = {}
 
     def refresh(self) -> None:
         """Check again. Raises the last ApiError, after the other namespaces are checked."""
         checked, failure, now = {}, None, time.monotonic()
         self._event_times = {name: at for name, at in self._event_times.items() if now < at + _EVENT_SECONDS}
-        for namespace, refusals in self._refusals.by_namespace().items():
-            if last := self._checked.get(namespace):
-                checked[namespace] = last  # It stays if the check fails, so that an alert is not resolved by that.
-            if not last or time.monotonic() >= last.next_check:
-                try:
+        refused = self._refusals.by_namespace()
+        self._searches = {name: self._searches.get(name) or SidecarSearch(self._api, name) for name in refused}
+        for namespace, refusals in refused.items():
+            last = self._checked.get(namespace)
+            try:
+                if last and time.monotonic() < last.next_check:
+                    checked[namespace] = last
+                elif self._searches[namespace].finds_any(refusals):
                     checked[namespace] = self._check(namespace, refusals, last)
-                except ApiError as error:
-                    failure = error
+            except ApiError as error:
+                failure = error
+                if last:  # So that an alert is not resolved by a failed check.
+                    checked[namespace] = last
         self._checked = checked
         if failure:
             raise failure
@@ -78,23 +87,41 @@ class BlockedJobsReporter(Collector):
 
     def _check(self, namespace: str, refusals: Sequence[Refusal], last: _Checked | None) -> _Checked:
         start, quotas = time.monotonic(), list_quotas(self._api, namespace, API_TIMEOUT)
-        if last and last.use.quotas == quotas and start < last.listed_at + _RELIST_SECONDS:
+        # A pod may have taken another's place and left the quotas as they were, so a new report needs a new list.
+        is_settled = last and last.use.quotas == quotas and last.suspected <= last.blocked.keys()
+        if last and is_settled and start < last.listed_at + _RELIST_SECONDS:
             use, listed_at = last.use, last.listed_at
         else:
             pods = list_pods(self._api, namespace, "", API_TIMEOUT) if quotas else []
             use, listed_at = NamespaceUse(quotas, list_limit_ranges(self._api, namespace, API_TIMEOUT), pods), start
+        waiting = self._read_jobs(refusals, use, last)
+        fitting = use.fitting_without_sidecars(waiting.values())
         suspected, blocked = set(), {}
-        for refusal in refusals:
-            if not quotas or not (job := self._waiting_job(refusal, use)):
-                self._refusals.forget(refusal)
-                continue
+        for job in fitting:
             for shortfall in use.shortfalls(job):
                 suspected.add(key := (job.workload, shortfall.quota))
                 if last and key in last.suspected:
                     blocked[key] = job
                     self._write_event(namespace, job, shortfall)
         end = time.monotonic()
-        return _Checked(use, listed_at, end + _REST_FACTOR * (end - start), suspected, blocked)
+        next_check = end + _REST_FACTOR * (end - start)
+        return _Checked(use, listed_at, next_check, waiting, {job.workload for job in fitting}, suspected, blocked)
+
+    def _read_jobs(
+        self, refusals: Sequence[Refusal], use: NamespaceUse, last: _Checked | None
+    ) -> dict[Owner, WaitingJob]:
+        """The waiting jobs, of which MAX_READS are read now: those that may be reported, new ones, then the others."""
+        by_owner = {refusal.owner: refusal for refusal in refusals}
+        waiting = {owner: job for owner, job in last.waiting.items() if owner in by_owner} if last else {}
+        urgent = [owner for owner, job in waiting.items() if last and job.workload in last.fitting][: MAX_READS // 2]
+        unread = [owner for owner in by_owner if owner not in waiting]
+        for owner in list(dict.fromkeys([*urgent, *unread, *waiting]))[:MAX_READS]:
+            waiting.pop(owner, None)
+            if use.quotas and (job := self._waiting_job(by_owner[owner], use)):
+                waiting[owner] = job
+            else:
+                self._refusals.forget(by_owner[owner])
+        return waiting
 
     def _waiting_job(self, refusal: Refusal, use: NamespaceUse) -> WaitingJob | None:
         try:
