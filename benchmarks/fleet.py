@@ -84,14 +84,16 @@ def panel_queries():
     return queries
 
 
-def configuration(pods, address):
+def configuration(pods, address, version):
     targets = [
         {"targets": [address], "labels": pod.names.target | {"__metrics_path__": f"/{number}"}}
         for number, pod in enumerate(pods)
     ]
+    # The pages have no Content-Type. Prometheus 3 needs this setting for that, and Prometheus 2 refuses it.
+    fallback = {} if version.startswith("2.") else {"fallback_scrape_protocol": "PrometheusText0.0.4"}
     return {
         "global": {"scrape_interval": f"{SCRAPE_INTERVAL}s", "evaluation_interval": f"{RULE_INTERVAL}s"},
-        "scrape_configs": [{"job_name": "memslope-sidecar", "static_configs": targets}],
+        "scrape_configs": [{"job_name": "memslope-sidecar", "static_configs": targets, **fallback}],
         "rule_files": ["rules.json"],
     }
 
@@ -118,7 +120,8 @@ def watching(pods, rules, queries):
         prometheus.wait_for_output("ready to receive")
         api = TimedApi(f"http://{listen}")
         backfill(api, pods, each_rule(rules), queries, SCRAPE_INTERVAL, RULE_INTERVAL)
-        settings.write_text(json.dumps(configuration(pods, agents.url.removeprefix("http://"))))
+        version = api.ask("status/buildinfo", {})["data"]["version"]
+        settings.write_text(json.dumps(configuration(pods, agents.url.removeprefix("http://"), version)))
 
         def load(rule_file):
             Path(home, "rules.json").write_text(json.dumps(rule_file))

@@ -38,7 +38,8 @@ def _send(url, message):
     if message:
         # Snappy's format, as one literal.
         body = varint(len(message)) + b"\xfc" + struct.pack("<I", len(message) - 1) + message
-        urllib.request.urlopen(f"{url}/api/v1/write", body, timeout=120).close()
+        headers = {"Content-Type": "application/x-protobuf", "Content-Encoding": "snappy"}
+        urllib.request.urlopen(urllib.request.Request(f"{url}/api/v1/write", body, headers), timeout=120).close()
 
 
 def _send_pods(url, pods, messages):
