@@ -2,6 +2,7 @@
 
 import pytest
 
+from memslope.collectors.gpu import unsupported
 from memslope.collectors.gpu.registry import all_backends
 from memslope.collectors.gpu.unsupported import find_device
 from memslope.kube.pods import unsupported_accelerator
@@ -56,3 +57,22 @@ def test_device_nodes(proc, tmp_path, nodes, expected):
     for node in nodes:
         proc.write(tmp_path / "job/dev" / node, "")
     assert find_device(all_backends()[0], [str(tmp_path / "job")], str(tmp_path / "sys")) == expected
+
+
+@pytest.mark.parametrize(("link", "found"), [("root", "an AMD GPU"), ("root/dev", None), ("root/dev/dri", None)])
+def test_only_the_link_to_the_root_is_followed(proc, tmp_path, link, found):
+    for node in "kfd", "dri/kfd", "dev/kfd":
+        proc.write(tmp_path / "outside" / node, "")
+    (tmp_path / link).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / link).symlink_to(tmp_path / "outside")
+    assert find_device(all_backends()[0], [str(tmp_path / "root")]) == found
+
+
+def test_a_huge_directory_is_read_only_in_part(proc, tmp_path, monkeypatch):
+    for number in range(20):
+        proc.write(tmp_path / f"job/dev/dri/renderD{number}", "")
+    looked_at = []
+    monkeypatch.setattr(unsupported, "_MAX_ENTRIES", 5)
+    monkeypatch.setattr(unsupported, "_is_intel_card", looked_at.append)
+    find_device(all_backends()[0], [str(tmp_path / "job")])
+    assert len(looked_at) == 5

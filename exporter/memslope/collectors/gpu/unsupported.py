@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from itertools import islice
 from pathlib import Path
 
 from memslope.collectors.gpu.backend import GpuBackend
@@ -27,11 +28,12 @@ _DEVICES = {  # By their names in /dev.
     r"accel": "an accelerator in /dev/accel",
 }
 _INTEL, _INTEGRATED_SLOT = "0x8086", "0000:00:02.0"
+_MAX_ENTRIES = 2048  # Of one directory. A privileged container has the several hundred of its node.
 
 
 def find_device(backend: GpuBackend, roots: Iterable[str], sysfs: str = "/sys") -> str | None:
     """The kind of accelerator in the /dev of these root directories. None if one has a GPU of the backend's."""
-    names = {name for root in roots for name in _list(f"{root}/dev") + _list(f"{root}/dev/dri")}
+    names = {name for root in roots for name in _list(root, "dev") + _list(root, "dev", "dri")}
     if any(map(backend.device_node.fullmatch, names)):
         return None
     for pattern, kind in _DEVICES.items():
@@ -48,7 +50,13 @@ def _is_intel_card(device: Path) -> bool:
     return False
 
 
-def _list(directory: str) -> list[str]:
-    with suppress(OSError):
-        return os.listdir(directory)
+def _list(root: str, *components: str) -> list[str]:
+    """The first names in a directory below `root`. The job controls what is there, so no link is followed."""
+    with suppress(OSError), ExitStack() as opened:
+        directory = os.open(root, os.O_PATH | os.O_DIRECTORY)  # /proc/PID/root is the kernel's own link.
+        opened.callback(os.close, directory)
+        for name in components:
+            directory = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=directory)
+            opened.callback(os.close, directory)
+        return [entry.name for entry in islice(opened.enter_context(os.scandir(directory)), _MAX_ENTRIES)]
     return []
