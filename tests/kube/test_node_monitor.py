@@ -222,6 +222,11 @@ def test_it_tells_which_of_its_pods_namespaces_are_ignored(node, monkeypatch, ca
     assert set(node.calls("namespaces")) == {"/api/v1/namespaces/ml"}
 
 
+def test_namespaces_are_read_seldom_and_unevenly_yet_in_time_for_a_scrape_and_the_rules():
+    waits = {node_namespaces._seconds_to_refresh() for _ in range(100)}
+    assert 60 < min(waits) < max(waits) <= 120 - 15 - 30
+
+
 def test_another_vendors_gpu_is_unsupported_and_its_pod_is_watched(node):
     amd = {"limits": {"amd.com/gpu": "1"}}
     node.start_pod("a", 30, resources=amd)

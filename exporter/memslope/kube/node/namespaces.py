@@ -1,6 +1,7 @@
 """Which namespaces of a node's pods are to be ignored. A thread looks them up, so that no sample waits for that."""
 
 import logging
+import random
 import threading
 import time
 from collections.abc import Iterator, Mapping, Set
@@ -13,7 +14,9 @@ from memslope.kube.namespaces import ignored_namespaces_metric, namespace_action
 from memslope.logs import internal_errors
 
 _API_TIMEOUT = 5.0
-_REFRESH = 30.0  # Seconds until a namespace is read again.
+# The most seconds until a namespace is read again. A scrape and the rules add 45, and a change must act within 120.
+_REFRESH = 75.0
+_JITTER = 0.1  # It is up to this share sooner, so that agents that started together drift apart.
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +58,7 @@ class IgnoredNamespaces(Collector):
                     with internal_errors.caught(log, "A namespace's memslope.io/action is unknown"):
                         is_ignored = self._look_up(name, last_known=is_ignored)
                     self._is_ignored = {**self._is_ignored, name: is_ignored}
-                    self._due[name] = time.monotonic() + _REFRESH
+                    self._due[name] = time.monotonic() + _seconds_to_refresh()
 
     def _look_up(self, name: str, *, last_known: bool) -> bool:
         try:
@@ -67,3 +70,7 @@ class IgnoredNamespaces(Collector):
             return last_known
         self._failing = False
         return namespace_action(found["metadata"]) == "ignore"
+
+
+def _seconds_to_refresh() -> float:
+    return _REFRESH * random.uniform(1 - _JITTER, 1)
