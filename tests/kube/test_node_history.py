@@ -1,6 +1,7 @@
 """A leak that pages under the node agent, while its pod's annotations change and while the agent is replaced."""
 
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +12,7 @@ from memslope.collectors.sampler import SamplerSettings
 from memslope.kube.node import monitor as node_monitor
 from memslope.kube.node import state as node_state
 from memslope.model.issues import Reason, Severity, SourceIssue
+from tests.support import live
 from tests.support.deaths_in_pods import ended, spike
 from tests.support.fake_node import Driver, FakeNode, annotated
 from tests.support.fake_proc import GIB, MIB, OWN_PID
@@ -26,6 +28,8 @@ class LeakingNode(FakeNode):
 
     def __init__(self, proc, directory, monkeypatch):
         self.seconds, self._patch, wall, monotonic = 0, monkeypatch.setattr, time.time(), time.monotonic()
+        # `wait_for` keeps the real clock, or it could never time out.
+        monkeypatch.setattr(live, "time", SimpleNamespace(**vars(time)))
         monkeypatch.setattr(time, "time", lambda: wall + self.seconds)
         monkeypatch.setattr(time, "monotonic", lambda: monotonic + self.seconds)
         super().__init__(proc, directory, monkeypatch, Settings(SamplerSettings(INTERVAL), SUSTAIN))
@@ -43,11 +47,13 @@ class LeakingNode(FakeNode):
 
     def first_scrape(self):
         """As soon as the agent would serve."""
-        while not self.monitor.started.is_set():
+        for _ in range(200):
+            if self.monitor.started.is_set():
+                return self.scrape(0)
             wait_for(lambda: self.monitor.namespaces.has_tried_all)
             self.wait(0.5)
             self.monitor.step()
-        return self.scrape(0)
+        pytest.fail("the agent never began to serve")
 
 
 @pytest.fixture
