@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from memslope.agent import state
+from memslope.agent.replay import Restoration
 from memslope.agent.settings import Settings
 from memslope.agent.state import StateStore
 from memslope.analysis.analyzer import Analyzer
@@ -28,7 +29,7 @@ def leak(second):
 
 def restored(directory, settings=SETTINGS):
     analyzer, clock = Analyzer(settings.sustain), Clock()
-    StateStore(str(directory), settings).restore(analyzer, clock)
+    Restoration(StateStore(str(directory), settings), analyzer, clock).advance()
     return analyzer, clock
 
 
@@ -101,5 +102,6 @@ def test_history_of_version_1(tmp_path, caplog):
 
 @pytest.mark.parametrize("any_user", [False, True])
 def test_only_a_sidecars_directory_is_open_to_other_users(tmp_path, any_user):
-    StateStore(str(tmp_path / "state"), SETTINGS, any_user=any_user).restore(Analyzer(SETTINGS.sustain), Clock())
+    store = StateStore(str(tmp_path / "state"), SETTINGS, any_user=any_user)
+    Restoration(store, Analyzer(SETTINGS.sustain), Clock()).advance()
     assert bool((tmp_path / "state").stat().st_mode & 0o002) is any_user

@@ -7,6 +7,7 @@ import gzip
 import json
 
 from memslope.agent.monitor import MonitorStatus
+from memslope.agent.replay import Restoration
 from memslope.agent.routes import AgentRoutes
 from memslope.agent.settings import Settings
 from memslope.agent.state import StateStore
@@ -100,7 +101,7 @@ def report_after_restart(directory, path):
     """Restore a state directory, take only the last sample of a recording, and return the JSON report."""
     header, samples = _read(path)
     analyzer = Analyzer(header.sustain)
-    StateStore(str(directory), _settings(header)).restore(analyzer, Clock())
+    Restoration(StateStore(str(directory), _settings(header)), analyzer, Clock()).advance()
     return _report(analyzer.add(samples[-1]))
 
 

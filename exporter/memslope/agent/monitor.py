@@ -55,6 +55,7 @@ class JobMonitor:
         self._store: StateStore | None = None
         self._restoration: Restoration | None = None  # Until the first sample is analyzed.
         self._reanalysis: Reanalysis | None = None
+        self._is_reanalysis_deferred = False
         self._analyzing, self._interrupted = threading.Lock(), False
         self._unseen_events = NO_EVENTS  # Those of samples that came too early or too late for the analyzer.
         self._stepping = threading.Lock()
@@ -63,7 +64,8 @@ class JobMonitor:
 
     def keep_state(self, store: StateStore) -> None:
         """Continue from the history in a store, and add to it. It is read before the first sample, on that thread."""
-        self._store, self._restoration = store, Restoration(store.resume(self.sampler.clock), self.analyzer)
+        self._store, self._restoration = store, Restoration(store, self.analyzer, self.sampler.clock)
+        store.find_growth_starts = lambda keys: self.analyzer.growth_starts(keys)  # A reanalysis replaces the analyzer.
         self.listeners.append(store)
 
     def retune(self, settings: Settings) -> None:
@@ -76,7 +78,10 @@ class JobMonitor:
         for listener in self.listeners:
             listener.retune(settings)
         if settings.verdict_options != before.verdict_options:
-            self._reanalysis = Reanalysis(self._store.samples() if self._store else iter(()), self._new_analyzer())
+            if self._history_has_all_growth(self.status.findings):
+                self._begin_reanalysis()
+            else:
+                self._defer_reanalysis()
 
     @property
     def is_catching_up(self) -> bool:
@@ -108,7 +113,7 @@ class JobMonitor:
             self._restoration, self._unseen_events = None, NO_EVENTS
             findings = self.analyzer.add(sample)
         taken = time.time()
-        findings = self._reanalyze(sample, replay_until) or findings
+        findings = self._reanalyze(sample, findings, replay_until) or findings
         self._publish(findings, sample.time, taken=taken, durations=sample.durations)
         for listener in self.listeners:
             with internal_errors.caught(self._log, f"{type(listener).__name__} failed, and misses this sample"):
@@ -118,12 +123,32 @@ class JobMonitor:
         with internal_errors.caught(self._log, "Planning heap snapshots failed, so a cause may stay unknown"):
             self.sampler.plan_snapshots(findings, self.analyzer.sustain_so_far())
 
-    def _reanalyze(self, sample: Sample, until: float | None) -> Findings | None:
+    def _begin_reanalysis(self) -> None:
+        self._reanalysis, self._is_reanalysis_deferred = Reanalysis(self._store, self._new_analyzer()), False
+
+    def _defer_reanalysis(self) -> None:
+        """Keep the analysis that has seen the growth, as one without those samples would give a false all-clear."""
+        self._reanalysis, self._is_reanalysis_deferred = None, True
+        self._log.warning("history is missing, so a changed sustain holds only once the present growth has ended")
+        with self._analyzing:
+            if not self._interrupted:
+                self.analyzer.expect_growth(self.settings.expect_growth)
+
+    def _history_has_all_growth(self, findings: Findings) -> bool:
+        onsets = [f.assessment.onset for f in findings.shown if f.reading.own and f.assessment.onset is not None]
+        return not onsets or bool(self._store and self._store.is_whole_since(min(onsets)))
+
+    def _reanalyze(self, sample: Sample, findings: Findings, until: float | None) -> Findings | None:
         """The findings under changed settings, if their analysis catches up with this sample now."""
+        if self._is_reanalysis_deferred and self._history_has_all_growth(findings):
+            self._begin_reanalysis()
         if not (reanalysis := self._reanalysis):
             return None
         reanalysis.add(sample)
         if not reanalysis.advance(time.monotonic() + REPLAY_SECONDS if until is None else until):
+            return None
+        if not self._history_has_all_growth(findings):  # Damage shows only when it is read.
+            self._defer_reanalysis()
             return None
         with self._analyzing:
             if self._interrupted:

@@ -6,7 +6,9 @@ from collections import deque
 from collections.abc import Iterator
 from math import inf
 
+from memslope.agent.state import StateStore
 from memslope.analysis.analyzer import Analyzer
+from memslope.collectors.sampler import Clock
 from memslope.logs import internal_errors
 from memslope.model.events import NO_EVENTS
 from memslope.model.issues import Reason
@@ -38,7 +40,14 @@ class Replay:
 class Restoration(Replay):
     """The replay with which a restarted agent begins."""
 
-    _first_live: float | None = None
+    def __init__(self, store: StateStore, analyzer: Analyzer, clock: Clock) -> None:
+        """At its end, `clock` is set to go on from the history."""
+        super().__init__(self._kept(store, clock), analyzer)
+        self._first_live: float | None = None
+
+    def _kept(self, store: StateStore, clock: Clock) -> Iterator[Sample]:
+        self.analyzer.inherit(store.growth_starts())
+        yield from store.resume(clock)
 
     def awaits_sources(self, sample: Sample) -> bool:
         """Whether a new sample lacks what the history had, only because the driver or a probe has yet to answer.
@@ -57,15 +66,16 @@ class Restoration(Replay):
 class Reanalysis(Replay):
     """The replay of a running job's history under new settings, and then of the samples that were taken meanwhile."""
 
-    def __init__(self, kept: Iterator[Sample], analyzer: Analyzer) -> None:
-        super().__init__(self._in_order(kept), analyzer)
+    def __init__(self, store: StateStore | None, analyzer: Analyzer) -> None:
+        super().__init__(self._in_order(store), analyzer)
         self._live: deque[Sample] = deque()
 
     def add(self, sample: Sample) -> None:
         """Queue a live sample. The first one tells which GPUs are the job's own, for all of its history."""
         self._live.append(sample)
 
-    def _in_order(self, kept: Iterator[Sample]) -> Iterator[Sample]:
+    def _in_order(self, store: StateStore | None) -> Iterator[Sample]:
+        self.analyzer.inherit(store.growth_starts() if store else {})
         first = self._live[0]
         own = {reading.key: reading.own for reading in first.readings if reading.subject.scope is Scope.DEVICE}
 
@@ -73,7 +83,7 @@ class Reanalysis(Replay):
             return reading._replace(own=own[reading.key]) if reading.key in own else reading
 
         # Without events: the deaths are known, and stay as they were reported.
-        for sample in kept:
+        for sample in store.samples() if store else ():
             if sample.time >= first.time:
                 break
             yield sample._replace(readings=list(map(as_owned_now, sample.readings)), events=NO_EVENTS)

@@ -5,15 +5,16 @@ import logging
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from math import inf
+from typing import TextIO
 
 from memslope.agent.listener import Listener
-from memslope.agent.replay import Replay
 from memslope.agent.settings import Settings
-from memslope.analysis.analyzer import Analyzer
 from memslope.analysis.risk import HOLD_SECONDS, IMMINENT_SECONDS
 from memslope.collectors.sampler import Clock
+from memslope.detector.detector import GrowthStart
 from memslope.importers.recording import ClockOrigin, Recorder, Recording
 from memslope.importers.trace import TraceError
 from memslope.logs import Log
@@ -44,10 +45,23 @@ class StateStore(Listener):
         self._recorder: Recorder | None = None
         self._due = 0.0
         self._deaths: tuple[Death, ...] = ()
+        self._latest = self._lost_until = -inf  # The times of the latest sample, and of the last that may be lost.
+        self._damaged: set[str] = set()
+        # Gives each new file's header what must outlast the older files, for the series with these keys.
+        self.find_growth_starts: Callable[[Iterable[str]], Mapping[str, GrowthStart]] = lambda keys: {}
 
-    def restore(self, analyzer: Analyzer, clock: Clock) -> None:
-        """Feed the analyzer what was kept, and set the clock to go on from there."""
-        Replay(self.resume(clock), analyzer).advance()
+    def growth_starts(self) -> dict[str, GrowthStart]:
+        """Where the series began to grow, by the latest header that tells. Those samples may have been dropped."""
+        starts: dict[str, GrowthStart] = {}
+        for path in self._files().values():
+            with suppress(OSError, TraceError), _open(path) as file:
+                starts |= Recording(file).growth_starts
+        return starts
+
+    def is_whole_since(self, time: float) -> bool:
+        """Whether nothing from `time` on has been lost to a failed write, a removal or damage under this agent."""
+        self._note_removal()
+        return self._lost_until < time
 
     def resume(self, clock: Clock) -> Iterator[Sample]:
         """Yield the samples that were kept, and then set the clock to go on from them."""
@@ -71,7 +85,7 @@ class StateStore(Listener):
         last = -1.0
         for path in self._files().values():
             try:
-                with open(path, encoding="utf-8", errors="replace", opener=_open_nonblocking) as file:
+                with _open(path) as file:
                     recording = Recording(file)
                     for sample in recording.samples():
                         if sample.time > _MAX_TIME:
@@ -83,6 +97,10 @@ class StateStore(Listener):
             except Exception as error:
                 cause = error.strerror if isinstance(error, OSError) else error
                 self._log.warning("part of the history is lost, as %s cannot be read: %s", path, cause)
+                # A file that is gone has been rotated out meanwhile.
+                if path not in self._damaged and not isinstance(error, FileNotFoundError):
+                    self._damaged.add(path)
+                    self._lost_until = self._latest
 
     def retune(self, settings: Settings) -> None:
         # A file's header has these, so a change needs another file.
@@ -92,20 +110,21 @@ class StateStore(Listener):
 
     def __call__(self, sample: Sample, findings: Findings) -> None:
         has_evidence = bool(sample.events.kills or sample.events.errors) or findings.deaths != self._deaths
-        self._deaths = findings.deaths
+        self._deaths, self._latest = findings.deaths, sample.time
         is_urgent = _may_page_before_it_leaks(findings)
         if not has_evidence and not is_urgent and (sample.time < self._due or not findings.shown):
             return
         self._due = sample.time + self._settings.sustain / _SAMPLES_PER_SUSTAIN - self._settings.sampling.interval / 2
         try:
             if self._recorder is None or self._recorder.size >= _FILE_BYTES or not self._recorder.is_intact():
-                self._begin_file(sample.time)
+                self._begin_file(sample.time, self.find_growth_starts(f.reading.key for f in findings.shown))
             assert self._recorder
             probes = {f.reading.key: f.probe for f in findings.shown if f.reading.key in sample.probes}
             # Descriptors are among the details of their process.
             readings = [finding.reading for finding in findings.shown if not finding.counts_descriptors]
             self._recorder.add(sample._replace(readings=readings, probes=probes))
         except OSError as error:
+            self._lost_until = sample.time
             # A new file would find no more room, and would push out an old one.
             if error.errno not in _NO_ROOM:
                 self.close()
@@ -118,9 +137,14 @@ class StateStore(Listener):
         self(sample, findings)
 
     def close(self) -> None:
+        self._note_removal()
         if self._recorder:
             self._recorder.close()
             self._recorder = None
+
+    def _note_removal(self) -> None:
+        if self._recorder and not self._recorder.is_intact():
+            self._lost_until = self._latest
 
     def _make_directory(self) -> None:
         if not os.path.exists(self._directory):
@@ -128,7 +152,7 @@ class StateStore(Listener):
             if self._any_user:
                 os.chmod(self._directory, 0o777)
 
-    def _begin_file(self, now: float) -> None:
+    def _begin_file(self, now: float, growth_starts: Mapping[str, GrowthStart]) -> None:
         self.close()
         self._make_directory()
         files = self._files()
@@ -140,7 +164,9 @@ class StateStore(Listener):
         header = self._settings.recording_header(now)
         path = os.path.join(self._directory, f"history-{max(files, default=0) + 1}.jsonl")
         try:
-            self._recorder = Recorder(path, header, ClockOrigin(_boot_id(), round(time.monotonic() - now, 3)))
+            self._recorder = Recorder(
+                path, header, ClockOrigin(_boot_id(), round(time.monotonic() - now, 3)), growth_starts
+            )
         except OSError:
             # On a full disk, empty files would push out those that hold something.
             with suppress(OSError):
@@ -163,9 +189,11 @@ def _may_page_before_it_leaks(findings: Findings) -> bool:
     return any(not f.leaks and f.forecast and f.forecast.likely < 3 * IMMINENT_SECONDS for f in findings.shown)
 
 
-def _open_nonblocking(path: str, flags: int) -> int:
+def _open(path: str) -> TextIO:
     """Open without waiting, as a FIFO in a file's place would for a writer."""
-    return os.open(path, flags | os.O_NONBLOCK)
+    return open(
+        path, encoding="utf-8", errors="replace", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)
+    )
 
 
 def _boot_id() -> str:

@@ -1,7 +1,7 @@
 """The entry to analysis: keeps one Series for each series of a job, and turns each sample into findings."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from memslope.analysis import overrides
 from memslope.analysis.brief import judge_briefly
@@ -16,7 +16,7 @@ from memslope.analysis.series import Series, SeriesSettings, log_verdict
 from memslope.analysis.shared_limits import share_room
 from memslope.analysis.suspects import SuspectTracker
 from memslope.detector.assessment import VERDICT_RANK, Verdict
-from memslope.detector.detector import Expectation
+from memslope.detector.detector import Expectation, GrowthStart
 from memslope.detector.replay_buffer import fitted_sustain
 from memslope.logs import Log, internal_errors
 from memslope.model.deaths import Death
@@ -50,7 +50,7 @@ class Analyzer:
     ) -> None:
         self._sustain, self._expected_growth, self._will_finish, self._log = sustain, expected_growth, will_finish, log
         self._outlook = Outlook(Schedule())
-        self._settings = SeriesSettings(sustain, self._outlook, log, will_finish)
+        self._settings = SeriesSettings(sustain, self._outlook, log, will_finish, inherited={})
         self._selection, self._suspects = Selection(cap), SuspectTracker()
         self._series: dict[str, Series] = {}
         self._host_totals: dict[str, Series] = {}  # Those that are of a container's host memory.
@@ -74,6 +74,20 @@ class Analyzer:
     def add(self, sample: Sample) -> Findings:
         """Take the next sample, and return the findings so far."""
         return self._report(sample, self.feed(sample))
+
+    def growth_starts(self, keys: Iterable[str]) -> dict[str, GrowthStart]:
+        """Where these series began to grow, for an analyzer that will lack the samples of that time."""
+        return dict(start for key in keys if key in self._series for start in self._series[key].growth_starts())
+
+    def inherit(self, starts: Mapping[str, GrowthStart]) -> None:
+        """Take another analyzer's `growth_starts`, before the first sample."""
+        self._settings.inherited.update(starts)
+
+    def expect_growth(self, growth: int) -> None:
+        """Change the expected growth from the next sample on, without a replay."""
+        self._expected_growth = growth
+        for series in self._series.values():
+            series.expect_growth(growth)
 
     def take_over(self, earlier: "Analyzer") -> Findings:
         """Replace an analyzer with other settings, whose last sample this one has had too. Returns the findings.

@@ -1,6 +1,7 @@
 """One series from its first reading to its last: its detector, its limit, and its risk and its allocators' counters."""
 
 import logging
+from collections.abc import Iterator
 from math import inf
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from memslope.analysis.overrides import POOLED_FRAMEWORKS, adopt_pool_leak
 from memslope.analysis.risk import RiskTracker
 from memslope.analysis.usage_history import UsageHistory
 from memslope.detector.assessment import Assessment
-from memslope.detector.detector import NOTHING_EXPECTED, Detector, Expectation
+from memslope.detector.detector import NOTHING_EXPECTED, Detector, Expectation, GrowthStart
 from memslope.detector.replay_buffer import AssessedSample, ReplayBuffer, fitted_sustain
 from memslope.logs import Log
 from memslope.model.findings import ALLOCATED, RESERVED, BreakdownHistory, Finding, RunSummary
@@ -28,6 +29,7 @@ class SeriesSettings(NamedTuple):
     outlook: Outlook
     log: Log
     will_finish: bool  # They keep what `finish` needs.
+    inherited: dict[str, GrowthStart]  # By series key, from before the first sample.
 
 
 class Series:
@@ -43,7 +45,9 @@ class Series:
         is_counter: bool = False,
     ) -> None:
         sustain = settings.sustain
-        self.reading, self.probe, self.detector = reading, ProbeResult(), Detector(sustain, expected)
+        self.reading, self.probe = reading, ProbeResult()
+        self._settings, self._expected = settings, expected
+        self.detector = self._new_detector(time)
         self.descriptors: Series | None = None  # Once the process has opened some more than it had.
         self._fewest_descriptors = inf
         self._risk = RiskTracker(self.detector, settings.outlook)
@@ -56,7 +60,6 @@ class Series:
         self.history = UsageHistory() if has_limit and not is_counter else None
         self.former_members_peak = 0  # Of a group: the most that any member held that has since ended.
         self.last_joined = time  # Of a group: when it last gained a member.
-        self._settings, self._expected = settings, expected
         self._buffer = ReplayBuffer(sustain, expected) if settings.will_finish else None
         self.room_share = 1.0  # The share of the free room that is left to it by others that grow under its limit.
         self._limit: int | None = None
@@ -110,12 +113,30 @@ class Series:
 
     def restart(self, time: float) -> None:
         """Forget the growth so far, as it was the job's start-up."""
-        self.detector, self._breakdown = Detector(self._settings.sustain, self._expected), None
+        self.detector, self._breakdown = self._new_detector(time), None
         self._risk = self._risk.restarted(self.detector)
         self._buffer = self._buffer and self._buffer.restarted(time)
         self.descriptors, self._fewest_descriptors = None, inf
         for counter in self._counters.values():
             counter.restart(time)
+
+    def _new_detector(self, time: float) -> Detector:
+        detector = Detector(self._settings.sustain, self._expected)
+        if start := self._settings.inherited.get(self.reading.key):
+            detector.inherit(start, time)
+        return detector
+
+    def expect_growth(self, growth: int) -> None:
+        self._expected = self._expected._replace(growth=growth)
+        self.detector.expect(self._expected)
+        for counter in self._counters.values():
+            counter.expect_growth(growth)
+
+    def growth_starts(self) -> Iterator[tuple[str, GrowthStart]]:
+        """Its own and those of the series inside it, each with its key."""
+        for series in (self, self.descriptors, *self._counters.values()):
+            if series and (start := series.detector.growth_start):
+                yield series.reading.key, start
 
     def take_over(self, earlier: "Series") -> None:
         """Keep the peaks and the inspections that an earlier analysis of this series has seen."""

@@ -27,6 +27,15 @@ class Expectation(NamedTuple):
 NOTHING_EXPECTED = Expectation()
 
 
+class GrowthStart(NamedTuple):
+    """Where a series began to grow. It outlasts the samples of that time, which a bounded history drops."""
+
+    time: float  # When sustained growth first began
+    size: float  # The level then, from which expected growth counts
+    onset: float | None  # Of the growth that was going on at `as_of`
+    as_of: float
+
+
 class _Paused(NamedTuple):
     """An episode that has ended but may resume, and its last assessment."""
 
@@ -38,7 +47,17 @@ class _Paused(NamedTuple):
 class Detector:
     """Judges one series in fixed memory. Growth is a leak once it has lasted `sustain` seconds."""
 
-    __slots__ = ("_episode", "_expected", "_history", "_last_leak", "_paused", "_steps", "_windows", "assessment")
+    __slots__ = (
+        "_episode",
+        "_expected",
+        "_history",
+        "_last_leak",
+        "_paused",
+        "_start",
+        "_steps",
+        "_windows",
+        "assessment",
+    )
 
     def __init__(
         self, sustain: float, expected: Expectation = NOTHING_EXPECTED, thresholds: Thresholds = DEFAULT_THRESHOLDS
@@ -50,6 +69,7 @@ class Detector:
         self._last_leak: Episode | None = None
         self._paused: _Paused | None = None
         self._steps: tuple[Step, ...] = ()
+        self._start: GrowthStart | None = None
 
     def add(self, time: float, value: float) -> Assessment:
         """Take the next sample. One that is not later than the last is ignored."""
@@ -81,6 +101,32 @@ class Detector:
     def expectation(self) -> Expectation:
         """What is still expected. Expected growth turns into a level once sustained growth has begun."""
         return self._expected
+
+    @property
+    def growth_start(self) -> GrowthStart | None:
+        """None until growth has been sustained."""
+        return self._start and self._start._replace(onset=self.assessment.onset, as_of=self._history.last)
+
+    def inherit(self, start: GrowthStart, first_time: float) -> None:
+        """Before the first sample, take what another detector found in earlier ones."""
+        if start.time < first_time <= start.as_of:
+            is_earlier = start.onset is not None and start.onset < first_time
+            self._start = start if is_earlier else start._replace(onset=None)
+            self.expect(self._expected)
+
+    def expect(self, expected: Expectation) -> None:
+        """Go on with another expectation. A leak that lies within it is taken back."""
+        if self._start and expected.growth:
+            level = self._start.size + self._history.thresholds.expected_growth_margin * expected.growth
+            expected = Expectation(level=max(level, expected.level))
+        self._expected = expected
+        if self._paused and self._paused.episode.leaking and self._paused.episode.high <= expected.level:
+            self._paused = None
+        if self._episode and self._episode.leaking and self._episode.high <= expected.level:
+            self._episode.leaking = False
+            self.assessment = self.assessment._replace(
+                verdict=Verdict.GROWING, within_expected_growth=True, blocked_by=BlockedBy.EXPECTED_GROWTH
+            )
 
     def floor_at(self, time: float) -> float:
         """About how low the series was at a time in its past."""
@@ -191,7 +237,7 @@ class Detector:
         return Assessment(
             verdict=Verdict.LEAKING if episode.leaking else Verdict.GROWING,
             trend=line,
-            onset=episode.onset,
+            onset=self._onset(episode),
             first_leaking=time if episode.leaking and before.first_leaking is None else before.first_leaking,
             peaks=find_peaks(line, longest, fall),
             fall=fall,
@@ -201,6 +247,11 @@ class Detector:
             scatter=th.forecast_noises * line.noise,
             surge=surge,
         )
+
+    def _onset(self, episode: Episode) -> float:
+        """The episode's onset, or the inherited one if this is the growth that was going on then."""
+        start = self._start
+        return start.onset if start and start.onset is not None and episode.onset <= start.as_of else episode.onset
 
     def _rate(self, episode: Episode, growths: list[WindowGrowth], value: float) -> tuple[Rate, Surge | None]:
         """The episode's rate. A steep rise on top of it is set apart as a surge, until it outlasts any spike."""
@@ -239,9 +290,9 @@ class Detector:
         if time - onset < history.sustain:
             return BlockedBy.RECENT_ONSET
         episode.onset = onset
-        if self._expected.growth:
-            level = straightest.line.at(onset) + th.expected_growth_margin * self._expected.growth
-            self._expected = Expectation(level=max(level, self._expected.level))
+        if not self._start:
+            self._start = GrowthStart(onset, straightest.line.at(onset), None, time)
+            self.expect(self._expected)
         if sustained[0].level() <= self._expected.level:
             return BlockedBy.EXPECTED_GROWTH
         episode.leaking = True

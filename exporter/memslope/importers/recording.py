@@ -7,13 +7,14 @@ renamed there needs a translation here. Decoding ignores unknown keys, which a l
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, TextIO
 
 from memslope import __version__
 from memslope.collectors.probe.fields import MessageError
 from memslope.collectors.probe.inspections import read_inspection, read_refusal, to_json, write_inspection
+from memslope.detector.detector import GrowthStart
 from memslope.importers.recorded_events import decode_events, encode_events
 from memslope.importers.trace import TraceError
 from memslope.model.events import NO_EVENTS
@@ -63,12 +64,20 @@ class ClockOrigin(NamedTuple):
 class Recorder:
     """Appends samples to a file that must be new or empty. Creating one raises OSError."""
 
-    def __init__(self, path: str, header: RecordingHeader, origin: ClockOrigin | None = None) -> None:
+    def __init__(
+        self,
+        path: str,
+        header: RecordingHeader,
+        origin: ClockOrigin | None = None,
+        growth_starts: Mapping[str, GrowthStart] | None = None,
+    ) -> None:
         self._descriptor: int | None = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         self._last, self._last_series = Sample(0.0, []), dict[str, Fields]()
         self._unwritten, self.size = b"", 0
         fields = {key: getattr(header, key) for key in _HEADER_KEYS}
         fields |= {"boot": origin.boot, "uptime": origin.uptime, "keeps_gaps": True} if origin else {}
+        if growth_starts:
+            fields["growth_starts"] = {key: _encode_growth_start(start) for key, start in growth_starts.items()}
         try:
             self._write({"format": FORMAT, "version": VERSION, "memslope": __version__, **fields})
         except OSError:
@@ -164,6 +173,7 @@ class Recording:
         self._file, self._line_number = file, 0
         self.origin: ClockOrigin | None = None
         self.lacks_gaps = False  # It is an agent's state of release 0.1.0, which left them out.
+        self.growth_starts: dict[str, GrowthStart] = {}
         self.header = self._read_header()
         self.truncated = False  # Whether `samples` found the last line cut off.
 
@@ -223,6 +233,9 @@ class Recording:
         boot, uptime = header.get("boot"), header.get("uptime")
         if type(boot) is str and type(uptime) is float and abs(uptime) < _MAX_NUMBER:
             self.origin, self.lacks_gaps = ClockOrigin(boot, uptime), not header.get("keeps_gaps")
+        # The samples are of use without these.
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            self.growth_starts = {key: _decode_growth_start(each) for key, each in header["growth_starts"].items()}
         return found
 
     def _next_line(self) -> str:
@@ -358,6 +371,17 @@ def _decode_schedule(fields: Fields) -> Schedule:
     started, deadline = fields["started"], fields["deadline"]
     _parse_number(abs(started))
     return Schedule(started, _parse_number(fields["warmup"]), None if deadline is None else _parse_number(deadline))
+
+
+def _encode_growth_start(start: GrowthStart) -> Fields:
+    return {"t": start.time, "bytes": round(start.size), "onset": start.onset, "as_of": start.as_of}
+
+
+def _decode_growth_start(fields: Fields) -> GrowthStart:
+    time, size, onset = fields["t"], fields["bytes"], fields["onset"]
+    for fitted in (time, size, onset or 0):
+        _parse_number(abs(fitted))  # They come from a line, which may pass a little below zero.
+    return GrowthStart(time, size, onset, _parse_number(fields["as_of"]))
 
 
 def _encode_issue(issue: SourceIssue) -> Fields:

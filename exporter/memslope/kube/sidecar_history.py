@@ -48,6 +48,8 @@ def analyze_history(files: Iterable[str]) -> Findings | None:
     header = recordings[-1].header  # The pod's annotations may have changed the settings since the first.
     analyzer = Analyzer(header.sustain, expected_growth=round(header.expect_growth), will_finish=True)
     for recording in recordings:
+        analyzer.inherit(recording.growth_starts)
+    for recording in recordings:
         try:
             for sample in recording.samples():
                 if sample.time > last:
