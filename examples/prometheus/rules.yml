@@ -83,13 +83,6 @@ groups:
             {{- $death := printf "topk(1, container:memslope_died:timestamp{%s,kind='oom-kill'} and on (pod) %s)" $job $killed | query }}
             {{- range $death }}{{ with .Labels.explanation }} {{ . }}{{ end }}{{ with .Labels.next_step }} Next step: {{ . }}{{ end }}{{ end }}
             {{- " " }}`memslope analyze --prometheus URL --job {{ $labels.namespace }}/{{ $labels.workload }}` shows what its memory did, also after the pod is deleted.
-          node: |-
-            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
-            {{- $killed := printf "topk(1, max_over_time(container:memslope_oom_killed:timestamp{%s}[10m1s]))" $job }}
-            {{- $suspects := printf "container:memslope_suspect:growth_per_second{%s,resource=~'host|shm'}" $job }}
-            {{- $grown := printf "last_over_time(%[1]s[25m]) and topk(1, max_over_time(timestamp(%[1]s)[25m:10s]) and on (pod, container) %[2]s)" $suspects $killed }}
-            {{- $killed = printf "topk(1, container:memslope_died:timestamp{%s} and on (pod, container) %[2]s or on () %[3]s or on () %[2]s)" $job $killed $grown }}
-            {{- range query $killed }}{{ .Labels.node }}{{ end }}
           runbook_url: docs/runbook.md#memslopeoomkilled
           summary: |-
             {{ $labels.namespace }}/{{ $labels.workload }}
@@ -115,10 +108,6 @@ groups:
             {{- with .Labels.node }} on node {{ . }}{{ end }}{{ end }}.
             {{- range $death }}{{ with .Labels.explanation }} {{ . }}{{ end }}{{ with .Labels.next_step }} Next step: {{ . }}{{ end }}{{ end }}
             {{- " " }}`memslope analyze --prometheus URL --job {{ $labels.namespace }}/{{ $labels.workload }}` shows what its memory did, also after the pod is deleted.
-          node: |-
-            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
-            {{- $death := printf "topk(1, container:memslope_died:timestamp{%[1]s} > time() - 15 * 60 or on () container:memslope_kubelet_oom_kill:info{%[1]s})" $job | query }}
-            {{- range $death }}{{ .Labels.node }}{{ end }}
           runbook_url: docs/runbook.md#memslopediedofmemory
           summary: |-
             {{ $labels.namespace }}/{{ $labels.workload }}
@@ -226,9 +215,8 @@ groups:
           description: |-
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $growth := `growth="leak"` }}
-            {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[2m1s]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
-            {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
+            {{- $nearest := printf "bottomk(1, container:memslope_growing:seconds_to_limit{%s,%s})" $job $growth }}
+            {{- $worst := printf "3600 * container:memslope_suspect:growth_per_second{%s} + on (pod, container, resource, gpu) group_left (doubt) 0 * %s" $job $nearest | query }}
             {{- $what := "memory" }}{{ range $worst }}{{ if eq .Labels.resource "fds" }}{{ $what = "count of open file descriptors" }}{{ end }}{{ end -}}
             The job's {{ $what }} keeps growing and is not levelling off, which usually means a leak.
             {{- range $worst }}
@@ -248,21 +236,15 @@ groups:
             {{- " " }}`kubectl memslope -n {{ $labels.namespace }} {{ $of.pod }} --attach{{ with $of.container }} -c {{ . }}{{ end }}` to find the {{ if $of.cause }}line.{{ else }}cause.{{ $step }}{{ end }}
             {{- end }}
             {{- if ne $of.pods "1" }} {{ $of.pods }} of the job's pods are growing.{{ end }}
-            {{- else }} Its agent has stopped reporting. `memslope analyze --prometheus URL --job {{ $labels.namespace }}/{{ $labels.workload }}` shows what it saw.
+            {{- else }} No agent reports that growth now: the job may have ended, or its agent is down. `memslope analyze --prometheus URL --job {{ $labels.namespace }}/{{ $labels.workload }}` shows what was seen.
             {{- end }}
-          node: |-
-            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
-            {{- $growth := `growth="leak"` }}
-            {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- range query $nearest }}{{ .Labels.node }}{{ end }}
           runbook_url: docs/runbook.md#memslopeleak
           summary: |-
             {{ $labels.namespace }}/{{ $labels.workload }}
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $growth := `growth="leak"` }}
-            {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[2m1s]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
-            {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
+            {{- $nearest := printf "bottomk(1, container:memslope_growing:seconds_to_limit{%s,%s})" $job $growth }}
+            {{- $worst := printf "3600 * container:memslope_suspect:growth_per_second{%s} + on (pod, container, resource, gpu) group_left (doubt) 0 * %s" $job $nearest | query }}
             {{- range $worst }}
             {{- if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process }} {{ .Labels.process }}{{ else }} pod {{ .Labels.pod }}{{ end }}
             {{- with .Labels.group }} {{ . }}{{ end }}:
@@ -271,8 +253,9 @@ groups:
             {{- else if eq .Labels.resource "shm" }} /dev/shm +{{ humanize1024 .Value }}B/h
             {{- else }} host memory +{{ humanize1024 .Value }}B/h{{ end }} since {{ slice (humanizeTimestamp .Labels.since) 0 16 }} UTC
             {{- end }}
-            {{- if not $worst }}: it was growing when its agent last reported{{ end }}
-            {{- if lt $value 1e11 }}, limit in {{ printf "%.0f" $value | humanizeDuration | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
+            {{- if not $worst }}: it was growing, and that is no longer reported
+            {{- range printf "max(container:memslope_died:timestamp{%s,certain='true'}) > time() - 300" $job | query }}. A process died of memory at {{ slice (humanizeTimestamp .Value) 11 16 }} UTC{{ end }}
+            {{- else if lt $value 1e11 }}, limit in {{ printf "%.0f" $value | humanizeDuration | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
         expr: |-
           min by (cluster, namespace, workload, workload_kind) (
             (
@@ -299,9 +282,8 @@ groups:
             At this rate the job runs out of
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $growth := `growth="leak",doubt=""` }}
-            {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[2m1s]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
-            {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
+            {{- $nearest := printf "bottomk(1, container:memslope_growing:seconds_to_limit{%s,%s})" $job $growth }}
+            {{- $worst := printf "3600 * container:memslope_suspect:growth_per_second{%s} + on (pod, container, resource, gpu) group_left (doubt) 0 * %s" $job $nearest | query }}
             {{- range $worst }}
             {{- if eq .Labels.resource "fds" }} file descriptors{{ else if eq .Labels.resource "gpu" }} GPU memory
             {{- else if eq .Labels.resource "shm" }} /dev/shm{{ else }} memory{{ end }}
@@ -320,21 +302,15 @@ groups:
             {{- " " }}`kubectl memslope -n {{ $labels.namespace }} {{ $of.pod }} --attach{{ with $of.container }} -c {{ . }}{{ end }}` to find the {{ if $of.cause }}line.{{ else }}cause.{{ $step }}{{ end }}
             {{- end }}
             {{- if ne $of.pods "1" }} {{ $of.pods }} of the job's pods are growing.{{ end }}
-            {{- else }} Its agent has stopped reporting. `memslope analyze --prometheus URL --job {{ $labels.namespace }}/{{ $labels.workload }}` shows what it saw.
+            {{- else }} No agent reports that growth now: the job may have ended, or its agent is down. `memslope analyze --prometheus URL --job {{ $labels.namespace }}/{{ $labels.workload }}` shows what was seen.
             {{- end }}
-          node: |-
-            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
-            {{- $growth := `growth="leak",doubt=""` }}
-            {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- range query $nearest }}{{ .Labels.node }}{{ end }}
           runbook_url: docs/runbook.md#memslopeleaknearlimit
           summary: |-
             {{ $labels.namespace }}/{{ $labels.workload }}
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $growth := `growth="leak",doubt=""` }}
-            {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[2m1s]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
-            {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
+            {{- $nearest := printf "bottomk(1, container:memslope_growing:seconds_to_limit{%s,%s})" $job $growth }}
+            {{- $worst := printf "3600 * container:memslope_suspect:growth_per_second{%s} + on (pod, container, resource, gpu) group_left (doubt) 0 * %s" $job $nearest | query }}
             {{- range $worst }}
             {{- if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process }} {{ .Labels.process }}{{ else }} pod {{ .Labels.pod }}{{ end }}
             {{- with .Labels.group }} {{ . }}{{ end }}:
@@ -343,8 +319,9 @@ groups:
             {{- else if eq .Labels.resource "shm" }} /dev/shm +{{ humanize1024 .Value }}B/h
             {{- else }} host memory +{{ humanize1024 .Value }}B/h{{ end }} since {{ slice (humanizeTimestamp .Labels.since) 0 16 }} UTC
             {{- end }}
-            {{- if not $worst }}: it was growing when its agent last reported{{ end }}
-            {{- if lt $value 1e11 }}, limit in {{ printf "%.0f" $value | humanizeDuration | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
+            {{- if not $worst }}: it was growing, and that is no longer reported
+            {{- range printf "max(container:memslope_died:timestamp{%s,certain='true'}) > time() - 300" $job | query }}. A process died of memory at {{ slice (humanizeTimestamp .Value) 11 16 }} UTC{{ end }}
+            {{- else if lt $value 1e11 }}, limit in {{ printf "%.0f" $value | humanizeDuration | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
         expr: |-
           min by (cluster, namespace, workload, workload_kind) (
             (
@@ -371,9 +348,8 @@ groups:
             At this rate the job runs out of
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $growth := `growth!="start-up",doubt=""` }}
-            {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[2m1s]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
-            {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
+            {{- $nearest := printf "bottomk(1, container:memslope_growing:seconds_to_limit{%s,%s})" $job $growth }}
+            {{- $worst := printf "3600 * container:memslope_suspect:growth_per_second{%s} + on (pod, container, resource, gpu) group_left (doubt) 0 * %s" $job $nearest | query }}
             {{- range $worst }}
             {{- if eq .Labels.resource "fds" }} file descriptors{{ else if eq .Labels.resource "gpu" }} GPU memory
             {{- else if eq .Labels.resource "shm" }} /dev/shm{{ else }} memory{{ end }}
@@ -396,21 +372,15 @@ groups:
             {{- " " }}`kubectl memslope -n {{ $labels.namespace }} {{ $of.pod }} --attach{{ with $of.container }} -c {{ . }}{{ end }}` to find the {{ if $of.cause }}line.{{ else }}cause.{{ $step }}{{ end }}
             {{- end }}
             {{- if ne $of.pods "1" }} {{ $of.pods }} of the job's pods are growing.{{ end }}
-            {{- else }} Its agent has stopped reporting. `memslope analyze --prometheus URL --job {{ $labels.namespace }}/{{ $labels.workload }}` shows what it saw.
+            {{- else }} No agent reports that growth now: the job may have ended, or its agent is down. `memslope analyze --prometheus URL --job {{ $labels.namespace }}/{{ $labels.workload }}` shows what was seen.
             {{- end }}
-          node: |-
-            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
-            {{- $growth := `growth!="start-up",doubt=""` }}
-            {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- range query $nearest }}{{ .Labels.node }}{{ end }}
           runbook_url: docs/runbook.md#memslopelimitimminent
           summary: |-
             {{ $labels.namespace }}/{{ $labels.workload }}
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $growth := `growth!="start-up",doubt=""` }}
-            {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[2m1s]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
-            {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
+            {{- $nearest := printf "bottomk(1, container:memslope_growing:seconds_to_limit{%s,%s})" $job $growth }}
+            {{- $worst := printf "3600 * container:memslope_suspect:growth_per_second{%s} + on (pod, container, resource, gpu) group_left (doubt) 0 * %s" $job $nearest | query }}
             {{- range $worst }}
             {{- if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process }} {{ .Labels.process }}{{ else }} pod {{ .Labels.pod }}{{ end }}
             {{- with .Labels.group }} {{ . }}{{ end }}:
@@ -419,8 +389,9 @@ groups:
             {{- else if eq .Labels.resource "shm" }} /dev/shm +{{ humanize1024 .Value }}B/h
             {{- else }} host memory +{{ humanize1024 .Value }}B/h{{ end }} since {{ slice (humanizeTimestamp .Labels.since) 0 16 }} UTC
             {{- end }}
-            {{- if not $worst }}: it was growing when its agent last reported{{ end }}
-            {{- if lt $value 1e11 }}, limit in {{ printf "%.0f" $value | humanizeDuration | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
+            {{- if not $worst }}: it was growing, and that is no longer reported
+            {{- range printf "max(container:memslope_died:timestamp{%s,certain='true'}) > time() - 300" $job | query }}. A process died of memory at {{ slice (humanizeTimestamp .Value) 11 16 }} UTC{{ end }}
+            {{- else if lt $value 1e11 }}, limit in {{ printf "%.0f" $value | humanizeDuration | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
         expr: |-
           min by (cluster, namespace, workload, workload_kind) (
             (
@@ -447,9 +418,8 @@ groups:
             The job has just started and may still be loading. Unless the growth stops, it runs out of
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $growth := `growth="start-up"` }}
-            {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[2m1s]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
-            {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
+            {{- $nearest := printf "bottomk(1, container:memslope_growing:seconds_to_limit{%s,%s})" $job $growth }}
+            {{- $worst := printf "3600 * container:memslope_suspect:growth_per_second{%s} + on (pod, container, resource, gpu) group_left (doubt) 0 * %s" $job $nearest | query }}
             {{- range $worst }}
             {{- if eq .Labels.resource "fds" }} file descriptors{{ else if eq .Labels.resource "gpu" }} GPU memory
             {{- else if eq .Labels.resource "shm" }} /dev/shm{{ else }} memory{{ end }}
@@ -468,21 +438,15 @@ groups:
             {{- " " }}`kubectl memslope -n {{ $labels.namespace }} {{ $of.pod }} --attach{{ with $of.container }} -c {{ . }}{{ end }}` to find the {{ if $of.cause }}line.{{ else }}cause.{{ $step }}{{ end }}
             {{- end }}
             {{- if ne $of.pods "1" }} {{ $of.pods }} of the job's pods are growing.{{ end }}
-            {{- else }} Its agent has stopped reporting. `memslope analyze --prometheus URL --job {{ $labels.namespace }}/{{ $labels.workload }}` shows what it saw.
+            {{- else }} No agent reports that growth now: the job may have ended, or its agent is down. `memslope analyze --prometheus URL --job {{ $labels.namespace }}/{{ $labels.workload }}` shows what was seen.
             {{- end }}
-          node: |-
-            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
-            {{- $growth := `growth="start-up"` }}
-            {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- range query $nearest }}{{ .Labels.node }}{{ end }}
           runbook_url: docs/runbook.md#memslopestartsnearlimit
           summary: |-
             {{ $labels.namespace }}/{{ $labels.workload }}
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $growth := `growth="start-up"` }}
-            {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[2m1s]))" $job $growth }}
-            {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[2m1s]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
-            {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
+            {{- $nearest := printf "bottomk(1, container:memslope_growing:seconds_to_limit{%s,%s})" $job $growth }}
+            {{- $worst := printf "3600 * container:memslope_suspect:growth_per_second{%s} + on (pod, container, resource, gpu) group_left (doubt) 0 * %s" $job $nearest | query }}
             {{- range $worst }}
             {{- if .Labels.rank }} rank {{ .Labels.rank }}{{ else if .Labels.process }} {{ .Labels.process }}{{ else }} pod {{ .Labels.pod }}{{ end }}
             {{- with .Labels.group }} {{ . }}{{ end }}:
@@ -491,8 +455,9 @@ groups:
             {{- else if eq .Labels.resource "shm" }} /dev/shm +{{ humanize1024 .Value }}B/h
             {{- else }} host memory +{{ humanize1024 .Value }}B/h{{ end }} since {{ slice (humanizeTimestamp .Labels.since) 0 16 }} UTC
             {{- end }}
-            {{- if not $worst }}: it was growing when its agent last reported{{ end }}
-            {{- if lt $value 1e11 }}, limit in {{ printf "%.0f" $value | humanizeDuration | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
+            {{- if not $worst }}: it was growing, and that is no longer reported
+            {{- range printf "max(container:memslope_died:timestamp{%s,certain='true'}) > time() - 300" $job | query }}. A process died of memory at {{ slice (humanizeTimestamp .Value) 11 16 }} UTC{{ end }}
+            {{- else if lt $value 1e11 }}, limit in {{ printf "%.0f" $value | humanizeDuration | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
         expr: |-
           min by (cluster, namespace, workload, workload_kind) (
             (
@@ -532,11 +497,6 @@ groups:
             {{- "" }}
             {{- $down := printf "topk(1, target:memslope_down:info{%s,job=%q})" $namespace $labels.job | query }}
             {{- range $down }} Start with pod {{ .Labels.pod }}{{ with .Labels.node }} on node {{ . }}{{ end }}.{{ end }}
-          node: |-
-            {{- $namespace := printf "cluster=%q,namespace=%q" $labels.cluster $labels.namespace }}
-            {{- "" }}
-            {{- $down := printf "topk(1, target:memslope_down:info{%s,job=%q})" $namespace $labels.job | query }}
-            {{- range $down }}{{ .Labels.node }}{{ end }}
           runbook_url: docs/runbook.md#memslopeagentdown
           summary: |-
             {{ $labels.namespace }}: Prometheus cannot scrape {{ $value }} memslope
@@ -564,14 +524,12 @@ groups:
         annotations:
           dashboard_url: /d/memslope-fleet
           description: |-
-            The memslope agent is running, but one of its data sources is not available. Its log has the cause and the fix.
+            The memslope agent is running, but one of its data sources is not available.
             {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
             {{- $blind := printf "topk(1, source:memslope_blind:info{%[1]s} or on () last_over_time(source:memslope_blind:info{%[1]s}[2m1s]))" $job | query }}
+            {{- range $blind }}{{ if eq .Labels.reason "left-to-node" }} The sidecar leaves the GPUs to the node agent. Check that one runs on that node, and its log.
+            {{- else }} Its log has the cause and the fix.{{ end }}{{ end }}
             {{- range $blind }} Pods affected: {{ $value }}, such as {{ .Labels.pod }}{{ with .Labels.node }} on node {{ . }}{{ end }}.{{ end }}
-          node: |-
-            {{- $job := printf "cluster=%q,namespace=%q,workload=%q,workload_kind=%q" $labels.cluster $labels.namespace $labels.workload $labels.workload_kind }}
-            {{- $blind := printf "topk(1, source:memslope_blind:info{%[1]s} or on () last_over_time(source:memslope_blind:info{%[1]s}[2m1s]))" $job | query }}
-            {{- range $blind }}{{ .Labels.node }}{{ end }}
           runbook_url: docs/runbook.md#memslopesourcefailing
           summary: |-
             {{ $labels.namespace }}/{{ $labels.workload }}

@@ -3,7 +3,7 @@
 # `{{-` at the start of a line removes the line break before it.
 #
 # Facts that change while an alert fires, such as the worst process, cannot be labels: each change would start a new
-# alert. So a text asks for them, in one query (two for an OOM kill). Use only the functions that both Prometheus and vmalert have.
+# alert. So a text asks for them, in one query (two about a death). Use only the functions that both Prometheus and vmalert have.
 
 fragments:
   - &job_name "{{ $labels.namespace }}/{{ $labels.workload }}"
@@ -20,18 +20,11 @@ fragments:
   - &trusted_growth '{{- $growth := `growth!="start-up",doubt=""` }}'
   - &start_up '{{- $growth := `growth="start-up"` }}'
 
-  # Sets $nearest to a query for the memory with such growth that has the least time left.
-  - &nearest |-
-    {{- $nearest := printf "bottomk(1, min_over_time(container:memslope_growing:seconds_to_limit{%s,%s}[KEEP]))" $job $growth }}
-
-  # Sets $worst to that memory's suspect, with its growth in an hour: the present one, or else a recent one.
-  # It is empty while the agent is not heard.
+  # Sets $worst to the memory with such growth that has the least time left: its suspect, and its growth in an hour.
+  # It is empty while an alert outlasts its series.
   - &find_worst |-
-    {{- $suspects := printf "(%[1]s or on (pod, container, resource, gpu) last_over_time(%[1]s[KEEP]))" (printf "container:memslope_suspect:growth_per_second{%s}" $job) }}
-    {{- $worst := printf "topk(1, 3600 * %s + on (pod, container, resource, gpu) group_left (doubt) 0 * %s)" $suspects $nearest | query }}
-
-  - &growth_node |-
-    {{- range query $nearest }}{{ .Labels.node }}{{ end }}
+    {{- $nearest := printf "bottomk(1, container:memslope_growing:seconds_to_limit{%s,%s})" $job $growth }}
+    {{- $worst := printf "3600 * container:memslope_suspect:growth_per_second{%s} + on (pod, container, resource, gpu) group_left (doubt) 0 * %s" $job $nearest | query }}
 
   # " rank 3 workers: host memory +1.2GiB/h since 2026-03-01 14:05 UTC"
   - &growth |-
@@ -45,9 +38,11 @@ fragments:
     {{- end }}
 
   # ", limit in 3h 20m", in the two largest units. Without a forecast, the value is about 1e12 seconds.
+  # An alert outlasts its job by keepFiringFor, and its last text is that of its resolved notification. So that tells of a death.
   - &outlook |-
-    {{- if not $worst }}: it was growing when its agent last reported{{ end }}
-    {{- if lt $value 1e11 }}, limit in {{ printf "%.0f" $value | humanizeDuration | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
+    {{- if not $worst }}: it was growing, and that is no longer reported
+    {{- range printf "max(container:memslope_died:timestamp{%s,certain='true'}) > time() - 300" $job | query }}. A process died of memory at {{ slice (humanizeTimestamp .Value) 11 16 }} UTC{{ end }}
+    {{- else if lt $value 1e11 }}, limit in {{ printf "%.0f" $value | humanizeDuration | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}
 
   - &what_runs_out |-
     {{- range $worst }}
@@ -74,7 +69,7 @@ fragments:
     {{- " " }}`kubectl memslope -n {{ $labels.namespace }} {{ $of.pod }} --attach{{ with $of.container }} -c {{ . }}{{ end }}` to find the {{ if $of.cause }}line.{{ else }}cause.{{ $step }}{{ end }}
     {{- end }}
     {{- if ne $of.pods "1" }} {{ $of.pods }} of the job's pods are growing.{{ end }}
-    {{- else }} Its agent has stopped reporting. `memslope analyze --prometheus URL --job {{ $labels.namespace }}/{{ $labels.workload }}` shows what it saw.
+    {{- else }} No agent reports that growth now: the job may have ended, or its agent is down. `memslope analyze --prometheus URL --job {{ $labels.namespace }}/{{ $labels.workload }}` shows what was seen.
     {{- end }}
 
   # The pod of a job that has died may be deleted at any time, so the texts about a death point to Prometheus.
@@ -110,11 +105,10 @@ fragments:
 
 alerts:
   MemslopeLeak:
-    summary: [*job_name, *select_job, *any_leak, *nearest, *find_worst, *growth, *outlook]
+    summary: [*job_name, *select_job, *any_leak, *find_worst, *growth, *outlook]
     description:
       - *select_job
       - *any_leak
-      - *nearest
       - *find_worst
       - |-
         {{- $what := "memory" }}{{ range $worst }}{{ if eq .Labels.resource "fds" }}{{ $what = "count of open file descriptors" }}{{ end }}{{ end -}}
@@ -124,28 +118,24 @@ alerts:
         {{- else if .Labels.doubt }} The evidence does not yet show that the job will reach the limit.{{ end }}
         {{- end }}
       - *details
-    node: [*select_job, *any_leak, *nearest, *growth_node]
 
   MemslopeLeakNearLimit:
-    summary: [*job_name, *select_job, *trusted_leak, *nearest, *find_worst, *growth, *outlook]
+    summary: [*job_name, *select_job, *trusted_leak, *find_worst, *growth, *outlook]
     description:
       - At this rate the job runs out of
       - *select_job
       - *trusted_leak
-      - *nearest
       - *find_worst
       - *what_runs_out
       - '{{- " " }}within hours. Check that it has a recent checkpoint.'
       - *details
-    node: [*select_job, *trusted_leak, *nearest, *growth_node]
 
   MemslopeLimitImminent:
-    summary: [*job_name, *select_job, *trusted_growth, *nearest, *find_worst, *growth, *outlook]
+    summary: [*job_name, *select_job, *trusted_growth, *find_worst, *growth, *outlook]
     description:
       - At this rate the job runs out of
       - *select_job
       - *trusted_growth
-      - *nearest
       - *find_worst
       - *what_runs_out
       # Only the limit on host memory can be raised while the job runs.
@@ -156,20 +146,17 @@ alerts:
         {{- else if eq .Labels.resource "shm" }}, or delete the files there that it no longer needs{{ end }}
         {{- end }}.
       - *details
-    node: [*select_job, *trusted_growth, *nearest, *growth_node]
 
   MemslopeStartsNearLimit:
-    summary: [*job_name, *select_job, *start_up, *nearest, *find_worst, *growth, *outlook]
+    summary: [*job_name, *select_job, *start_up, *find_worst, *growth, *outlook]
     description:
       - The job has just started and may still be loading. Unless the growth stops, it runs out of
       - *select_job
       - *start_up
-      - *nearest
       - *find_worst
       - *what_runs_out
       - '{{- " " }}within minutes.'
       - *details
-    node: [*select_job, *start_up, *nearest, *growth_node]
 
   MemslopeOOMKilled:
     summary:
@@ -192,7 +179,6 @@ alerts:
       - '{{- $death := printf "topk(1, container:memslope_died:timestamp{%s,kind=''oom-kill''} and on (pod) %s)" $job $killed | query }}'
       - *death_details
       - *past
-    node: [*select_job, *killed, *grown, *killed_on_node, "{{- range query $killed }}{{ .Labels.node }}{{ end }}"]
 
   MemslopeDiedOfMemory:
     summary:
@@ -218,7 +204,6 @@ alerts:
         {{- with .Labels.node }} on node {{ . }}{{ end }}{{ end }}.
       - *death_details
       - *past
-    node: [*select_job, *find_death, "{{- range $death }}{{ .Labels.node }}{{ end }}"]
 
   MemslopeAgentDown:
     summary: |-
@@ -230,7 +215,6 @@ alerts:
       - *select_namespace
       - *find_down
       - '{{- range $down }} Start with pod {{ .Labels.pod }}{{ with .Labels.node }} on node {{ . }}{{ end }}.{{ end }}'
-    node: [*select_namespace, *find_down, "{{- range $down }}{{ .Labels.node }}{{ end }}"]
 
   MemslopeSourceFailing:
     summary:
@@ -241,11 +225,13 @@ alerts:
         {{- range $blind }}{{ if not $labels.workload }}{{ .Labels.pod }}{{ with .Labels.node }} on node {{ . }}{{ end }}{{ end }}: memslope cannot read
         {{- " " }}{{ .Labels.source }} ({{ or .Labels.reason "no answer" }}), so leaks can go undetected{{ end }}
     description:
-      - The memslope agent is running, but one of its data sources is not available. Its log has the cause and the fix.
+      - The memslope agent is running, but one of its data sources is not available.
       - *select_job
       - *find_failing_source
+      - |-
+        {{- range $blind }}{{ if eq .Labels.reason "left-to-node" }} The sidecar leaves the GPUs to the node agent. Check that one runs on that node, and its log.
+        {{- else }} Its log has the cause and the fix.{{ end }}{{ end }}
       - '{{- range $blind }} Pods affected: {{ $value }}, such as {{ .Labels.pod }}{{ with .Labels.node }} on node {{ . }}{{ end }}.{{ end }}'
-    node: [*select_job, *find_failing_source, "{{- range $blind }}{{ .Labels.node }}{{ end }}"]
 
   MemslopeSidecarMissing:
     summary: |-

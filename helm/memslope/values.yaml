@@ -158,6 +158,7 @@ prometheusRule:
   keepFiringFor: 2m
   interval: ""
   disabled: []
+  compatibility: true
   alertLabels: {}
   grafanaUrl: ""
   runbookUrl: docs/runbook.md

@@ -13,6 +13,7 @@ from tests.support.pods import variables
 
 ALL = {
     "podMonitor": {"enabled": True},
+    "prometheusRule": {"enabled": True},
     "node": {"enabled": True},
     "controller": {"enabled": True, "prometheusUrl": "http://prometheus:9090"},
 }
@@ -93,13 +94,18 @@ def test_values_that_are_reused_from_the_first_release(tmp_path):
     defaults["podMonitor"] = {
         key: defaults["podMonitor"][key] for key in ("enabled", "labels", "interval", "tlsConfig")
     }
+    del defaults["prometheusRule"]["compatibility"]
     (chart / "values.yaml").write_text(json.dumps(defaults))
     assert render(values=ALL, chart=chart) == render(values=ALL)
 
 
 def test_google_managed_prometheus_gets_the_job_names_and_the_labels_that_the_rules_expect():
     values = ALL | OWNERS | {"googleManagedPrometheus": {"enabled": True}, "fullnameOverride": "other"}
-    found = {name: entry["spec"] for name, entry in of_kind("ClusterPodMonitoring", render(values=values)).items()}
+    objects = render(values=values)
+    assert named(objects, "ClusterRules", "other")["spec"] == named(objects, "PrometheusRule", "other")["spec"]
+    # Google's PromQL needs each metric's exact name.
+    assert "__name__" not in json.dumps(named(objects, "ClusterRules", "other"))
+    found = {name: entry["spec"] for name, entry in of_kind("ClusterPodMonitoring", objects).items()}
     assert {name: spec["limits"]["samples"] for name, spec in found.items()} == LIMITS
     assert {name: spec["targetLabels"]["metadata"] for name, spec in found.items()} == {
         "sidecar": ["namespace", "pod", "node"],

@@ -1,7 +1,18 @@
 """The alerts about deaths by memory. Each case is a job of its own."""
 
 from memslope.reports.death_summaries import to_labels
-from tests.monitoring.test_rules import FIRING, INJECTOR, JOB, OOM_KILL, OOM_SUMMARY, PAST, rules
+from tests.monitoring.test_rules import (
+    FIRING,
+    INJECTOR,
+    JOB,
+    LEAK,
+    NO_REPORT,
+    OOM_KILL,
+    OOM_SUMMARY,
+    PAST,
+    UNREPORTED,
+    rules,
+)
 from tests.support.deaths_in_pods import ADVICE, LEVEL, spike
 from tests.support.promtool import HOUR, agent, check, expect, growth, of_pod, series
 
@@ -81,8 +92,8 @@ def test_each_death_raises_one_alert_and_only_for_a_while(tmp_path):
     check(tmp_path, rules(), inputs + INJECTOR, checks)
 
 
-def alert(name, job, summary, description, node=""):
-    links = {"node": node, "runbook_url": f"docs/runbook.md#{name.lower()}"}
+def alert(name, job, summary, description):
+    links = {"runbook_url": f"docs/runbook.md#{name.lower()}"}
     links["dashboard_url"] = f"/d/memslope-job?var-namespace=ml&var-workload={job}"
     labels = JOB | {"workload": job, "severity": "critical" if name == PAGES else "warning"}
     return {"exp_labels": labels, "exp_annotations": links | {"summary": summary, "description": description}}
@@ -91,7 +102,7 @@ def alert(name, job, summary, description, node=""):
 def test_the_text_of_a_death(tmp_path):
     def died(job, summary, pid=" (pid 41)", details=f"{DETAILS} ", node=""):
         where = f"A process of the job died{pid} in container trainer of pod {job}-0{node and f' on node {node}'}."
-        return alert(WARNS, job, f"ml/{job}: {summary}", f"{where} {details}{PAST.format(job)}", node)
+        return alert(WARNS, job, f"ml/{job}: {summary}", f"{where} {details}{PAST.format(job)}")
 
     at = "at 1970-01-01 00:19 UTC"
     inputs = death("a", "sidecar", certain=False) + death("a") + death("a", "node", late=9, **BARE)
@@ -107,7 +118,14 @@ def test_the_text_of_a_death(tmp_path):
         died("d", f"a process died of too many open files {at}", "", "The kubelet "),
         died("e", "a container was OOM-killed", "", "", "gpu-2"),
     ]
-    page = alert(PAGES, "ft", f"{OOM_SUMMARY} on node gpu-3", f"{OOM_KILL} {DETAILS} {PAST.format('ft')}", "gpu-3")
+    page = alert(PAGES, "ft", f"{OOM_SUMMARY} on node gpu-3", f"{OOM_KILL} {DETAILS} {PAST.format('ft')}")
     expected = {WARNS: warnings, PAGES: [page]}
     wanted = [{"eval_time": "25m", "alertname": name, "exp_alerts": alerts} for name, alerts in expected.items()]
     check(tmp_path, rules(), inputs, alerts=wanted)
+
+
+def test_the_last_text_of_a_leak_says_that_its_job_died(tmp_path):
+    summary = f"{UNREPORTED}. A process died of memory at 00:19 UTC"
+    last = alert("MemslopeLeak", "ft", summary, f"The job's memory {LEAK} {NO_REPORT}")
+    wanted = {"eval_time": "21m", "alertname": "MemslopeLeak", "exp_alerts": [last]}
+    check(tmp_path, rules(), grew("ft", leaking=1) + death(), alerts=[wanted])

@@ -127,7 +127,8 @@ def test_vmalert_is_at_most_one_evaluation_behind_prometheus_and_says_the_same(l
     for name, alert in second.items():
         del alert["labels"]["alertgroup"]
         assert (alert["labels"], alert["annotations"]) == (expected[name]["labels"], expected[name]["annotations"])
-        assert (alert["labels"]["team"], alert["annotations"]["node"]) == ("vision", "gpu-7")
+        assert alert["labels"]["team"] == "vision"
+        assert "on node gpu-7" in alert["annotations"]["description"]
 
 
 def test_alerts_of_the_released_rules_fire_on_through_an_upgrade_that_adds_owners(launch, scrapes):

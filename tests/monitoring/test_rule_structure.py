@@ -34,12 +34,12 @@ def test_no_alert_depends_on_a_chain(options):
     assert {name for name in read if re.search(rf"{RECORDED.pattern}|ALERTS", recorded[name]["expr"])} == set()
 
 
-def test_a_text_has_one_query_and_only_common_functions():
+def test_a_text_has_one_query_and_one_for_a_death_and_only_common_functions():
     for name, alert in each("alert", rules(*EVERYTHING)).items():
         for text in alert["annotations"].values():
             actions = " ".join(re.findall(r"{{(.*?)}}", text))
             words = re.findall(r"(?<![\w$.])[a-zA-Z]\w*", re.sub(r'"(\\.|[^"])*"|`[^`]*`', "", actions))
-            assert words.count("query") <= (2 if name == "MemslopeOOMKilled" else 1), name
+            assert words.count("query") <= 1 + ("memslope_died" in text), name
             assert set(words) <= {*FUNCTIONS.split(), *SYNTAX.split()}, name
 
 
@@ -95,3 +95,12 @@ def test_released_series_keep_their_labels_and_values(tmp_path):
         same = f"abs({name} - old_{name}) < 0.001"
         checks += [expect(f"({name} or old_{name}) unless {same}", 22), expect(f"group({same})", 22, ({}, 1))]
     check(tmp_path, {"groups": [*rules(*EVERYTHING)["groups"], renamed]}, inputs, checks)
+
+
+def test_without_compatibility_no_rule_reads_a_process_and_the_text_is_the_same(tmp_path):
+    lean = rules("--set=prometheusRule.compatibility=false")
+    assert not re.search("memslope_(process|group)_|memslope_worst", json.dumps(lean))
+    assert each("alert", lean) == each("alert", rules())
+    named = "sum by (process) (container:memslope_suspect:growth_per_second)"
+    inputs = judged(2, 1) + suspect(10, pid=7, process="train.py")
+    check(tmp_path, lean, inputs, [expect(named, 10, ({"process": "train.py"}, 10))])

@@ -38,7 +38,11 @@ FIND_CAUSE = f"Next step: {ATTACH} cause."
 OOM_SUMMARY = "ml/ft: OOM-killed after its memory grew, in container trainer of pod ft-0"
 OOM_KILL = "The kernel killed a process of the job."
 PAST = "`memslope analyze --prometheus URL --job ml/{}` shows what its memory did, also after the pod is deleted."
-WITH_NODE = "Leak", "Limit", "Starts", "OOM", "Agent", "Source"
+UNREPORTED = "ml/ft: it was growing, and that is no longer reported"
+NO_REPORT = (
+    "No agent reports that growth now: the job may have ended, or its agent is down. "
+    "`memslope analyze --prometheus URL --job ml/ft` shows what was seen."
+)
 
 
 @functools.cache
@@ -62,14 +66,12 @@ def fires(tmp_path):
 
 @pytest.fixture
 def says(tmp_path):
-    def run(inputs, name, summary, description, minute=30, labels=JOB, severity="critical", node="", options=()):
+    def run(inputs, name, summary, description, minute=30, labels=JOB, severity="critical", options=()):
         links = {"runbook_url": f"docs/runbook.md#memslope{name.lower()}", "dashboard_url": "/d/memslope-fleet"}
         if name.startswith(("Leak", "Limit", "Starts", "OOM")):
             links["dashboard_url"] = "/d/memslope-job?var-namespace=ml&var-workload=ft"
         alert = {"exp_labels": labels | {"severity": severity}}
         alert["exp_annotations"] = links | {"summary": summary, "description": description}
-        if name.startswith(WITH_NODE):
-            alert["exp_annotations"]["node"] = node
         wanted = {"eval_time": f"{minute}m", "alertname": f"Memslope{name}", "exp_alerts": [alert]}
         check(tmp_path, rules(*options), inputs, alerts=[wanted])
 
@@ -329,7 +331,7 @@ def test_an_oom_kill_is_not_explained_by_another_pods_leak(says):
     killed += suspect(GIB, end=10, pid=7, process="loader", node="gpu-1")
     other = growth(pod="ft-5", slope=GIB, node="gpu-2") + growth(resource="gpu", slope=GIB, node="gpu-1")
     description = f"{OOM_KILL} Last seen in pod ft-0: host memory +1.2GiB/h {SINCE}. {PAST.format('ft')}"
-    says(killed + other, "OOMKilled", f"{OOM_SUMMARY} on node gpu-1", description, node="gpu-1")
+    says(killed + other, "OOMKilled", f"{OOM_SUMMARY} on node gpu-1", description)
 
 
 PAGES = ["Leak", "LeakNearLimit", "LimitImminent"]
@@ -392,19 +394,14 @@ def test_an_old_sidecar_pages_beside_a_new_one_and_does_not_make_it_page(fires):
     fires(judged(1, 0, left=60) + growth(pod="ft-1", left=30 * HOUR), {30: ["Leak"]})
 
 
-@pytest.mark.parametrize(
-    ("paging", "leaking"),
-    [
-        (judged(2, 1), " 2 of the job's pods are growing."),
-        (growth(), " 2 of the job's pods are growing."),
-        (judged(2, 1, end=30), " 2 of the job's pods are growing."),
-    ],
-    ids=["new", "old", "failed-scrape"],
-)
-def test_a_page_describes_the_memory_that_pages(says, paging, leaking):
+@pytest.mark.parametrize("paging", [judged(2, 1), growth()], ids=["new", "old"])
+def test_a_page_describes_the_memory_that_pages(says, paging):
     nearer = judged(1, 0, left=60, pod="ft-1", resource="shm")
     summary = f"ml/ft pod ft-0: host memory +1.2GiB/h {SINCE}, limit in 3h 0m"
-    says(paging + nearer, "LeakNearLimit", summary, f"{NEAR_LIMIT} Most affected: {IN_TRAINER}{leaking}")
+    description = f"{NEAR_LIMIT} Most affected: {IN_TRAINER} 2 of the job's pods are growing."
+    says(paging + nearer, "LeakNearLimit", summary, description)
+    # A failed scrape does not turn it to the other one.
+    says(judged(2, 1, end=30) + nearer, "LeakNearLimit", UNREPORTED, f"{NEAR_LIMIT} {NO_REPORT}")
 
 
 @pytest.mark.parametrize(
@@ -528,7 +525,6 @@ def test_only_host_memory_has_a_limit_to_raise(says, memory, name, words):
         f"ml/ft pod ft-0: {name} +1.2GiB/h {SINCE}, limit in 5m 0s",
         f"At this rate the job runs out of {words} "
         f"Most affected: container trainer of pod ft-0 on node gpu-1. {FIND_CAUSE} 2 of the job's pods are growing.",
-        node="gpu-1",
     )
 
 
@@ -536,9 +532,8 @@ def test_text_while_the_agent_is_not_heard(says):
     says(
         target("ft-0", until(20, 1, 0)) + judged(2, 1, end=20),
         "LeakNearLimit",
-        "ml/ft: it was growing when its agent last reported",
-        f"{NEAR_LIMIT} Its agent has stopped reporting. "
-        "`memslope analyze --prometheus URL --job ml/ft` shows what it saw.",
+        UNREPORTED,
+        f"{NEAR_LIMIT} {NO_REPORT}",
     )
 
 
@@ -569,7 +564,7 @@ def test_agents_that_are_down(fires, says):
     description = "Check the agent's log, and any NetworkPolicy between it and Prometheus. Start with pod a on node n."
     labels = {"namespace": "ml", "job": "memslope-node"}
     down = target("a", job="memslope-node", node="n")
-    says(down, "AgentDown", summary, description, labels=labels, severity="warning", node="n")
+    says(down, "AgentDown", summary, description, labels=labels, severity="warning")
 
 
 def test_pods_that_start_and_finish_are_not_down(fires):
@@ -643,7 +638,12 @@ def test_text_of_a_failing_source(says):
     says(issue("hang", "failing", end=30), "SourceFailing", f"ml/ft: {cause}", description, severity="warning")
     of_node_agent = issue("hang", "failing", workload="", workload_kind="", node="n")
     summary, description = f"ml/ft-0 on node n: {cause}", description.replace("ft-0", "ft-0 on node n")
-    says(of_node_agent, "SourceFailing", summary, description, 30, {"namespace": "ml"}, "warning", "n")
+    says(of_node_agent, "SourceFailing", summary, description, 30, {"namespace": "ml"}, "warning")
+    left = issue("left-to-node", "absent")
+    summary = "ml/ft: memslope cannot read nvml (left-to-node), so leaks can go undetected"
+    description = "The memslope agent is running, but one of its data sources is not available. The sidecar leaves "
+    description += "the GPUs to the node agent. Check that one runs on that node, and its log. "
+    says(left, "SourceFailing", summary, f"{description}Pods affected: 1, such as ft-0.", severity="warning")
 
 
 def test_pods_without_their_sidecar(fires, says):

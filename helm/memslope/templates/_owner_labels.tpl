@@ -4,9 +4,9 @@ A name that memslope, Prometheus or Alertmanager uses itself gets the prefix `la
 */}}
 {{- define "memslope.ownerLabels" -}}
 {{- $taken := splitList " " (print
-  "action alertname alertgroup alertstate basis cause certain cluster code_location collector container counter endpoint "
-  "evidence explanation framework from_kubelet gpu group holder instance job kind le level likely location may_be_load model namespace "
-  "next_step node outcome pattern pid pod pod_namespace process project_id quota rank reason resource role severity source state uid uuid "
+  "action alertname alertgroup alertstate basis cause certain cluster code_location collector container counter doubt endpoint "
+  "evidence explanation framework from_kubelet gpu group growth holder instance job kind le level likely location may_be_load model namespace "
+  "next_step node outcome pattern pid pod pod_namespace pods process project_id quota rank reason resource role scaled severity since source state uid uuid "
   "version workload workload_kind"
 ) -}}
 {{- $names := dict -}}

@@ -2,6 +2,11 @@
 {{- if .Values.metrics.tls.enabled }}
 {{- fail "googleManagedPrometheus does not scrape over TLS. Turn off metrics.tls.enabled, or write the monitors yourself." }}
 {{- end }}
+{{- range list "cluster" "location" "project_id" }}
+{{- if hasKey ($.Values.prometheusRule.alertLabels | default dict) . }}
+{{- fail (printf "Google Managed Prometheus sets the label %s itself. Remove it from prometheusRule.alertLabels." .) }}
+{{- end }}
+{{- end }}
 {{- /*
 Each component with the labels that come from discovery. Google's collector lets those win, so the node agent and the
 controller, whose series name other pods, get neither `namespace` nor `pod`.
@@ -49,4 +54,14 @@ spec:
       metricRelabeling:
         {{- include "memslope.metricRelabelings" $ | nindent 8 }}
 {{- end }}
+---
+apiVersion: monitoring.googleapis.com/v1
+kind: ClusterRules
+metadata:
+  name: {{ include "memslope.fullname" . }}
+  labels:
+    {{- include "memslope.labels" (list . "rules") | nindent 4 }}
+spec:
+  groups:
+    {{- include "memslope.rules.groups" . | trim | nindent 4 }}
 {{- end }}

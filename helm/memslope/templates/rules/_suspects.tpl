@@ -12,7 +12,9 @@ the diagnosis, and how many `pods` of the job are growing.
   expr: |-
     topk by ({{ $memory }}) (1, max by ({{ include "memslope.by.process" . }}, node) (
       memslope_container_suspect_slope_bytes_per_second or memslope_container_fds_slope_per_second
+      {{- if include "memslope.rules.isCompatible" . }}
       {{- include "memslope.suspectFallback" . | nindent 6 }}
+      {{- end }}
     ))
     * on ({{ $memory }}) group_left (since)
     count_values by ({{ $memory }}) ("since", min by ({{ $memory }}) (60 * floor({{ $onset }} / 60)))
