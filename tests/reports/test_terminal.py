@@ -43,6 +43,16 @@ def test_a_leak_is_announced_at_the_sample_that_finds_it_and_so_is_its_end():
     assert [line.split(":")[0] for line in rest] == ["Next", "no longer leaking", "stable"]
 
 
+def test_a_leak_that_turns_out_to_be_expected_is_not_said_to_become_one():
+    announcer, said = Announcer(), []
+    for analyzer in Analyzer(30), Analyzer(30, expected_growth=8 * GIB):
+        history = play(analyzer, 200, lambda t: [total(GIB + t * MIB)])
+        said = [notice.text for findings in history[100:] for notice in announcer.notices(findings)]
+    assert [text.partition(":")[0] for text in said if text.startswith("growing")] == [
+        "growing (by no more than expected)"
+    ]
+
+
 def test_a_runaway_is_warned_of_long_before_its_verdict():
     console, _ = announce(27, lambda t: [total(t * 600e6), process(7, t * 600e6)], sustain=600)
     assert console.first_at["growing (a leak if it keeps up for 10 min)"] <= 15

@@ -19,7 +19,7 @@ _MEMORY = {
     DeathKind.SHM_FULL: "The job's use of /dev/shm",
     DeathKind.TOO_MANY_FILES: "Its number of open files",
 }
-_FIND_LEAK = "Find the leak: run the job with the probe (`memslope run --probe`), or `memslope attach` to it."
+_FIND_LEAK = "Find the leak in the next run: start it with the probe, or `memslope attach` to it while it grows."
 _NEXT_STEPS: dict[DeathKind, dict[Pattern | None, str]] = {
     DeathKind.OOM_KILL: {
         Pattern.SPIKE: "Raise the memory limit, or shrink what ran then, such as an evaluation or a checkpoint.",

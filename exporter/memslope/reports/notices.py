@@ -139,9 +139,9 @@ class Announcer:
             if not (worst := next((f for f in growing if self._is_worth_mention(f, findings)), None)):
                 return []
             self._said, sustain = verdict, format_duration(findings.sustain or 0)
-            return [
-                Notice(INFO, f"growing (a leak if it keeps up for {sustain}): {risk_phrases.growth_and_outlook(worst)}")
-            ]
+            is_expected = worst.assessment.within_expected_growth
+            remark = "by no more than expected" if is_expected else f"a leak if it keeps up for {sustain}"
+            return [Notice(INFO, f"growing ({remark}): {risk_phrases.growth_and_outlook(worst)}")]
         if self._said is not Verdict.LEAKING and not (self._is_calm(findings) and self._verdict_limit.allows(time)):
             return []
         self._said = verdict
