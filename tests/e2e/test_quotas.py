@@ -50,8 +50,8 @@ def release(cluster):
 
 @pytest.fixture(scope="module")
 def case(release, namespaces):
-    case = SimpleNamespace(**{name: namespaces(name, **INJECT) for name in ("tight", "roomy", "shared")})
-    for namespace, mib in (case.tight, 1024), (case.roomy, 16384), (case.shared, 1024):
+    case = SimpleNamespace(**{name: namespaces(name, **INJECT) for name in ("tight", "roomy", "shared", "pair")})
+    for namespace, mib in (case.tight, 1024), (case.roomy, 16384), (case.shared, 1024), (case.pair, 2048):
         set_quota(namespace, mib)
     case.shared.apply(gang("first", 2, **HELD))
     pods(case.shared, "first", 2)
@@ -60,6 +60,7 @@ def case(release, namespaces):
     case.shared.apply(gang("too-large", 3, **HELD))
     case.tight.apply(gang("gang", 4, container={"command": ["sleep", "900"]}))
     case.roomy.apply(gang("gang", 4, **HELD))
+    case.pair.apply(gang("a", 4, **HELD), gang("b", 4, **HELD))
     return case
 
 
@@ -68,6 +69,10 @@ def test_a_gang_that_fits_exactly_runs_whole_and_says_why_it_has_no_sidecars(cas
     for pod in pods(case.tight, "gang", 4):
         assert (sidecar(pod), pod["metadata"]["labels"][LEFT_OUT]) == (None, "quota")
         assert "its job's 4 pods over ResourceQuota q" in pod["metadata"]["annotations"][LEFT_OUT]
+
+
+def test_two_jobs_that_are_submitted_together_and_fit_exactly_both_get_all_their_pods(case):
+    assert not any(sidecar(pod) for name in "ab" for pod in pods(case.pair, name, 4))
 
 
 def test_a_roomy_quota_gets_sidecars(case):

@@ -4,8 +4,8 @@ import pytest
 
 from memslope.kube.api import ApiError
 from memslope.kube.webhook.quota import blocked, job_pods, reporter, sidecar_search
-from memslope.kube.webhook.quota.refusals import Refusals
-from memslope.kube.webhook.quota.reporter import EVENT_REASON, BlockedJobsReporter
+from memslope.kube.webhook.quota.refusals import EVENT_REASON, Refusals
+from memslope.kube.webhook.quota.reporter import BlockedJobsReporter
 from tests.support.fake_kube_api import failure, timestamp
 from tests.support.pods import injected
 from tests.support.quota_cluster import pod_of, quota_cluster, reference, template
@@ -72,7 +72,38 @@ def test_two_replicas_report_a_second_job_with_one_event(cluster):
         "memslope's sidecars keep this job from making 1 pod: they take limits.memory 192Mi of ResourceQuota q, "
         "and without them it would fit. Raise that quota by limits.memory 192Mi, or"
     )
-    assert [call.path for call in cluster.calls if call.method != "GET"] == ["/api/v1/namespaces/ml/events"] * 2
+    assert [call.method for call in cluster.calls if call.method != "GET"] == ["POST", "POST", "PATCH"]
+
+
+def test_the_events_name_an_amount_that_frees_all_the_jobs_and_follow_a_change(cluster):
+    def cures():
+        return [event["message"].partition("Raise that quota by ")[2].split(",")[0] for event in own_events(cluster)]
+
+    cluster.store(template(100) | {"metadata": {"name": "plain"}})
+    cluster.quota(1124)
+    cluster.store(template(300) | {"metadata": {"name": "other"}})
+    for name in "ab":
+        refuse(cluster, cluster.job(name, 1, template(100)), "limits.memory=100Mi")
+    replica = Replica(cluster)
+    assert replica.blocked() == [series("a"), series("b")]
+    assert cures() == ["limits.memory 192Mi"] * 2
+    cluster.delete("pods", "ml", "other")
+    cluster.quota(1220)
+    cluster.store(injected(template(300) | {"metadata": {"name": "other"}}))
+    assert replica.blocked() == [series("a"), series("b")]
+    assert cures() == ["limits.memory 288Mi"] * 2
+    cluster.quota(1220 + 288)
+    assert cluster.start(pod_of(cluster.get("jobs", "ml", name)) for name in "ab")["refused"] == 0
+
+
+def test_a_new_injector_goes_on_reporting_a_job_whose_maker_wrote_no_event(cluster):
+    job = cluster.job("second", 2)
+    assert cluster.start([pod_of(job)] * 2) == {"without": 1, "refused": 1}
+    assert Replica(cluster, cluster.lookups.refusals).blocked() == [series("second")]
+    successor = Replica(cluster)
+    assert successor.blocked() == [series("second")]
+    cluster.quota(1216)
+    assert successor.blocked() == Replica(cluster).blocked() == []
 
 
 def end_first_job(cluster, change):
@@ -174,6 +205,8 @@ def test_a_job_of_an_unknown_kind_until_it_makes_a_pod_or_stops_trying(cluster, 
     refuse(cluster, owner, "limits.memory=512Mi", seconds_ago)
     replica = Replica(cluster)
     assert replica.blocked() == [series("s", "Sweep")] * is_blocked
+    claim = "without them that pod would fit. The job's size is unknown"
+    assert [claim in event["message"] for event in own_events(cluster)] == [True] * is_blocked
     cluster.store(pod_of(owner))
     assert replica.blocked() == []
 

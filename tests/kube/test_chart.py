@@ -197,13 +197,16 @@ def test_secrets_and_writes_but_events_are_granted_only_by_name():
     kinds_read = {name for rule in unnamed for name in rule["resources"] if not name.endswith("jobs")}
     workloads = {"deployments", "replicasets", "statefulsets", "jobsets", "rayclusters", "leaderworkersets"}
     assert kinds_read == {"limitranges", "resourcequotas", "namespaces", "pods", "events", *workloads}
-    assert writes(unnamed) == {("events", "create")}
+    assert writes(unnamed) == {("events", "create"), ("events", "patch")}
 
 
 def test_with_cert_manager_the_injector_writes_only_events():
     objects = render(f"-f{CHART}/ci/cert-manager-values.yaml")
     assert "Secret" not in kinds(objects)
-    assert writes(rule for entry in objects for rule in entry.get("rules", ())) == {("events", "create")}
+    assert writes(rule for entry in objects for rule in entry.get("rules", ())) == {
+        ("events", "create"),
+        ("events", "patch"),
+    }
     certificate = named(objects, "Certificate", "memslope-injector")["spec"]
     assert certificate["dnsNames"] == ["memslope-injector.memslope.svc"]
     assert named(objects, "Issuer", certificate["issuerRef"]["name"])

@@ -1,6 +1,9 @@
 """A job gets sidecars only if all of it fits its quotas with them."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -183,12 +186,66 @@ def test_a_sidecar_that_is_written_in_the_manifest_stays(cluster):
 
 
 @pytest.mark.parametrize(("options", "second"), [({}, False), ({"dryRun": True}, True)])
-def test_a_job_that_is_starting_counts_before_its_pods_exist(cluster, monkeypatch, options, second):
+def test_a_job_of_another_kind_that_is_starting_counts_before_its_pods_exist(cluster, monkeypatch, options, second):
     monkeypatch.setattr(check, "_STARTING_SECONDS", 3600)
-    cluster.quota(2 * WHOLE + 2 * 256)
-    a, b = pod_of(cluster.job("a", 2)), pod_of(cluster.job("b", 2))
-    assert cluster.admit(a, **options).has_sidecar
-    assert cluster.admit(b).has_sidecar is second
+    cluster.quota(3 * WHOLE + 256)
+    assert cluster.admit(stateful_set(cluster)[0], **options).has_sidecar
+    assert cluster.admit(pod_of(cluster.job("b", 1))).has_sidecar is second
+
+
+@pytest.mark.parametrize("order", ["abababab", "babababa", "aaaabbbb", "bbbbaaaa"])
+@pytest.mark.parametrize(("spare", "with_sidecars"), [(0, ""), (3, ""), (4, "a"), (7, "a"), (8, "ab")])
+def test_jobs_that_are_submitted_together_run_whole_on_any_replica(cluster, order, spare, with_sidecars):
+    cluster.quota(8 * 256 + spare * SIDECAR_MIB)
+    pods = {name: pod_of(cluster.job(name, 4)) for name in "ab"}
+    for name in order:
+        outcome = "with" if name in with_sidecars else "without"
+        assert cluster.start([pods[name]], lookups=cluster.new_replica()) == {outcome: 1}
+
+
+@pytest.mark.parametrize("make", [*JOBS, kueue_pod_group, lambda _: [bare("a", 1024)]])
+@pytest.mark.parametrize(("short_by", "outcome"), [(0, "with"), (1, "without")])
+def test_any_kind_leaves_room_for_a_job_that_has_no_pods_yet(cluster, make, short_by, outcome):
+    pods = make(cluster)
+    cluster.job("z", 1, template(20_000, {"memslope.io/inject": "false"}))
+    cluster.quota(20_000 + sum(map(memory_limit, pods)) // 2**20 + len(pods) * SIDECAR_MIB - short_by)
+    assert cluster.start(pods[:1]) == {outcome: 1}
+
+
+@pytest.mark.parametrize(("replicas", "has_sidecar"), [(3, False), (4, True), ("many", True)])
+def test_a_job_leaves_room_for_another_of_its_kind_if_that_would_fit(cluster, replicas, has_sidecar):
+    cluster.quota(6 * 256)
+    cluster.add("apps/v1", "StatefulSet", "b", {"replicas": replicas, "template": template()})
+    assert cluster.admit(stateful_set(cluster)[0]).has_sidecar is has_sidecar
+
+
+def test_a_suspended_job_is_left_no_room(cluster):
+    cluster.quota(8 * 256)
+    cluster.job("b", 4, suspend=True)
+    assert cluster.start(indexed_job(cluster)) == {"with": 4}
+
+
+@pytest.mark.parametrize(("mib", "waits", "outcome"), [(2048, 1, "without"), (4096, 1, "with"), (10**6, 0, "with")])
+def test_a_new_job_waits_once_for_others_unless_the_quota_is_roomy(cluster, monkeypatch, mib, waits, outcome):
+    cluster.quota(mib)
+    pods, slept = indexed_job(cluster), []
+    created = datetime.fromisoformat(cluster.get("jobs", "ml", "a")["metadata"]["creationTimestamp"]).timestamp()
+
+    def sleep(seconds):
+        slept.append(seconds)
+        cluster.job("b", 4)
+
+    monkeypatch.setattr(check, "_GATHER_SECONDS", 1.5)
+    clock = SimpleNamespace(time=lambda: created + sum(slept), monotonic=time.monotonic, sleep=sleep)
+    monkeypatch.setattr(check, "time", clock)
+    assert (cluster.start(pods), slept) == ({outcome: 4}, [1.5] * waits)
+
+
+@pytest.mark.parametrize(("mib", "has_sidecar"), [(2048, False), (10**6, True)])
+def test_only_a_roomy_quota_does_without_the_list_of_jobs(cluster, mib, has_sidecar):
+    cluster.quota(mib)
+    cluster.intercept = lambda call: call.path.endswith("/jobs") and failure(500, "etcd is down")
+    assert cluster.admit(indexed_job(cluster)[0]).has_sidecar is has_sidecar
 
 
 def test_jobs_that_start_together_are_not_counted_twice(cluster, monkeypatch):
@@ -335,9 +392,9 @@ def test_the_chart_lets_the_injector_read_each_kind_of_job_and_its_runtime_class
         (*rule["apiGroups"], name, verb) for rule in unnamed for name in rule["resources"] for verb in rule["verbs"]
     }
     assert granted == {
-        *((kind.api_version.partition("/")[0], kind.plural, "get") for kind in KINDS.values()),
+        *((kind.api_version.partition("/")[0], kind.plural, v) for kind in KINDS.values() for v in ("get", "list")),
         *(("", name, "list") for name in ("limitranges", "resourcequotas", "pods", "events")),
-        *(("", "events", verb) for verb in ("watch", "create")),
+        *(("", "events", verb) for verb in ("watch", "create", "patch")),
     }
     assert [r["resourceNames"] for r in role["rules"] if r["resources"] == ["runtimeclasses"]] == [["nvidia"]]
     [injector] = deployment["spec"]["template"]["spec"]["containers"]

@@ -184,7 +184,7 @@ def _merge(target, patch):
 def _selects(query, found):
     labels = found["metadata"].get("labels", {})
     fields = {"metadata.name": found["metadata"]["name"], "status.phase": found.get("status", {}).get("phase")}
-    fields["type"] = found.get("type")
+    fields |= {"type": found.get("type"), "status.successful": str(found.get("status", {}).get("succeeded", 0))}
     for selector, values in ("labelSelector", labels), ("fieldSelector", fields):
         for term in filter(None, query.get(selector, "").split(",")):
             name, equals, value = term.partition("=")

@@ -136,6 +136,7 @@ def quota_cluster(directory, monkeypatch):
         monkeypatch.setattr(module, "API_TIMEOUT", 60)
     monkeypatch.setattr(cache, "CACHE_SECONDS", 0)
     monkeypatch.setattr(check, "_STARTING_SECONDS", 0)
+    monkeypatch.setattr(check, "_GATHER_SECONDS", 0)
     running = QuotaCluster(directory)
     try:
         yield running

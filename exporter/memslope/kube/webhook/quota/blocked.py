@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 from typing import NamedTuple
 
 from memslope.kube.api import KubeApi
@@ -50,8 +49,7 @@ class Shortfall(NamedTuple):
     """A quota that blocks a job only because of sidecars."""
 
     quota: str
-    lacking: Usage
-    sidecars: Usage  # What sidecars take or would take of the same resources.
+    sidecars: Usage  # What sidecars take or would take of what is short. So much more frees all the jobs that fit.
 
 
 class NamespaceUse:
@@ -79,8 +77,8 @@ class NamespaceUse:
                     used[quota.name] += own
         return list(fitting.values())
 
-    def shortfalls(self, job: WaitingJob) -> list[Shortfall]:
-        """The quotas that block a job which would fit without sidecars."""
+    def shortfalls(self, job: WaitingJob, fitting: Sequence[WaitingJob]) -> list[Shortfall]:
+        """The quotas that block one of the jobs which would fit together without sidecars."""
         found = []
         for quota in self.quotas:
             if not (need := job.needs.get(quota.name)):
@@ -88,8 +86,10 @@ class NamespaceUse:
             whole = need.own + need.sidecars
             lacking = quota.excess(self._used[quota.name] + whole, whole)
             if lacking and not self._waits_for_turn(job, quota, Counter({name: whole[name] for name in lacking})):
-                taken = Counter({name: self.sidecars[quota.name][name] + need.sidecars[name] for name in lacking})
-                found.append(Shortfall(quota.name, lacking, taken))
+                needs = [other.needs[quota.name] for other in fitting if quota.name in other.needs]
+                taken = self.sidecars[quota.name] + total(one.sidecars for one in needs)
+                short = quota.excess(self._used[quota.name] + total(one.own + one.sidecars for one in needs), taken)
+                found.append(Shortfall(quota.name, Counter({name: taken[name] for name in short})))
         return found
 
     def _waits_for_turn(self, job: WaitingJob, quota: Quota, wanted: Usage) -> bool:
@@ -134,9 +134,8 @@ def waiting_job(api: KubeApi, refusal: Refusal, use: NamespaceUse) -> WaitingJob
         needs[quota.name] = Need(own, sidecars)
     templates = [dig(role.template, "metadata", "labels") for role in job.roles]
     labels = {key: value for stated in (*templates, refusal.labels) for key, value in stated.items()}
-    created = datetime.fromisoformat(job.found["metadata"]["creationTimestamp"]).timestamp()
     has_pods = bool(job_pods.staying(pods))
-    return WaitingJob(whole, subject, labels, sum(count for _, count in missing), needs, has_pods, created)
+    return WaitingJob(whole, subject, labels, sum(count for _, count in missing), needs, has_pods, job.created)
 
 
 def _is_named(quota: Quota, refusal: Refusal, job: JobSize) -> bool:

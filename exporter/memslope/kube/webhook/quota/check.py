@@ -1,25 +1,32 @@
 """Decides at admission whether a pod's whole job fits its namespace's ResourceQuotas with sidecars."""
 
+import math
 import threading
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from memslope.kube.api import ApiError, KubeApi
+from memslope.kube.api import ApiError, KubeApi, time_left
 from memslope.kube.injection.resources import LimitRangeError, Resources, sidecar_resources
 from memslope.kube.names import INJECT_LABEL, LEFT_OUT, SIDECAR
 from memslope.kube.pods import Json, dig, find_sidecar
 from memslope.kube.webhook.cache import API_TIMEOUT, ShortCache
-from memslope.kube.webhook.constraints import NamespaceConstraints
+from memslope.kube.webhook.constraints import NamespaceConstraints, list_quotas
 from memslope.kube.webhook.kueue import GROUP_NAME, GROUP_SIZE
-from memslope.kube.webhook.quota import job_pods
+from memslope.kube.webhook.quota import job_pods, waiting
 from memslope.kube.webhook.quota.job_pods import ListedPod
-from memslope.kube.webhook.quota.job_size import KINDS, JobSize, Role, read_job
+from memslope.kube.webhook.quota.job_size import KINDS, JobSize, Role, list_unfilled_jobs, read_job
 from memslope.kube.webhook.quota.usage import Footprint, Quota, Usage, describe, footprint, times, total, unstated
+from memslope.kube.webhook.quota.waiting import Claim
 from memslope.kube.workloads import Workload, controlling_reference
 
 ASSUMED_PODS = 8  # A job of unknown size is taken to have as many more pods as would fit, up to this.
 _STARTING_SECONDS = 5.0  # For how long a job's pods may be missing from a quota's status.
+# A job's first pod waits until the job is this old, for the jobs that were submitted with it. Its creation time is cut
+# to the second, so it is then at least half a second old.
+_GATHER_SECONDS = 1.5
+_ROOMY_JOBS = 20  # A namespace with room for so many more jobs like this one is roomy, and no pod waits there.
 
 
 class NewPod(NamedTuple):
@@ -49,7 +56,7 @@ class _UnnamedPod(NamedTuple):
 
 
 class _StartingJobs:
-    """The jobs that this replica has just seen. Of two that start together, neither is in a quota's status yet."""
+    """The jobs that this replica has just seen. It covers what no list shows: bare pods, and jobs of other kinds."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -85,7 +92,8 @@ class _StartingJobs:
 class QuotaCheck:
     """Gives the pods of a job the same answer, on either replica and in any order, while the rest stays the same.
 
-    That is because it sets the whole job, with a sidecar in each pod, against what all other pods use.
+    That is because it sets the whole job, with a sidecar in each pod, against what all other pods use
+    and what other jobs still need.
     """
 
     def __init__(self, api: KubeApi) -> None:
@@ -123,18 +131,61 @@ class QuotaCheck:
         elif group := _kueue_group(new.pod):
             name, job = group
         else:
-            return self._check_unknown_size(new, pod)
+            return self._check_unknown_size(new, pod, workload)
+
+        def is_own(listed: ListedPod) -> bool:
+            # A Kueue pod group is known only by its label.
+            return listed.workload == workload if job.found else (GROUP_NAME, listed.labels.get(GROUP_NAME)) == name
+
         # Counting the pods that exist a second time errs on the safe side, and saves a roomy namespace their list.
         demands = _demands(new, pod, job, [])
+        if job.found and not _is_roomy(new, demands) and not self._judge(new, name, demands, is_final=False):
+            new = self._wait_for_companions(new, job)
+            demands = _demands(new, pod, job, [])
         if self._judge(new, name, demands, is_final=False):
             listed = job_pods.list_pods(self._api, new.namespace, job.selector, API_TIMEOUT)
-            # A Kueue pod group is known only by its label.
-            existing = [p for p in listed if (p.workload == workload if job.found else GROUP_NAME in p.labels)]
-            demands = _demands(new, pod, job, existing)
-        return self._judge(new, name, demands, is_final=True)
+            demands = _demands(new, pod, job, list(filter(is_own, listed)))
+        reason = self._judge(new, name, demands, is_final=False)
+        rank = job.created if job.found else math.inf, workload
+        reason = reason or self._check_waiting_jobs(new, rank, demands, is_own)
+        return self._judge(new, name, demands, is_final=True, reason=reason)
 
-    def _judge(self, new: NewPod, name: Hashable, demands: dict[str, _Demand], *, is_final: bool) -> str | None:
-        reason = None
+    def _wait_for_companions(self, new: NewPod, job: JobSize) -> NewPod:
+        """Give the rest of a `kubectl apply` time to arrive. Returns the pod with the quotas as they are then."""
+        seconds = min(job.created + _GATHER_SECONDS - time.time(), _GATHER_SECONDS, time_left() / 2)
+        if seconds <= 0:
+            return new
+        time.sleep(seconds)
+        quotas = list_quotas(self._api, new.namespace, API_TIMEOUT)
+        return new._replace(constraints=new.constraints._replace(quotas=quotas))
+
+    def _check_waiting_jobs(
+        self, new: NewPod, rank: waiting.Rank, demands: dict[str, _Demand], is_own: Callable[[ListedPod], bool]
+    ) -> str | None:
+        quotas, (_, workload) = new.constraints.quotas, rank
+        try:
+            jobs = list_unfilled_jobs(self._api, new.namespace, workload.kind, API_TIMEOUT)
+        except ApiError:
+            if _is_roomy(new, demands):
+                return None
+            raise
+        jobs.pop(workload, None)
+
+        def claims(pods: Sequence[ListedPod]) -> list[Claim]:
+            size_of = partial(_from_template, new)
+            return [c for other, job in jobs.items() if (c := waiting.claim_of(other, job, pods, quotas, size_of))]
+
+        this = Claim(rank, {q: d.own for q, d in demands.items()}, {q: d.sidecars for q, d in demands.items()})
+        if not jobs or waiting.has_room_for_all(quotas, this, claims([])):
+            return None
+        pods = job_pods.list_pods(self._api, new.namespace, "", API_TIMEOUT)
+        rest = [pod.footprint for pod in pods if pod.footprint and (pod.is_terminating or not is_own(pod))]
+        short = waiting.shortage(quotas, rest, this, claims(pods))
+        return _too_small(*short, "its job and the jobs that wait for pods") if short else None
+
+    def _judge(
+        self, new: NewPod, name: Hashable, demands: dict[str, _Demand], *, is_final: bool, reason: str | None = None
+    ) -> str | None:
         with self._starting.lock:
             for quota in new.constraints.quotas:
                 demand = demands[quota.name]
@@ -148,18 +199,29 @@ class QuotaCheck:
                     self._starting.add(new.namespace, quota_name, name, demand.others, takes)
         return reason
 
-    def _check_unknown_size(self, new: NewPod, pod: Footprint) -> str | None:
+    def _check_unknown_size(self, new: NewPod, pod: Footprint, workload: Workload) -> str | None:
         used = [(quota, quota.used) for quota in new.constraints.quotas if quota.covers(pod)]
+        demands = {
+            quota.name: _Demand(quota.used, *((pod.own, pod.sidecar) if quota.covers(pod) else (Usage(), Usage())))
+            for quota in new.constraints.quotas
+        }
+        reason = _why_fewer_fit(pod, used)
+        reason = reason or self._check_waiting_jobs(new, (math.inf, workload), demands, lambda _: False)
         with self._starting.lock:
             name = self._starting.name_of(new)
             soon = [(quota, self._starting.others(new.namespace, quota.name, name, now)) for quota, now in used]
             # Both, as a pod that was seen may never be made, and fewer pods that fit need room for fewer sidecars.
-            reason = _why_fewer_fit(pod, used) or _why_fewer_fit(pod, soon)
+            reason = reason or _why_fewer_fit(pod, soon)
             # A pod that is about to be refused takes nothing, however often its controller tries.
             if not new.is_dry_run and not any(quota.excess(now + pod.own, pod.own) for quota, now in used):
                 for quota, now in used:
                     self._starting.add(new.namespace, quota.name, name, now, pod.own if reason else pod.whole)
         return reason
+
+
+def _is_roomy(new: NewPod, demands: dict[str, _Demand]) -> bool:
+    wanted = ((quota, demands[quota.name]) for quota in new.constraints.quotas)
+    return not any(q.excess(q.used + times(d.own + d.sidecars, _ROOMY_JOBS), d.sidecars) for q, d in wanted)
 
 
 def _why_fewer_fit(pod: Footprint, used: Sequence[tuple[Quota, Usage]]) -> str | None:
@@ -207,7 +269,7 @@ def _demands(new: NewPod, pod: Footprint, job: JobSize, existing: Sequence[Liste
 
 
 def _from_template(new: NewPod, role: Role) -> Footprint:
-    """A pod of another role than the new pod's, with the sidecar that it would get."""
+    """A pod of another role or job than the new pod's, with the sidecar that it would get."""
     spec, admitted = dict(job_pods.template_spec(role, new.constraints.limit_ranges)), new.pod["spec"]
     # The API server fills these in, from the default PriorityClass and from the RuntimeClass.
     spec["priorityClassName"] = spec.get("priorityClassName") or admitted.get("priorityClassName")

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import quote
 
-from memslope.kube.api import KubeApi
+from memslope.kube.api import ApiError, KubeApi
 from memslope.kube.pods import Json, dig
-from memslope.kube.workloads import JOB_SET_LABEL, KUBEFLOW_FRAMEWORKS, KUBEFLOW_LABEL, Workload
+from memslope.kube.workloads import JOB_SET_LABEL, KUBEFLOW_FRAMEWORKS, KUBEFLOW_LABEL, Workload, find_workload
 
 _ENDED_CONDITIONS = ("Complete", "Completed", "Succeeded", "Failed", "FailureTarget", "SuccessCriteriaMet")
 _ENDED_VOLCANO_PHASES = ("Completing", "Completed", "Failed", "Aborting", "Aborted", "Terminating", "Terminated")
@@ -103,7 +107,7 @@ class Kind(NamedTuple):
 
 
 _KUBEFLOW_ROLE = _label("training.kubeflow.org/replica-type", "training.kubeflow.org/job-role")
-# By `Workload.kind`. The injector's ClusterRole lets it get each of these.
+# By `Workload.kind`. The injector's ClusterRole lets it get and list each of these.
 KINDS = {
     "Job": Kind("batch/v1", "jobs", _job_roles),
     "JobSet": Kind(
@@ -143,6 +147,11 @@ class JobSize(NamedTuple):
     role_of: Callable[[Json], str]
 
     @property
+    def created(self) -> float:
+        """A Unix time, cut to the second."""
+        return datetime.fromisoformat(self.found["metadata"]["creationTimestamp"]).timestamp()
+
+    @property
     def wants_pods(self) -> bool:
         """False if it has ended, is suspended or is being deleted."""
         spec, status = self.found["spec"], dig(self.found, "status")
@@ -158,12 +167,51 @@ class JobSize(NamedTuple):
 
 def read_job(api: KubeApi, namespace: str, workload: Workload, timeout: float) -> JobSize | None:
     """None if the job is gone, or of an unknown kind. Raises ApiError."""
-    if not (kind := KINDS.get(workload.kind)):
+    if workload.kind not in KINDS:
         return None
+    paths = (f"{path}/{quote(workload.name, safe='')}" for path in _collections(namespace, workload.kind))
+    found = next(filter(None, (api.find(path, timeout) for path in paths)), None)
+    return _size(workload, found) if found else None
+
+
+def list_unfilled_jobs(api: KubeApi, namespace: str, kind: str, timeout: float) -> dict[Workload, JobSize]:
+    """The batch Jobs, and the jobs of one more kind, that may lack pods. Raises ApiError."""
+    jobs: dict[Workload, JobSize] = {}
+    for listed in {"Job", kind} & KINDS.keys():
+        # Finished Jobs pile up, and this is the only field by which the API server can leave them out.
+        query = {"fieldSelector": "status.successful=0"} if listed == "Job" else {}
+        for path in _collections(namespace, listed):
+            try:
+                jobs.update(filter(None, api.list_as(path, query, partial(_if_unfilled, listed, kind), timeout)))
+                break
+            except ApiError as error:
+                if error.status != HTTPStatus.NOT_FOUND:
+                    raise
+    return jobs
+
+
+def _if_unfilled(kind: str, other_kind: str, found: Json) -> tuple[Workload, JobSize] | None:
+    with suppress(ValueError, LookupError, TypeError):  # A malformed job makes no pods.
+        workload = Workload(kind, found["metadata"]["name"])
+        job = _size(workload, found)
+        if kind == "Job":
+            [role] = job.roles
+            whole = find_workload("", dig(role.template, "metadata", "labels"), workload)
+            is_counted_with_its_parent = whole.kind == other_kind != kind
+            if is_counted_with_its_parent or _number(dig(found, "status"), "active", 0) >= role.replicas:
+                return None
+        if job.wants_pods:
+            return workload, job
+    return None
+
+
+def _collections(namespace: str, kind: str) -> list[str]:
     # Two operators serve MPIJob, each at a version of its own.
-    versions = ["kubeflow.org/v2beta1", kind.api_version] if workload.kind == "MPIJob" else [kind.api_version]
-    steps = "/".join(quote(step, safe="") for step in ("namespaces", namespace, kind.plural, workload.name))
-    if not (found := next(filter(None, (api.find(f"/apis/{v}/{steps}", timeout) for v in versions)), None)):
-        return None
+    versions = [*(["kubeflow.org/v2beta1"] if kind == "MPIJob" else []), KINDS[kind].api_version]
+    return [f"/apis/{version}/namespaces/{quote(namespace, safe='')}/{KINDS[kind].plural}" for version in versions]
+
+
+def _size(workload: Workload, found: Json) -> JobSize:
+    kind = KINDS[workload.kind]
     labels = {kind.name_label: workload.name} if kind.name_label else dig(found, "spec", "selector", "matchLabels")
     return JobSize(found, kind.roles(found), ",".join(f"{key}={value}" for key, value in labels.items()), kind.role_of)

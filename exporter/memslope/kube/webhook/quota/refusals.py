@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 from memslope.kube.api import ApiError, KubeApi, core_path
 from memslope.kube.pods import Json, dig
+from memslope.kube.webhook.quota.job_size import KINDS
 from memslope.kube.webhook.quota.usage import SIDECAR_RESOURCES, Quota, Usage, footprint, parse_usage
 from memslope.kube.workloads import controlling_reference
 
+EVENT_REASON = "MemslopeQuotaBlocksJob"  # That of the injector's own Events.
 # The API server's words, which controllers quote in an Event. It lists only the resources that are exceeded.
 _EXCEEDED = re.compile(r"exceeded quota: ([\w.-]+), requested: (\S+), used: ")
 _WARNINGS = {"fieldSelector": "type=Warning"}  # Each operator has a reason of its own for this Event.
@@ -40,7 +42,7 @@ class Refusal(NamedTuple):
     namespace: str
     owner: Owner
     time: float
-    requested: Mapping[str, Usage]  # What the pod would take, by quota.
+    requested: Mapping[str, Usage]  # What the pod would take, by quota. Empty if only our own Event tells of it.
     exceeded: frozenset[str]
     sidecar: Usage  # The part of `requested` that is known to be for a sidecar in its manifest.
     labels: Json  # The pod's, if they are known.
@@ -109,23 +111,28 @@ class Refusals:
         key = refusal.namespace, refusal.owner
         with self._lock:
             if earlier := self._refusals.pop(key, None):
-                refusal = refusal._replace(labels=refusal.labels or earlier.labels)
+                known = refusal if refusal.requested else earlier
+                refusal = known._replace(time=refusal.time, labels=refusal.labels or earlier.labels)
             self._refusals[key] = refusal
             if len(self._refusals) > _MAX_REFUSALS:
                 del self._refusals[next(iter(self._refusals))]
 
 
 def _parse(event: Json) -> Refusal | None:
-    if not (found := _EXCEEDED.search(event.get("message") or "")):
+    namespace, owner = event["metadata"]["namespace"], Owner.parse(dig(event, "involvedObject"))
+    found = _EXCEEDED.search(event.get("message") or "")
+    # The injector's own Event outlasts it, and may be the only trace of a job whose maker does not try again.
+    is_own = event.get("reason") == EVENT_REASON and owner.kind in KINDS
+    if not found and not is_own:
         return None
     stated = dig(event, "series").get("lastObservedTime") or event.get("lastTimestamp") or event.get("eventTime")
     try:
-        amounts = dict(entry.split("=") for entry in found[2].split(","))
-        requested = parse_usage(amounts.items())
         when = min(datetime.fromisoformat(stated or event["metadata"]["creationTimestamp"]).timestamp(), time.time())
+        if not found:
+            return Refusal(namespace, owner, when, {}, frozenset(), Counter(), {})
+        requested = parse_usage(dict(entry.split("=") for entry in found[2].split(",")).items())
     except ValueError:  # Anyone can write an Event.
         return None
     if not requested:  # It is about a volume or another object.
         return None
-    namespace, owner = event["metadata"]["namespace"], Owner.parse(dig(event, "involvedObject"))
     return Refusal(namespace, owner, when, {found[1]: requested}, frozenset(requested), Counter(), {})

@@ -13,17 +13,17 @@ from prometheus_client.registry import Collector
 
 from memslope.kube.api import ApiError, KubeApi, core_path
 from memslope.kube.names import INJECT_LABEL
+from memslope.kube.pods import Json
 from memslope.kube.webhook.constraints import list_limit_ranges, list_quotas
 from memslope.kube.webhook.quota.blocked import API_TIMEOUT, MAX_READS, NamespaceUse, Shortfall, WaitingJob, waiting_job
 from memslope.kube.webhook.quota.job_pods import list_pods
-from memslope.kube.webhook.quota.refusals import Owner, Refusal, Refusals
+from memslope.kube.webhook.quota.refusals import EVENT_REASON, Owner, Refusal, Refusals
 from memslope.kube.webhook.quota.sidecar_search import SidecarSearch
 from memslope.kube.webhook.quota.usage import describe
 from memslope.kube.workloads import OwnerLabels, Workload, owner_of
 from memslope.logs import internal_errors
 
-EVENT_REASON = "MemslopeQuotaBlocksJob"
-_EVENT_SECONDS = 600.0  # An Event is written again in case it has expired. While it has not, that is a conflict.
+_EVENT_SECONDS = 600.0  # An Event is written again after this, so that it does not expire.
 _RELIST_SECONDS = 60.0  # A namespace's pods are listed again when its quotas change, or after this.
 _REST_FACTOR = 5  # A namespace is left alone for this many times as long as its last check took.
 _MAX_SERIES = 1000
@@ -52,12 +52,12 @@ class BlockedJobsReporter(Collector):
         self._api, self._refusals, self._owner_labels = api, refusals, owner_labels
         self._checked: dict[str, _Checked] = {}
         self._searches: dict[str, SidecarSearch] = {}
-        self._event_times: dict[str, float] = {}
+        self._written: dict[str, tuple[float, str]] = {}  # When each Event was written, and its message.
 
     def refresh(self) -> None:
         """Check again. Raises the last ApiError, after the other namespaces are checked."""
         checked, failure, now = {}, None, time.monotonic()
-        self._event_times = {name: at for name, at in self._event_times.items() if now < at + _EVENT_SECONDS}
+        self._written = {name: entry for name, entry in self._written.items() if now < entry[0] + _EVENT_SECONDS}
         refused = self._refusals.by_namespace()
         self._searches = {name: self._searches.get(name) or SidecarSearch(self._api, name) for name in refused}
         for namespace, refusals in refused.items():
@@ -98,7 +98,7 @@ class BlockedJobsReporter(Collector):
         fitting = use.fitting_without_sidecars(waiting.values())
         suspected, blocked = set(), {}
         for job in fitting:
-            for shortfall in use.shortfalls(job):
+            for shortfall in use.shortfalls(job, fitting):
                 suspected.add(key := (job.workload, shortfall.quota))
                 if last and key in last.suspected:
                     blocked[key] = job
@@ -135,9 +135,9 @@ class BlockedJobsReporter(Collector):
     def _write_event(self, namespace: str, job: WaitingJob, shortfall: Shortfall) -> None:
         # Both replicas choose the same name, so the API server keeps one.
         name = "memslope." + hashlib.sha256(f"{namespace} {job.subject} {shortfall.quota}".encode()).hexdigest()[:32]
-        if name in self._event_times:
-            return
         message, about = _message(job, shortfall), job.subject
+        if name in self._written and self._written[name][1] == message:
+            return
         log.warning("%s/%s: %s", namespace, about.name, message)
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         reference = {"apiVersion": about.api_version, "kind": about.kind, "name": about.name, "uid": about.uid}
@@ -154,20 +154,33 @@ class BlockedJobsReporter(Collector):
             "count": 1,
         }
         try:
+            self._create_or_update(event)
+        except ApiError as error:
+            log.warning("an Event in namespace %s cannot be recorded: %s", namespace, error)
+            if error.is_transient:
+                return
+        self._written[name] = time.monotonic(), message
+
+    def _create_or_update(self, event: Json) -> None:
+        namespace, name = event["metadata"]["namespace"], event["metadata"]["name"]
+        try:
             self._api.create(core_path("events", namespace), event)
         except ApiError as error:
             if error.status != HTTPStatus.CONFLICT:
-                log.warning("an Event in namespace %s cannot be recorded: %s", namespace, error)
-            if error.is_transient:
-                return
-        self._event_times[name] = time.monotonic()
+                raise
+            patch = {key: event[key] for key in ("message", "lastTimestamp")}
+            self._api.merge(core_path("events", namespace, name), patch)
 
 
 def _message(job: WaitingJob, shortfall: Shortfall) -> str:
-    pods = "1 pod" if job.missing == 1 else f"{job.missing} pods"
+    amount = describe(shortfall.sidecars)
+    if job.created is None:
+        pods, outcome = "its next pod", "that pod would fit. The job's size is unknown, so it may need more room"
+    else:
+        pods, outcome = "1 pod" if job.missing == 1 else f"{job.missing} pods", "it would fit"
     return (
-        f"memslope's sidecars keep this job from making {pods}: they take {describe(shortfall.sidecars)} of "
-        f"ResourceQuota {shortfall.quota}, and without them it would fit. Raise that quota by "
-        f"{describe(shortfall.lacking)}, or recreate jobs in this namespace without the sidecar: with the pod label "
+        f"memslope's sidecars keep this job from making {pods}: they take {amount} of "
+        f"ResourceQuota {shortfall.quota}, and without them {outcome}. Raise that quota by "
+        f"{amount}, or recreate jobs in this namespace without the sidecar: with the pod label "
         f"{INJECT_LABEL}=false, from manifests that `memslope inject` has not changed."
     )
