@@ -44,7 +44,7 @@ def series_labels(
     return ("namespace", namespace), ("pod", pod), *workload.labels(), *stated_action, *owner
 
 
-def owner_of(pod_labels: Json, owner_labels: OwnerLabels) -> tuple[tuple[str, str], ...]:
+def owner_label_values(pod_labels: Json, owner_labels: OwnerLabels) -> tuple[tuple[str, str], ...]:
     """The labels by which a pod's series and alerts are routed to its owner."""
     return tuple((name, pod_labels[key]) for name, key in owner_labels if pod_labels.get(key))
 

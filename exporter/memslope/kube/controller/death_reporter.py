@@ -12,7 +12,7 @@ from memslope.kube.controller.policy import PodAction
 from memslope.kube.deaths.reconcile import PodDeaths, find_deaths, is_news
 from memslope.kube.names import DEATH, DEATHS, DIED_LABEL
 from memslope.kube.pods import Json
-from memslope.kube.workloads import OwnerLabels, owner_of, series_labels
+from memslope.kube.workloads import OwnerLabels, owner_label_values, series_labels
 from memslope.model.deaths import DeathSummary
 from memslope.reports.death_summaries import sentences, to_line
 
@@ -81,7 +81,7 @@ class DeathReporter:
                 raise
         finally:
             # Alerts must not wait for a pod that cannot be patched.
-            owner, node = owner_of(pod.labels, self._owner_labels), [("node", pod.node)] if pod.node else []
+            owner, node = owner_label_values(pod.labels, self._owner_labels), [("node", pod.node)] if pod.node else []
             labels = *series_labels(pod.namespace, pod.name, pod.workload, pod.annotations, owner), *node
             self._metrics.deaths.update(pod.uid, labels, (deaths := find(pod)).settled, now)
         for death in written:

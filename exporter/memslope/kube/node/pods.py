@@ -30,7 +30,7 @@ from memslope.kube.workloads import (
     controller_of,
     controlling_reference,
     find_workload,
-    owner_of,
+    owner_label_values,
     series_labels,
 )
 from memslope.logs import internal_errors
@@ -94,7 +94,9 @@ def describe_pod(pod: Json, owner_labels: OwnerLabels = ()) -> NodePod:
         uid=metadata["uid"],
         namespace=namespace,
         name=name,
-        labels=series_labels(namespace, name, workload, dig(metadata, "annotations"), owner_of(labels, owner_labels)),
+        labels=series_labels(
+            namespace, name, workload, dig(metadata, "annotations"), owner_label_values(labels, owner_labels)
+        ),
         containers={s["containerID"].rpartition("/")[2]: s["name"] for s in statuses if s.get("containerID")},
         limits=limits,
         shared_limit=int(limit(state, "memory") or limit(spec, "memory")) if limit(spec, "memory") else None,

@@ -10,7 +10,7 @@ from memslope.kube.api import KubeApi, core_path
 from memslope.kube.names import INJECT_LABEL, LEFT_OUT, SIDECAR_LABEL, SYSTEM_PREFIXES
 from memslope.kube.namespaces import ignored_namespaces_metric, namespace_action
 from memslope.kube.pods import Json, dig, is_ignored
-from memslope.kube.workloads import OwnerLabels, Workload, controller_of, find_workload, owner_of
+from memslope.kube.workloads import OwnerLabels, Workload, controller_of, find_workload, owner_label_values
 
 _MAX_SERIES = 1000
 
@@ -68,7 +68,9 @@ class MissedPodsCollector(Collector):
 
     def _commonest(self, pod_labels: list[Json]) -> Labels:
         """The reason and the owner that most of a job's pods have, so that the job has one series."""
-        counts = Counter(owner_of(labels, [("reason", LEFT_OUT), *self._owner_labels]) for labels in pod_labels)
+        counts = Counter(
+            owner_label_values(labels, [("reason", LEFT_OUT), *self._owner_labels]) for labels in pod_labels
+        )
         return max(sorted(counts), key=lambda labels: counts[labels])
 
 

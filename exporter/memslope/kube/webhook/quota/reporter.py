@@ -20,7 +20,7 @@ from memslope.kube.webhook.quota.job_pods import list_pods
 from memslope.kube.webhook.quota.refusals import EVENT_REASON, Owner, Refusal, Refusals
 from memslope.kube.webhook.quota.sidecar_search import SidecarSearch
 from memslope.kube.webhook.quota.usage import describe
-from memslope.kube.workloads import OwnerLabels, Workload, owner_of
+from memslope.kube.workloads import OwnerLabels, Workload, owner_label_values
 from memslope.logs import internal_errors
 
 _EVENT_SECONDS = 600.0  # An Event is written again after this, so that it does not expire.
@@ -81,7 +81,7 @@ class BlockedJobsReporter(Collector):
         for namespace, checked in self._checked.items():
             for (workload, quota), job in checked.blocked.items():
                 labels = {"pod_namespace": namespace, **dict(workload.labels()), "quota": quota}
-                family.add_sample(family.name, dict(owner_of(job.labels, self._owner_labels)) | labels, 1)
+                family.add_sample(family.name, dict(owner_label_values(job.labels, self._owner_labels)) | labels, 1)
         del family.samples[_MAX_SERIES:]
         yield family
 
