@@ -260,20 +260,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pods", type=int, default=5000)
     parser.add_argument("--only-rules", action="store_true", help="leave out the dashboard and the controller")
-    parser.add_argument("--compare", type=Path, metavar="FILE", help="then time the rules of this file as well")
+    parser.add_argument("--compare", type=Path, nargs="+", default=(), metavar="FILE", help="then time these rules too")
     options = parser.parse_args()
     if options.pods < 1:
         parser.error("--pods must be at least 1")
     # Prometheus has a session of its own, and would outlive a plain SIGTERM.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     pods, rules = make_pods(options.pods), chart_rules()
-    other = load_all(options.compare.read_text())[0] if options.compare else None
+    others = {path: load_all(path.read_text())[0] for path in options.compare}
     queries = [] if options.only_rules else list(panel_queries().values())
-    queries += [(rule["expr"], 0) for rule in each_rule(other)] if other else []
+    queries += [(rule["expr"], 0) for other in others.values() for rule in each_rule(other)]
     with watching(pods, rules, queries) as (api, pid, load):
         measure(api, pid, pods, rules, options.only_rules)
-        if other:
-            print(f"\nThe rules of {options.compare}", flush=True)
+        for path, other in others.items():
+            print(f"\nThe rules of {path}", flush=True)
             load(other)
             measure(api, pid, pods, other, only_rules=True)
 
