@@ -11,7 +11,7 @@ from memslope.collectors.platform import Platform
 from memslope.collectors.probe.collector import ProbeCollector
 from memslope.collectors.process.collector import Target
 from memslope.collectors.sampler import Sampler, SamplerSettings
-from memslope.model.events import KillScope, OomKills, ProcessExit
+from memslope.model.events import JobExit, KillScope, OomKills, ProcessExit
 from tests.support.fake_proc import GIB, MIB, OWN_PID, total
 
 ID = "a" * 64
@@ -105,3 +105,13 @@ def test_the_jobs_of_one_agent_share_a_budget_for_waiting_on_their_processes(lau
     for each in samplers:
         each.close()
     assert exit_watcher().count == before
+
+
+@pytest.mark.parametrize(("copied", "peak"), [(30, GIB), (10, None)], ids=["a neighbour", "the job"])
+def test_only_a_snapshot_of_the_job_itself_casts_doubt_on_its_last_peak(proc, copied, peak):
+    proc.add(10, "python", "train.py")
+    proc.add(30, "python", "other.py")
+    proc.add(31, "python", comm="memslope-probe", parent=copied, forked=True)
+    sampler = proc.sampler(pid=10)
+    sampler.take()
+    assert sampler.take_last_events(JobExit(0, 10, GIB)).events.job_exit.peak == peak

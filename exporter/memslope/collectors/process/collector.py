@@ -45,8 +45,11 @@ class ProcessCollector(Collector):
         # In this order, so that a helper that has just been started is never taken for the job's.
         listed, sample.own_pids = self._platform.pids(), self._own_pids()
         self._refresh(listed, sample.own_pids, sample.time)
+        # Other jobs on the machine have probes too.
         sample.copied_pids = {
-            pid for pid, since in self._snapshots.values() if sample.time < since + _MAX_SNAPSHOT_SECONDS
+            pid
+            for pid, since in self._snapshots.values()
+            if pid in self.processes and sample.time < since + _MAX_SNAPSHOT_SECONDS
         }
         sample.containers = self._containers()
         sample.issues += self._issues()
