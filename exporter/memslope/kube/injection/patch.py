@@ -15,12 +15,16 @@ from memslope.kube.tuning import read_tuning
 from memslope.units import MIB
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
-_APPARMOR = "container.apparmor.security.beta.kubernetes.io/"
+APPARMOR_PREFIX = "container.apparmor.security.beta.kubernetes.io/"
 _HELPER_NAME = re.compile(r"(^|-)(proxy|sidecar|exporter)$|^vault-agent$")
 _MIN_TRAINER_BYTES = 512 * MIB
 
 JsonPath = tuple[str | int, ...]
 APPEND = "-"
+
+
+def json_pointer(path: JsonPath) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
 
 
 class Addition(NamedTuple):
@@ -30,8 +34,7 @@ class Addition(NamedTuple):
     value: Any
 
     def operation(self) -> dict[str, Any]:
-        pointer = "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in self.path)
-        return {"op": "add", "path": pointer, "value": self.value}
+        return {"op": "add", "path": json_pointer(self.path), "value": self.value}
 
 
 class Injection(NamedTuple):
@@ -106,15 +109,15 @@ def _inject(
     new_annotations = {names.PORT_ANNOTATION: str(port)} if spec.get("hostNetwork") else {}
     new_annotations |= {names.SCHEME_ANNOTATION: "https"} if settings.tls_secret else {}
     new_annotations |= {names.RUNTIME_CLASS_ANNOTATION: settings.runtime_class} if settings.runtime_class else {}
-    if profile := annotations.get(_APPARMOR + watched["name"]):
-        new_annotations[_APPARMOR + names.SIDECAR] = profile
+    if profile := annotations.get(APPARMOR_PREFIX + watched["name"]):
+        new_annotations[APPARMOR_PREFIX + names.SIDECAR] = profile
     secrets = {secret.get("name") for secret in spec.get("imagePullSecrets") or ()}
     probe_injection, containers, volumes = Injection(), [sidecar.container], sidecar.volumes
     if wants_probe and (probe_injection := _add_probe(spec, watched, command_is_final)).patch:
         containers, volumes = [probe.installer(sidecar.container), *containers], [*volumes, probe.VOLUME]
     patch = [
         *probe_injection.patch,
-        *_add_metadata(pod, {"labels": {names.SIDECAR_LABEL: "true"}, "annotations": new_annotations}),
+        *add_metadata(pod, {"labels": {names.SIDECAR_LABEL: "true"}, "annotations": new_annotations}),
         # Last, so that the pod's own init containers run as they did.
         *_append(spec, "initContainers", containers),
         *_append(spec, "volumes", volumes),
@@ -234,7 +237,7 @@ def choose_container(spec: Json, annotations: Json) -> tuple[Json, list[str]]:
     return chosen, [ignored] if named else []
 
 
-def _add_metadata(pod: Json, additions: Mapping[str, dict[str, str]]) -> list[Addition]:
+def add_metadata(pod: Json, additions: Mapping[str, dict[str, str]]) -> list[Addition]:
     additions = {kind: entries for kind, entries in additions.items() if entries}
     if pod.get("metadata") is None:
         return [Addition(("metadata",), additions)]

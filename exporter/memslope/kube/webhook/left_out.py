@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from memslope.kube.injection.patch import Addition
+from memslope.kube.injection.patch import APPARMOR_PREFIX, add_metadata, json_pointer
 from memslope.kube.names import LEFT_OUT, SIDECAR, SIDECAR_LABEL
 from memslope.kube.pods import Json, all_containers, dig
 
@@ -12,14 +12,8 @@ Operation = dict[str, Any]
 def mark(pod: Json, code: str, reason: str) -> list[Operation]:
     """Say on the pod why it has no sidecar. It is empty if the pod says so already, as at a reinvocation."""
     marks = {"labels": {LEFT_OUT: code}, "annotations": {LEFT_OUT: f"No sidecar, as {reason}."}}
-    if pod.get("metadata") is None:
-        return [Addition(("metadata",), marks).operation()]
-    additions = []
-    for kind, entries in marks.items():
-        if pod["metadata"].get(kind) is None:
-            additions.append(Addition(("metadata", kind), entries))
-        elif pod["metadata"][kind].get(LEFT_OUT) != entries[LEFT_OUT]:
-            additions.append(Addition(("metadata", kind, LEFT_OUT), entries[LEFT_OUT]))
+    missing = {kind: new for kind, new in marks.items() if dig(pod, "metadata", kind).get(LEFT_OUT) != new[LEFT_OUT]}
+    additions = add_metadata(pod, missing)
     # A copy of an injected pod may have kept the label by which Prometheus finds sidecars.
     return [*(addition.operation() for addition in additions), *_remove(pod, "labels", SIDECAR_LABEL)]
 
@@ -41,9 +35,9 @@ def withdraw(pod: Json) -> list[Operation]:
     paths = [f"/spec/volumes/{i}" for i, volume in enumerate(spec.get("volumes") or ()) if volume["name"] in own][::-1]
     removals = [{"op": "remove", "path": path} for path in (*paths, f"/spec/initContainers/{position}")]
     # The API server refuses an AppArmor profile for a container that does not exist.
-    return [*removals, *_remove(pod, "annotations", f"container.apparmor.security.beta.kubernetes.io/{SIDECAR}")]
+    return [*removals, *_remove(pod, "annotations", APPARMOR_PREFIX + SIDECAR)]
 
 
 def _remove(pod: Json, kind: str, key: str) -> list[Operation]:
-    path = f"/metadata/{kind}/{key.replace('/', '~1')}"
+    path = json_pointer(("metadata", kind, key))
     return [{"op": "remove", "path": path}] if key in dig(pod, "metadata", kind) else []
