@@ -8,7 +8,8 @@ import time
 import pytest
 
 from memslope.importers.files import open_input
-from memslope.importers.replay import AnalysisSettings, replay_file
+from memslope.importers.replay import replay_file
+from memslope.importers.settings import AnalysisSettings
 from memslope.importers.trace import ReadOptions
 from memslope.reports.json_report import build_report
 from tests.support import needs

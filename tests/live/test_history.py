@@ -14,7 +14,7 @@ from memslope.importers import prometheus_runs
 from memslope.importers.history import reader
 from memslope.importers.history.store import Selection
 from memslope.importers.prometheus_runs import PrometheusQuery
-from memslope.importers.replay import AnalysisSettings
+from memslope.importers.settings import AnalysisSettings
 from memslope.importers.trace import ReadOptions
 from memslope.reports.history_json import render_history
 from memslope.reports.history_text import history_lines

@@ -13,7 +13,8 @@ from memslope.importers.files import FileFormat, open_input, read_json
 from memslope.importers.mprof import read_mprof
 from memslope.importers.prometheus import matrix_of, parse_series
 from memslope.importers.recording import Recorder, Recording, RecordingHeader
-from memslope.importers.replay import AnalysisSettings, replay_file
+from memslope.importers.replay import replay_file
+from memslope.importers.settings import AnalysisSettings
 from memslope.importers.table.reader import read_table
 from memslope.importers.trace import ReadOptions, TraceError
 from memslope.importers.wandb import read_wandb_binary, read_wandb_lines, read_wandb_list

@@ -14,7 +14,7 @@ from memslope.cli.options import Command, option
 from memslope.console import Console
 from memslope.detector.assessment import Verdict, worst
 from memslope.importers.prometheus_runs import PrometheusQuery
-from memslope.importers.replay import AnalysisSettings
+from memslope.importers.settings import AnalysisSettings
 from memslope.importers.table.columns import SECONDS_PER
 from memslope.importers.trace import PERCENT, ReadOptions, TraceError
 from memslope.reports.files import check_report_path, write_report

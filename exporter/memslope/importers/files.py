@@ -43,6 +43,7 @@ class InputFile(NamedTuple):
     format: FileFormat
     binary: BinaryIO
     encoding: str
+    notes: tuple[str, ...] = ()  # What was lost in opening it, for the user.
 
     def text(self) -> TextIO:
         return io.TextIOWrapper(self.binary, self.encoding, errors="replace")

@@ -1,44 +1,33 @@
 """Picks the reader for a saved file, and hands what it reads to analysis as a finished run."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import chain, islice
 
-from memslope.analysis.analyzer import Analyzer
 from memslope.analysis.imported import ImportedSeries, ImportSettings, analyze_imported
 from memslope.analysis.stored_deaths import with_history
 from memslope.detector.detector import DEFAULT_SUSTAIN
-from memslope.importers.files import FileFormat, InputFile, read_json
+from memslope.importers.files import FileFormat, InputFile, read_json, read_lines
 from memslope.importers.mprof import read_mprof
 from memslope.importers.prometheus import matrix_of, parse_series
 from memslope.importers.prometheus_diagnoses import notes_on_ended_growth
-from memslope.importers.recording import Recording
+from memslope.importers.recording_replay import replay_recording
+from memslope.importers.settings import AnalysisSettings
 from memslope.importers.table.reader import read_table
+from memslope.importers.tools.registry import find_tool_reader
 from memslope.importers.trace import ImportedRun, ReadOptions, TraceError, quote_names
 from memslope.importers.wandb import read_wandb_binary, read_wandb_lines, read_wandb_list
 from memslope.model.findings import Findings
 from memslope.model.history import JobHistory
-from memslope.model.samples import Reading, Resource, Schedule, Scope
+from memslope.model.samples import Schedule
 
-
-class AnalysisSettings(NamedTuple):
-    """The user's settings for an analysis. None leaves one to the file, or to its default."""
-
-    sustain: float | None = None
-    limit: int | None = None
-    expect_growth: int | None = None
-    warmup: float | None = None
-    deadline: float | None = None
-
-    def schedule(self, recorded: Schedule) -> Schedule:
-        warmup = recorded.warmup if self.warmup is None else self.warmup
-        return Schedule(recorded.started, warmup, self.deadline or recorded.deadline)
+_HEAD_LINES = 200  # A tool's header is looked for in this many lines.
 
 
 def replay_file(opened: InputFile, analysis: AnalysisSettings, options: ReadOptions) -> Findings:
     """The findings for a file in any known format."""
     match opened.format:
         case FileFormat.RECORDING:
-            return _replay_recording(Recording(opened.text()), analysis)
+            return replay_recording(opened, analysis)
         case FileFormat.REPORT:
             raise TraceError("it is a report, which has no samples. `memslope compare` reads reports")
         case FileFormat.PROMETHEUS:
@@ -52,8 +41,15 @@ def replay_file(opened: InputFile, analysis: AnalysisSettings, options: ReadOpti
         case FileFormat.MPROF:
             run = read_mprof(opened.text())
         case FileFormat.TABLE:
-            run = read_table(opened.text(), options)
-    return replay_run(run, analysis)
+            run = _read_text(opened, options)
+    return replay_run(run._replace(notes=[*opened.notes, *run.notes]), analysis)
+
+
+def _read_text(opened: InputFile, options: ReadOptions) -> ImportedRun:
+    """Read a known tool's log with its own reader, and anything else as a table."""
+    lines = read_lines(opened.text())
+    head = list(islice(lines, _HEAD_LINES))
+    return (find_tool_reader(head) or read_table)(chain(head, lines), options)
 
 
 def replay_run(run: ImportedRun, analysis: AnalysisSettings) -> Findings:
@@ -95,23 +91,3 @@ def replay_stored_run(run: ImportedRun, jobs: Sequence[JobHistory], analysis: An
         return with_history(Findings(notes=tuple(run.notes)), jobs, None)
     findings = replay_run(run, analysis)
     return with_history(findings, jobs, min(trace.times[0] for trace in run.traces if trace.values))
-
-
-def _replay_recording(recording: Recording, analysis: AnalysisSettings) -> Findings:
-    header = recording.header
-    expected = analysis.expect_growth or round(header.expect_growth)
-    analyzer = Analyzer(analysis.sustain or header.sustain, expected_growth=expected, will_finish=True)
-    for sample in recording.samples():
-        if analysis.limit:
-            sample = sample._replace(readings=[_with_limit(reading, analysis.limit) for reading in sample.readings])
-        if analysis.warmup is not None or analysis.deadline:
-            sample = sample._replace(schedule=analysis.schedule(sample.schedule))
-        analyzer.feed(sample)
-    notes = ("its last line was cut off, and is left out",) if recording.truncated else ()
-    return analyzer.finish()._replace(notes=notes)
-
-
-def _with_limit(reading: Reading, limit: int) -> Reading:
-    """If it is a container's host memory, the reading as if the container had this limit all to itself."""
-    is_total = reading.subject.matches(Scope.CONTAINER, Resource.HOST)
-    return reading._replace(limit=limit, occupied=reading.bytes - reading.doubtful) if is_total else reading

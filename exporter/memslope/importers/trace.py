@@ -148,6 +148,8 @@ class ImportedRun(NamedTuple):
     traces: list[Trace]
     notes: list[str]  # What it assumed or left out, for the user.
     timeless: bool = False  # It has steps but no clock, so the traces' `times` are step numbers and not seconds.
+    left_out: Sequence[str] = ()  # The names of columns that may be memory in use, and that no trace is of.
+    obeyed: frozenset[str] = frozenset()  # The fields of `ReadOptions` that it applied. Any other given is refused.
 
 
 def check_size(series: int, values: int) -> None:

@@ -280,10 +280,11 @@ class Findings(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
-        """The job's verdict: the worst among its own series. It is not stable beside one that `may_grow`."""
+        """The job's verdict: the worst among its own series. It is unknown where stable would mislead."""
         own = [finding for finding in (*self.shown, *self.folded) if finding.reading.own]
         verdict = worst(finding.assessment.verdict for finding in own)
-        return Verdict.UNKNOWN if verdict is Verdict.STABLE and any(f.may_grow for f in own) else verdict
+        in_doubt = any(f.may_grow for f in own) or any(issue.rules_out_stable for issue in self.issues)
+        return Verdict.UNKNOWN if verdict is Verdict.STABLE and in_doubt else verdict
 
     @property
     def risk(self) -> Risk:

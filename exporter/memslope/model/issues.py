@@ -15,6 +15,7 @@ class Source(StrEnum):
     HTTP = "http"
     RECORD = "record"
     STATE = "state"
+    FILE = "file"
 
 
 class Severity(StrEnum):
@@ -34,6 +35,7 @@ class Reason(StrEnum):
     CRASH = "crash"
     CROWDED = "crowded"
     DEVICE_ERROR = "device-error"
+    ELSEWHERE = "elsewhere"
     ENVIRONMENT_REFUSED = "environment-refused"
     ERROR = "error"
     GPU_UNJUDGED = "gpu-unjudged"
@@ -46,6 +48,7 @@ class Reason(StrEnum):
     NO_DEVICES = "no-devices"
     NO_DRIVER = "no-driver"
     NO_PROCESSES = "no-processes"
+    NOT_ANALYZED = "not-analyzed"
     NOT_ATTACHED = "not-attached"
     NOT_FOUND = "not-found"
     OFF = "off"
@@ -92,6 +95,11 @@ class SourceIssue(NamedTuple):
     def is_unsupported_gpu(self) -> bool:
         """Whether the job has an accelerator that memslope cannot read. Reports say so, but no alert does."""
         return self.reason is Reason.UNSUPPORTED and self.source_is_down
+
+    @property
+    def rules_out_stable(self) -> bool:
+        """Whether the figures may not be the job's at all, so that their staying level proves nothing."""
+        return self.reason in (Reason.ELSEWHERE, Reason.NOT_ANALYZED) and self.severity is Severity.FAILING
 
     @property
     def is_blind_spot(self) -> bool:

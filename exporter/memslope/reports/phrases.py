@@ -8,7 +8,7 @@ from memslope.detector.replay_buffer import LeakInterval, fitted_sustain
 from memslope.model.deaths import Pattern
 from memslope.model.events import DeathKind
 from memslope.model.findings import Finding, Findings
-from memslope.model.issues import Severity, SourceIssue
+from memslope.model.issues import Reason, Severity, SourceIssue
 from memslope.model.samples import BYTES_PER_DESCRIPTOR, BYTES_PER_PERCENT, Basis, Resource, Role, Scope
 from memslope.units import format_duration, format_rate, format_size
 
@@ -48,8 +48,8 @@ def headline(findings: Findings) -> str:
     verdict = findings.verdict
     if findings.deaths:
         return _headline_after_death(findings)
-    if verdict is Verdict.STABLE and findings.blind_spots:
-        return STABLE_BUT_BLIND
+    if unseen := _headline_of_unseen(findings):
+        return unseen
     if findings.joined_late:
         return _BRIEF_HEADLINES[verdict].format(length=format_duration(round(findings.time)))
     if verdict is Verdict.STABLE and any((leak := former_leak(f)) and leak.released for f in findings.shown):
@@ -59,6 +59,19 @@ def headline(findings: Findings) -> str:
     if verdict is Verdict.UNKNOWN and findings.progress and findings.progress.step:
         return f"{_HEADLINES[verdict]} after the first step"
     return _HEADLINES[verdict]
+
+
+def _headline_of_unseen(findings: Findings) -> str | None:
+    """The verdict on a job of which memslope saw only a part, unless that part grows."""
+    if findings.verdict not in (Verdict.STABLE, Verdict.UNKNOWN):
+        return None
+    for issue in findings.issues:
+        if issue.reason is Reason.ELSEWHERE:
+            return "unknown, as the job's tasks run where memslope cannot see them"
+        if issue.reason is Reason.NOT_ANALYZED:
+            opening = "stable in what was analyzed, but" if findings.verdict is Verdict.STABLE else "unknown, as"
+            return f"{opening} {issue.message.rstrip('.')}"
+    return STABLE_BUT_BLIND if findings.verdict is Verdict.STABLE and findings.blind_spots else None
 
 
 def _headline_after_death(findings: Findings) -> str:

@@ -9,7 +9,8 @@ from memslope.importers.history.reader import read_history
 from memslope.importers.history.store import Selection, Store
 from memslope.importers.prometheus_runs import PrometheusQuery, PrometheusReader
 from memslope.importers.prometheus_server import PrometheusServer
-from memslope.importers.replay import AnalysisSettings, replay_file, replay_stored_run
+from memslope.importers.replay import replay_file, replay_stored_run
+from memslope.importers.settings import AnalysisSettings
 from memslope.importers.trace import ReadOptions, TraceError
 from memslope.model.findings import Findings
 from memslope.model.history import History

@@ -5,9 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
-from memslope.importers.files import read_lines
 from memslope.importers.table.cells import UNIT, is_date, is_missing, split_quantity
 from memslope.importers.trace import TraceError
 
@@ -28,8 +27,7 @@ class Layout(NamedTuple):
     lines: Iterator[tuple[int, str]]  # Every line from the first of data on, with its number.
 
 
-def find_layout(file: TextIO) -> Layout:
-    lines = read_lines(file)
+def find_layout(lines: Iterator[str]) -> Layout:
     head = list(islice(lines, _PREVIEW_LINES))
     stated = next((match[1] for line in head[:3] if (match := re.fullmatch(r'"?sep=(.)"?\s*', line))), None)
     for delimiter in [stated] if stated else [*_DELIMITERS, _ONE_COLUMN]:

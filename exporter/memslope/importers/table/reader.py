@@ -2,10 +2,10 @@
 
 import re
 from array import array
+from collections.abc import Iterator
 from itertools import count, pairwise, repeat
 from math import nan
 from statistics import median
-from typing import TextIO
 
 from memslope.importers.table.cells import DateColumn, NumberColumn, find_decimal_mark, is_missing
 from memslope.importers.table.columns import SECONDS_PER, Column, ColumnRoles, assign_roles, keep_memory_metrics
@@ -22,9 +22,9 @@ _ONE_POLL_SECONDS = 0.05
 Key = tuple[str, ...]  # The cells of a row that name its series.
 
 
-def read_table(file: TextIO, options: ReadOptions) -> ImportedRun:
+def read_table(lines: Iterator[str], options: ReadOptions) -> ImportedRun:
     notes: list[str] = []
-    layout = find_layout(file)
+    layout = find_layout(lines)
     roles = assign_roles(layout, options, notes)
     numeric = [column for column in (*roles.time, *roles.used, *roles.limits.values()) if column.is_numeric]
     decimal = options.decimal or find_decimal_mark((cell for c in numeric for cell in c.cells), layout.delimiter)
