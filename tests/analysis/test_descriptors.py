@@ -55,4 +55,4 @@ def test_a_process_that_hangs_at_its_limit_still_ends_as_leaking():
     play(analyzer, 150, opening(lambda t: min(10 + 10 * t, 1023)))
     finished = analyzer.finish()
     assert (finished.verdict, finished.risk) == ("leaking", "critical")
-    assert "train.py (pid 1) leaks open file descriptors at 10/s" in render_page([(None, finished)])
+    assert "train.py (pid 1) leaked open file descriptors at 10/s" in render_page([(None, finished)])

@@ -71,11 +71,8 @@ def test_analyze_reads_a_pipe_and_honours_expected_growth(run):
     content = run("leak", 100e6).read_text()
     assert memslope("analyze", "--fail-on-leak", "-", input=content).returncode == 3
     done = memslope("analyze", "--fail-on-leak", "--expect-growth", "20Gi", "--limit", "8Gi", "-", input=content)
-    assert (done.returncode, "not by more than was expected" in done.stdout, "limit of 8.0 GiB in" in done.stdout) == (
-        0,
-        True,
-        True,
-    )
+    assert (done.returncode, "not by more than was expected" in done.stdout) == (0, True)
+    assert "short of the limit of 8.0 GiB" in done.stdout
 
 
 def test_a_report_never_replaces_its_input(run):

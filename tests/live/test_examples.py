@@ -122,7 +122,7 @@ def test_the_leaking_rank_is_named(launch, tmp_path):
     culprit = the(series, scope="process", verdict="leaking")
     assert (culprit["name"], culprit["role"], culprit["rank"]) == ("leaking_rank.py", "rank", 1)
     assert culprit["cause"] == "retained-tensors"
-    assert re.search(r"`main\(\).seen`; of 2 ranks here only this one grows", "; ".join(culprit["evidence"]))
+    assert re.search(r"`main\(\).seen`; of 2 ranks here only this one grew", "; ".join(culprit["evidence"]))
     assert the(series, role="rank", rank=0)["verdict"] == "stable"
     assert the(series, role="launcher")["name"] == "torch.distributed.run"
     groups = select(series, scope="group", name="leaking_rank.py workers")

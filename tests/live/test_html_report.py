@@ -1,5 +1,7 @@
 """The HTML report in a real browser."""
 
+import re
+
 import pytest
 from playwright.sync_api import sync_playwright
 
@@ -37,8 +39,8 @@ def show(browser, tmp_path):
 
 def test_the_finding_leads_and_the_charts_bear_it_out(show, tmp_path):
     page = show("analyze", record_ranks(tmp_path / "run.jsonl"))
-    assert page.inner_text("h1").startswith("train.py rank 2 (pid 42) leaks host memory at 2.5 GiB/h since ")
-    assert "will meet the limit of 48.0 GiB in 5." in page.inner_text("h1")
+    assert page.inner_text("h1").startswith("train.py rank 2 (pid 42) leaked host memory at 2.5 GiB/h from ")
+    assert re.search(r", and was 5\.\d h short of the limit of 48.0 GiB.$", page.inner_text("h1"))
     host, gpu = page.locator(".host").bounding_box(), page.locator(".gpu").bounding_box()
     assert host["y"] == gpu["y"]
     assert host["x"] + host["width"] <= gpu["x"]

@@ -109,9 +109,9 @@ def test_the_end_of_a_critical_risk_is_announced():
 @pytest.mark.parametrize(
     ("last_step", "outlook"),
     [
-        (50_000, "+1.0 MiB a step; meets its limit near step 15,000 of 50,000."),
-        (6_144, "+1.0 MiB a step; finishes with 9.0 GiB to spare."),
-        (None, "+1.0 MiB a step; meets its limit near step 15,000."),
+        (50_000, "+1.0 MiB a step; would have met its limit near step 15,000 of 50,000."),
+        (6_144, "+1.0 MiB a step; had room to finish with 9.0 GiB to spare."),
+        (None, "+1.0 MiB a step; would have met its limit near step 15,000."),
     ],
 )
 def test_the_summary_says_whether_the_run_will_finish(last_step, outlook):
@@ -123,7 +123,7 @@ def test_descriptors_are_counted_and_not_weighed():
     lines = summarise(lambda t: [total(GIB), with_descriptors(process(1, GIB), 10 * t)])
     assert lines[0].endswith("Verdict: leaking.")
     assert lines[1].split()[3::2] == ["fds", "890", "leaking"]
-    assert lines[4] == "  train.py (pid 1): open file descriptors 890, +10/s since the start, limit of 1,024 in 13 s."
+    assert lines[4].endswith("descriptors reached 890, +10/s from the start, and was 13 s short of the limit of 1,024.")
     assert lines[6].startswith("  Risk: critical")
     assert "ulimit -n" in lines[7]
 
@@ -165,10 +165,12 @@ def test_the_summary_leads_with_the_leak():
         "  train.py workers (of pid 1)  host  ▁▁▂▂▂▃▃▄▄▄▅▅▅▆▆▇▇▇██  1.1 GiB  +1.0 MiB/s  leaking",
         "  whole job                    host  ▁▁▁▁▁▂▂▂▂▂▂▂▂▃▃▃▃▃▃▃  5.1 GiB  +1.0 MiB/s  leaking",
         "  train.py (pid 1)             host  ▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁  4.0 GiB              stable",
-        "  train.py workers (of pid 1): host memory 1.1 GiB, +1.0 MiB/s since the start, limit of 16.0 GiB in 3.1 h.",
+        "  train.py workers (of pid 1): host memory reached 1.1 GiB, +1.0 MiB/s from the start, "
+        "and was 3.1 h short of the limit of 16.0 GiB.",
         "    (rate between +1022 KiB/s and +1.0 MiB/s)",
-        "  whole job: host memory 5.1 GiB, +1.0 MiB/s since the start, limit of 16.0 GiB in 3.1 h.",
-        "  Risk: warning. It is not critical, as much of the limit is still free, and it may level off.",
+        "  whole job: host memory reached 5.1 GiB, +1.0 MiB/s from the start, "
+        "and was 3.1 h short of the limit of 16.0 GiB.",
+        "  Risk: warning. It was not critical, as much of the limit was still free, and it might have levelled off.",
         "  Cause: not known. Likely ones, and a test for each:",
     ]
 
@@ -224,7 +226,7 @@ def test_the_summary_and_the_page_blame_whom_analysis_does(unexplained, blamed):
 
     assert summarise(readings)[3].startswith(f"  {blamed}: host memory")
     play(analyzer := Analyzer(600, will_finish=True), 90, readings)
-    assert f"<h1>{blamed} leaks host memory" in render_page([(None, analyzer.finish())])
+    assert f"<h1>{blamed} leaked host memory" in render_page([(None, analyzer.finish())])
 
 
 @pytest.mark.parametrize(("load", "is_said"), [(20, True), (8, False)])

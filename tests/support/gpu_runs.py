@@ -39,7 +39,7 @@ class Run(NamedTuple):
 _EXAMPLES = {
     "rebuilt_model": ("reference-cycles", r"Trial objects with tensors .*cuda:0.* reference cycle"),
     "kept_loss": ("retained-tensors", r"scalar tensors with grad_fn .*cuda:0.*`validation_losses`"),
-    "fragmentation": ("allocator-fragmentation", r"reserve has grown to .* while live tensors stay near"),
+    "fragmentation": ("allocator-fragmentation", r"reserve grew to .* while live tensors stayed near"),
     "unreset_metric": ("retained-tensors", r"tensors \(128x1000, float32, cuda:0.*\.predictions`"),
     "repeated_hooks": ("retained-tensors", r"function objects with tensors .*\._forward_hooks`"),
     "disabled_collector": ("reference-cycles", r"while the collector is off"),

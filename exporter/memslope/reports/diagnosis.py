@@ -1,5 +1,6 @@
 """Puts a diagnosis into words: its evidence, its next step, and a test for each likely cause.
 
+What the job's code does is always in the present, as the code outlasts the run. What was measured takes a `Tense`.
 An error in wording is logged and costs only those words, as /metrics and /report are built from them.
 """
 
@@ -14,36 +15,43 @@ from memslope.model.findings import Cause, Diagnosis
 from memslope.model.issues import SourceIssue
 from memslope.reports import probe_evidence
 from memslope.reports.advice import ADVICE, FIXES, TESTS, fill_in
+from memslope.reports.tense import Tense
 from memslope.units import format_rate, format_size
 
 log = logging.getLogger(__name__)
 
 OBSERVATIONS = {
-    Observation.SHM_FILES_GROW: "files pile up in /dev/shm",
-    Observation.SHARED_MEMORY_GROWS: "the growth is shared memory or files in a tmpfs",
-    Observation.PINNED_MEMORY_GROWS: "the growth is shared memory outside /dev/shm, as CUDA's pinned memory is",
-    Observation.PARENT_REWRITES_PAGES: "the parent rewrites its pages, and its workers are left with the old ones",
-    Observation.WORKERS_COPY_PAGES: "the workers copy their parent's pages: their private memory grows, but not RSS",
-    Observation.COMPILED_CODE_GROWS: "private memory grows in compiled code that has no garbage collector",
-    Observation.GROWS_OUTSIDE_ALLOCATOR: "GPU memory grows outside the framework's allocator",
+    Observation.SHM_FILES_GROW: "files [pile/piled] up in /dev/shm",
+    Observation.SHARED_MEMORY_GROWS: "the growth [is/was] shared memory or files in a tmpfs",
+    Observation.PINNED_MEMORY_GROWS: "the growth [is/was] shared memory outside /dev/shm, as CUDA's pinned memory is",
+    Observation.PARENT_REWRITES_PAGES: (
+        "the parent [rewrites/rewrote] its pages, and its workers [are/were] left with the old ones"
+    ),
+    Observation.WORKERS_COPY_PAGES: (
+        "the workers [copy/copied] their parent's pages: their private memory [grows/grew], but not RSS"
+    ),
+    Observation.COMPILED_CODE_GROWS: "private memory [grows/grew] in compiled code that has no garbage collector",
+    Observation.GROWS_OUTSIDE_ALLOCATOR: "GPU memory [grows/grew] outside the framework's allocator",
     Observation.GROWS_OUTSIDE_PYTHON: "neither Python's objects nor a framework's tensors account for the growth",
-    Observation.TENSORS_HELD_NATIVELY: "tensors stay allocated that no Python object holds",
-    Observation.SEEN_IN_SIBLING: "that was seen in another process of the same script, which grows alike",
-    Observation.NO_SNAPSHOT: "the probe has no heap snapshot of this growth: one needs time and room under the limit",
+    Observation.TENSORS_HELD_NATIVELY: "tensors [stay/stayed] allocated that no Python object [holds/held]",
+    Observation.SEEN_IN_SIBLING: "that was seen in another process of the same script, which [grows/grew] alike",
+    Observation.NO_SNAPSHOT: (
+        "the probe [has/took] no heap snapshot of this growth: one needs time and room under the limit"
+    ),
     Observation.PARTIAL_SNAPSHOT: "the heap snapshots did not cover the whole heap",
-    Observation.NOTHING_GROWS_IN_PYTHON: "heap snapshots show nothing in Python that grows",
-    Observation.HOST_MEMORY_IS_FLAT: "its host memory is flat",
-    Observation.GPU_MEMORY_IS_FLAT: "its GPU memory is flat",
+    Observation.NOTHING_GROWS_IN_PYTHON: "heap snapshots show nothing in Python that [grows/grew]",
+    Observation.HOST_MEMORY_IS_FLAT: "its host memory [is/was] flat",
+    Observation.GPU_MEMORY_IS_FLAT: "its GPU memory [is/was] flat",
 }
 _ONLY_CAUSE_STORED = "the agent named this cause, and its evidence for this series was not stored"
 _ONLY_LINE_STORED = "this line makes the memory, and its holder was not found"
 _LATER_CAUSE = "See docs/causes.md of the agent's release, as this release does not know that cause."
 
 
-def evidence_lines(diagnosis: Diagnosis) -> list[str]:
+def evidence_lines(diagnosis: Diagnosis, tense: Tense = Tense.PRESENT) -> list[str]:
     if stored := _stored_text(diagnosis):
         return _stored_evidence(diagnosis, stored)
-    lines = [_guarded(_describe, item) for item in diagnosis.evidence]
+    lines = [_guarded(_describe, item, tense) for item in diagnosis.evidence]
     return [_with_line(diagnosis, lines[0], with_figures=True), *lines[1:]] if lines else []
 
 
@@ -105,9 +113,9 @@ def likely_tests(diagnosis: Diagnosis) -> dict[Cause, str]:
     return tests | {Cause.RETAINED_OBJECTS: next_step(diagnosis)} if diagnosis.advice is Advice.CHECK_DATASET else tests
 
 
-def explanation(diagnosis: Diagnosis, *, briefly: bool = False) -> list[str]:
+def explanation(diagnosis: Diagnosis, tense: Tense = Tense.PRESENT, *, briefly: bool = False) -> list[str]:
     """The cause and its fix, or the likely causes and their tests. `briefly` always gives two lines."""
-    evidence, step = evidence_lines(diagnosis), next_step(diagnosis)
+    evidence, step = evidence_lines(diagnosis, tense), next_step(diagnosis)
     if diagnosis.cause:
         return [f"Cause: {diagnosis.cause}: {'; '.join(evidence)}.", f"Next: {step}"]
     unknown = "; ".join(["Cause: not known", *evidence])
@@ -124,33 +132,37 @@ def _guarded(word: Callable[..., str], *args: object) -> str:
     return "(missing because of an internal error)"
 
 
-def _describe(item: Evidence) -> str:
+def _describe(item: Evidence, tense: Tense) -> str:
     if isinstance(item, found.ProbeEvidence):
-        return probe_evidence.describe(item)
+        return probe_evidence.describe(item, tense)
+    word = tense.word
     match item:
         case Observation():
-            return OBSERVATIONS[item]
+            return word(OBSERVATIONS[item])
         case found.ReserveGrew(reserved, live, retries):
-            text = f"the allocator's reserve has grown to {format_size(reserved)}"
-            text += f", while live tensors stay near {format_size(live)}"
-            return f"{text}; it has had to empty its cache and try again {retries:,} times" if retries else text
+            text = f"the allocator's reserve [has grown/grew] to {format_size(reserved)}"
+            text += f", while live tensors [stay/stayed] near {format_size(live)}"
+            retried = f"; it [has had/had] to empty its cache and try again {retries:,} times" if retries else ""
+            return word(text + retried)
         case found.MallocHeapGrew(rate, in_use=True):
-            return f"the C library's heap in use grows at {format_rate(rate)}"
+            return word(f"the C library's heap in use [grows/grew] at {format_rate(rate)}")
         case found.MallocHeapGrew(rate, pinned_by=pinned_by):
-            text = f"the C library's free but unusable memory grows at {format_rate(rate)}"
-            text += ", while what is in use does not"
-            return f"{text}; between its free blocks lie {_describe(pinned_by)}" if pinned_by else text
+            text = word(f"the C library's free but unusable memory [grows/grew] at {format_rate(rate)}")
+            text += word(", while what [is/was] in use [does/did] not")
+            between = word("between its free blocks [lie/lay]")
+            return f"{text}; {between} {_describe(pinned_by, tense)}" if pinned_by else text
         case found.ProcessesGrew(count, bytes_each):
-            return f"processes pile up: there are {count:,} now, of {format_size(bytes_each)} each"
+            text = f"processes [pile/piled] up: there [are/were] {count:,} [now/in the end]"
+            return word(f"{text}, of {format_size(bytes_each)} each")
         case found.DescriptorsGrew(count):
-            return f"its open descriptors grow too, to {count:,}"
+            return word(f"its open descriptors [grow/grew] too, to {count:,}")
         case found.RanksGrew(ranks, all_grow):
-            every = f"all {ranks} ranks here grow, so look at what they all do, such as the step or its data"
-            one = f"of {ranks} ranks here only this one grows, so look at what it alone does, such as logging"
-            return every if all_grow else one
+            every = f"all {ranks} ranks here [grow/grew], so look at what they all do, such as the step or its data"
+            one = f"of {ranks} ranks here only this one [grows/grew], so look at what it alone does, such as logging"
+            return word(every if all_grow else one)
         case found.ManagedRuntime(name):
             collector = "whose garbage collector may not count GPU or native memory, and so run too seldom"
-            return f"it runs on {name}, {collector}"
+            return f"{word('it [runs/ran] on')} {name}, {collector}"
         case found.StoredText(evidence):
             return evidence
     assert_never(item)
@@ -167,4 +179,4 @@ def _describe_without_figures(item: Evidence) -> str:
             return "the C library's heap grows while what is in use does not"
         case found.ProcessesGrew():
             return "processes are started and do not end"
-    return _describe(item)
+    return _describe(item, Tense.PRESENT)

@@ -14,6 +14,7 @@ from memslope.model.issues import Severity
 from memslope.model.samples import BYTES_PER_DESCRIPTOR, BYTES_PER_PERCENT, Basis, Resource, Scope
 from memslope.reports import death_phrases, diagnosis, ordering, phrases, risk_phrases
 from memslope.reports.limit_phrases import limit_sentences
+from memslope.reports.tense import Tense, tense_of
 from memslope.text import printable
 from memslope.units import KIB
 
@@ -129,15 +130,16 @@ def _headline(worst: Finding | None, findings: Findings) -> str:
         return f"{verdict[0].upper()}{verdict[1:]}."
     if worst is None:
         return f"The verdict is {phrases.headline(findings)}."
-    leaks, owner, memory = worst.leaks, phrases.owner(worst), phrases.memory(worst)
-    text = f"{owner} {'leaks' if leaks else 'gains'} {memory}"
+    leaks, owner, memory, tense = worst.leaks, phrases.owner(worst), phrases.memory(worst), tense_of(worst)
+    text = f"{owner} {tense.word('[leaks/leaked]' if leaks else '[gains/gained]')} {memory}"
     # A column's title is not always the name of something that can leak.
     if worst.is_imported:
-        text = f"{memory[0].upper()}{memory[1:]} (“{owner}”) {'leaks' if leaks else 'grows'}"
+        verb = tense.word("[leaks/leaked]" if leaks else "[grows/grew]")
+        text = f"{memory[0].upper()}{memory[1:]} (“{owner}”) {verb}"
     text += f" at {phrases.rate(worst).lstrip('+')} {phrases.since(worst)}"
     if prediction := phrases.forecast(worst):
-        will = "at that rate would" if worst.joined_late else "will"
-        text += f", and is {prediction}" if phrases.is_at_limit(worst) else f", and {will} meet the {prediction}"
+        verb = "" if tense is Tense.PAST else "is " if phrases.is_at_limit(worst) else "at that rate would meet the "
+        text += f", and {verb}{prediction}"
     return f"{text}." if leaks else f"{text}. The verdict is {phrases.headline(findings)}."
 
 

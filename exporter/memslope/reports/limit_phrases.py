@@ -24,7 +24,7 @@ def limit_sentences(suggestion: LimitSuggestion) -> list[str]:
     }[suggestion.basis]
     sentences = [f"Suggested host memory limit: {text}."]
     if suggestion.leaks:
-        sentences.append("As it leaks, a longer run needs more.")
+        sentences.append("As it leaked, a longer run needs more.")
     elif suggestion.cut_short:
         sentences.append("The run ended early, so a whole one may need more.")
     if suggestion.estimated:

@@ -10,6 +10,7 @@ from memslope.model.events import DeathKind
 from memslope.model.findings import Finding, Findings
 from memslope.model.issues import Reason, Severity, SourceIssue
 from memslope.model.samples import BYTES_PER_DESCRIPTOR, BYTES_PER_PERCENT, Basis, Resource, Role, Scope
+from memslope.reports.tense import Tense, tense_of
 from memslope.units import format_duration, format_rate, format_size
 
 STABLE_BUT_BLIND = "stable as far as seen, but some measurements are missing or inexact"
@@ -136,7 +137,8 @@ def history(finding: Finding) -> str | None:
         )
     if (when := finding.assessment.first_leaking) is None or finding.leaks:
         return None
-    return f"was called leaking {span(finding, when)} into the {_period(finding)}, but no longer is"
+    ending = tense_of(finding).word("[no longer is/not at the last sample]")
+    return f"was called leaking {span(finding, when)} into the {_period(finding)}, but {ending}"
 
 
 def owner(finding: Finding) -> str:
@@ -202,10 +204,12 @@ def _count(number: float) -> str:
 
 
 def since(finding: Finding) -> str:
+    """When the growth began, such as `since 5 min into the run`."""
     onset, trend = finding.assessment.onset, finding.assessment.trend
+    preposition = tense_of(finding).word("[since/from]")
     if not onset or not trend or onset < 0.05 * trend.time:
-        return "throughout" if finding.joined_late else "since the start"
-    return f"since {span(finding, onset)} into the {_period(finding)}"
+        return "throughout" if finding.joined_late else f"{preposition} the start"
+    return f"{preposition} {span(finding, onset)} into the {_period(finding)}"
 
 
 def _period(finding: Finding) -> str:
@@ -213,15 +217,22 @@ def _period(finding: Finding) -> str:
 
 
 def forecast(finding: Finding) -> str | None:
-    """Such as `limit of 16 GiB in 6 h`. In a pool, the limit is that of the live tensors: `their limit`."""
+    """Such as `limit of 16 GiB in 6 h`, or `was 6 h short of the limit of 16 GiB` after the run.
+
+    In a pool, the limit is that of the live tensors: `their limit`.
+    """
     if finding.forecast is None or finding.limit is None:
         return None
-    limit = f"{'their ' if finding.inside_pool else ''}limit of {amount(finding, finding.limit)}"
+    limit, is_over = f"limit of {amount(finding, finding.limit)}", tense_of(finding) is Tense.PAST
     if is_at_limit(finding):
-        return f"at {limit}" if finding.inside_pool else f"at its {limit}"
+        return f"{'was at' if is_over else 'at'} {'their' if finding.inside_pool else 'its'} {limit}"
+    if finding.inside_pool or is_over:
+        limit = f"{'their' if finding.inside_pool else 'the'} {limit}"
     if finding.timeless and finding.progress and finding.step_at_limit:
-        return f"{limit} near step {about(finding.step_at_limit, finding.progress.step)}"
-    return f"{limit} in {span(finding, finding.forecast.likely)}"
+        step = about(finding.step_at_limit, finding.progress.step)
+        return f"would have met {limit} near step {step}" if is_over else f"{limit} near step {step}"
+    left = span(finding, finding.forecast.likely)
+    return f"was {left} short of {limit}" if is_over else f"{limit} in {left}"
 
 
 def is_at_limit(finding: Finding) -> bool:
@@ -230,29 +241,33 @@ def is_at_limit(finding: Finding) -> bool:
 
 def growth(finding: Finding) -> str:
     """Such as `train.py (pid 41): host memory 8.5 GiB, +1.2 GiB/h since the start, limit of 16 GiB in 6 h`."""
-    parts = [f"{owner(finding)}: {memory(finding)} {size(finding)}"]
+    reached = "reached " if finding.grows and tense_of(finding) is Tense.PAST else ""
+    parts = [f"{owner(finding)}: {memory(finding)} {reached}{size(finding)}"]
     if finding.grows:
         parts.append(f"{'live tensors ' if finding.inside_pool else ''}{rate(finding)} {since(finding)}")
-    return ", ".join(filter(None, [*parts, forecast(finding)]))
+    if prediction := forecast(finding):
+        parts.append(f"and {prediction}" if reached else prediction)
+    return ", ".join(parts)
 
 
 def details(finding: Finding) -> list[str]:
     """The intervals of the rate and the forecast, and the shape of the growth."""
     fit, steps, predicted = finding.assessment.trend, finding.assessment.steps, finding.forecast
-    lines = []
+    lines, word = [], tense_of(finding).word
     if fit and finding.grows:
         low, high = rate(finding, -fit.error), rate(finding, fit.error)
         lines.append(f"rate good to {fit.error / fit.slope:.1%}" if low == high else f"rate between {low} and {high}")
     if predicted and not is_at_limit(finding):
         latest = "never" if predicted.latest is None else span(finding, predicted.latest)
         if (soonest := span(finding, predicted.soonest)) != latest:
-            lines.append(f"time left between {soonest} and {latest}")
+            lines.append(word(f"time left [between/was between] {soonest} and {latest}"))
     if steps:
         lines.append(f"steps of {amount(finding, steps.size)} about every {span(finding, steps.period)}")
     if finding.inside_pool:
-        lines.append("live tensors grow inside a pool that is already reserved, where the driver cannot see them")
+        hidden = "where the driver cannot see them"
+        lines.append(word(f"live tensors [grow/grew] inside a pool that [is/was] already reserved, {hidden}"))
     if finding.assessment.within_expected_growth:
-        lines.append("not called a leak, as it is within the growth that was expected")
+        lines.append(word("not called a leak, as it [is/was] within the growth that was expected"))
     return lines
 
 
@@ -262,5 +277,6 @@ def measurements(finding: Finding) -> list[str]:
     lines = [f"{what} {rate(finding)} {since(finding)}"] if finding.grows else []
     lines += filter(None, [forecast(finding), *details(finding), history(finding), _CAVEATS.get(reading.basis)])
     if reading.subject.scope is Scope.DEVICE and not finding.is_imported:
-        lines.append("all of this GPU's memory counts as the job's" if reading.own else "may hold other jobs' memory")
+        shared = tense_of(finding).word("may [hold/have held] other jobs' memory")
+        lines.append("all of this GPU's memory counts as the job's" if reading.own else shared)
     return lines

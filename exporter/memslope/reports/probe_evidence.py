@@ -4,11 +4,14 @@ from typing import assert_never
 
 from memslope.model import evidence as found
 from memslope.model.heap import HolderGrowth, Refusal, RefusalReason
+from memslope.reports.tense import Tense
 from memslope.units import MIB, format_duration, format_size
 
 _REFUSALS = {
-    RefusalReason.HEADROOM: "there is too little room under the memory limit to take them safely",
-    RefusalReason.PINNED: "the job has pinned memory for a device, and before Linux 5.12 a copy of it is not safe",
+    RefusalReason.HEADROOM: "there [is/was] too little room under the memory limit to take them safely",
+    RefusalReason.PINNED: (
+        "the job [has/had] pinned memory for a device, and before Linux 5.12 a copy of it is not safe"
+    ),
     RefusalReason.REFUSED: "the kernel refused it a child process, as at a limit on PIDs or under strict overcommit",
     RefusalReason.BAD_SETTING: "MEMSLOPE_PROBE_MAX_PAUSE is not a number of seconds",
     RefusalReason.UNKNOWN_PYTHON: "it does not know this build of Python, and gives counters only",
@@ -18,7 +21,7 @@ _REFUSALS = {
 _TYPES_NAMED_BY_ARRAYS = ("Tensor", "Parameter", "ArrayImpl", "ndarray", "list", "tuple", "dict", "OrderedDict", "int")
 
 
-def describe(item: found.ProbeEvidence) -> str:
+def describe(item: found.ProbeEvidence, tense: Tense = Tense.PRESENT) -> str:
     match item:
         case found.HolderGrew(conclusive=False):
             return f"{describe(item._replace(conclusive=True))}, which may not explain it"
@@ -31,38 +34,41 @@ def describe(item: found.ProbeEvidence) -> str:
         case found.KeepsOpening(descriptors, seconds):
             figures = f"+{descriptors.count:,} in {format_duration(seconds)}"
         case _:
-            return describe_without_figures(item)
-    return f"{describe_without_figures(item)} ({figures})"
+            return describe_without_figures(item, tense)
+    return f"{describe_without_figures(item, tense)} ({figures})"
 
 
-def describe_without_figures(item: found.ProbeEvidence) -> str:
+def describe_without_figures(item: found.ProbeEvidence, tense: Tense = Tense.PRESENT) -> str:
     match item:
         case found.HolderGrew() | found.GarbageGrew():
             return f"{_name_gain(item.gain)}, {_kept_by(item)}"
         case found.ThreadsGrew(pile_up):
             which = f"{pile_up.unit} that run `{pile_up.function}`" if pile_up.function else pile_up.unit
-            return f"{which} are started and do not end"
+            return f"{which} {tense.word('[are/were] started and [do/did] not end')}"
         case found.KeepsCompiling(compilations):
-            return f"{'JAX' if compilations.framework == 'jax' else 'torch.compile'} compiles ever more programs"
+            compiler = "JAX" if compilations.framework == "jax" else "torch.compile"
+            return tense.word(f"{compiler} [compiles/compiled] ever more programs")
         case found.SecondHolder(gain, seconds):
             line = f", at {gain.location}" if gain.location else ""
             return f"also {describe(found.HolderGrew(gain, seconds, has_path=True))}{line}"
         case found.ProfilerIsOn(profiler):
-            return f"the {'JAX' if profiler.framework == 'jax' else 'PyTorch'} profiler is on, and keeps every event"
+            framework = "JAX" if profiler.framework == "jax" else "PyTorch"
+            return tense.word(f"the {framework} profiler [is/was] on, and [keeps/kept] every event")
         case found.KeepsOpening():
-            return "descriptors are opened and never closed"
+            return tense.word("descriptors [are/were] opened and never closed")
         case found.InstancesGrew(name, added):
             return f"+{added:,} {name} objects, whose holder was not found"
         case found.ProbeDeclined(refusal):
-            return f"the probe takes no heap snapshots, as {_why_declined(refusal)}"
+            return f"the probe {tense.word('[takes/took]')} no heap snapshots, as {_why_declined(refusal, tense)}"
     assert_never(item)
 
 
-def _why_declined(refusal: Refusal) -> str:
+def _why_declined(refusal: Refusal, tense: Tense) -> str:
     if refusal.reason is not RefusalReason.PAUSE:
-        return _REFUSALS[refusal.reason] + (f" ({refusal.error})" if refusal.error else "")
+        return tense.word(_REFUSALS[refusal.reason]) + (f" ({refusal.error})" if refusal.error else "")
     pause, cap = (f"{seconds or 0:.2g} s" for seconds in (refusal.pause, refusal.max_pause))
-    return f"one would stop the job for about {pause}. MEMSLOPE_PROBE_MAX_PAUSE in its environment allows {cap}"
+    stop = tense.word("[stop/have stopped]")
+    return f"one would {stop} the job for about {pause}. MEMSLOPE_PROBE_MAX_PAUSE in its environment allows {cap}"
 
 
 def _kept_by(item: found.HolderGrew | found.GarbageGrew) -> str:

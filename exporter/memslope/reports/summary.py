@@ -12,6 +12,7 @@ from memslope.model.samples import Resource
 from memslope.reports import death_phrases, ordering, phrases, risk_phrases
 from memslope.reports.diagnosis import explanation
 from memslope.reports.limit_phrases import limit_sentences
+from memslope.reports.tense import tense_of
 from memslope.units import MIB
 
 _MAX_ROWS = 12
@@ -134,7 +135,7 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
     for finding, diagnosis in diagnosed:
         if len(diagnosed) > 1:
             texts.append(f"{phrases.owner(finding)}, {phrases.memory(finding)}:")
-        texts += [f"  {line}" if len(diagnosed) > 1 else line for line in explanation(diagnosis)]
+        texts += [f"  {line}" if len(diagnosed) > 1 else line for line in explanation(diagnosis, tense_of(finding))]
     if findings.verdict is not Verdict.LEAKING:
         past = [f for f in own if phrases.former_leak(f) or (f.assessment.first_leaking or 0) > _IMPORTS_SECONDS]
         former = [f"{phrases.owner(f)}: {phrases.memory(f)} {text}." for f in past if (text := phrases.history(f))]
@@ -144,11 +145,12 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
     for finding in findings.shown:
         if finding.reading.own or not finding.leaks:
             continue
+        filling = tense_of(finding).word("[is/was] filling up, but that may [be/have been]")
         if finding.subject.resource is Resource.SHM:
-            text = f"  /dev/shm is filling up, but that may be another program's files ({phrases.growth(finding)})."
+            text = f"  /dev/shm {filling} another program's files ({phrases.growth(finding)})."
             lines.append((text, "yellow"))
         elif (gpu := finding.subject.gpu) not in attributed:
-            text = f"  GPU {gpu} is filling up, but that may be another job's memory ({phrases.growth(finding)})."
+            text = f"  GPU {gpu} {filling} another job's memory ({phrases.growth(finding)})."
             lines.append((f"{text} If the GPU is the job's own, pass --own-gpus {gpu}.", "yellow"))
     return lines
 
