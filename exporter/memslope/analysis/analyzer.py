@@ -161,10 +161,10 @@ class Analyzer:
         length = self._working_time()
         sustain = fitted_sustain(self._sustain, length)
         reported = list(filter(self._belongs_in_report, (*self._series.values(), *self._ended)))
-        findings = [finding for series in reported if (finding := series.finish(length))]
+        findings = [each.with_working_size(override(found)) for each in reported if (found := each.finish(length))]
         descriptors = (series.descriptors.finish(length) for series in reported if series.descriptors)
-        findings += [finding for finding in descriptors if finding and finding.grows]
-        findings = self._conclude(list(map(override, findings)), sustain)
+        findings += [override(finding) for finding in descriptors if finding and finding.grows]
+        findings = self._conclude(findings, sustain)
         for finding in findings:
             log_verdict(self._log, finding.reading, finding.assessment)
         findings = with_last_peaks(findings, self.deaths, self._job_exit)

@@ -10,6 +10,7 @@ from memslope.analysis.outlook import Outlook
 from memslope.analysis.overrides import POOLED_FRAMEWORKS, adopt_pool_leak
 from memslope.analysis.risk import RiskTracker
 from memslope.analysis.usage_history import UsageHistory
+from memslope.analysis.working_size import WorkingSize
 from memslope.detector.assessment import Assessment
 from memslope.detector.detector import NOTHING_EXPECTED, Detector, Expectation, GrowthStart
 from memslope.detector.replay_buffer import AssessedSample, ReplayBuffer, fitted_sustain
@@ -61,6 +62,8 @@ class Series:
         self.former_members_peak = 0  # Of a group: the most that any member held that has since ended.
         self.last_joined = time  # Of a group: when it last gained a member.
         self._buffer = ReplayBuffer(sustain, expected) if settings.will_finish else None
+        is_of_workers = bool(subject.group or reading.member_of) and subject.resource is Resource.HOST
+        self._working_size = WorkingSize(time) if settings.will_finish and is_of_workers and not is_counter else None
         self.room_share = 1.0  # The share of the free room that is left to it by others that grow under its limit.
         self._limit: int | None = None
         self._ceiling: int | None = None  # The size at which it would fill the limit, if all else stayed as it is.
@@ -110,6 +113,8 @@ class Series:
             self._buffer.add(time, size, self._ceiling, now)
             if reading.basis == Basis.UPPER_BOUND:
                 self._last_upper_bound = time, reading
+        if self._working_size:
+            self._working_size.add(time, reading)
 
     def restart(self, time: float) -> None:
         """Forget the growth so far, as it was the job's start-up."""
@@ -193,6 +198,10 @@ class Series:
         counters = {key: found for key, counter in self._counters.items() if (found := counter.finish(run_length))}
         finding = finding._replace(peak=self.true_peak, close_peaks=self.history.close_peaks if self.history else 0)
         return adopt_pool_leak(finding._replace(breakdown=breakdown, probe=self.probe, counters=counters))
+
+    def with_working_size(self, finding: Finding) -> Finding:
+        """Its final finding, in which workers have the size that they had before they began to end."""
+        return self._working_size.correct(finding) if self._working_size else finding
 
     def _update_breakdown(self, time: float, size: int, *, grew: bool, grows: bool) -> None:
         # A short run is assessed anew at its end, and may then have grown where it did not seem to.
