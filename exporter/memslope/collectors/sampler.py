@@ -10,6 +10,7 @@ from memslope.collectors.gpu.backend import GpuReader
 from memslope.collectors.gpu.collector import GpuCollector, read_timeout
 from memslope.collectors.gpu.ownership import AUTO
 from memslope.collectors.host.collector import HostCollector
+from memslope.collectors.launchers.collector import LauncherCollector
 from memslope.collectors.platform import Platform
 from memslope.collectors.probe.collector import ProbeCollector
 from memslope.collectors.process.collector import ProcessCollector, Target
@@ -86,6 +87,8 @@ class Sampler:
         host = [self._host, ShmCollector(platform.procfs)]
         self._collectors = [self._process, *(host if platform.measures_host else ()), self._gpu, self._probe]
         self._collectors += [EventCollector(platform), self._schedule]
+        if self._target.pid is not None:
+            self._collectors.append(LauncherCollector(platform.procfs, self._target.launcher))
 
     def retune(self, settings: SamplerSettings) -> None:
         """Go on with other settings, but the same `limit`. The collectors keep what they know of the job."""

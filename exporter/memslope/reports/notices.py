@@ -28,6 +28,7 @@ _BURST, _REFILL_SECONDS = 4, 600.0  # Of each rate limit.
 _TRANSIENT = (Reason.STARTING, Reason.NO_PROCESSES, Reason.WAITING)
 _UNANNOUNCED = (*_TRANSIENT, Reason.UNWRITABLE)  # The source of an unwritable file logs that itself.
 _RECURRING = (Reason.BLOCKED, Reason.PAUSED)  # Announced each time that they come back, not just once.
+_WORKS_HERE = "The job no longer just waits for a launcher: memslope sees what it runs now."
 
 
 class Notice(NamedTuple):
@@ -84,9 +85,12 @@ class Announcer:
                 fix = "" if issue.severity is Severity.ABSENT else issue.fix
                 notices.append(Notice(WARNING if issue.is_blind_spot else INFO, f"{issue.message} {fix}".strip()))
         down = {issue.source for issue in findings.issues if issue.source_is_down}
-        recovered = {source for source, _ in self._failing} - down
+        recovered = {source: reason for source, reason in self._failing if source not in down}
         self._failing = {(source, reason) for source, reason in self._failing if source in down}
-        return notices + [Notice(INFO, f"Reading {source} works again.") for source in recovered]
+        return notices + [
+            Notice(INFO, _WORKS_HERE if reason is Reason.ELSEWHERE else f"Reading {source} works again.")
+            for source, reason in recovered.items()
+        ]
 
     def _is_worth_a_notice(self, issue: SourceIssue, time: float) -> bool:
         if issue.severity is Severity.NOTE or issue.reason in _UNANNOUNCED:

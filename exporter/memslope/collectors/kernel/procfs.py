@@ -164,6 +164,16 @@ class Procfs:
                 return os.waitstatus_to_exitcode(int(fields[49]))
         return None
 
+    def cpu_seconds(self, pid: int) -> float:
+        """The CPU time that a process has used, with that of the children that it has waited for."""
+        fields = read_bytes(self.path(pid, "stat")).rpartition(b") ")[2].split()
+        return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+
+    def signals(self, pid: int, field: bytes) -> set[int] | None:
+        """The signals in a field of its status, such as SigIgn. None if the kernel does not show it, as in gVisor."""
+        match = re.search(rb"\n%b:\s+([0-9a-f]+)" % field, read_bytes(self.path(pid, "status")))
+        return {number for number in range(1, 65) if int(match[1], 16) >> (number - 1) & 1} if match else None
+
     def ancestors(self, pid: int) -> Iterator[int]:
         """Its parent, that one's parent, and so on."""
         while pid := self.stat(pid).parent:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from memslope.collectors.base import Collector, Container, SampleBuilder
 from memslope.collectors.kernel.procfs import Stat
+from memslope.collectors.launchers.known import Launcher
 from memslope.collectors.platform import RIGHTS_ADVICE, Platform
 from memslope.collectors.process.process import Process
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
@@ -21,6 +22,7 @@ class Target(NamedTuple):
 
     pid: int | None = None
     with_root: bool = True  # Whether `pid` itself is watched.
+    launcher: Launcher | None = None  # The one that the job's command is known to be.
 
 
 class ProcessCollector(Collector):

@@ -119,6 +119,11 @@ def is_data_worker(traits: Traits) -> bool:
     return traits.comm == _DATALOADER_WORKER
 
 
+def is_helper(traits: Traits) -> bool:
+    """Whether it is a shell, a wrapper, a local launcher or a small utility, and so never the job's real work."""
+    return traits.name in _LAUNCHERS or traits.program in _LAUNCHERS or traits.name in _UTILITIES
+
+
 def identify(traits: Traits, parent: Identity | None) -> Identity:
     launcher = traits.name in _LAUNCHERS or traits.program in _LAUNCHERS
     if parent is None or parent.role is Role.LAUNCHER:
