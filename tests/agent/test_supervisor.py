@@ -10,7 +10,7 @@ from tests.support.live import job
 # Signals the whole group each time that the supervisor calls `pending` or starts a watcher, beginning with call N.
 WRAPPER = """
 import os, signal, sys, time
-from memslope.agent import supervisor
+from memslope.agent import signal_relay, supervisor
 
 calls, unsent = -int(sys.argv[1]), [signal.SIGHUP, signal.SIGUSR1, signal.SIGTERM]
 
@@ -31,18 +31,18 @@ def then_signal(method):
 def forward(first):
     forward_as_usual(first)
     if not signal.sigpending() - {signal.SIGCHLD}:
-        print("unsent", *(number.name for number in unsent), flush=True)
+        print("unsent", *(number.name for number in unsent), file=open("output", "a"), flush=True)
         unsent.clear()
         os.kill(os.getpid(), signal.SIGUSR2)
-        watched._forward = forward_as_usual
+        watched._relay.forward = forward_as_usual
 
 watched = supervisor.Supervisor()
 watched.start(sys.argv[2:])
 while "ready" not in open("output").read():
     time.sleep(0.001)
-watcher = supervisor._GroupSignalWatcher
+watcher = signal_relay._GroupSignalWatcher
 watcher.__init__, watcher.pending = then_signal(watcher.__init__), then_signal(watcher.pending)
-forward_as_usual, watched._forward = watched._forward, forward
+forward_as_usual, watched._relay.forward = watched._relay.forward, forward
 send_to_group(signal.SIGINT)
 sys.exit(watched.wait())
 """

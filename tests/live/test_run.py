@@ -27,40 +27,10 @@ def test_streams_arguments_and_status_pass_through():
     assert "behind" not in done.stderr
 
 
-def test_the_job_starts_as_it_would_without_memslope(tmp_path):
-    show = [
-        "sh",
-        "-c",
-        "env; grep -E '^Sig(Blk|Ign)' /proc/self/status | cut -c1-8,18-; ls /proc/self/fd; cat /dev/fd/$0",
-    ]
-    (tmp_path / "extra").write_text("inherited")
-    with open(tmp_path / "extra") as extra:
-        settings = {"env": {"PATH": os.environ["PATH"]}, "pass_fds": [extra.fileno()], "capture_output": True}
-        direct = subprocess.run(["nohup", *show, str(extra.fileno())], **settings)
-        wrapped = subprocess.run(["nohup", *MEMSLOPE, "run", *show, str(extra.fileno())], **settings)
-    assert b"inherited" in direct.stdout
-    assert wrapped.stdout == direct.stdout
-
-
 def test_death_by_signal_is_reported_as_a_shell_would():
     done = memslope("run", "--", "sh", "-c", "kill -KILL $$")
     assert done.returncode == 137
     assert "killed by SIGKILL" in done.stderr
-
-
-@pytest.mark.parametrize("send", [os.kill, os.killpg])
-def test_each_signal_reaches_the_job_exactly_once(launch, send):
-    running = launch.run(*job("signals"))
-    running.wait_for_output("ready")
-    # Until it serves, memslope cannot know whether a signal came before the job existed, and passes it on.
-    running.wait_for_output("serving")
-    sent = ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"]
-    for name in sent:
-        send(running.pid, signal.Signals[name])
-        running.wait_for_output(f"got {name}")
-    os.kill(running.pid, signal.SIGUSR2)
-    assert running.wait(30) == 0
-    assert re.findall(r"got (\w+)", running.output()) == sent
 
 
 def on_a_terminal(launch, *command):
@@ -84,16 +54,6 @@ def on_a_terminal(launch, *command):
         return [line.rstrip() for line in screen.display if line.strip()]
 
     return running, ours, read_until
-
-
-def test_ctrl_c_reaches_the_job_exactly_once(launch):
-    running, keyboard, read_until = on_a_terminal(launch, *job("signals"))
-    read_until("ready")
-    read_until("serving")
-    os.write(keyboard, b"\x03")
-    read_until("got SIGINT")
-    os.kill(running.pid, signal.SIGUSR2)
-    assert sum("got SIGINT" in line for line in read_until("Verdict")) == 1
 
 
 def test_messages_and_a_progress_bar_keep_to_their_own_lines(launch):

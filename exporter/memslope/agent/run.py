@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from memslope.agent.conclusion import final_findings, write_results
@@ -15,6 +15,7 @@ from memslope.agent.settings import Settings
 from memslope.agent.supervisor import Supervisor
 from memslope.analysis.deaths.exhaustion import ending_signal
 from memslope.collectors.kernel.procfs import Procfs
+from memslope.collectors.launchers.command import launcher_of
 from memslope.collectors.platform import Platform
 from memslope.collectors.probe.collector import PROBE_MISSING
 from memslope.collectors.process.collector import Target
@@ -32,6 +33,7 @@ _FIRST_GPU_READ_SECONDS = 2.0
 _LAST_KILL_SECONDS = 2.0
 _PROBE_PATH = os.path.join(os.path.dirname(os.path.dirname(__file__)), "probe", "boot")
 _PROBE_ADVICE = "It needs CPython 3.9 or later, started without -I, -E or -S, and with the PYTHONPATH it was given."
+_OUTPUT_CLOSED = "The job has closed this pipe, so memslope does too. It prints no summary, but --report still works."
 
 
 class FinishedRun(NamedTuple):
@@ -45,22 +47,35 @@ class FinishedRun(NamedTuple):
 class WatchedCommand:
     """One run of a command. Create it on the main thread: it takes over this process's signals."""
 
-    def __init__(self, settings: Settings, console: Console, recording: RecordingWriter | None, *, probe: bool) -> None:
-        self._supervisor, self._probe = Supervisor(_PROBE_PATH if probe else None), probe
+    def __init__(
+        self,
+        command: Sequence[str],
+        settings: Settings,
+        console: Console,
+        recording: RecordingWriter | None,
+        *,
+        probe: bool,
+        kept_descriptors: Collection[int] = (),
+    ) -> None:
+        """`kept_descriptors` are the inherited ones that the report or the recording goes to."""
+        self._command, self._launcher, self._console, self._probe = command, launcher_of(command), console, probe
+        self._supervisor = Supervisor(_PROBE_PATH if probe else None, kept_descriptors)
+        self._supervisor.before_closing_stderr = self._say_last_line
         self._loop, self._procfs = SamplingLoop(settings.sampling.interval), Procfs()
         platform = Platform(self._procfs, _PROBE_ADVICE if probe else None)
         gpus = platform.gpu_backend.open_reader(self._loop.sample_soon, None)
-        sampler = Sampler(platform, Target(self._procfs.own_pid(), with_root=False), gpus, settings.sampling)
+        target = Target(self._procfs.own_pid(), with_root=False, launcher=self._launcher)
+        sampler = Sampler(platform, target, gpus, settings.sampling)
         sampler.helper_pids = self._supervisor.helper_pids
         sampler.note_gpus_in_use(_FIRST_GPU_READ_SECONDS)
         self._monitor = JobMonitor(sampler, settings._replace(will_finish=True))
         self._monitor.listeners += [recording] if recording else []
         self._monitor.show_notices = lambda notices: console.write([(f"memslope: {n.text}", n.colour) for n in notices])
 
-    def run(self, command: Sequence[str], server: Server | None) -> FinishedRun:
+    def run(self, server: Server | None) -> FinishedRun:
         """Run the command to its end, and serve its metrics meanwhile if there is a server. Raises CannotRunError."""
         started = time.monotonic()
-        self._supervisor.start(command)
+        self._supervisor.start(self._command)
         try:
             self._loop.start(self._monitor)
             if server:
@@ -72,6 +87,8 @@ class WatchedCommand:
         self._monitor.job_exit = JobExit(status, job.pid, job.peak, size_if_full(), job.children_touched)
         self._loop.stop()
         findings = final_findings(self._monitor, self._loop)
+        if self._launcher:  # One such as sbatch may be done before the first sample.
+            findings = findings.with_issue(self._launcher.issue)
         outcome = _describe_end(status, length, findings)
         if self._supervisor.has_survivors():
             outcome += ", leaving processes behind"
@@ -80,12 +97,17 @@ class WatchedCommand:
     def conclude(self, run: FinishedRun, report: str | None) -> bool:
         """Write the report and the summary, and return whether that worked. If Ctrl-C killed the job, die of it too."""
         console, findings = Console(shared=True), run.findings
+        self._supervisor.exit_if_told_to(run.exit_status)
         saved = write_results(console, findings, run.outcome, report)
         has_probe = any(finding.probe.has_probe for finding in findings.shown)
         if self._probe and findings.verdict is not Verdict.UNKNOWN and not has_probe:
             console.print_line(f"{PROBE_MISSING} {_PROBE_ADVICE}", "yellow")
         self._supervisor.die_if_interrupted()
         return saved
+
+    def _say_last_line(self) -> None:
+        self._console.print_line(_OUTPUT_CLOSED, "yellow")
+        self._console.flush()
 
 
 def _describe_end(status: int, length: str, findings: Findings) -> str:
