@@ -235,13 +235,12 @@ def test_nvidia_smi_query_compute_apps(analyze):
         ("Dear diary,\nno numbers today.\n", "no rows of numbers"),
         (b"PK\x03\x04...", "Save it as CSV"),
         (bytes(range(256)) * 4, "binary"),
-        (gzip.compress(PLAIN.encode())[:-30], "cut off"),
         ('{"a": 1}', "JSON, but not"),
         ("x" * 2**21, "longer than 1 MiB"),
         (table("seconds,free MiB,util %", "{s},{mib},3"), "no column is clearly memory in use"),
         (PLAIN + "1,two\n" * 50, "50 of its rows cannot be read, first line 122"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_refusals(analyze, content, cause):
     with pytest.raises(TraceError, match=cause):

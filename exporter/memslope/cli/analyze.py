@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -15,10 +15,10 @@ from memslope.console import Console
 from memslope.detector.assessment import Verdict, worst
 from memslope.importers.prometheus_runs import PrometheusQuery
 from memslope.importers.settings import AnalysisSettings
-from memslope.importers.table.columns import SECONDS_PER
-from memslope.importers.trace import PERCENT, ReadOptions, TraceError
+from memslope.importers.table.clock import SECONDS_PER
+from memslope.importers.trace import MAX_SERIES, PERCENT, ReadOptions, TraceError
 from memslope.reports.files import check_report_path, write_report
-from memslope.reports.saved_runs import analyze_file, analyze_prometheus, print_runs
+from memslope.reports.saved_runs import analyze_file, analyze_prometheus, print_option_notes, print_runs
 from memslope.units import parse_duration, parse_size
 
 _JOB_SINCE = "7d"
@@ -42,6 +42,7 @@ class _ColumnName(click.types.StringParamType):
 
 def saved_run_options(command: Command) -> Command:
     times, orders = click.Choice(["ns", "us", "ms", "s", "min", "h", "days"]), click.Choice(["dmy", "mdy", "ymd"])
+    counts = click.IntRange(1, MAX_SERIES)
     names: dict[str, Any] = {"type": _ColumnName(), "multiple": True, "metavar": "NAME"}
     return options.together(
         options.sustain_option(None, " By default 10m, or as recorded."),
@@ -53,6 +54,7 @@ def saved_run_options(command: Command) -> Command:
         option("--column", **names, help="A column to analyze, by name or number."),
         option("--time-column", metavar="NAME", help="The column of times."),
         option("--series-column", **names, help="A column that tells series apart."),
+        option("--series-count", type=counts, metavar="N", help="How many series take turns in unlabelled rows."),
         option("--time-unit", type=times, help="The unit of times that are bare numbers."),
         options.interval_option(None, "Time between rows that have no times, or between the points of --query."),
         option("--date-order", type=orders, help="How to read dates such as 03/04/25."),
@@ -65,6 +67,12 @@ def split_settings(settings: dict[str, Any]) -> tuple[AnalysisSettings, ReadOpti
     given = {name: settings[name] for name in ReadOptions._fields}
     given |= {"time_unit": SECONDS_PER.get(settings["time_unit"]), "decimal": _DECIMAL_MARKS.get(settings["decimal"])}
     return AnalysisSettings(**{name: settings[name] for name in AnalysisSettings._fields}), ReadOptions(**given)
+
+
+def typed_options(names: Iterable[str] = (*AnalysisSettings._fields, *ReadOptions._fields)) -> list[str]:
+    """Those of these options that are on the command line."""
+    source_of = click.get_current_context().get_parameter_source
+    return [name for name in names if source_of(name) is click.core.ParameterSource.COMMANDLINE]
 
 
 def _parse_time(text: str) -> float:
@@ -121,14 +129,17 @@ def time_span(since: float, until: float | None, default: str) -> tuple[float, f
 def analyze(files: tuple[str, ...], as_json: bool, report: str | None, fail_on_leak: bool, **settings: Any) -> int:
     """Look for leaks in past runs, from files or from Prometheus.
 
-    It reads recordings, CSV, nvidia-smi logs, mprof files, Prometheus JSON and Weights & Biases system metrics, and
-    tells them apart by their content. FILE may be - for standard input.
+    It reads recordings, CSV and other tables, the logs of free, ps, top, docker stats, kubectl top, sstat, psrecord,
+    mprof and nvidia-smi, Prometheus JSON, and the exports of Weights & Biases and MLflow. It tells them apart by their
+    content. FILE may be - for standard input.
     """
     asked = [name for name in ("pod", "job", "query") if settings[name]]
     if asked and not settings["prometheus"]:
         raise click.UsageError(f"--{asked[0]} needs --prometheus URL")
     if len(asked) > 1 or not (asked or files):
         raise click.UsageError("give a FILE, or --prometheus URL with one of --pod, --job and --query")
+    if not asked and (stray := typed_options(["prometheus", "since", "until", "header"])):
+        raise click.UsageError(f"--{stray[0]} does not apply to a file. It goes with --pod, --job or --query")
     if report:
         check_report_path(report, inputs=files)
     logs.configure(settings["log_level"], logs.TerminalFormatter(), Console())
@@ -136,6 +147,7 @@ def analyze(files: tuple[str, ...], as_json: bool, report: str | None, fail_on_l
     try:
         runs = [(settings[name], analyze_prometheus(_query(settings), analysis, read_options)) for name in asked]
         runs += [(path, analyze_file(path, analysis, read_options)) for path in files]
+        print_option_notes(runs, typed_options())
     except TraceError as error:
         raise click.UsageError(str(error)) from None
     print_runs(runs, as_json=as_json)

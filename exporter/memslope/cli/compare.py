@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from memslope.cli import options
-from memslope.cli.analyze import saved_run_options, split_settings
+from memslope.cli.analyze import saved_run_options, split_settings, typed_options
 from memslope.console import Console
 from memslope.importers.trace import TraceError
 from memslope.reports.json_report import render_report
@@ -25,7 +25,7 @@ def compare(before: str, after: str, as_json: bool, fail_on_leak: bool, **settin
     BEFORE and AFTER are any files that `analyze` reads, or JSON reports.
     """
     try:
-        result, (first, *rest) = compare_files(before, after, *split_settings(settings))
+        result, (first, *rest) = compare_files((before, after), *split_settings(settings), typed_options())
     except TraceError as error:
         raise click.UsageError(str(error)) from None
     if as_json:

@@ -68,7 +68,8 @@ def parse_series(matrix: list[Any], options: ReadOptions, end: float | None = No
     ignored = [each.metric for each in others if _IGNORED.search(each.metric) and each.metric != _GPU_FREE]
     notes = [f"not analyzed: {quote_names(ignored)}"] if ignored else []
     _make_names_unique(used)
-    default_unit = options.infer_unit([each.trace for each in used if not _bytes_per_unit(each.metric)], notes)
+    bare = [each.trace for each in used if not _bytes_per_unit(each.metric)]
+    default_unit = options.infer_unit(bare, notes)
     for each in series:
         each.trace.scale(_bytes_per_unit(each.metric) or default_unit)
     highest = {_place_of_peak(each): round(max(each.trace.values)) for each in peaks}
@@ -79,7 +80,8 @@ def parse_series(matrix: list[Any], options: ReadOptions, end: float | None = No
         _drop_lookback(each.trace, end)
     # Each change of a label is a series, and a job can change its holder's name at will.
     notes += attach_diagnoses(used, sorted(stored, key=lambda each: each.trace.times[-1])[-MAX_SERIES:])
-    return ImportedRun([each.trace for each in used], notes)
+    unit_holds = bare or any(options.unit == _bytes_per_unit(each.metric) for each in used)
+    return ImportedRun([each.trace for each in used], notes, obeyed=frozenset(["unit"] if unit_holds else []))
 
 
 def _place_of_peak(series: Series) -> frozenset[tuple[str, str]]:

@@ -76,7 +76,8 @@ class PrometheusReader:
             if not matrix and not any(job.deaths for job in jobs):
                 what = f"job {query.job}" if query.job else f"pod {query.pod}"
                 raise TraceError(f"it has no memory metrics of {what} in that time. Check the name, and --since")
-        return ImportedRun(run.traces, run.notes + self._notes + self._server.notes), jobs
+        obeyed = run.obeyed | {"interval"} if query.promql else run.obeyed
+        return run._replace(notes=run.notes + self._notes + self._server.notes, obeyed=obeyed), jobs
 
     def _read_jobs(self, run: ImportedRun, parse: ParseDeath) -> Sequence[JobHistory]:
         """Only around the samples, as the time that was asked for may be years."""

@@ -18,6 +18,7 @@ from memslope.importers.trace import ImportedRun, ReadOptions, TraceError, quote
 from memslope.importers.wandb import read_wandb_binary, read_wandb_lines, read_wandb_list
 from memslope.model.findings import Findings
 from memslope.model.history import JobHistory
+from memslope.model.issues import Reason, Severity, Source, SourceIssue
 from memslope.model.samples import Schedule
 
 _HEAD_LINES = 200  # A tool's header is looked for in this many lines.
@@ -27,7 +28,7 @@ def replay_file(opened: InputFile, analysis: AnalysisSettings, options: ReadOpti
     """The findings for a file in any known format."""
     match opened.format:
         case FileFormat.RECORDING:
-            return replay_recording(opened, analysis)
+            return replay_recording(opened, analysis)._replace(unused_options=options.given())
         case FileFormat.REPORT:
             raise TraceError("it is a report, which has no samples. `memslope compare` reads reports")
         case FileFormat.PROMETHEUS:
@@ -42,7 +43,7 @@ def replay_file(opened: InputFile, analysis: AnalysisSettings, options: ReadOpti
             run = read_mprof(opened.text())
         case FileFormat.TABLE:
             run = _read_text(opened, options)
-    return replay_run(run._replace(notes=[*opened.notes, *run.notes]), analysis)
+    return replay_run(run._replace(notes=[*opened.notes, *run.notes]), analysis, options)
 
 
 def _read_text(opened: InputFile, options: ReadOptions) -> ImportedRun:
@@ -52,7 +53,7 @@ def _read_text(opened: InputFile, options: ReadOptions) -> ImportedRun:
     return (find_tool_reader(head) or read_table)(chain(head, lines), options)
 
 
-def replay_run(run: ImportedRun, analysis: AnalysisSettings) -> Findings:
+def replay_run(run: ImportedRun, analysis: AnalysisSettings, options: ReadOptions) -> Findings:
     """The findings for another tool's series, with a note for each repair that their rows needed."""
     traces, notes = [trace for trace in run.traces if trace.values], list(run.notes)
     if not traces:
@@ -82,12 +83,30 @@ def replay_run(run: ImportedRun, analysis: AnalysisSettings) -> Findings:
     sustain, expected = analysis.sustain or DEFAULT_SUSTAIN, analysis.expect_growth or 0
     settings = ImportSettings(sustain, analysis.limit, expected, analysis.schedule(Schedule()), run.timeless)
     findings = analyze_imported(series, settings)
-    return findings._replace(notes=(*notes, *notes_on_ended_growth(traces, findings.shown)))
+    unused = options.given() - run.obeyed
+    if all(trace.percent for trace in traces):
+        unused |= {name for name in ("limit", "expect_growth") if getattr(analysis, name)}
+    return findings._replace(
+        notes=(*notes, *notes_on_ended_growth(traces, findings.shown)),
+        issues=(_not_analyzed(run.left_out, options),) if run.left_out else (),
+        unused_options=unused,
+    )
 
 
-def replay_stored_run(run: ImportedRun, jobs: Sequence[JobHistory], analysis: AnalysisSettings) -> Findings:
+def _not_analyzed(names: Sequence[str], options: ReadOptions) -> SourceIssue:
+    """The user who picks columns is told what else there was. Otherwise the run cannot be called stable."""
+    message = f"{quote_names(list(names), 3)} may be memory, and {'was' if len(names) == 1 else 'were'} left out."
+    if options.column:
+        return SourceIssue(Source.FILE, Reason.NOT_ANALYZED, Severity.LIMITED, message)
+    fix = "Name the columns of memory in use with --column, and give --unit for bare numbers."
+    return SourceIssue(Source.FILE, Reason.NOT_ANALYZED, Severity.FAILING, message, fix)
+
+
+def replay_stored_run(
+    run: ImportedRun, jobs: Sequence[JobHistory], analysis: AnalysisSettings, options: ReadOptions
+) -> Findings:
     """The findings for a run from Prometheus, with the deaths and the suggested limit from its jobs' history."""
     if not run.traces:
         return with_history(Findings(notes=tuple(run.notes)), jobs, None)
-    findings = replay_run(run, analysis)
+    findings = replay_run(run, analysis, options)
     return with_history(findings, jobs, min(trace.times[0] for trace in run.traces if trace.values))

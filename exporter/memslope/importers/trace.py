@@ -20,6 +20,7 @@ _MAX_RESTARTS = 50
 _MIN_ROWS = 8  # Fewer rows in a row are noise, not a restarted run or an idle end.
 _IDLE_BYTES = 64 * 2**20
 _SURELY_BYTES = 10**8  # As KiB this would be 95 GiB.
+_MIN_BYTES = 10**6
 _PAGE = 4096
 _EPOCH_UNITS = ((1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3), (1e8, 1.0))  # A Unix time's minimum, and its unit in seconds.
 
@@ -122,10 +123,15 @@ class ReadOptions(NamedTuple):
     column: tuple[str, ...] = ()
     time_column: str | None = None
     series_column: tuple[str, ...] = ()
+    series_count: int | None = None  # How many series take turns in rows that do not name them.
     time_unit: float | None = None  # In seconds.
     interval: float | None = None
     date_order: str | None = None
     decimal: str | None = None  # "." or ",".
+
+    def given(self) -> frozenset[str]:
+        """The names of the options that have a value."""
+        return frozenset(name for name, value in self._asdict().items() if value)
 
     def infer_unit(self, traces: list[Trace], notes: list[str]) -> int:
         """Bytes per unit for series that state none. They are taken as bytes only where nothing else is plausible."""
@@ -138,6 +144,11 @@ class ReadOptions(NamedTuple):
         names = quote_names([trace.subject.name for trace in traces])
         if any(map(_could_be_from_ps, traces)) or not any(looks_like_bytes(trace.values) for trace in traces):
             raise TraceError(f"no unit is stated for {names}. Give it with --unit, such as B, KiB, MiB or %")
+        if small := [trace.subject.name for trace in traces if _too_small_for_bytes(trace.values)]:
+            raise TraceError(
+                f"no unit is stated for {quote_names(small)}, which cannot be bytes as the other numbers seem to be. "
+                "Pick the columns of one unit with --column, and give --unit"
+            )
         notes.append(f"no unit is stated for {names}, so bytes are assumed. --unit changes that")
         return 1
 
@@ -157,6 +168,11 @@ def check_size(series: int, values: int) -> None:
         raise TraceError(f"it has more than {MAX_SERIES:,} series. Select fewer")
     if values > MAX_VALUES:
         raise TraceError(f"it has more than {MAX_VALUES:,} values. Downsample or split it")
+
+
+def limit_from_percent(size: float, percent: float) -> int | None:
+    """The limit of which a size in bytes is this percentage."""
+    return round(min(size / percent * 100, MAX_SIZE)) if percent else None
 
 
 def quote_names(names: list[str], max_names: int = 5) -> str:
@@ -180,6 +196,10 @@ def _could_be_from_ps(trace: Trace) -> bool:
     """Whether it looks like the RSS of ps or top, which is whole pages in KiB."""
     pages_in_kib = all(value % 4 == 0 for value in trace.values) and any(value % _PAGE for value in trace.values)
     return trace.subject.name.lower() in ("rss", "res") and max(trace.values) < 2**31 and pages_in_kib
+
+
+def _too_small_for_bytes(values: Sequence[float]) -> bool:
+    return max(values) < _MIN_BYTES and any(value % _PAGE for value in values)
 
 
 def looks_like_bytes(values: Sequence[float]) -> bool:

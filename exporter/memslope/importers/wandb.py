@@ -8,16 +8,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib import import_module
 from math import nan
+from statistics import median
 from typing import Any, BinaryIO, TextIO
 
 from memslope.importers.files import read_lines
-from memslope.importers.trace import MAX_SIZE, ImportedRun, Trace, TraceError, check_size, unix_seconds
+from memslope.importers.trace import ImportedRun, Trace, TraceError, check_size, limit_from_percent, unix_seconds
 from memslope.model.samples import Resource, Scope, Subject
 from memslope.units import MIB
 
-_RSS, _AVAILABLE = "proc.memory.rssMB", "proc.memory.availableMB"
+_RSS, _RSS_PERCENT, AVAILABLE = "proc.memory.rssMB", "proc.memory.percent", "proc.memory.availableMB"
+_MACHINE_PERCENT = ("memory", "memory_percent")  # Its old and its new name.
 # gpu.N.memory is the share of time spent on memory access, not an amount.
-_MEMORY_METRIC = re.compile(rf"(?:system[./])?({_RSS}|{_AVAILABLE}|gpu\.\d{{1,4}}\.memoryAllocated(?:Bytes)?)")
+_ON_GPU = r"gpu\.(?:process\.)?\d{1,4}\.memoryAllocated(?:Bytes)?"
+_MEMORY_METRIC = re.compile(rf"(system[./])?({_RSS}|{_RSS_PERCENT}|{AVAILABLE}|{_ON_GPU}|memory_percent|memory)")
+_UNEXPLAINED_PERCENT = 2.0
+_PROCESS = Subject(Scope.PROCESS, Resource.HOST, "process")
 _STEP_KEYS = ("trainer/global_step", "train/global_step", "global_step", "_step")  # `_step` counts calls of log().
 _FILE_HEADER_BYTES, _BLOCK_BYTES = 7, 32768
 _CHUNK = struct.Struct("<IHB")
@@ -78,7 +83,7 @@ def read_wandb_binary(file: BinaryIO) -> ImportedRun:
                 logged = {item.key or "/".join(item.nested_key): item.value_json for item in record.history.item}
                 yield nan, {key: float(logged[key]) for key in _STEP_KEYS if logged.get(key, "").isdecimal()}
 
-    return ImportedRun(_collect_traces(events()), notes)
+    return ImportedRun(_collect_traces(events(), prefixed=False), notes)
 
 
 def _records(file: BinaryIO, notes: list[str]) -> Iterator[bytes]:
@@ -102,7 +107,7 @@ def _records(file: BinaryIO, notes: list[str]) -> Iterator[bytes]:
         notes.append("its last record is cut off, and is left out")
 
 
-def _collect_traces(events: Iterable[Event]) -> list[Trace]:
+def _collect_traces(events: Iterable[Event], *, prefixed: bool = True) -> list[Trace]:
     found: dict[str, Trace] = {}
     count = 0
     step_key, step = None, nan
@@ -112,36 +117,56 @@ def _collect_traces(events: Iterable[Event]) -> list[Trace]:
         if step_key and type(values.get(step_key)) in (int, float):
             step = values[step_key]
         for key, value in values.items():
-            if "mory" in key and (metric := _MEMORY_METRIC.fullmatch(key)):  # The first test is only for speed.
-                if metric[1] not in found:
-                    found[metric[1]] = _new_trace(metric[1])
+            if "mory" in key and (metric := system_metric(key, prefixed)):  # The first test is only for speed.
+                if metric not in found:
+                    found[metric] = Trace(_PROCESS)
                 with suppress(TypeError, ValueError, OverflowError):
-                    found[metric[1]].add(time, float(value), step)
+                    found[metric].add(time, float(value), step)
                     count += 1
         check_size(len(found), count)
-    found = {key: trace for key, trace in found.items() if trace.values}
-    if not found.keys() - {_AVAILABLE}:
+    traces = memory_in_use({key: trace for key, trace in found.items() if trace.values})
+    if not traces:
         raise TraceError("it has no memory metrics. They are in wandb-events.jsonl, or in the run's .wandb file")
-    return _with_limits(found)
+    return traces
 
 
-def _new_trace(key: str) -> Trace:
-    if not key.startswith("gpu."):
-        return Trace(Subject(Scope.PROCESS, Resource.HOST, "process"))
-    index = key.split(".")[1]
-    return Trace(Subject(Scope.DEVICE, Resource.GPU, f"GPU {index}", gpu=index), percent=not key.endswith("Bytes"))
+def system_metric(name: str, prefixed: bool = True) -> str | None:
+    """The key of a system metric of memory. Where those are `prefixed`, a bare `memory` is the job's own metric."""
+    match = _MEMORY_METRIC.fullmatch(name)
+    return match[2] if match and (match[1] or not prefixed or match[2] not in _MACHINE_PERCENT) else None
 
 
-def _with_limits(found: dict[str, Trace]) -> list[Trace]:
-    """The traces of memory in use, in bytes, with the limits that the other metrics imply."""
-    available = found.pop(_AVAILABLE, None)
-    if process := found.get(_RSS):
-        if available:
+def memory_in_use(found: dict[str, Trace]) -> list[Trace]:
+    """Give one run's system metrics their subjects, units and limits, and return those that are worth analyzing."""
+    for key, trace in found.items():
+        trace.subject, trace.percent = _subject(key), not key.endswith(("MB", "Bytes"))
+        trace.scale(MIB if key.endswith("MB") else 1)
+    used = {key: trace for key, trace in found.items() if key != AVAILABLE}
+    if _RSS in found:
+        used.pop(_RSS_PERCENT, None)
+        if AVAILABLE in found:
             # It could grow by what the machine had left. Each such sum is a lower bound on that.
-            process.limit = round(max(map(sum, zip(process.values, available.values, strict=False))) * MIB)
-        process.scale(MIB)
-    for key in [key for key in found if key.endswith("Bytes")]:
-        percent = found.pop(key.removesuffix("Bytes"), None)
-        if percent and max(percent.values):
-            found[key].limit = round(min(max(found[key].values) / max(percent.values) * 100, MAX_SIZE))
-    return list(found.values())
+            found[_RSS].limit = round(max(map(sum, zip(found[_RSS].values, found[AVAILABLE].values, strict=False))))
+        # The RSS may be the main process's alone, and a leak in its workers then shows only in the machine's memory.
+        explained = _rise(found[_RSS_PERCENT]) if _RSS_PERCENT in found else 0
+        for key in _MACHINE_PERCENT:
+            if key in found and _rise(found[key]) < explained + _UNEXPLAINED_PERCENT:
+                del used[key]
+    for key in found:
+        if key.endswith("Bytes") and (share := used.pop(key.removesuffix("Bytes"), None)):
+            found[key].limit = limit_from_percent(max(found[key].values), max(share.values))
+    # gpu.process.N repeats gpu.N for the GPUs that the job uses.
+    return [trace for key, trace in used.items() if ".process." not in key or key.replace(".process", "") not in found]
+
+
+def _subject(key: str) -> Subject:
+    if key.startswith("gpu."):
+        index = key.split(".")[-2]
+        return Subject(Scope.DEVICE, Resource.GPU, f"GPU {index}", gpu=index)
+    return Subject(Scope.CONTAINER, Resource.HOST, "machine") if key in _MACHINE_PERCENT else _PROCESS
+
+
+def _rise(trace: Trace) -> float:
+    """By how much it rose from its second quarter to its last. The first may be start-up."""
+    quarter = len(trace.values) // 4
+    return median(trace.values[-quarter - 1 :]) - median(trace.values[quarter : 2 * quarter + 1])

@@ -270,6 +270,7 @@ class Findings(NamedTuple):
     deaths: tuple[Death, ...] = ()  # The oldest first.
     caught_gpu_errors: int = 0  # Allocations that failed without ending their process, as far as probes tell.
     suggested_limit: LimitSuggestion | None = None  # Of a finished run.
+    unused_options: frozenset[str] = frozenset()  # Of a saved run: those that the user gave, and that do not apply.
 
     def with_issue(self, issue: SourceIssue) -> "Findings":
         return self._replace(issues=(*(other for other in self.issues if other.key != issue.key), issue))

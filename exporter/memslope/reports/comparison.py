@@ -3,22 +3,16 @@
 from math import hypot
 from typing import Any
 
-from memslope.importers.trace import TraceError
+from memslope.reports.pairing import RISING, Entry, Report, pair_series
 from memslope.units import format_duration, format_rate
 
-Report = dict[str, Any]
-Entry = dict[str, Any]  # One series of a report.
-
 _MIN_CHANGE = 0.03  # Two runs of one program differ by about this much, however clean each is.
-_MIN_SHARE_OF_RUN = 0.25
-_RISING = ("leaking", "growing")
-_TRAITS = ("resource", "scope", "name", "rank", "gpu", "container")  # To pair series by, the most important first.
 
 
 def compare_reports(before: Report, after: Report) -> dict[str, Any]:
     """The result as JSON data: the two series that were compared, the outcome, and the change in rate."""
-    old, new = _pair(_with_verdicts(before, "BEFORE"), _with_verdicts(after, "AFTER"))
-    was, now = (_rate(series) if series["verdict"] in _RISING else None for series in (old, new))
+    old, new, cautions = pair_series(before, after)
+    was, now = (_rate(series) if series["verdict"] in RISING else None for series in (old, new))
     change = interval = None
     if was and now:
         (old_slope, old_error), (new_slope, new_error) = was, now
@@ -32,48 +26,7 @@ def compare_reports(before: Report, after: Report) -> dict[str, Any]:
         outcome = "worse" if now else "unchanged"
     result = {"schema": 1, "before": old, "after": new, "outcome": outcome}
     result |= {"change": None if change is None else round(change, 4), "change_interval": interval}
-    return result | {"summary": _summary(outcome, change, old, new), "notes": _cautions(old, new, after)}
-
-
-def _with_verdicts(report: Report, which: str) -> list[Entry]:
-    """The series that have a verdict, the worst first."""
-    series = [_as_it_leaked(entry) for entry in report["series"] if entry["verdict"] != "unknown"]
-    if not series:
-        raise TraceError(f"{which} has too few samples for a verdict")
-    return sorted(series, key=lambda entry: entry["verdict"] != "leaking")
-
-
-def _as_it_leaked(series: Entry) -> Entry:
-    """A series as it was before a restart ended its leak, if that leak lasted a fair part of the run."""
-    former = series.get("former_leak")
-    if not former or not former["released"]:
-        return series
-    if former["last_seconds"] - former["onset_seconds"] < _MIN_SHARE_OF_RUN * series["last_seconds"]:
-        return series
-    figures = {name: value for name, value in former.items() if name != "released"}
-    return series | figures | {"verdict": "leaking", "seconds_to_limit": None, "seconds_to_limit_interval": None}
-
-
-def _pair(before: list[Entry], after: list[Entry]) -> tuple[Entry, Entry]:
-    """The worst series before, and its counterpart. A leak that has only moved must not pass for a fix."""
-    old = before[0]
-    new = _counterpart(old, after)
-    if after[0]["verdict"] == "leaking" and (new is None or new["verdict"] != "leaking"):
-        new = after[0]
-        if old["verdict"] not in _RISING or old["resource"] != new["resource"]:
-            old = _counterpart(new, before) or old
-    if new is None:
-        raise TraceError(f"AFTER has no {old['resource']} memory to compare with BEFORE's")
-    if (old["bytes"] is None) != (new["bytes"] is None):
-        raise TraceError("one run has sizes and the other only percentages")
-    return old, new
-
-
-def _counterpart(series: Entry, candidates: list[Entry]) -> Entry | None:
-    alike = [candidate for candidate in candidates if candidate["resource"] == series["resource"]]
-    # A bare table does not say which memory it holds.
-    alike = alike or (candidates if len(candidates) == 1 and series.get("basis") == "file" else [])
-    return max(alike, key=lambda other: [other.get(name) == series.get(name) for name in _TRAITS], default=None)
+    return result | {"summary": _summary(outcome, change, old, new), "notes": [*cautions, *_cautions(old, new, after)]}
 
 
 def _rate(series: Entry) -> tuple[float, float] | None:
@@ -121,7 +74,7 @@ def comparison_lines(result: dict[str, Any]) -> list[str]:
     for which in "before", "after":
         series = result[which]
         text = f"  {which:6}  {series['name']}, {series['resource']} memory: {series['verdict']}"
-        if series["verdict"] in _RISING and (rate := _rate(series)):
+        if series["verdict"] in RISING and (rate := _rate(series)):
             slope, error = rate
             text += f" at {show(series, slope)} ({show(series, slope - error)} to {show(series, slope + error)})"
         if series["seconds_to_limit"] is not None:

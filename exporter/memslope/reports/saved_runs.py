@@ -1,6 +1,6 @@
 """The work of `analyze`, `history` and `compare`: from files or Prometheus to reports. Raises TraceError."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from memslope.console import Console
@@ -14,11 +14,13 @@ from memslope.importers.settings import AnalysisSettings
 from memslope.importers.trace import ReadOptions, TraceError
 from memslope.model.findings import Findings
 from memslope.model.history import History
-from memslope.reports.comparison import Report, compare_reports, comparison_lines
+from memslope.reports.comparison import compare_reports, comparison_lines
 from memslope.reports.death_summaries import from_labels
 from memslope.reports.json_report import SCHEMA, build_report, render_report
+from memslope.reports.pairing import Report
 from memslope.reports.phrases import run_span
 from memslope.reports.summary import print_summary
+from memslope.reports.unused_options import check_options
 
 
 def analyze_file(path: str, analysis: AnalysisSettings, options: ReadOptions) -> Findings:
@@ -30,7 +32,7 @@ def analyze_prometheus(query: PrometheusQuery, analysis: AnalysisSettings, optio
     with _attempt("read --prometheus"):
         reader = PrometheusReader(query)
     with _attempt(f"read {reader.url}"):
-        return replay_stored_run(*reader.read(options, from_labels), analysis)
+        return replay_stored_run(*reader.read(options, from_labels), analysis, options)
 
 
 def fetch_history(url: str, headers: dict[str, str], selection: Selection, start: float, end: float) -> History:
@@ -40,15 +42,23 @@ def fetch_history(url: str, headers: dict[str, str], selection: Selection, start
         return read_history(Store(server, selection, start, end), from_labels)
 
 
-def compare_files(old: str, new: str, analysis: AnalysisSettings, options: ReadOptions) -> tuple[Report, list[str]]:
-    """The comparison of two runs or reports, as JSON and as lines of text."""
-    reports = [_load_report(path, analysis, options) for path in (old, new)]
+def compare_files(
+    paths: tuple[str, str], analysis: AnalysisSettings, options: ReadOptions, typed: Collection[str]
+) -> tuple[Report, list[str]]:
+    """The comparison of two runs or reports, as JSON and as lines of text. `typed` is as for `check_options`."""
+    reports, runs = zip(*(_load_report(path, analysis, options) for path in paths), strict=True)
+    print_option_notes(list(zip(paths, runs, strict=True)), typed)
     with _attempt("compare"):
         try:
             comparison = compare_reports(*reports)
             return comparison, comparison_lines(comparison)
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
             raise TraceError("a report is damaged, or was not written by memslope") from None
+
+
+def print_option_notes(runs: Sequence[tuple[str, Findings | None]], typed: Collection[str]) -> None:
+    for note in check_options(runs, typed):
+        Console().print_line(note)
 
 
 def print_runs(runs: list[tuple[str, Findings]], *, as_json: bool) -> None:
@@ -66,18 +76,19 @@ def _print_notes(source: str, findings: Findings) -> None:
         Console().print_line(f"{source}: {note}")
 
 
-def _load_report(path: str, analysis: AnalysisSettings, options: ReadOptions) -> Report:
+def _load_report(path: str, analysis: AnalysisSettings, options: ReadOptions) -> tuple[Report, Findings | None]:
+    """A file's report, with its findings unless the file is that report."""
     with _attempt(f"read {path}"), open_input(path) as opened:
         if opened.format is not FileFormat.REPORT:
             findings = replay_file(opened, analysis, options)
             if any(finding.timeless for finding in findings.shown):
                 raise TraceError("it has steps but no times, and rates are compared by time. Give --interval")
             _print_notes(path, findings)
-            return build_report([(path, findings)])
+            return build_report([(path, findings)]), findings
         report = read_json(opened.text())
         if not isinstance(report, dict) or report.get("schema") != SCHEMA:
             raise TraceError(f"it is not a report of schema {SCHEMA}")
-        return report
+        return report, None
 
 
 @contextmanager

@@ -4,17 +4,18 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import NamedTuple
 
 from memslope.importers.table.cells import UNIT, is_date, is_missing, split_quantity
 from memslope.importers.trace import TraceError
 
-_PREVIEW_LINES = 2000
+MAX_COLUMNS = 10_000
+_PREVIEW_LINES, _PREVIEW_CHARACTERS = 2000, 2**20
 _SPACES, _ONE_COLUMN = " ", "\n"
 # A comma can be part of a number and a space part of a date, so they are tried last.
 _DELIMITERS = ("\t", ";", "|", ",", _SPACES)
-_BETWEEN_WORDS = re.compile(rf"\s+(?!\s|(?:{UNIT}|%|[ap]m)(?:\s|$)|[\[(])", re.IGNORECASE)
+_BETWEEN_WORDS = re.compile(rf"(?<! /) (?!(?:{UNIT}|%|[ap]m|/)(?: |$)|[\[(])", re.IGNORECASE)
 _UNIT_ROW = re.compile(rf"[\[(]?({UNIT}|%|m?s|sec|min|h|)[\])]?", re.IGNORECASE)
 
 
@@ -22,14 +23,22 @@ class Layout(NamedTuple):
     """How a table is laid out, and the rest of its file."""
 
     delimiter: str
-    header: list[str] | None
+    header: list[str] | None  # None also if it does not line up with the rows.
+    preamble: dict[str, None]  # The lines above the data, in order. A log may repeat them.
     preview: list[list[str]]  # The first rows of data.
     lines: Iterator[tuple[int, str]]  # Every line from the first of data on, with its number.
 
 
 def find_layout(lines: Iterator[str]) -> Layout:
-    head = list(islice(lines, _PREVIEW_LINES))
-    stated = next((match[1] for line in head[:3] if (match := re.fullmatch(r'"?sep=(.)"?\s*', line))), None)
+    head, size = [], 0
+    for line in lines:
+        head.append(line)
+        size += len(line)
+        if max(*map(line.count, "\t;|,"), len(line.split())) > MAX_COLUMNS:
+            raise TraceError(f"it has more than {MAX_COLUMNS:,} columns. Cut it down to times and sizes")
+        if len(head) == _PREVIEW_LINES or (size > _PREVIEW_CHARACTERS and len(head) > 20):
+            break
+    stated = next((match[1] for line in head[:3] if (match := re.fullmatch(r'"?sep=(.)"?', line.strip("\r\n")))), None)
     for delimiter in [stated] if stated else [*_DELIMITERS, _ONE_COLUMN]:
         rows = [split_row(line, delimiter) for line in head]
         data = [number for number, row in enumerate(rows) if _is_data(row)]
@@ -38,12 +47,21 @@ def find_layout(lines: Iterator[str]) -> Layout:
             continue
         [(width, _)] = widths.most_common(1)
         first = _find_first_data_row(rows, set(data), width)
-        header = _find_header(rows[:first], width)
         preview = [rows[number] for number in data if number >= first and len(rows[number]) == width]
-        # With more cells than names, a comma is probably a mark in the numbers.
-        has_narrower_header = first > 0 and 1 < len(rows[first - 1]) < width
-        if preview and (header or delimiter != "," or not has_narrower_header):
-            return Layout(delimiter, header, preview, enumerate(chain(head[first:], lines), first + 1))
+        header = _find_header(rows[:first], width)
+        if preview and header and len(header) < width:
+            header = None if any(row[-1].strip() for row in preview) else [*header, ""]
+        # With more cells than titles, a comma is probably a mark in the numbers.
+        if preview and (
+            header or delimiter != "," or not first or "," in head[first - 1] or " " not in head[first].strip()
+        ):
+            return Layout(
+                delimiter,
+                header,
+                dict.fromkeys(head[:first]),
+                preview,
+                enumerate(chain(head[first:], lines), first + 1),
+            )
     raise TraceError("it has no rows of numbers, or is in no format that memslope reads")
 
 
@@ -51,7 +69,7 @@ def split_row(line: str, delimiter: str) -> list[str]:
     if delimiter == _ONE_COLUMN:
         return [line.strip().strip('"')]
     if delimiter == _SPACES:
-        return _BETWEEN_WORDS.split(line.strip())
+        return _BETWEEN_WORDS.split(" ".join(line.split()))
     line = line.rstrip("\r\n")
     if '"' not in line:
         return (line.strip().strip("|") if delimiter == "|" else line).split(delimiter)
@@ -99,4 +117,4 @@ def _find_header(rows: list[list[str]], width: int) -> list[str] | None:
         units = [f" [{cell.strip('[]()')}]" if cell else "" for cell in above.pop()]
     if not above or not _could_be_header(above[-1], width):
         return None
-    return [name + unit for name, unit in zip([*above[-1], ""], units, strict=False)]
+    return [name + unit for name, unit in zip(above[-1], units, strict=False)]

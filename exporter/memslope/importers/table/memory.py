@@ -1,0 +1,145 @@
+"""Picks the series of memory in use from a table, gives them their units and limits, and says what it left out."""
+
+from typing import NamedTuple
+
+from memslope.importers.table.rows import NO_CLOCK_ADVICE, Series, Table
+from memslope.importers.table.titles import Kind, Meaning
+from memslope.importers.timing import is_spaced_by, refuse_mixed_rows
+from memslope.importers.trace import PERCENT, ImportedRun, Trace, TraceError, looks_like_bytes, quote_names
+from memslope.model.samples import Resource
+
+_CONSTANT = 0.98  # A machine's total changes a little when it boots again.
+_ROUNDING = 0.6  # Of a percentage that is written as a whole number.
+
+
+class Metric(NamedTuple):
+    """A series, with what it measures."""
+
+    series: Series
+    title: str  # As messages and --column call it.
+    meaning: Meaning
+    owner: tuple[str, ...]  # Its pod, process or run. A limit is for the metrics of its own owner.
+
+    @property
+    def trace(self) -> Trace:
+        return self.series.trace
+
+    @property
+    def is_bare(self) -> bool:
+        return not (self.series.in_bytes or self.meaning.unit or self.meaning.percent)
+
+
+def memory_in_use(table: Table, metrics: list[Metric]) -> ImportedRun:
+    options, notes = table.options, table.notes
+    limits = [metric for metric in metrics if _is_limit(metric)]
+    candidates = [metric for metric in metrics if not _is_limit(metric)]
+    found = _find_memory(candidates or [m for m in limits if m.meaning.kind is Kind.TOTAL], bool(options.unit))
+    used = _chosen(table, metrics) if options.column else found
+    if not used:
+        titles = [metric.title for metric in metrics] + [column.title for column in table.others]
+        raise TraceError(f"no column is clearly memory in use. Pick from {quote_names(titles, 12)} with --column")
+    _scale(table, used, limits)
+    traces = [metric.trace for metric in used]
+    timeless = not (table.time or options.interval)
+    if not options.series_count:
+        refuse_mixed_rows(traces, by_row=not table.time)
+    if options.interval and is_spaced_by(traces, options.interval):
+        table.obeyed.add("interval")
+    if timeless:
+        if any(trace.restarts_too_often() for trace in traces):
+            raise TraceError(f"it has no column of times, and its steps begin again and again. {NO_CLOCK_ADVICE}")
+        notes.append(f"it has no column of times, so it is read by its steps. {NO_CLOCK_ADVICE}")
+    return ImportedRun(traces, notes, timeless, _left_out(table, used, found, candidates), frozenset(table.obeyed))
+
+
+def _is_limit(metric: Metric) -> bool:
+    kind, values = metric.meaning.kind, metric.trace.values
+    return kind is Kind.LIMIT or (kind is Kind.TOTAL and min(values) >= _CONSTANT * max(values))
+
+
+def _find_memory(metrics: list[Metric], unit_given: bool) -> list[Metric]:
+    unknown = [metric for metric in metrics if metric.meaning.kind in (Kind.UNKNOWN, Kind.TOTAL)]
+    found = [m for m in metrics if m.meaning.kind is Kind.IN_USE] + [m for m in unknown if not m.is_bare]
+    # Beside columns that state their unit, large numbers are as likely to be counts.
+    if all(metric.is_bare or metric.meaning.percent for metric in found):
+        in_bytes = {metric.title for metric in unknown if looks_like_bytes(metric.trace.values)}
+        found += [metric for metric in unknown if metric.title in in_bytes]
+    if not found and (unit_given or len({metric.title for metric in unknown}) == 1):
+        return unknown
+    sizes = [metric for metric in found if not metric.meaning.percent]
+    return [m for m in found if not (m.meaning.percent and any(_repeats(m, size) for size in sizes))]
+
+
+def _repeats(share: Metric, size: Metric) -> bool:
+    """Whether a percentage tells nothing that a size does not: it is in proportion to that, or constant."""
+    percents, sizes = share.trace.values, size.trace.values
+    if (share.owner, share.meaning.resource, len(percents)) != (size.owner, size.meaning.resource, len(sizes)):
+        return False
+    ratio = sum(percents[-50:]) / (sum(sizes[-50:]) or 1)
+    in_proportion = all(
+        abs(percent - ratio * value) <= _ROUNDING for percent, value in zip(percents, sizes, strict=True)
+    )
+    return in_proportion or all(percent == percents[0] for percent in percents)
+
+
+def _chosen(table: Table, metrics: list[Metric]) -> list[Metric]:
+    chosen: dict[Trace, Metric] = {}
+    for name in table.options.column:
+        named = [m for m in metrics if m.title.lower() == name.strip().lower()]
+        named = named or [m for m in metrics if m.series.column.is_called(name)]
+        if not named:
+            titles = [metric.title for metric in metrics] + [c.title for c in table.others if c.numbers]
+            raise TraceError(f"it has no column of sizes called {quote_names([name])}, only {quote_names(titles, 12)}")
+        chosen |= {metric.trace: metric for metric in named}
+    return list(chosen.values())
+
+
+def _scale(table: Table, used: list[Metric], limits: list[Metric]) -> None:
+    """Turn the numbers into bytes, and set the limits."""
+    given, bare = table.options.unit, [metric for metric in used if metric.is_bare]
+    stated = {metric.meaning.unit for metric in used if not metric.is_bare and not metric.meaning.percent}
+    # The option is for bare numbers. Without any, it corrects a header, as of `MB` that is really MiB.
+    corrects = given != PERCENT and not bare and len(stated) == 1 and not any(m.series.in_bytes for m in used)
+    if bare or corrects or given in stated or (given == PERCENT and not stated):
+        table.obeyed.add("unit")
+    bare_unit = table.options.infer_unit([metric.trace for metric in bare], table.notes)
+    for metric in used:
+        trace, meaning = metric.trace, metric.meaning
+        trace.percent |= meaning.percent
+        unit = (given if corrects else None) or meaning.unit or bare_unit
+        trace.scale(1 if metric.series.in_bytes or trace.percent else unit)
+        fitting = [limit for limit in limits if not trace.percent and _can_limit(limit, metric)]
+        if limit := max(fitting, key=lambda limit: len(limit.meaning.words & meaning.words), default=None):
+            limit_unit = unit if limit.meaning.unit in (None, meaning.unit) else limit.meaning.unit or 1
+            trace.limit = (
+                round(min(limit.trace.values[-1] * (1 if limit.series.in_bytes else limit_unit), 2**62)) or None
+            )
+
+
+def _can_limit(limit: Metric, metric: Metric) -> bool:
+    words, own = limit.meaning.words, metric.meaning.words
+    if limit.trace is metric.trace or limit.owner != metric.owner or ("swap" in words) != ("swap" in own):
+        return False
+    same_memory = limit.meaning.resource is metric.meaning.resource and set(filter(str.isdigit, words)) <= own
+    return limit.meaning.is_bare_limit or (same_memory and (limit.meaning.hints_at_memory or not limit.is_bare))
+
+
+def _left_out(table: Table, used: list[Metric], found: list[Metric], candidates: list[Metric]) -> list[str]:
+    """The titles of what may be memory in use, and is not analyzed. A note gets those of all that is not."""
+    analyzed = {metric.trace for metric in used}
+    covered: set[Resource] = {metric.trace.subject.resource for metric in used}
+    rest = [metric for metric in candidates if metric.trace not in analyzed]
+    doubtful = [metric.title for metric in found if metric.trace not in analyzed]
+    for metric in rest:
+        meaning, values = metric.meaning, metric.trace.values
+        # Numbers up to 100 under `gpu` or `usage` are more likely utilisation.
+        large = looks_like_bytes(values) or (meaning.hints_at_memory and max(values) > 100)
+        if (meaning.kind is Kind.RELATED and meaning.resource not in covered) or (
+            meaning.kind in (Kind.UNKNOWN, Kind.TOTAL) and large
+        ):
+            doubtful.append(metric.title)
+    text = [column for column in table.others if not column.is_numeric and column.meaning.kind is Kind.IN_USE]
+    doubtful += [column.title for column in text if any(map(str.isdigit, column.cells[0]))]
+    if rest and not table.options.column:
+        table.notes.append(f"not analyzed: {quote_names([metric.title for metric in rest])}. --column picks others")
+    return list(dict.fromkeys(doubtful))
