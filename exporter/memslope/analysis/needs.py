@@ -43,7 +43,9 @@ def with_last_peaks(findings: list[Finding], deaths: tuple[Death, ...], job_exit
 
 
 def suggest_for_run(findings: Findings, job_exit: JobExit | None = None) -> LimitSuggestion | None:
-    """For the container that was OOM-killed, or else for the largest. None if no sample saw any."""
+    """For the container that was OOM-killed, or else for the largest. None if no sample saw any, or only a launcher."""
+    if any(issue.rules_out_stable for issue in findings.issues):
+        return None
     kills = {death.subject.container: death for death in findings.deaths if shows_need(death)}
     totals = [f for f in findings.shown if f.subject.matches(Scope.CONTAINER, Resource.HOST) and f.peak]
     total = max(totals, key=lambda finding: (finding.subject.container in kills, finding.peak or 0), default=None)
