@@ -51,7 +51,7 @@ def test_one_import_is_enough_and_a_recording_keeps_the_cause(launch, tmp_path):
     replayed = memslope("analyze", "--json", "--report", tmp_path / "run.html", tmp_path / "run.jsonl")
     found = the(json.loads(replayed.stdout)["series"], scope="process")
     assert (found["cause"], found["holder"], found["location"]["line"]) == ("retained-objects", "kept", 4)
-    assert "<b>Cause: retained-objects</b>. &lt;string&gt;:4 keeps " in (tmp_path / "run.html").read_text()
+    assert "retained-objects</b>: <code>&lt;string&gt;:4</code> keeps " in (tmp_path / "run.html").read_text()
     assert trainer.poll() is None
 
 

@@ -10,6 +10,9 @@ from tests.support.live import job, memslope
 from tests.support.sample_run import record_ranks
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+TICKS = """figures => figures.map(figure => [...figure.querySelectorAll(".time")].map(
+    tick => [tick.textContent, tick.getBoundingClientRect().x - figure.getBoundingClientRect().x]))"""
+BOX = "shape => shape.getBoundingClientRect().toJSON()"
 
 
 @pytest.fixture(scope="module")
@@ -47,26 +50,28 @@ def test_the_finding_leads_and_the_charts_bear_it_out(show, tmp_path):
     whole, ranks = page.locator(".host figure").all()
     assert (ranks.locator(".curve").count(), ranks.locator(".curve.leaking").count()) == (4, 1)
     curve, onset, trend, forecast, limit, arrival = (
-        whole.locator(f".{name}").evaluate(
-            "shape => { const {x, y, width, height} = shape.getBBox(); return {x, y, width, height} }"
-        )
-        for name in ("curve", "onset", "trend", "forecast", "limit", "arrival")
+        whole.locator(f".{name}").evaluate(BOX) for name in ("curve", "onset", "trend", "forecast", "limit", "arrival")
     )
     assert (onset["x"] - curve["x"]) / curve["width"] == pytest.approx(0.2, abs=0.03)
     assert trend["x"] + trend["width"] == pytest.approx(forecast["x"], abs=1)
     assert arrival["y"] + arrival["height"] / 2 == pytest.approx(limit["y"], abs=1)
     assert page.locator(".gpu .trend").count() == 0
+    # Only the host has a forecast, and only one chart a limit. All four have one time axis.
+    ticks = page.locator("figure").evaluate_all(TICKS)
+    assert [label for label, _ in ticks[0]] == ["0", "2 h", "4 h", "6 h", "8 h", "10 h"]
+    assert ticks == [[[label, pytest.approx(x, abs=0.5)] for label, x in ticks[0]]] * 4
 
 
 def test_names_stay_text_and_a_phone_needs_no_sideways_scrolling(show, tmp_path):
-    name = '</title></svg><img src=x onerror="alert(1)">{{7*7}}'
+    name = '</title></svg><img src=x onerror="alert(1)">{{7*7}}`a`'
     page = show("analyze", record_ranks(tmp_path / "<b>run.jsonl", name))
     assert name in page.inner_text("h1")
     assert name in page.title()
     assert "<b>run.jsonl" in page.inner_text("section > p")
-    assert page.locator("img, script").count() == 0
+    assert page.locator("img, script, h1 code, td:first-child code").count() == 0
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert page.locator(".time").first.evaluate(BOX)["height"] >= 12
 
 
 def test_a_real_healthy_run(show):

@@ -2,6 +2,7 @@
 
 import http.server
 import json
+import re
 import socket
 import sys
 import threading
@@ -111,10 +112,10 @@ def test_the_holder_and_the_line_that_the_agent_named(prometheus, tmp_path, sele
         assert (series["cause"], series["holder"], series["resource"]) == ("retained-objects", "history", "host")
         assert series["location"] == {"file": "leaky.py", "line": 4, "function": "<module>"}
     summary = memslope("analyze", "--prometheus", prometheus, *arguments, "--report", tmp_path / "r.html").stdout
-    for text in summary, (tmp_path / "r.html").read_text():
+    for text in summary.replace("`", ""), re.sub("</?code>", "", (tmp_path / "r.html").read_text()):
         assert (text.count("Cause: retained-objects"), "not known" in text) == (1, False)
         assert "leaky.py:4 keeps" in text
-        assert "Reset `history`" in text
+        assert "Reset history" in text
 
 
 @pytest.mark.parametrize("pod", ["released", "relayed"])

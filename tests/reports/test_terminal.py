@@ -9,6 +9,7 @@ from memslope.detector.replay_buffer import DownsampledSeries
 from memslope.model.issues import Severity, SourceIssue
 from memslope.model.samples import Schedule
 from memslope.reports.html_report import render_page
+from memslope.reports.json_report import build_report
 from memslope.reports.notices import Announcer
 from memslope.reports.summary import print_summary, sparkline
 from tests.support.findings import GIB, MIB, device, group, play, process, total, with_descriptors, worker
@@ -117,6 +118,15 @@ def test_the_end_of_a_critical_risk_is_announced():
 def test_the_summary_says_whether_the_run_will_finish(last_step, outlook):
     lines = summarise(lambda t: [total(GIB + 4 * t * MIB)], progress_at=lambda t: (4 * t, last_step))
     assert lines[2].endswith(outlook)
+
+
+def test_a_job_that_goes_on_is_spoken_of_in_the_present():
+    analyzer, console = Analyzer(600, will_finish=True), Transcript()
+    live = play(analyzer, 90, lambda t: [total(GIB + 4 * t * MIB)], progress_at=lambda t: (4 * t, 50_000))[-1]
+    assert "limit of 16.0 GiB in 63 min" in build_report([(None, live)])["series"][0]["evidence"]
+    print_summary(console, watched := analyzer.finish_brief_look(), "watched it")
+    assert console.lines[2].endswith("GiB in 63 min; +1.0 MiB a step; meets its limit near step 15,000 of 50,000.")
+    assert "leaks host memory at 4.0 MiB/s throughout, and at that rate would meet" in render_page([(None, watched)])
 
 
 def test_descriptors_are_counted_and_not_weighed():

@@ -91,8 +91,13 @@ ADVICE = {
 }
 
 
+def local_path(holder: str) -> str:
+    """A holder's path as the code of the function that has it writes it."""
+    return holder.rpartition("().")[2]
+
+
 def fill_in(advice: str, holder: str | None) -> str:
-    """Put the holder's names into a piece of advice. Inside a function, they are as its own code writes them."""
-    path = (holder or "").rpartition("().")[2]
+    """Put the holder's names into a piece of advice."""
+    path = local_path(holder or "")
     owner = path.rpartition(".")[0]
     return advice.format(holder=f"`{path}`" if path else "that holder", owner=owner or "metric")

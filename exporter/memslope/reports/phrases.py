@@ -14,6 +14,7 @@ from memslope.reports.tense import Tense, tense_of
 from memslope.units import format_duration, format_rate, format_size
 
 STABLE_BUT_BLIND = "stable as far as seen, but some measurements are missing or inexact"
+LEAKING_AND = "leaking, and "  # It opens the verdict on a job that leaked and lost a process.
 DESCRIPTOR_ADVICE = (
     "Close what the process opens: `ls -l /proc/PID/fd` shows what. A higher `ulimit -n` only buys time."
 )
@@ -81,14 +82,14 @@ def _headline_after_death(findings: Findings) -> str:
     what = "ran out of file descriptors" if death.kind is DeathKind.TOO_MANY_FILES else "died of memory"
     text = f"a process {'' if death.certain else 'probably '}{what}"
     if death.pattern is Pattern.LEAK:
-        return f"leaking, and {text}"
+        return LEAKING_AND + text
     text += {
         Pattern.SPIKE: " in a spike",
         Pattern.TOO_SMALL: " while starting",
         Pattern.NEIGHBOUR: " that something else took",
         None: "",
     }[death.pattern]
-    return f"leaking, and {text}" if findings.verdict is Verdict.LEAKING and not rise_is_no_leak(findings) else text
+    return LEAKING_AND + text if findings.verdict is Verdict.LEAKING and not rise_is_no_leak(findings) else text
 
 
 def rise_is_no_leak(findings: Findings) -> bool:
@@ -205,11 +206,15 @@ def _count(number: float) -> str:
 
 def since(finding: Finding) -> str:
     """When the growth began, such as `since 5 min into the run`."""
-    onset, trend = finding.assessment.onset, finding.assessment.trend
     preposition = tense_of(finding).word("[since/from]")
-    if not onset or not trend or onset < 0.05 * trend.time:
+    if grew_from_start(finding):
         return "throughout" if finding.joined_late else f"{preposition} the start"
-    return f"{preposition} {span(finding, onset)} into the {_period(finding)}"
+    return f"{preposition} {span(finding, finding.assessment.onset or 0)} into the {_period(finding)}"
+
+
+def grew_from_start(finding: Finding) -> bool:
+    onset, trend = finding.assessment.onset, finding.assessment.trend
+    return not onset or not trend or onset < 0.05 * trend.time
 
 
 def _period(finding: Finding) -> str:
@@ -217,22 +222,18 @@ def _period(finding: Finding) -> str:
 
 
 def forecast(finding: Finding) -> str | None:
-    """Such as `limit of 16 GiB in 6 h`, or `was 6 h short of the limit of 16 GiB` after the run.
-
-    In a pool, the limit is that of the live tensors: `their limit`.
-    """
+    """Such as `limit of 16 GiB in 6 h`, or `was 6 h short of the limit of 16 GiB` after the run."""
     if finding.forecast is None or finding.limit is None:
         return None
     limit, is_over = f"limit of {amount(finding, finding.limit)}", tense_of(finding) is Tense.PAST
+    limit = f"pool's {limit}" if finding.inside_pool else limit
     if is_at_limit(finding):
-        return f"{'was at' if is_over else 'at'} {'their' if finding.inside_pool else 'its'} {limit}"
-    if finding.inside_pool or is_over:
-        limit = f"{'their' if finding.inside_pool else 'the'} {limit}"
+        return f"{'was at' if is_over else 'at'} its {limit}"
     if finding.timeless and finding.progress and finding.step_at_limit:
         step = about(finding.step_at_limit, finding.progress.step)
-        return f"would have met {limit} near step {step}" if is_over else f"{limit} near step {step}"
+        return f"would have met the {limit} near step {step}" if is_over else f"{limit} near step {step}"
     left = span(finding, finding.forecast.likely)
-    return f"was {left} short of {limit}" if is_over else f"{limit} in {left}"
+    return f"was {left} short of the {limit}" if is_over else f"{limit} in {left}"
 
 
 def is_at_limit(finding: Finding) -> bool:
@@ -276,6 +277,10 @@ def measurements(finding: Finding) -> list[str]:
     reading, what = finding.reading, "live tensors" if finding.inside_pool else memory(finding)
     lines = [f"{what} {rate(finding)} {since(finding)}"] if finding.grows else []
     lines += filter(None, [forecast(finding), *details(finding), history(finding), _CAVEATS.get(reading.basis)])
+    summary = finding.run_summary
+    if summary and reading.subject.group and summary.downsampled.cells()[-1].last < reading.bytes / 2:
+        when = f"{span(finding, summary.assessed_at)} into the {_period(finding)}"
+        lines.append(f"its size is from {when}, before its processes ended")
     if reading.subject.scope is Scope.DEVICE and not finding.is_imported:
         shared = tense_of(finding).word("may [hold/have held] other jobs' memory")
         lines.append("all of this GPU's memory counts as the job's" if reading.own else shared)
