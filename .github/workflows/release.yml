@@ -30,6 +30,9 @@ jobs:
           } >>"$GITHUB_ENV"
 
       - uses: azure/setup-helm@v4
+      # Ubuntu forbids both by default. The tests attach to jobs that they start, and make user namespaces.
+      - name: Allow ptrace and user namespaces
+        run: sudo sysctl kernel.yama.ptrace_scope=0 kernel.apparmor_restrict_unprivileged_userns=0
       - run: make lint test
 
       - uses: docker/setup-qemu-action@v3
