@@ -31,9 +31,7 @@ def check_report_path(path: str, inputs: Iterable[str] = ()) -> None:
         return
     elif not os.path.isdir(directory):
         problem = "its directory does not exist"
-    elif os.path.exists(path) and not os.access(path, os.W_OK):
-        problem = "it is not writable"
-    elif not os.path.exists(path) and not os.access(directory, os.W_OK):
+    elif not os.access(directory, os.W_OK) and not os.access(path, os.W_OK):
         problem = "its directory is not writable"
     elif os.path.isfile(path) and os.access(path, os.R_OK) and is_recording(path):
         problem = "it is a recording, which would be lost"
