@@ -60,8 +60,8 @@ class LauncherCollector(Collector):
             # Whether programs are busy shows only from now on.
             self._wait = self._wait or _Wait(launchers[first], sample.time - (0 if programs else age_of(first.started)))
             self._wait.launcher = launchers[first]
-        elif programs:
-            # Without them the wait goes on, as a script may poll for what it has submitted.
+        elif programs or not processes:
+            # With only shells left the wait goes on, as a script may poll for what it has submitted.
             self._wait = None
         if not (wait := self._wait):
             return None
