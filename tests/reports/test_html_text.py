@@ -7,11 +7,12 @@ from memslope.model.evidence import Advice, StoredText
 from memslope.model.findings import Cause, Diagnosis
 from memslope.model.heap import Location
 from memslope.model.issues import Reason, Severity, SourceIssue
+from memslope.model.samples import Details
 from memslope.reports.advice import ADVICE, FIXES, TESTS
 from memslope.reports.code_spans import code_spans
 from memslope.reports.diagnosis import next_step
 from memslope.reports.html_report import render_page
-from tests.support.findings import GIB, MIB, play, process, total
+from tests.support.findings import GIB, MIB, group, play, process, total
 
 
 def marked(sentence, *records):
@@ -72,3 +73,11 @@ def test_no_limit_is_suggested_from_a_launchers_memory():
     issue = SourceIssue("launcher", Reason.ELSEWHERE, Severity.FAILING, "Its tasks run elsewhere.")
     play(analyzer := Analyzer(30, will_finish=True), 20, lambda t: [total(MIB)], issues_at=lambda t: (issue,))
     assert analyzer.finish().suggested_limit is None
+
+
+def test_the_page_says_when_workers_that_have_ended_had_their_size():
+    def readings(t):
+        return [total(GIB), group(400 * MIB * (t <= 50))._replace(details=Details(processes=4 * (t <= 50)))]
+
+    play(analyzer := Analyzer(30, will_finish=True), 90, readings)
+    assert re.search(r"(?s)<td>400 MiB</td>.*its size is from 50 s into", render_page([(None, analyzer.finish())]))

@@ -277,11 +277,18 @@ def measurements(finding: Finding) -> list[str]:
     reading, what = finding.reading, "live tensors" if finding.inside_pool else memory(finding)
     lines = [f"{what} {rate(finding)} {since(finding)}"] if finding.grows else []
     lines += filter(None, [forecast(finding), *details(finding), history(finding), _CAVEATS.get(reading.basis)])
-    summary = finding.run_summary
-    if summary and reading.subject.group and summary.downsampled.cells()[-1].last < reading.bytes / 2:
-        when = f"{span(finding, summary.assessed_at)} into the {_period(finding)}"
-        lines.append(f"its size is from {when}, before its processes ended")
     if reading.subject.scope is Scope.DEVICE and not finding.is_imported:
         shared = tense_of(finding).word("may [hold/have held] other jobs' memory")
         lines.append("all of this GPU's memory counts as the job's" if reading.own else shared)
     return lines
+
+
+def size_remarks(finding: Finding) -> list[str]:
+    """Why the size of workers may not add up with the others in a table."""
+    reading, summary = finding.reading, finding.run_summary
+    if reading.member_of:
+        return ["its size counts any pages that it shares with its parent, which its group's does not"]
+    if summary and reading.subject.group and summary.downsampled.cells()[-1].last < reading.bytes / 2:
+        when = f"{span(finding, summary.assessed_at)} into the {_period(finding)}"
+        return [f"its size is from {when}, before its processes ended"]
+    return []
