@@ -1,1 +1,1 @@
-"""Readers for the logs of common tools: one module a tool, each known by its header."""
+"""Reads the logs of common tools. Each tool has a module that knows its header, and `reader` does the rest."""
