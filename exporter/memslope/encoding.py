@@ -8,9 +8,9 @@ _CANDIDATES = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"
 
 def find_encoding(head: bytes) -> str:
     """The codec for a file that starts with `head`, which may end in mid-character."""
-    # A power loss can pad a file with zeros, which would pass for binary. A UTF-32 character keeps its own.
-    length = len(head.rstrip(b"\0"))
-    text = head[: length + -length % 4]
+    text = head.rstrip(b"\0")  # A power loss can pad a file with zeros, which would pass for binary.
+    if 0 in text[:4]:
+        text += bytes(-len(text) % 4)  # UTF-32 is recognized only in whole characters.
     found = chardet.detect(text, max_bytes=len(text) + 1, include_encodings=_CANDIDATES)["encoding"]
     # An ASCII head says nothing about the rest of the file.
     return "utf-8" if found in ("ascii", None) else found

@@ -29,7 +29,6 @@ _FILE_BYTES = MIB
 _TOTAL_BYTES = 4 * MIB
 _MAX_FILES = 64
 _MAX_DOWNTIME = 2.0**32
-_MAX_TIME = 2.0**36  # A later time is damage, and a clock that went on from it could not tell samples apart.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _NAME = re.compile(r"history-(\d{1,18})\.jsonl", re.ASCII)
 
@@ -88,19 +87,22 @@ class StateStore(Listener):
                 with _open(path) as file:
                     recording = Recording(file)
                     for sample in recording.samples():
-                        if sample.time > _MAX_TIME:
-                            raise TraceError("a time in it is out of range")
                         if sample.time > last:
                             last = sample.time
                             yield recording, sample
+                if recording.damage.lost_lines:
+                    self._note_damage(path, recording.damage.describe_lost_lines())
             # Whatever it is, the clock must still be set, or the analyzer would take new samples for old ones.
             except Exception as error:
-                cause = error.strerror if isinstance(error, OSError) else error
-                self._log.warning("part of the history is lost, as %s cannot be read: %s", path, cause)
-                # A file that is gone has been rotated out meanwhile.
-                if path not in self._damaged and not isinstance(error, FileNotFoundError):
-                    self._damaged.add(path)
-                    self._lost_until = self._latest
+                if isinstance(error, FileNotFoundError):
+                    self._damaged.add(path)  # It has been rotated out meanwhile, which is no loss.
+                self._note_damage(path, error.strerror if isinstance(error, OSError) else error)
+
+    def _note_damage(self, path: str, cause: object) -> None:
+        self._log.warning("part of the history is lost, as %s cannot be read whole: %s", path, cause)
+        if path not in self._damaged:
+            self._damaged.add(path)
+            self._lost_until = self._latest
 
     def retune(self, settings: Settings) -> None:
         # A file's header has these, so a change needs another file.

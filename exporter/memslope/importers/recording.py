@@ -1,48 +1,41 @@
 """Writes and reads memslope's own recordings: a header, then a line of JSON per sample. See docs/formats.md.
 
-A line holds only what changed. It goes out in one write, so a kill can cut only the last line, which is then ignored.
-The keys are a stored format. A field of the model is recorded only once it is listed here, and a field that is
-renamed there needs a translation here. Decoding ignores unknown keys, which a later release may have written.
+A line holds only what changed. It goes out in one write, so a kill can cut only the last line. Some lines also hold
+their sample in full, from which a reader recovers what a damaged line had changed.
 """
 
+import errno
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, TextIO
+from itertools import chain, islice
+from math import inf
+from typing import NamedTuple, TextIO
 
 from memslope import __version__
-from memslope.collectors.probe.fields import MessageError
-from memslope.collectors.probe.inspections import read_inspection, read_refusal, to_json, write_inspection
-from memslope.detector.detector import GrowthStart
-from memslope.importers.recorded_events import decode_events, encode_events
+from memslope.detector.detector import DEFAULT_SUSTAIN, GrowthStart
+from memslope.importers.recorded_changes import NO_SAMPLE, SampleDecoder, encode_changes
+from memslope.importers.recorded_events import encode_events
+from memslope.importers.recorded_fields import (
+    DECODING_ERRORS,
+    MAX_NUMBER,
+    Fields,
+    decode_growth_start,
+    encode_growth_start,
+    parse_number,
+)
+from memslope.importers.recording_damage import Damage, Line, in_time_order, parse_lines
 from memslope.importers.trace import TraceError
 from memslope.model.events import NO_EVENTS
-from memslope.model.issues import Reason, Severity, SourceIssue
-from memslope.model.samples import (
-    AllocatorUsage,
-    Details,
-    ProbeResult,
-    Progress,
-    Reading,
-    Resource,
-    Role,
-    Sample,
-    Schedule,
-    Scope,
-    Subject,
-)
-from memslope.text import NAME_LIMIT, printable, short_text
+from memslope.model.samples import Sample
+from memslope.text import printable, short_text
 
 FORMAT, VERSION = "memslope-recording", 1
-_MAX_HEADER_BYTES, _MAX_LINE_BYTES = 4096, 16 * 2**20
+_MAX_HEADER_BYTES = 4096
 _HEADER_KEYS = ("started", "interval", "sustain", "expect_growth")
-_MAX_NUMBER = 2**63
-_MAX_INSPECTIONS = 16
-_INSPECTION_KEYS = {"censuses": "diffs", "counted_at": "time", "rose": "growth"}
-
-Fields = dict[str, Any]
-_Parsers = dict[str, Callable[[Any], Any]]
+_EARLY_FULL_SAMPLES = (2, 8, 32)  # A job's first lines introduce most of its series.
+_FULL_SHARE = 0.05  # After those, samples in full take about this share of the file.
 
 
 class RecordingHeader(NamedTuple):
@@ -52,6 +45,7 @@ class RecordingHeader(NamedTuple):
     interval: float
     sustain: float
     expect_growth: float = 0
+    thinned: bool = False  # Samples were left out to keep it within its size limit.
 
 
 class ClockOrigin(NamedTuple):
@@ -59,6 +53,10 @@ class ClockOrigin(NamedTuple):
 
     boot: str
     uptime: float
+
+
+class SizeLimitError(OSError):
+    """A sample was not recorded, as the file would have become too large."""
 
 
 class Recorder:
@@ -72,14 +70,17 @@ class Recorder:
         growth_starts: Mapping[str, GrowthStart] | None = None,
     ) -> None:
         self._descriptor: int | None = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-        self._last, self._last_series = Sample(0.0, []), dict[str, Fields]()
-        self._unwritten, self.size = b"", 0
+        self.header = header
+        self.size = self.samples = self.readings = 0  # Bytes, and what `add` has written.
+        self.last, self._unwritten = NO_SAMPLE, b""
+        self._full_due = inf  # The size from which the next line has its sample in full.
         fields = {key: getattr(header, key) for key in _HEADER_KEYS}
+        fields |= {"thinned": True} if header.thinned else {}
         fields |= {"boot": origin.boot, "uptime": origin.uptime, "keeps_gaps": True} if origin else {}
         if growth_starts:
-            fields["growth_starts"] = {key: _encode_growth_start(start) for key, start in growth_starts.items()}
+            fields["growth_starts"] = {key: encode_growth_start(start) for key, start in growth_starts.items()}
         try:
-            self._write({"format": FORMAT, "version": VERSION, "memslope": __version__, **fields})
+            self.append_lines(_encode_line({"format": FORMAT, "version": VERSION, "memslope": __version__, **fields}))
         except OSError:
             # Half a header would pass for someone else's file.
             with suppress(OSError):
@@ -87,7 +88,8 @@ class Recorder:
             self.close()
             raise
         # A pipe has no size, and a file system over an object store may report a write only later.
-        self._checkable = self._is_as_written() and not _is_standard_stream(self._descriptor)
+        # Only a file of its own can be checked for changes, or be replaced.
+        self.owns_file = self._is_as_written() and not _is_standard_stream(self._descriptor)
 
     def status(self) -> os.stat_result | None:
         with suppress(OSError):
@@ -96,36 +98,48 @@ class Recorder:
 
     def is_intact(self) -> bool:
         """Whether nobody has removed or changed the file, after which new lines would be lost or unreadable."""
-        return not self._checkable or self._is_as_written()
+        return not self.owns_file or self._is_as_written()
 
-    def add(self, sample: Sample) -> None:
-        """Record a sample. Raises OSError, and then drops samples until the failed line can be finished."""
+    def add(self, sample: Sample, max_size: float = inf) -> None:
+        """Record a sample, or raise SizeLimitError if the file would outgrow `max_size`.
+
+        After any other OSError, samples are dropped until the failed line can be finished.
+        """
         if self._descriptor is None:
             return
         self._flush()
-        line: Fields = {"t": sample.time}
+        fields: Fields = {"t": sample.time}
         if sample.events != NO_EVENTS:
-            line["events"] = encode_events(sample.events)
-        if sample.events_only:
-            self._write(line | {"events_only": True})
-            return
-        series = {reading.key: _encode_reading(reading) for reading in sample.readings}
-        if changed := [key for key, fields in series.items() if fields != self._last_series.get(key)]:
-            line["set"] = {key: _changed_fields(self._last_series.get(key, {}), series[key]) for key in changed}
-        if gone := [key for key in self._last_series if key not in series]:
-            line["gone"] = gone
-        if sample.issues != self._last.issues:
-            line["gaps"] = list(map(_encode_issue, sample.issues))
-        if changed := [key for key, result in sample.probes.items() if result != self._last.probes.get(key)]:
-            line["clues"] = {key: _encode_probe(sample.probes[key]) for key in changed}
-        if sample.probed != self._last.probed:
-            line["probed"] = sample.probed
-        if sample.progress != self._last.progress:
-            line["progress"] = sample.progress and {"step": sample.progress.step, "total": sample.progress.total}
-        if sample.schedule != self._last.schedule:
-            line["schedule"] = {key: getattr(sample.schedule, key) for key in ("started", "warmup", "deadline")}
-        self._last, self._last_series = sample, series
-        self._write(line)
+            fields["events"] = encode_events(sample.events)
+        fields |= {"events_only": True} if sample.events_only else encode_changes(self.last, sample)
+        line = _encode_line(fields)
+        if self.size + len(line) > max_size:
+            raise SizeLimitError(errno.EFBIG, "it has reached its size limit")
+        if not sample.events_only:
+            self.last = sample
+            self.samples, self.readings = self.samples + 1, self.readings + len(sample.readings)
+            if self.samples in _EARLY_FULL_SAMPLES or self.size >= self._full_due:
+                with_full = _encode_line(fields | {"full": encode_changes(NO_SAMPLE, sample)})
+                self._full_due = self.size + (len(with_full) - len(line)) / _FULL_SHARE
+                line = with_full if self.size + len(with_full) <= max_size else line
+        self.append_lines(line)
+
+    def append_lines(self, lines: bytes) -> None:
+        """Add text that is encoded already, and that follows on the last sample. Raises OSError."""
+        self._unwritten += lines
+        self._flush()
+
+    def sync(self) -> None:
+        """Wait until the disk has all that was written. Raises OSError."""
+        os.fsync(self.fileno())
+
+    def take_over(self, earlier: "Recorder") -> None:
+        """Go on where another recorder has stopped, once this one's file ends with the same lines."""
+        self.last, self._full_due = earlier.last, 0.0
+
+    def fileno(self) -> int:
+        assert self._descriptor is not None
+        return self._descriptor
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
@@ -138,15 +152,14 @@ class Recorder:
         found = self.status()
         return found is not None and found.st_nlink > 0 and found.st_size == self.size
 
-    def _write(self, line: Fields) -> None:
-        self._unwritten = json.dumps(line, separators=(",", ":")).encode() + b"\n"
-        self._flush()
-
     def _flush(self) -> None:
-        assert self._descriptor is not None
         while self._unwritten:
-            count = os.write(self._descriptor, self._unwritten)
+            count = os.write(self.fileno(), self._unwritten)
             self._unwritten, self.size = self._unwritten[count:], self.size + count
+
+
+def _encode_line(fields: Fields) -> bytes:
+    return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
 
 def _is_standard_stream(descriptor: int) -> bool:
@@ -156,239 +169,67 @@ def _is_standard_stream(descriptor: int) -> bool:
     return False
 
 
-def _changed_fields(old: Fields, new: Fields) -> Fields:
-    """The fields that differ, with None for those that are gone."""
-    return {key: new.get(key) for key in new | old if new.get(key) != old.get(key)}
-
-
 def is_recording(path: str) -> bool:
     with open(path, "rb") as file:
         return f'"{FORMAT}"'.encode() in file.readline(_MAX_HEADER_BYTES)
 
 
 class Recording:
-    """Reads a recording in one pass, in constant memory. Raises TraceError."""
+    """Reads a recording in one pass, in constant memory. Damaged lines are left out. Raises TraceError."""
 
-    def __init__(self, file: TextIO) -> None:
-        self._file, self._line_number = file, 0
+    def __init__(self, file: TextIO, *, needs_header: bool = True) -> None:
+        """Without `needs_header`, a header that is damaged or lost is replaced by the default settings."""
         self.origin: ClockOrigin | None = None
         self.lacks_gaps = False  # It is an agent's state of release 0.1.0, which left them out.
         self.growth_starts: dict[str, GrowthStart] = {}
-        self.header = self._read_header()
-        self.truncated = False  # Whether `samples` found the last line cut off.
+        self.damage = Damage()  # It is complete once `samples` has ended.
+        self._lines = parse_lines(file, self.damage)
+        first = list(islice(self._lines, 1))
+        self._header_fields = first[0].fields if first and first[0].time is None else {}
+        try:
+            self.header = self._read_header(self._header_fields)
+        except DECODING_ERRORS as error:
+            if not first and not self.damage.length:
+                raise TraceError("it is empty") from None
+            if self._header_fields.get("format") != FORMAT:
+                cause = "it is not a recording made with --record"
+            elif isinstance(error, KeyError):
+                cause = f"its header is damaged: {short_text(str(error))} is missing"
+            else:
+                cause = f"its header is damaged: {printable(str(error))}"
+            if needs_header:
+                raise TraceError(cause) from None
+            self.header, self.damage.header_is_lost = RecordingHeader(0.0, 1.0, DEFAULT_SUSTAIN), True
+            self._lines = chain((line for line in first if line.time is not None), self._lines)
 
     def samples(self) -> Iterator[Sample]:
-        fields: dict[str, Fields] = {}
-        readings: dict[str, Reading] = {}
-        issues: tuple[SourceIssue, ...] = ()
-        last_time, probed, progress, schedule = -1.0, False, None, Schedule()
-        while text := self._next_line():
-            try:
-                line = json.loads(text)
-                time = _parse_number(line["t"])
-                if time <= last_time:
-                    raise ValueError("its time is not after the last sample's")
-                for key in line.get("gone", ()):
-                    del fields[key], readings[key]
-                for key, change in line.get("set", {}).items():
-                    readings[key] = _decode_reading(key, fields.setdefault(key, {}), change, readings.get(key))
-                issues = tuple(map(_decode_issue, line["gaps"])) if "gaps" in line else issues
-                probes = {key: _decode_probe(entry) for key, entry in line.get("clues", {}).items()}
-                probed = line.get("probed", probed) is True
-                progress = _decode_progress(line["progress"]) if "progress" in line else progress
-                schedule = _decode_schedule(line["schedule"]) if "schedule" in line else schedule
-                events = decode_events(line["events"]) if "events" in line else NO_EVENTS
-            except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-                number = self._line_number
-                if isinstance(error, json.JSONDecodeError) and not self._next_line():
-                    self.truncated = True
-                    return
-                raise TraceError(f"line {number} is damaged: {_describe_damage(error)}") from None
-            last_time = time
-            if line.get("events_only") is True:
-                yield Sample(time, [], events=events, events_only=True)
-            else:
-                found = list(readings.values())
-                yield Sample(time, found, issues, probes, probed, progress=progress, schedule=schedule, events=events)
+        decoder, known_losses = SampleDecoder(self.damage), 0
+        for line in in_time_order(filter(self._is_no_header, self._lines), self.damage):
+            if line.losses_before > known_losses:
+                decoder.note_loss()
+            known_losses = line.losses_before
+            if sample := decoder.decode(line):
+                yield sample
 
-    def _read_header(self) -> RecordingHeader:
-        if not (text := self._next_line()):
-            raise TraceError("it is empty")
-        try:
-            header = json.loads(text)
-        except (ValueError, RecursionError):
-            header = None
-        if not isinstance(header, dict) or header.get("format") != FORMAT:
-            raise TraceError("it is not a recording made with --record")
-        if header.get("version") != VERSION:
-            version = printable(repr(header.get("version"))[:20])
+    def _is_no_header(self, line: Line) -> bool:
+        if line.fields.get("format") == FORMAT and line.fields != self._header_fields:
+            raise TraceError(f"another recording begins at line {line.number:,}. Give each as a file of its own")
+        return line.fields != self._header_fields or not line.fields
+
+    def _read_header(self, header: Fields) -> RecordingHeader:
+        if header["format"] != FORMAT:
+            raise ValueError("it names another format")
+        if header["version"] != VERSION:
+            version = printable(repr(header["version"])[:20])
             raise TraceError(f"its format version is {version}, and this memslope reads version {VERSION}")
-        try:
-            stored = {"expect_growth": 0} | header
-            found = RecordingHeader(**{key: _parse_number(stored[key]) for key in _HEADER_KEYS})
-        except (ValueError, LookupError) as error:
-            raise TraceError(f"its header is damaged: {_describe_damage(error)}") from None
-        if found.sustain < 0.001:
-            raise TraceError("its header is damaged: `sustain` is zero")
+        stored = {"expect_growth": 0} | header
+        started, interval, sustain, expect_growth = (parse_number(stored[key]) for key in _HEADER_KEYS)
+        if sustain < 0.001:
+            raise ValueError("`sustain` is zero")
         boot, uptime = header.get("boot"), header.get("uptime")
-        if type(boot) is str and type(uptime) is float and abs(uptime) < _MAX_NUMBER:
+        if type(boot) is str and type(uptime) is float and abs(uptime) < MAX_NUMBER:
             self.origin, self.lacks_gaps = ClockOrigin(boot, uptime), not header.get("keeps_gaps")
         # The samples are of use without these.
-        with suppress(ValueError, LookupError, TypeError, AttributeError):
-            self.growth_starts = {key: _decode_growth_start(each) for key, each in header["growth_starts"].items()}
-        return found
-
-    def _next_line(self) -> str:
-        """The next line that is not blank, or "" at the end of the file."""
-        while text := self._file.readline(_MAX_LINE_BYTES + 1):
-            self._line_number += 1
-            if len(text) > _MAX_LINE_BYTES:
-                raise TraceError(f"line {self._line_number} is longer than {_MAX_LINE_BYTES // 2**20} MiB")
-            # A machine that loses power can leave zeros at the end of a file.
-            if text := text.strip(" \t\r\n\0"):
-                return text
-        return ""
-
-
-def _describe_damage(error: Exception) -> str:
-    if isinstance(error, KeyError):
-        return f"{short_text(str(error))} is missing"
-    plain = type(error) in (ValueError, MessageError)
-    return printable(str(error)[:200]) if plain else "it is not the JSON of a sample"
-
-
-def _parse_number(value: Any) -> float:
-    if type(value) not in (int, float) or not 0 <= value < _MAX_NUMBER:
-        raise ValueError(f"{str(value)[:40]!r} is not a size or a time")
-    return float(value)
-
-
-def _count(value: Any) -> int:
-    _parse_number(value)
-    return int(value)
-
-
-def _text(value: Any, max_length: int = 2 * NAME_LIMIT) -> str:
-    return printable(str(value)[:max_length])
-
-
-# A series is stored flat. These are the keys of its Subject, its Reading, its Details and each AllocatorUsage.
-_SUBJECT: _Parsers = {"scope": Scope, "resource": Resource, "name": _text, "pid": _count, "role": Role, "rank": _count}
-_SUBJECT |= {"container": _text, "gpu": _text, "group": _text, "uuid": _text}
-_READING: _Parsers = {"bytes": _count, "part_of": str, "member_of": str, "limit": _count, "occupied": _count}
-_READING |= {"basis": _text, "own": bool, "doubtful": _count, "stale": bool}
-_DETAILS: tuple[str, ...] = ("anonymous", "shared", "file", "swap", "kernel", "descriptors", "processes", "resident")
-_DETAILS += (
-    "resident_shared",
-    "faults",
-    "oom_kills",
-    "started",
-    "unexplained",
-    "descriptor_limit",
-    "peak",
-    "own_limit",
-)
-_ALLOCATORS = {
-    framework: {name: f"{framework}_{name}" for name in ("allocated", "reserved", "retries", "limit", "ooms", "peak")}
-    for framework in ("pytorch", "jax", "tensorflow")
-}
-_REQUIRED = frozenset({"scope", "resource", "name", "bytes"})
-_RARELY_CHANGED = frozenset({*_SUBJECT, *_READING}) - {"bytes", "occupied"}
-_REASONS: Fields = {str(reason): reason for reason in Reason}
-
-
-def _encode_reading(reading: Reading) -> Fields:
-    parts = (reading.subject, _SUBJECT), (reading, _READING), (reading.details, _DETAILS)
-    fields = {key: value for record, keys in parts for key in keys if (value := getattr(record, key)) is not None}
-    for usage in reading.details.allocators:
-        keys = _ALLOCATORS[usage.framework]
-        fields |= {key: value for name, key in keys.items() if (value := getattr(usage, name)) is not None}
-    return fields
-
-
-def _decode_reading(key: str, fields: Fields, change: Fields, previous: Reading | None) -> Reading:
-    """Apply one line's `change` to the stored `fields` of a series, and return its new reading."""
-    fields.update(change)
-    only_counts = all(type(value) is int and 0 <= value < _MAX_NUMBER for value in change.values())
-    if previous and only_counts and _RARELY_CHANGED.isdisjoint(change):  # The fast path, for most lines.
-        size, occupied = change.get("bytes", previous.bytes), change.get("occupied", previous.occupied)
-        return previous._replace(bytes=size, occupied=occupied, details=_decode_details(fields))
-    for name in change.keys() - _SUBJECT.keys() - _READING.keys():
-        if type(fields[name]) is int:
-            _parse_number(abs(fields[name]))  # A detail that is the difference of two kernel counters can be negative.
-        else:
-            del fields[name]
-    subject = Subject(**_parse(fields, _SUBJECT))
-    return Reading(key, subject, details=_decode_details(fields), **_parse(fields, _READING))
-
-
-def _parse(fields: Fields, parsers: _Parsers) -> Fields:
-    present = [key for key in parsers if key in _REQUIRED or fields.get(key) is not None]
-    return {key: parsers[key](fields[key]) for key in present}
-
-
-def _decode_details(fields: Fields) -> Details:
-    # By position, as keywords would slow a replay down. The keys are listed in the order of the records' fields.
-    allocators = [
-        AllocatorUsage._make([framework, *map(fields.get, keys.values())])
-        for framework, keys in _ALLOCATORS.items()
-        if keys["allocated"] in fields
-    ]
-    return Details._make([*map(fields.get, _DETAILS), tuple(allocators)])
-
-
-def _encode_probe(result: ProbeResult) -> Fields:
-    """The latest inspection is spread over three keys, as in release 0.1.0, and `inspection` has the rest of it."""
-    *earlier, latest = list(map(write_inspection, result.inspections)) or [{"diffs": [], "time": 0.0, "growth": 0}]
-    fields: Fields = {"runtime": result.runtime, "has_probe": result.has_probe}
-    fields |= {key: latest.pop(field) for key, field in _INSPECTION_KEYS.items()}
-    later = {"inspection": latest if latest.get("has_paths") else None, "earlier": earlier or None}
-    later |= {"refusal": to_json(result.refusal)}
-    return fields | {
-        key: value for key, value in (*later.items(), ("has_tensors", result.has_tensors)) if value is not None
-    }
-
-
-def _decode_probe(fields: Fields) -> ProbeResult:
-    latest = fields.get("inspection", {"has_paths": False}) | {to: fields[key] for key, to in _INSPECTION_KEYS.items()}
-    stored = [*fields.get("earlier", [])[-_MAX_INSPECTIONS:], latest] if latest["diffs"] else []
-    return ProbeResult(
-        runtime=None if fields["runtime"] is None else _text(fields["runtime"]),
-        has_probe=fields["has_probe"] is True,
-        inspections=tuple(read_inspection(each, _parse_number(each["time"])) for each in stored),
-        refusal=None if fields.get("refusal") is None else read_refusal(fields["refusal"]),
-        has_tensors=None if fields.get("has_tensors") is None else fields["has_tensors"] is True,
-    )
-
-
-def _decode_progress(fields: Fields | None) -> Progress | None:
-    if fields is None:
-        return None
-    return Progress(_count(fields["step"]), None if fields["total"] is None else _count(fields["total"]))
-
-
-def _decode_schedule(fields: Fields) -> Schedule:
-    started, deadline = fields["started"], fields["deadline"]
-    _parse_number(abs(started))
-    return Schedule(started, _parse_number(fields["warmup"]), None if deadline is None else _parse_number(deadline))
-
-
-def _encode_growth_start(start: GrowthStart) -> Fields:
-    return {"t": start.time, "bytes": round(start.size), "onset": start.onset, "as_of": start.as_of}
-
-
-def _decode_growth_start(fields: Fields) -> GrowthStart:
-    time, size, onset = fields["t"], fields["bytes"], fields["onset"]
-    for fitted in (time, size, onset or 0):
-        _parse_number(abs(fitted))  # They come from a line, which may pass a little below zero.
-    return GrowthStart(time, size, onset, _parse_number(fields["as_of"]))
-
-
-def _encode_issue(issue: SourceIssue) -> Fields:
-    return {key: getattr(issue, key) for key in ("source", "reason", "severity", "message", "fix")}
-
-
-def _decode_issue(fields: Fields) -> SourceIssue:
-    """A reason that this release does not know stays a plain string, so that reports still show it."""
-    source, reason, message, fix = (_text(fields[key], 1000) for key in ("source", "reason", "message", "fix"))
-    return SourceIssue(source, _REASONS.get(reason, reason), Severity(fields["severity"]), message, fix)
+        with suppress(*DECODING_ERRORS):
+            self.growth_starts = {key: decode_growth_start(each) for key, each in header["growth_starts"].items()}
+        return RecordingHeader(started, interval, sustain, expect_growth, header.get("thinned") is True)

@@ -56,6 +56,7 @@ def analyze_history(files: Iterable[str]) -> Findings | None:
                     first, last = sample.time if first is None else first, sample.time
                     analyzer.feed(sample)
             notes += [_NO_GAPS] if recording.lacks_gaps else []
+            notes += [_LEFT_OUT.format(recording.damage.describe_lost_lines())] if recording.damage.lost_lines else []
         except TraceError as error:
             notes.append(_LEFT_OUT.format(error))
     if first is None:
