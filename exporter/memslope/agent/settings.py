@@ -6,6 +6,9 @@ from typing import NamedTuple
 from memslope.analysis.selection import DEFAULT_CAP
 from memslope.collectors.sampler import SamplerSettings
 from memslope.importers.recording import RecordingHeader
+from memslope.units import MIB
+
+DEFAULT_RECORD_LIMIT = 100 * MIB
 
 Labels = tuple[tuple[str, str], ...]
 
@@ -19,6 +22,7 @@ class Settings(NamedTuple):
     expect_growth: int = 0
     labels: Labels = ()  # The user's, for every series of the job.
     will_finish: bool = False  # The job is analyzed as a whole at its end, which needs more of its history.
+    record_limit: int = DEFAULT_RECORD_LIMIT  # The largest that the --record file may get.
 
     @property
     def verdict_options(self) -> tuple[object, ...]:

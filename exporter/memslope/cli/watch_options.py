@@ -10,7 +10,7 @@ import click
 
 from memslope.agent.metrics import SUBJECT_LABELS
 from memslope.agent.recorder import RecordingWriter
-from memslope.agent.settings import Settings
+from memslope.agent.settings import DEFAULT_RECORD_LIMIT, Settings
 from memslope.analysis.selection import DEFAULT_CAP
 from memslope.cli import options
 from memslope.cli.options import Command, option
@@ -19,10 +19,12 @@ from memslope.collectors.process.collector import Target
 from memslope.collectors.sampler import SamplerSettings
 from memslope.collectors.slurm import slurm_end_time
 from memslope.detector.detector import DEFAULT_SUSTAIN
+from memslope.units import KIB, MIB, parse_size
 
 RESERVED_LABELS: tuple[str, ...] = (*SUBJECT_LABELS, "kind", "cause", "basis", "level", "framework", "counter")
 RESERVED_LABELS += ("source", "reason", "severity", "collector")
 _MAX_LABEL_LENGTH = 1024
+_MIN_RECORD_LIMIT = 64 * KIB
 _WRONG_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP)
 
 
@@ -37,10 +39,18 @@ def _label(text: str) -> tuple[str, str]:
     return name, value.encode(errors="replace").decode()  # Bytes that are not UTF-8 cannot be served.
 
 
+def _record_limit(text: str) -> int:
+    if (size := parse_size(text)) < _MIN_RECORD_LIMIT:
+        raise ValueError(f"{text!r} is under {_MIN_RECORD_LIMIT // KIB} KiB. A size without a unit is in bytes")
+    return size
+
+
 def watch_options(*, interval: str, listen: str | None) -> Callable[[Command], Command]:
     """The options that `take_settings` reads, and --listen and --record."""
     routes = "Serve /metrics, /healthz and /report here. Port 0 picks a free one."
     cap = "How many processes get series of their own."
+    thinning = "The largest that the --record file may get. Its older samples are thinned to keep it so."
+    record_limit = f"{DEFAULT_RECORD_LIMIT // MIB}MiB"
     end = "As --deadline, but a date and time, or a Unix time. By default, the end of the Slurm job."
     return options.together(
         options.interval_option(interval, "Time between samples."),
@@ -52,6 +62,7 @@ def watch_options(*, interval: str, listen: str | None) -> Callable[[Command], C
         option("--listen", type=options.address, default=listen, metavar="HOST:PORT", help=routes),
         option("--label", type=_label, multiple=True, metavar="NAME=VALUE", help="A label for the job's series."),
         option("--record", metavar="FILE", help="Save every sample to this file, for `memslope analyze`."),
+        option("--record-limit", type=_record_limit, default=record_limit, metavar="SIZE", help=thinning),
         option("--max-processes", type=click.IntRange(0), default=DEFAULT_CAP, metavar="N", help=cap),
         options.own_gpus_option,
     )
@@ -67,7 +78,8 @@ def take_settings(values: dict[str, Any], pod_labels: tuple[str, ...] = ()) -> S
     times = {"warmup": values["warmup"] or 0.0, "deadline": values["deadline"], "end_time": end_time}
     sampling = SamplerSettings(values["interval"], values["limit"], values["own_gpus"], **times)
     labels = tuple((name, value) for name, value in values["label"] if value)  # To Prometheus, empty is absent.
-    return Settings(sampling, values["sustain"], values["max_processes"], values["expect_growth"] or 0, labels)
+    settings = Settings(sampling, values["sustain"], values["max_processes"], values["expect_growth"] or 0, labels)
+    return settings._replace(record_limit=values["record_limit"])
 
 
 def check_is_not_report(flag: str, path: str | None, report: str) -> None:
