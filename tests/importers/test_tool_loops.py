@@ -31,6 +31,7 @@ TIMES = [
     "{at:%a %b %d %H:%M:%S UTC %Y}", "{at:%a %b %d %I:%M:%S %p PDT %Y}", "{at:%a %d %b %Y %I:%M:%S %p CET}",
     "{at:%a %d %b %H:%M:%S GMT %Y}", "{at:%a, %d %b %Y %H:%M:%S +0000}", "{unix}", "{unix}.123456789", "{unix}000",
     "{at:%Y-%m-%dT%H:%M:%S+00:00}", "{at:%F %T}", "{at:%T}", "{at:%b %d %T}", "[{at:%d/%m/%Y %T}]",
+    "{at:%I:%M:%S}\u202f{at:%p}",
 ]  # fmt: skip
 PS_TITLES = "    PID   RSS COMMAND\n"
 
@@ -73,6 +74,16 @@ def test_a_date_in_the_title_is_no_clock():
         read(title + log(DOCKER))
     check_leak(only_trace(title + log(DOCKER), interval=60))
     check_leak(only_trace(title + log("{at:%T}\n" + DOCKER)))
+
+
+@pytest.mark.parametrize("label", ["", "rss "])
+def test_a_size_in_bytes_is_no_unix_time(label):
+    check_leak(only_trace(log(lambda n, **_: f"{label}{(1500 + n) * MIB}\n{DOCKER}"), interval=60))
+
+
+def test_a_date_after_each_sample_costs_only_the_first():
+    run = read(log(DOCKER + DATE))
+    assert (len(run.traces[0].times), run.notes) == (SAMPLES - 1, ["the rows before its first time are left out"])
 
 
 def test_an_interval_that_the_clock_contradicts_is_refused():

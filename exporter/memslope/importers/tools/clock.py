@@ -17,6 +17,7 @@ from memslope.units import format_duration
 _MIN_HEADERS = 10  # Fewer are those of a logger that was restarted, and not one for each sample.
 _ENOUGH_TIMES = 30  # So many make a clock even if most samples have none.
 _INTERVAL_TOLERANCE = 0.1
+_PAGE = 4096
 
 
 class _Form(NamedTuple):
@@ -43,6 +44,10 @@ class _Clock:
             self.first_rows.append(row)
             self.samples += sample != self._last_sample
             self._last_sample = sample
+
+    def could_be_bytes(self) -> bool:
+        """Whether its numbers are whole pages, as when a loop prints a cgroup's memory.current, and not Unix times."""
+        return len(self.seconds) > 1 and all(number % _PAGE == 0 for number in self.seconds)
 
 
 class Timeline:
@@ -101,7 +106,11 @@ class Timeline:
         counts = self._header_of_row if self._headers >= _MIN_HEADERS else self._sample_of_row
         samples = len({counts[row] for row in longest})
         needed = min(_ENOUGH_TIMES, max(min(samples, 2), samples / 2))
-        usable = {form: clock for form, clock in self._clocks.items() if clock.samples >= needed}
+        usable = {
+            form: clock
+            for form, clock in self._clocks.items()
+            if clock.samples >= needed and not clock.could_be_bytes()
+        }
         if usable:
             # The tool's own clock if the user named its column. Else the fullest, and of equals the loop's.
             named = bool(options.time_column)

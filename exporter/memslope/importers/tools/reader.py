@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from math import isnan
 
 from memslope.importers.tools.clock import Timeline
 from memslope.importers.tools.layout import Column, Layout, Row
@@ -63,7 +64,7 @@ class _Log:
                 if layout.time:
                     self._timeline.add_time(layout.time, by_tool=True)
             case Other(is_error):
-                self._skip(line, has_figures=not is_error and bool(_FIGURES.search(line.text)))
+                self._skip(line, has_figures=not is_error and bool(_FIGURES.search(line.text[:1000])))
 
     def _skip(self, line: Line, *, has_figures: bool) -> None:
         if not line.text.endswith("\n"):
@@ -130,6 +131,8 @@ class _Log:
         traces += merge_threads([series.trace(time_of) for series in found if series.thread])
         notes = [*dict.fromkeys(series.column.note for series in found if series.column.note), *self._notes]
         left_out = []
+        if isnan(time_of(longest.rows[0])):
+            notes.append("the rows before its first time are left out")
         if (coarsest := max(series.resolution for series in found)) >= _COARSE:
             notes.append(f"sizes are rounded to as much as {format_size(coarsest)}, and less growth may not show")
         if self._unread:

@@ -56,7 +56,7 @@ class _Scanner:
         self._header_had_time = False
 
     def read(self, raw: str) -> Iterator[Header | Timestamp | Row | Other]:
-        line = _ESCAPE.sub("", raw[:_MAX_LINE]).rstrip()
+        line = _ESCAPE.sub("", raw[:_MAX_LINE]).replace("\u00a0", " ").replace("\u202f", " ").rstrip()
         if not line:
             return
         time, rest = split_timestamp(line)

@@ -1,6 +1,7 @@
 """Finds the times that a logging loop prints: on a line of their own, or before a tool's line as `ts` does."""
 
 import re
+from functools import lru_cache
 
 from memslope.importers.table.cells import has_clock, is_date
 
@@ -16,6 +17,7 @@ _TIME = (
 )
 _PREFIX = re.compile(rf"[-=#*>\[ ]{{0,80}}+({_TIME})(?:\]?(?::| [|-])?\s|\]?[,;|]|\]?:?$|(?=[=*#\]]))")
 _LABELLED = re.compile(rf"(?<![\w:.-])({_TIME})(?![\w:])")
+_TIME_LABEL = re.compile(r"time|date|epoch|\b(t|ts|at)\b", re.IGNORECASE)
 _DECORATION = "-=#*<>[]|_~+ \t"
 _MAX_LINE, _MAX_LABEL = 200, 30
 
@@ -33,7 +35,8 @@ def find_timestamp(line: str) -> str | None:
         return None
     match = _LABELLED.search(text)
     if match and len(text) - len(match[1]) <= _MAX_LABEL and _is_time(match[1]):
-        return match[1]
+        # A size in bytes has as many digits as a Unix time.
+        return match[1] if not is_unix_time(match[1]) or _TIME_LABEL.search(text) else None
     return text if has_clock(text) and is_date(text) else None
 
 
@@ -45,5 +48,6 @@ def is_unix_time(time: str) -> bool:
     return time.replace(".", "", 1).isdecimal()
 
 
+@lru_cache(maxsize=16)  # With `ts`, all lines of a sample have the same.
 def _is_time(text: str) -> bool:
     return is_unix_time(text) or is_date(text)
