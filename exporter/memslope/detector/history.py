@@ -114,6 +114,13 @@ class Ring:
         self._low = self._high = value
         return closes
 
+    def drop_outdated(self, age: float, max_seconds: float) -> bool:
+        """Empty the ring if it has taken no sample for longer than that, and say whether it did."""
+        if not self.size or age - self._end * self.width <= max_seconds:
+            return False
+        self.size, self._end = 0, 0.0
+        return True
+
     def floor_fall_recurs(self) -> bool:
         """Whether the floors have fallen by about their drawdown more than once."""
         return self.drawdowns[FLOOR + _REPEATS] > 1
@@ -163,18 +170,22 @@ class History:
         self.interval = inf  # Seconds between the last two samples
 
     def add(self, time: float, value: float) -> list[int]:
-        """Take a sample, and return the positions of the rings that gained a bucket."""
+        """Take a sample, and return the positions of the rings that gained a bucket or were emptied."""
         rings, th = self.rings, self.thresholds
         if not rings[0].size:
             self.start, self._settled_from = time, time + th.settling_sustains * self.sustain
-        self.interval, self.last = time - self.last, time
+        former_interval, self.interval, self.last = self.interval, time - self.last, time
         age, settled = time - self.start, time > self._settled_from
         rings[0].append(time, value, time, value, settled, th)
         closed = [0]
         for position in _SAMPLED_POSITIONS:
             ring = rings[position]
             # A fine ring with one sample to a bucket would only repeat the raw one.
-            if (ring.width > self.interval or position == BASE or not age) and ring.add(time, age, value, settled, th):
+            if ring.width > self.interval or position == BASE or not age:
+                if ring.add(time, age, value, settled, th):
+                    closed.append(position)
+            # Samples that stay sparse, as in a thinned recording, must not leave it a window that spans all of them.
+            elif ring.size and former_interval >= ring.width and ring.drop_outdated(age, self.sustain):
                 closed.append(position)
         while BASE <= (position := closed[-1]) < _MAX_RINGS - 1:
             if position == len(rings) - 1:

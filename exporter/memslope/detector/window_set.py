@@ -55,7 +55,8 @@ class WindowSet:
             min_slope = th.runaway_ratio * episode.followed.line.slope
         for count in _LONG_WINDOWS if position >= BASE else _FINE_WINDOWS:
             if ring.size < count:
-                break
+                changed |= found.pop((position, count), None) is not None  # The ring may have been emptied.
+                continue
             growth = find_growth(history, ring, count, min_slope, leak_age > 0.0)
             if position >= BASE and not isinstance(growth, BlockedBy) and growth.rate_ratio < th.slowdown_ratio:
                 self._note_slowdown(growth, leak_age)
