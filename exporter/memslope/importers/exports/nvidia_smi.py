@@ -15,9 +15,10 @@ from memslope.importers.trace import ImportedRun, ReadOptions, Trace, TraceError
 from memslope.model.samples import Resource, Scope, Subject
 from memslope.units import MIB
 
-_USED = re.compile(r"(memory\.used|used_(gpu_)?memory)( ?\[MiB\])?")
-_TOTAL = re.compile(r"memory\.total( ?\[MiB\])?")
+_USED = re.compile(r"(memory\.used|used_(gpu_)?memory)( ?\[mib\])?")
+_TOTAL = re.compile(r"memory\.total( ?\[mib\])?")
 _GPU_IDS = ("index", "uuid", "gpu_uuid", "pci.bus_id", "gpu_bus_id")
+_HOST = ("host", "hostname", "node")
 _MAX_GPUS = 32
 # The rows of one poll are closer together than this, and than this share of the time between polls.
 _SAME_POLL_SECONDS, _SAME_POLL_SHARE = 0.5, 0.2
@@ -25,20 +26,23 @@ _SAME_POLL_SECONDS, _SAME_POLL_SHARE = 0.5, 0.2
 
 def recognizes(header: list[str]) -> bool:
     """Another table may have a column called used_memory, but not in these brackets or beside a pid."""
-    marked = "pid" in header or any(title.endswith("[MiB]") for title in header)
-    fields = r"memory\.(used|total|free)( ?\[MiB\])?" + (rf"|{_USED.pattern}" if marked else "")
+    header = [title.lower() for title in header]
+    marked = "pid" in header or any(title.endswith("[mib]") for title in header)
+    fields = r"memory\.(used|total|free)( ?\[mib\])?" + (rf"|{_USED.pattern}" if marked else "")
     return any(re.fullmatch(fields, title) for title in header)
 
 
 def read(layout: Layout, options: ReadOptions) -> ImportedRun:
+    if layout.header:
+        layout = layout._replace(header=[title.lower() for title in layout.header])
     identified = any(title in _GPU_IDS for title in layout.header or ())
 
     def names_series(column: Column) -> bool:
-        if column.title in ("name", "gpu_name"):  # Models that differ would upset the count of unidentified GPUs.
+        # Models that differ would upset the count of GPUs that nothing identifies.
+        if column.title in ("name", "gpu_name"):
             return identified or len(set(column.cells)) == 1
-        return column.title in (*_GPU_IDS, "pid", "process_name") or (
-            not column.is_numeric and bool(column.words & {"host", "hostname", "node"})
-        )
+        is_host = not column.is_numeric and bool(column.words & set(_HOST))
+        return is_host or column.title in (*_GPU_IDS, "pid", "process_name")
 
     table = Table(layout, options, names_series)
     wanted = [column for column in table.others if _USED.fullmatch(column.title) or _TOTAL.fullmatch(column.title)]
@@ -88,7 +92,7 @@ def _metric(series: Series) -> Metric:
         program = (series.label("process") or "process").split()[0].rpartition("/")[2]
         series.trace.subject = Subject(Scope.PROCESS, Resource.GPU, program, int(pid), gpu=gpu)
     else:
-        name = " ".join(filter(None, (series.label("host", "hostname", "node"), series.label("name") or "GPU")))
+        name = " ".join(filter(None, (series.label(*_HOST), series.label("name") or "GPU")))
         series.trace.subject = Subject(Scope.DEVICE, Resource.GPU, name, gpu=gpu)
     kind = Kind.LIMIT if _TOTAL.fullmatch(column.title) else Kind.IN_USE
     meaning = Meaning(kind, Resource.GPU, MIB, column.meaning.percent)

@@ -56,9 +56,8 @@ class Table:
 
     def read(self, wanted: list[Column]) -> list[Series]:
         """Read the file to its end, for the series of these columns and of those that the user chose."""
-        wanted = [
-            column for column in self.others if column.is_numeric and (self.is_chosen(column) or column in wanted)
-        ]
+        asked = set(wanted)
+        wanted = [column for column in self.others if column.is_numeric and (column in asked or self.is_chosen(column))]
         check_size(len(wanted), 0)
         numeric = [*wanted, *(column for column in self.time if column.is_numeric)]
         marked = (cell for column in numeric for cell in column.cells)
