@@ -2,12 +2,17 @@
 
 import json
 import os
+import re
 import shlex
 
 import pytest
 
+from memslope.analysis.analyzer import Analyzer
 from memslope.collectors.launchers import collector
 from memslope.collectors.launchers.command import launcher_of
+from memslope.model.events import Events, JobExit
+from memslope.model.samples import Sample
+from tests.support.findings import GIB, total
 from tests.support.live import MEMSLOPE, memslope, wait_for
 
 TICKS = os.sysconf("SC_CLK_TCK")
@@ -113,7 +118,29 @@ def test_a_run_around_srun_says_where_to_put_memslope_and_has_no_verdict(launch,
     assert running.wait(60) == 0
     assert "Verdict: unknown, as the job's tasks r" in running.output()
     assert "--fail-on-leak has checked nothing" in running.output()
+    assert not re.search("stable|Suggested", running.output())
     assert "secret" not in running.output() + (tmp_path / "r.jsonl").read_text()
     for text in (tmp_path / "r.json").read_text(), memslope("analyze", "--json", tmp_path / "r.jsonl").stdout:
         report = json.loads(text)
+        assert ('"stable"' in text, report["suggested_limit_bytes"]) == (False, None)
         assert (report["verdict"], "elsewhere" in [gap["reason"] for gap in report["gaps"]]) == ("unknown", True)
+
+
+@pytest.mark.parametrize(
+    ("waits", "status", "verdict"),
+    [
+        (range(5), 0, "stable"),
+        (range(95, 100), 0, "stable"),
+        (range(95, 100), 137, "unknown"),
+        (range(85, 100), 0, "unknown"),
+        (range(15), 0, "stable"),
+        (range(60), 0, "unknown"),
+    ],
+)
+def test_a_short_wait_for_a_launcher_costs_a_run_its_verdict_only_if_it_fails_there(waits, status, verdict):
+    analyzer, issue = Analyzer(30, will_finish=True), launcher_of(["srun"]).issue
+    for time in range(100):
+        analyzer.feed(Sample(time, [total(GIB)], (issue,) if time in waits else ()))
+    analyzer.feed(Sample(100, [], events=Events(job_exit=JobExit(status, 1)), events_only=True))
+    findings = analyzer.finish()
+    assert (findings.verdict, findings.shown[0].assessment.verdict) == (verdict, verdict)

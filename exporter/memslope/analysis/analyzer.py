@@ -164,7 +164,8 @@ class Analyzer:
         findings = [each.with_working_size(override(found)) for each in reported if (found := each.finish(length))]
         descriptors = (series.descriptors.finish(length) for series in reported if series.descriptors)
         findings += [override(finding) for finding in descriptors if finding and finding.grows]
-        findings = self._conclude(findings, sustain)
+        issues = [issue for issue in self._issues.values() if self._is_significant(issue, sustain)]
+        findings = self._conclude(findings, sustain, issues)
         for finding in findings:
             log_verdict(self._log, finding.reading, finding.assessment)
         findings = with_last_peaks(findings, self.deaths, self._job_exit)
@@ -172,15 +173,14 @@ class Analyzer:
         # A new tracker has no incumbents, so a live run and its recording name the same suspect.
         shown = SuspectTracker().assign(shown)
         result = self._with_outlook(Findings(self._last.time, shown, folded, sustain=sustain, probed=self._probed))
-        issues = tuple(filter(self._is_significant, self._issues.values()))
         deaths = with_diagnoses(self.deaths, findings)
-        result = result._replace(issues=issues, issue_seconds=dict(self._issue_seconds), deaths=deaths)
+        result = result._replace(issues=tuple(issues), issue_seconds=dict(self._issue_seconds), deaths=deaths)
         return result._replace(suggested_limit=suggest_for_run(result, self._job_exit))
 
     def _live_findings(self, series: list[Series]) -> list[Finding]:
         descriptors = (each.descriptors for each in series if each.descriptors)
         growing = [each for each in descriptors if each.detector.assessment.onset is not None]
-        return self._conclude([each.finding() for each in series + growing], self._sustain)
+        return self._conclude([each.finding() for each in series + growing], self._sustain, self._last.issues)
 
     def _add_events(self, sample: Sample) -> None:
         """A death is judged by the series as they were before it."""
@@ -218,14 +218,21 @@ class Analyzer:
         caught = self._deaths.caught_gpu_errors
         return findings._replace(work_began=outlook.work_began(), deaths=self.deaths, caught_gpu_errors=caught)
 
-    def _is_significant(self, issue: SourceIssue) -> bool:
+    def _is_significant(self, issue: SourceIssue, sustain: float) -> bool:
         """True of every failure, and of each other issue that covered a tenth of the run, except a completed start."""
         has_started = issue.reason == Reason.STARTING and issue not in self._last.issues
         lasted = self._issue_seconds[issue.key] >= 0.1 * self._last.time
+        if issue.reason is Reason.ELSEWHERE:
+            # A local job may wait for a launcher too, as when it copies its data first.
+            ended_in_it = issue in self._last.issues
+            has_failed = bool(self._job_exit and self._job_exit.status)
+            return (ended_in_it and (lasted or has_failed)) or (lasted and self._issue_seconds[issue.key] >= sustain)
         return issue.severity is Severity.FAILING or (lasted and not has_started)
 
-    def _conclude(self, findings: list[Finding], sustain: float) -> list[Finding]:
+    def _conclude(self, findings: list[Finding], sustain: float, issues: Iterable[SourceIssue]) -> list[Finding]:
         """Add what follows from seeing the series together."""
+        if any(issue.reason is Reason.ELSEWHERE for issue in issues):
+            overrides.withhold_stable(findings)
         overrides.mark_stand_ins(findings)
         if any(finding.assessment.onset is not None for finding in findings):
             overrides.lift_pool_leaks(findings)

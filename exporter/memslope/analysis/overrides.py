@@ -12,6 +12,14 @@ AT_LIMIT_SHARE = 0.9  # An imported series that got this near to its limit is ta
 _MIN_CELLS, _HOLDER_RATE_FACTOR, _MIN_LATE_RISE = 24, 4, 3 * MIB
 
 
+def withhold_stable(findings: list[Finding]) -> None:
+    """Call nothing stable in a job of which only the launcher is seen."""
+    for position, finding in enumerate(findings):
+        if finding.assessment.verdict is Verdict.STABLE:
+            assessment = finding.assessment._replace(verdict=Verdict.UNKNOWN, blocked_by=None)
+            findings[position] = finding._replace(assessment=assessment)
+
+
 def adopt_pool_leak(process: Finding) -> Finding:
     """Give a process the growth of a framework's live tensors, if a reserved pool hides that from the driver."""
     live_tensors = {framework: counter for (framework, name), counter in process.counters.items() if name == ALLOCATED}
