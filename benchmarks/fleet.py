@@ -7,7 +7,10 @@ A query's time is the client's. There are no series of kube-state-metrics.
 
 import argparse
 import contextlib
+import functools
+import itertools
 import json
+import os
 import re
 import signal
 import socket
@@ -34,6 +37,7 @@ RANGE, STEP = 6 * 3600, 120
 """The dashboard's default range, and the step that Grafana rounds its 200 points to."""
 REPEATS = 5
 KILLED = 10
+VALUES = {"prometheusRule": {"enabled": True}, "ownerLabels": ["team"]}
 BASELINE = "count(memslope_container_memory_bytes)"
 OF_A_PASS = "time", "watched jobs", "leaking pods", "pods near a limit", "scrape times", "suspects", "figures", "kills"
 
@@ -65,21 +69,24 @@ class TimedApi(QueryApi):
 
 
 def chart_rules():
-    values = {"prometheusRule": {"enabled": True}, "ownerLabels": ["team"]}
-    return named(render(values=values), "PrometheusRule", "memslope")["spec"]
+    return named(render(values=VALUES), "PrometheusRule", "memslope")["spec"]
 
 
 def each_rule(rule_file):
     return [rule for group in rule_file["groups"] for rule in group["rules"]]
 
 
-def panel_queries():
+def chart_dashboard():
+    return dashboards.provisioned(render(values=VALUES), "fleet")
+
+
+def panel_queries(board):
     """By name, each expression for all namespaces, and the range that it is asked over."""
-    queries = {}
-    for title, panel in dashboards.panels("fleet").items():
+    queries, variables = {}, dashboards.constants(board) | {"namespace": ".*", "dead": ""}
+    for title, panel in dashboards.panels_of(board).items():
         for target in panel["targets"]:
             column = re.search(rf'"Value #{target["refId"]}": "(.+?)"', json.dumps(panel))
-            expression = dashboards.fill(target["expr"], {"namespace": ".*", "dead": ""})
+            expression = dashboards.fill(target["expr"], variables)
             queries[f"{title}: {column[1]}" if column else title] = expression, 0 if target.get("instant") else RANGE
     return queries
 
@@ -99,6 +106,24 @@ def configuration(pods, address, version):
 
 
 @contextlib.contextmanager
+def backfilled(pods, rules, queries):
+    """A Prometheus that has the pods' past. Gives its API, its process and the directory of its settings."""
+    with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as stack:
+        home = Path(directory)
+        launch = Launcher(home)
+        stack.callback(launch.end_all, quietly=True)
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            listen = f"127.0.0.1:{free.getsockname()[1]}"
+        (home / "prometheus.yml").write_text("{}")
+        flags = "--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={listen}"
+        prometheus = launch(needs.program("prometheus"), *flags, "--web.enable-remote-write-receiver")
+        prometheus.wait_for_output("ready to receive")
+        api = TimedApi(f"http://{listen}")
+        backfill(api, pods, each_rule(rules), queries, SCRAPE_INTERVAL, RULE_INTERVAL)
+        yield api, prometheus, home
+
+
+@contextlib.contextmanager
 def watching(pods, rules, queries):
     """A Prometheus that has the pods' past and scrapes them. Gives its API, its PID and a loader of rules."""
 
@@ -106,25 +131,18 @@ def watching(pods, rules, queries):
         pod = pods[int(request.path[1:])]
         return 200, pod.names.fill(pod.shape.page())
 
-    with tempfile.TemporaryDirectory() as home, contextlib.ExitStack() as stack:
-        launch, agents, settings = Launcher(Path(home)), serve(page), Path(home, "prometheus.yml")
+    with contextlib.ExitStack() as stack:
+        agents = serve(page)
         stack.callback(agents.shutdown)
-        stack.callback(launch.end_all, quietly=True)
         # The default backlog of 5 would fail scrapes.
         agents.socket.listen(1024)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            listen = f"127.0.0.1:{free.getsockname()[1]}"
-        settings.write_text("{}")
-        flags = f"--config.file={settings}", f"--storage.tsdb.path={home}/data", f"--web.listen-address={listen}"
-        prometheus = launch(needs.program("prometheus"), *flags, "--web.enable-remote-write-receiver")
-        prometheus.wait_for_output("ready to receive")
-        api = TimedApi(f"http://{listen}")
-        backfill(api, pods, each_rule(rules), queries, SCRAPE_INTERVAL, RULE_INTERVAL)
+        api, prometheus, home = stack.enter_context(backfilled(pods, rules, queries))
         version = api.ask("status/buildinfo", {})["data"]["version"]
-        settings.write_text(json.dumps(configuration(pods, agents.url.removeprefix("http://"), version)))
+        settings = configuration(pods, agents.url.removeprefix("http://"), version)
+        (home / "prometheus.yml").write_text(json.dumps(settings))
 
         def load(rule_file):
-            Path(home, "rules.json").write_text(json.dumps(rule_file))
+            (home / "rules.json").write_text(json.dumps(rule_file))
             prometheus.send_signal(signal.SIGHUP)
             names = {
                 group["name"]: [r.get("record") or r["alert"] for r in group["rules"]] for group in rule_file["groups"]
@@ -142,11 +160,15 @@ def loaded_rules(api):
     }
 
 
-def ask_as_grafana(api):
-    now = int(time.time())
+def ask_as_grafana(api, board, now=None):
+    now = now or int(time.time())
     span = {"start": now // STEP * STEP - RANGE, "end": now // STEP * STEP}
-    yield "Namespace (variable)", api.cost("label/namespace/values", **span, **{"match[]": "memslope_source_up"})
-    for name, (expression, ranged) in panel_queries().items():
+    for variable in board["templating"]["list"]:
+        if variable["type"] == "query":
+            selector, label = dashboards.listed_by(variable)
+            match = {"match[]": dashboards.fill(selector, {"namespace": ".*"})}
+            yield f"{variable['label']} (variable)", api.cost(f"label/{label}/values", **span, **match)
+    for name, (expression, ranged) in panel_queries(board).items():
         if ranged:
             yield f"{name} (range)", api.cost("query_range", query=expression, step=STEP, **span)
         else:
@@ -165,12 +187,36 @@ def ask_as_controller(api, leaking):
 
 def time_queries(api, leaking):
     baseline, board, controller = [], defaultdict(list), defaultdict(list)
+    as_grafana = functools.partial(ask_as_grafana, api, chart_dashboard())
     for _ in range(REPEATS):
-        for costs, ask in (board, lambda: ask_as_grafana(api)), (controller, lambda: ask_as_controller(api, leaking)):
+        for costs, ask in (board, as_grafana), (controller, lambda: ask_as_controller(api, leaking)):
             baseline.append(api.cost("query", query=BASELINE)[0])
             for name, cost in ask():
                 costs[name].append(cost)
     return baseline, board, controller
+
+
+def cpu_seconds(pid):
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def time_dashboards(pods, rules, boards):
+    """On the pods' past alone. Without scrapes and rules, Prometheus's CPU time is that of the queries."""
+    baseline, costs, cpu = [], defaultdict(lambda: defaultdict(list)), defaultdict(list)
+    now, queries = int(time.time()), [query for board in boards.values() for query in panel_queries(board).values()]
+    with backfilled(pods, rules, queries) as (api, prometheus, _):
+        # They take turns, so that a busy machine slows all alike.
+        for _, (title, board) in itertools.product(range(REPEATS), boards.items()):
+            baseline.append(api.cost("query", query=BASELINE, time=now)[0])
+            began = cpu_seconds(prometheus.pid)
+            for name, cost in ask_as_grafana(api, board, now):
+                costs[title][name].append(cost)
+            cpu[title].append(cpu_seconds(prometheus.pid) - began)
+    print(f"baseline, {BASELINE}: {1000 * statistics.median(baseline):.1f} ms. Times are medians of {REPEATS}")
+    for title in boards:
+        print_table(title, costs[title], statistics.median(baseline))
+        print(f"  {'CPU time of Prometheus':52}{1000 * statistics.median(cpu[title]):9.1f}", flush=True)
 
 
 def time_rules(api, pid):
@@ -261,14 +307,25 @@ def main():
     parser.add_argument("--pods", type=int, default=5000)
     parser.add_argument("--only-rules", action="store_true", help="leave out the dashboard and the controller")
     parser.add_argument("--compare", type=Path, nargs="+", default=(), metavar="FILE", help="then time these rules too")
+    parser.add_argument(
+        "--only-dashboard",
+        type=Path,
+        nargs="*",
+        metavar="FILE",
+        help="time only the fleet dashboard and these, without scrapes",
+    )
     options = parser.parse_args()
     if options.pods < 1:
         parser.error("--pods must be at least 1")
     # Prometheus has a session of its own, and would outlive a plain SIGTERM.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     pods, rules = make_pods(options.pods), chart_rules()
+    if options.only_dashboard is not None:
+        others = {str(path): json.loads(path.read_text()) for path in options.only_dashboard}
+        time_dashboards(pods, rules, {"fleet dashboard, all namespaces": chart_dashboard()} | others)
+        return
     others = {path: load_all(path.read_text())[0] for path in options.compare}
-    queries = [] if options.only_rules else list(panel_queries().values())
+    queries = [] if options.only_rules else list(panel_queries(chart_dashboard()).values())
     queries += [(rule["expr"], 0) for other in others.values() for rule in each_rule(other)]
     with watching(pods, rules, queries) as (api, pid, load):
         measure(api, pid, pods, rules, options.only_rules)

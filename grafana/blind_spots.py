@@ -7,6 +7,11 @@ from memslope.model.issues import BLIND_REASONS, Severity
 BY_SEVERITY = f'severity="{Severity.FAILING}"'
 BY_REASON = f'reason=~"{"|".join(sorted(BLIND_REASONS))}"'
 
+RULES_ARE_EVALUATED = "cluster:memslope_rules:info"
+NO_PODS = "no pod is watched, or no agent is scraped"
+NO_RULES = "the alert rules are not loaded"
+ALL_CLEAR = "none: agents and alert rules work"
+
 
 def query() -> str:
     """The number of pods with each `problem`, by namespace and workload."""
@@ -30,6 +35,17 @@ def query() -> str:
             _as_problem("not scraped", undiscovered),
         ]
     )
+
+
+def of_the_installation(measurements: str) -> str:
+    """The problems that belong to no job, and so count no pods. `measurements` is a selector that every pod has."""
+    missing = {NO_PODS: measurements, NO_RULES: RULES_ARE_EVALUATED}
+    return " or ".join(_as_problem(text, f"0 * group(absent({selector}))") for text, selector in missing.items())
+
+
+def rows_or_all_clear(problems: str) -> str:
+    """A row that says that all is well stands in for an empty table, which a failed query would give too."""
+    return f"({problems}) or on () {_as_problem(ALL_CLEAR, 'vector(0)')}"
 
 
 def _agents_down() -> str:

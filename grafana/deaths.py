@@ -1,14 +1,12 @@
 """The PromQL for the fleet dashboard's table of deaths."""
 
 from grafana_foundation_sdk.builders import dashboard
-from grafana_foundation_sdk.models.dashboard import VariableHide
 
 from grafana import panels
 from grafana.panels import IN_NAMESPACES
 
-COLUMNS = {"namespace": "Namespace", "workload": "Job", "pod": "Pod", "container": "Container", "process": "Process"}
-COLUMNS |= {"pid": "PID", "kind": "Kind", "certain": "Certain", "pattern": "Pattern", "explanation": "Explanation"}
-_ROW, _JOB = ", ".join(COLUMNS), "namespace, workload"
+_ROW = "namespace, workload, pod, container, process, pid, rank, kind, certain, pattern, explanation"
+_JOB = "namespace, workload"
 _PLACE = "namespace, pod, container, kind"
 _OF_DEAD_JOBS = f'{IN_NAMESPACES}, workload=~"$dead"'
 
@@ -23,8 +21,7 @@ def _latest(window: str, *matchers: str) -> str:
 
 def variable() -> dashboard.QueryVariable:
     """The jobs that died. A query that names them reads only their samples, where a join would read the fleet's."""
-    jobs = panels.variable("dead", "Jobs that died", _deaths(), multiple=True, of_label="workload")
-    return jobs.all_value("").hide(VariableHide.HIDE_VARIABLE)
+    return panels.hidden_list("dead", "Jobs that died", _deaths(), "workload")
 
 
 def _rows() -> str:
@@ -34,6 +31,13 @@ def _rows() -> str:
     rows = f"{first} or on ({_PLACE}, pid) {second} or on ({_PLACE}) {third} or on ({_PLACE}) {last}"
     # A sidecar whose job lives on exports a worker's death for good.
     return f"(({rows}) > time() - $__range_s)"
+
+
+def _owners() -> str:
+    """The node and the owner labels of each pod with a death. Not every exporter tells the node."""
+    on_node, anywhere = (f"max_over_time({_deaths(*matchers)}[$__range])" for matchers in (('node!=""',), ()))
+    latest = f"topk by (namespace, pod) (1, {on_node} or on (namespace, pod) {anywhere})"
+    return f"group by (namespace, pod, node, $owner_labels) ({latest})"
 
 
 def _gpu_hours() -> str:
@@ -48,3 +52,4 @@ def _gpu_hours() -> str:
 
 
 ROWS, GPU_HOURS = _rows(), _gpu_hours()
+ROWS_WITH_OWNERS = f"{ROWS} * on (namespace, pod) group_left (node, $owner_labels) {_owners()}"

@@ -1,18 +1,23 @@
-"""The fleet dashboard: leaking jobs, deaths and blind spots. It needs no per-process series and no recording rules."""
+"""The fleet dashboard: the jobs at risk and their owners, deaths, and blind spots. It reads no per-process series."""
 
-from grafana_foundation_sdk.builders import dashboard, prometheus, stat, table
+from collections.abc import Iterator
+
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, table, timeseries
+from grafana_foundation_sdk.models.common import BigValueJustifyMode, LineInterpolation
+from grafana_foundation_sdk.models.dashboard import ValueMap, ValueMappingResult
 
 from grafana import blind_spots, deaths, panels, risk
-from grafana.panels import IN_NAMESPACES, NEVER, About, colours, properties
+from grafana.panels import IN_NAMESPACES, NEVER, About, Line, colours
+from grafana.tables import COLOURED, WRAPPED, Column, table_panel
 
 JOB = "namespace, workload, workload_kind"
 ROW = f"{JOB}, resource"
-JOB_LINK = {
-    "title": "Open the job",
-    "url": "/d/memslope-job?var-datasource=${datasource}"
-    "&var-namespace=${__data.fields.Namespace:percentencode}&var-workload=${__data.fields.Job:percentencode}",
-}
-PAST_JOB_LINK = JOB_LINK | {"url": JOB_LINK["url"] + "&${__url_time_range}"}
+JOB_URL = (
+    "/d/memslope-job?var-datasource=${datasource}"
+    "&var-namespace=${__data.fields.Namespace:percentencode}&var-workload=${__data.fields.Job:percentencode}"
+)
+NAMESPACE_COLUMN = Column("Namespace", "namespace", width=110)
+NODE_COLUMN = Column("Node", "node")
 
 
 def series(name: str, *matchers: str) -> str:
@@ -20,51 +25,106 @@ def series(name: str, *matchers: str) -> str:
     return f"memslope_{name}{{{', '.join((IN_NAMESPACES, *matchers))}}}"
 
 
-TIME_LEFT = series("container_time_to_limit_seconds")
-LEAKING = f"{series('container_leaking')} == 1"
-RISK = risk.query(series)
-AT_RISK, CRITICAL = f"({RISK} > 0)", f"({RISK} == 2)"
-WATCHED = series("container_memory_bytes", 'resource="host"')
-GPUS = f"""count by ({JOB}, pod, gpu) ({series("container_memory_bytes", 'resource="gpu"')})"""
-GPUS_AT_RISK = f"count by ({JOB}) ({GPUS} and on ({JOB}) {AT_RISK})"
-ROWS = f"group by ({ROW}) {AT_RISK}"
+AT_RISK = risk.at_risk(series)
+# Only the memories that grow have this series, so it is cheap to read. Each memory at risk is among them.
+GROWING = series("container_growth_onset_timestamp_seconds")
+GPUS = series("container_memory_bytes", 'resource="gpu"')
+HOST_MEMORY = series("container_memory_bytes", 'resource="host"')
+BLIND_SPOTS = f"{blind_spots.query()} or {blind_spots.of_the_installation(HOST_MEMORY)}"
+GPUS_OF_GROWING_JOBS = f"count by ({JOB}) (group by ({JOB}, pod, gpu) ({GPUS} and on ({JOB}) {GROWING}))"
 
 
-def count_panel(about: About, expression: str, colour: str | None, width: int = 5) -> stat.Panel:
-    """A count that takes `colour` above zero. It reads "no data", not 0, while no pod is watched."""
-    scale = colours("green", {1: colour}) if colour else colours("text")
-    query = prometheus.Dataquery().ref_id("A").expr(f"{expression} or 0 * count({WATCHED})").instant()
-    return panels.stat_panel(about, width, "none", scale).with_target(query)
+def job_column(url: str = JOB_URL) -> Column:
+    return Column("Job", "workload", width=170, look={"links": [{"title": "Open the job", "url": url}]})
 
 
-def leak_table() -> table.Panel:
+def count_panel(about: About, expression: str, scale: dashboard.ThresholdsConfig, width: int = 4) -> stat.Panel:
+    query = prometheus.Dataquery().ref_id("A").expr(expression).legend_format("{{unit}}").instant()
+    text = common.VizTextDisplayOptions().title_size(14).value_size(32)
+    panel = panels.stat_panel(about, width, "none", scale).text(text).wide_layout(False)
+    return panel.justify_mode(BigValueJustifyMode.CENTER).with_target(query)
+
+
+def jobs_and_gpus_at_risk() -> str:
+    """Two series, told apart by `unit`. They come from one query, as the risk is costly to read."""
+
+    def in_units(jobs: str, gpus: str) -> str:
+        return f'(label_replace({jobs}, "unit", "jobs", "", "") or label_replace({gpus}, "unit", "GPUs", "", ""))'
+
+    of_growing_jobs = in_units(f"group by ({JOB}) ({GROWING})", GPUS_OF_GROWING_JOBS)
+    zeros = f"{in_units('vector(0)', 'vector(0)')} and on () {HOST_MEMORY}"
+    return f"sum by (unit) ({of_growing_jobs} and on ({JOB}) {AT_RISK}) or {zeros}"
+
+
+def counts() -> Iterator[stat.Panel]:
+    """The numbers at the top. A count of jobs or deaths is zero only while a pod is watched."""
+    or_zero, orange = f"or 0 * group({HOST_MEMORY})", colours("text", {1: "orange"})
+
+    about = About("Critical jobs", "Jobs for which the evidence says that they will soon reach a limit.")
+    yield count_panel(about, f"count(group by ({JOB}) ({AT_RISK} == 2)) {or_zero}", colours("text", {1: "red"}))
+
+    about = About("At risk", "Jobs that are leaking or critical, and the GPUs that they use.")
+    yield count_panel(about, jobs_and_gpus_at_risk(), orange, width=8)
+
+    about = About("Deaths", "Deaths by memory in this time range.")
+    yield count_panel(about, f"count({deaths.ROWS}) {or_zero}", orange)
+
+    about = About("Blind spots", "Problems that could hide a leak, so that the other counts may be too low.")
+    yield count_panel(about, f"count({BLIND_SPOTS}) or vector(0)", colours("text", {0: "green", 1: "orange"}))
+
+    about = About("Pods watched", "Pods with a current memory measurement.")
+    pods = f"count(group by (namespace, pod) ({HOST_MEMORY})) or vector(0)"
+    yield count_panel(about, pods, colours("orange", {1: "text"}))
+
+
+def time_left_of_worst_memory() -> str:
+    """For each row, the nearest limit, with its container's place and cause.
+
+    A trusted forecast comes first, as that of each critical memory is, and then growth that has lasted.
+    """
+    memory = f"{ROW}, pod, container, gpu"
+    left = f"({series('container_time_to_limit_seconds')} or {NEVER:g} + 0 * {GROWING})"
+    diagnoses = series("container_diagnosis_info")
+    trusted, lasting = (
+        f"{left} and {series('container_forecast_trusted')} == 1",
+        f"{left} and on ({memory}) {diagnoses}",
+    )
+    worst = f"bottomk by ({ROW}) (1, {trusted} or on ({ROW}) {lasting} or on ({ROW}) {left})"
+    causes = f"topk by ({memory}) (1, {diagnoses} or on ({memory}) {GROWING} ^ 0)"
+    told = f"{worst} * on ({memory}) group_left (cause, code_location) {causes}"
+    return f"min by ({ROW}, cause, code_location, node, $owner_labels) ({told})"
+
+
+def risk_table() -> table.Panel:
     about = About(
-        "Leaking jobs, soonest to die first",
+        "Jobs at risk, the most urgent first",
         "One row for each job and type of memory that is leaking or critical. Critical means that the evidence "
-        "supports a death soon, and comes first. Rate and time left are the worst among the job's containers. All its "
-        "GPUs are at risk, as one rank's failure stops the others. fds are open file descriptors.",
+        "supports a death soon. Time left, cause, line, node and owner are those of the container that is worst off. "
+        "Growth is the fastest, and Pods are those that grow. All the job's GPUs are at risk, as one rank's failure "
+        "stops the others. fds are open file descriptors.",
     )
-    values = {
-        "Risk": f"max by ({ROW}) {AT_RISK}",
-        "Time left": " or ".join(
-            [*(f"min by ({ROW}) ({TIME_LEFT} and {among})" for among in (CRITICAL, AT_RISK)), f"{NEVER:g} * {ROWS}"]
-        ),
-        "Rate": f"max by ({ROW}) ({series('container_slope_bytes_per_second')} and {AT_RISK})",
-        "Verdict": f"max by ({ROW}) ({series('container_verdict')} and {AT_RISK})",
-        "Pods": f"count by ({ROW}) (count by ({ROW}, pod) {AT_RISK})",
-        "GPUs at risk": f"{ROWS} * on ({JOB}) group_left () {GPUS_AT_RISK} or 0 * {ROWS}",
-    }
-    labels = {"namespace": "Namespace", "workload": "Job", "workload_kind": "Kind", "resource": "Memory"}
-    coloured = {"custom.cellOptions": {"type": "color-text"}}
-    return (
-        panels.table_panel(about, labels, values, "-Risk", "Time left")
-        .no_value("No leak is reported")
-        .override_by_name("Job", properties({"links": [JOB_LINK]}))
-        .override_by_name("Risk", properties({"mappings": panels.RISKS, **coloured}))
-        .override_by_name("Time left", properties({"unit": "dtdurations", "mappings": panels.NO_FORECAST}))
-        .override_by_name("Rate", properties({"unit": "binBps", "noValue": "-"}))
-        .override_by_name("Verdict", properties({"mappings": panels.VERDICTS, **coloured}))
+    # The risk is costly to read. So most columns have all that grows, and Grafana drops the rows without a risk.
+    rows = f"group by ({ROW}) ({GROWING})"
+    rates = f"max by ({ROW}) ({series('container_slope_bytes_per_second')} and {GROWING})"
+    gpus = f"{rows} * on ({JOB}) group_left () {GPUS_OF_GROWING_JOBS} or 0 * {rows}"
+    risk_look = {"mappings": panels.RISKS, "custom.align": "left", **COLOURED}
+    left_look = {"unit": "s", "decimals": 1, "mappings": panels.NO_FORECAST}
+    columns = (
+        Column("Risk", query=f"max by ({ROW}) ({AT_RISK} or 0 * {GROWING})", width=85, look=risk_look),
+        job_column(),
+        NAMESPACE_COLUMN,
+        Column("Kind", "workload_kind", width=105),
+        Column("Memory", "resource", width=80),
+        Column("Time left", query=time_left_of_worst_memory(), width=105, look=left_look),
+        Column("Growth", query=panels.in_gib_per_hour(rates), width=110, look={"unit": panels.GIB_PER_HOUR}),
+        Column("Pods", query=f"count by ({ROW}) (group by ({ROW}, pod) ({GROWING}))", width=60),
+        Column("GPUs", query=gpus, width=60),
+        Column("Cause", "cause", width=150),
+        Column("Line", "code_location", width=240),
+        NODE_COLUMN,
     )
+    empty = "No job at risk is reported"
+    return table_panel(about, columns, empty=empty, sort_by=("-Risk", "Time left"), hide_zero="Risk")
 
 
 def death_table() -> table.Panel:
@@ -74,17 +134,21 @@ def death_table() -> table.Panel:
         "running. Of deaths that read alike in one container, only the latest is here. `memslope history` lists all, "
         "and the OOM kills of pods whose sidecars are of release 0.1.0.",
     )
-    values = {"When": f"1000 * {deaths.ROWS}", "GPU hours": deaths.GPU_HOURS}
-    panel = panels.table_panel(about, deaths.COLUMNS, values, "-When", values_at=2)
-    # Without this, an empty cell would have the text for an empty table.
-    for title in (*deaths.COLUMNS.values(), "GPU hours"):
-        panel.override_by_name(title, properties({"noValue": "-"}))
-    return (
-        panel.no_value("No death by memory is reported in this time range")
-        .override_by_name("Job", properties({"links": [PAST_JOB_LINK]}))
-        .override_by_name("When", properties({"unit": "dateTimeAsIso"}))
-        .override_by_name("GPU hours", properties({"decimals": 1}))
+    columns = (
+        Column("When", query=f"1000 * {deaths.ROWS_WITH_OWNERS}", width=115, look={"unit": panels.DAY_AND_TIME}),
+        job_column(JOB_URL + "&${__url_time_range}"),
+        NAMESPACE_COLUMN,
+        Column("Kind", "kind", width=90),
+        Column("Certain", "certain", width=75),
+        Column("Pattern", "pattern", width=110),
+        Column("Explanation", "explanation", width=380, look=WRAPPED),
+        Column("Process", "process", width=100),
+        Column("Rank", "rank", width=60),
+        Column("GPU hours", query=deaths.GPU_HOURS, width=95, look={"decimals": 1}),
+        NODE_COLUMN,
     )
+    empty = "No death by memory is reported in this time range"
+    return table_panel(about, columns, empty=empty, sort_by=("-When",), hide=("pod", "container", "pid")).height(6)
 
 
 def blind_spot_table() -> table.Panel:
@@ -92,36 +156,40 @@ def blind_spot_table() -> table.Panel:
         "Where memslope is blind",
         "Pods in which a leak could go undetected. For a problem with a data source, the agent's log has the fix.",
     )
-    labels = {"namespace": "Namespace", "workload": "Job", "problem": "Problem"}
-    panel = panels.table_panel(about, labels, {"Pods": blind_spots.query()}, "Namespace")
-    return panel.override_by_name("Job", properties({"links": [JOB_LINK]}))
+    no_pods = {"mappings": panels.named_values({0: ("-", "text")})}
+    pods = Column("Pods", query=blind_spots.rows_or_all_clear(BLIND_SPOTS), width=70, look=no_pods)
+    all_clear = ValueMap({blind_spots.ALL_CLEAR: ValueMappingResult(color="green")})
+    look = {"color": {"mode": "fixed", "fixedColor": "orange"}, "mappings": [all_clear], **COLOURED}
+    columns = Column("Problem", "problem", look=look), job_column(), NAMESPACE_COLUMN, pods
+    return table_panel(about, columns, empty="Prometheus did not answer", sort_by=("Namespace",)).span(12).height(6)
+
+
+def history() -> timeseries.Panel:
+    about = About("Leaking jobs over time", "The number of leaking jobs, as the alert rules have recorded it.")
+    # The agents' own series would take seconds to read for a large fleet.
+    leaks = f'container:memslope_growing:seconds_to_limit{{{IN_NAMESPACES}, growth="leak"}}'
+    line = Line("leaking jobs", f"count(group by ({JOB}) ({leaks}))", "orange", width=2, in_legend=False)
+    return (
+        panels.graph(about, 12, "none", line, height=6)
+        .no_value("No leak was recorded in this time range")
+        .decimals(0)
+        .min(0)
+        .fill_opacity(15)
+        .line_interpolation(LineInterpolation.STEP_AFTER)
+        .max_data_points(200)
+    )
 
 
 def build() -> dashboard.Dashboard:
-    critical = About("Critical jobs", "Jobs for which the evidence says that they will soon reach a limit.")
-    leaks = About("Jobs at risk", "Jobs that are leaking or critical.")
-    gpus = About("GPUs at risk", "The GPUs that the jobs at risk use.")
-    blind = About("Blind spots", "Problems that could hide a leak. The last table below lists them.")
-    watched = About("Pods watched", "Pods with a current memory measurement. No data means that none is watched.")
-    history = About("Leaking jobs over time", "The number of leaking jobs, by type of memory.")
-    leaking_jobs = f"count by (resource) (count by ({ROW}) ({LEAKING})) or 0 * count by (resource) ({WATCHED})"
-    return (
-        panels.new_dashboard(
-            "memslope-fleet",
-            About("memslope / Fleet", "Training jobs that leak memory or died of it, and where leaks could be missed."),
-        )
+    about = About("memslope / Fleet", "Training jobs that leak memory or died of it, and where leaks could be missed.")
+    owners = "The labels that tell whose job it is, separated by commas. Each becomes a column."
+    board = (
+        risk.with_thresholds(panels.new_dashboard("memslope-fleet", about))
         .time("now-6h", "now")
-        .with_variable(panels.variable("namespace", "Namespace", "memslope_source_up", multiple=True))
+        .with_variable(panels.setting("owner_labels", "", owners))
+        .with_variable(panels.multiple_choice("namespace", "Namespace", "memslope_source_up"))
         .with_variable(deaths.variable())
-        .with_panel(count_panel(critical, f"count(count by ({JOB}) {CRITICAL})", "red"))
-        .with_panel(count_panel(leaks, f"count(count by ({JOB}) {AT_RISK})", "orange"))
-        .with_panel(count_panel(gpus, f"sum({GPUS_AT_RISK})", "orange"))
-        .with_panel(count_panel(blind, f"count({blind_spots.query()})", "orange"))
-        .with_panel(count_panel(watched, f"count(count by (namespace, pod) ({WATCHED}))", None, width=4))
-        .with_panel(leak_table())
-        .with_panel(death_table())
-        .with_panel(blind_spot_table())
-        .with_panel(
-            panels.graph(history, 24, "none", {"{{resource}}": leaking_jobs}).decimals(0).min(0).max_data_points(200)
-        )
     )
+    for panel in (*counts(), risk_table(), death_table(), blind_spot_table(), history()):
+        board.with_panel(panel)
+    return board

@@ -20,7 +20,8 @@ def dashboards() -> dict[Path, str]:
     files = {}
     for builder in fleet.build(), job.build():
         board = json.loads(JSONEncoder().encode(builder.build()))
-        for number, panel in enumerate(board["panels"], 1):
+        in_rows = [panel for row in board["panels"] for panel in row.get("panels", ())]
+        for number, panel in enumerate(board["panels"] + in_rows, 1):
             panel["id"] = number
         # The SDK would put these into a menu, out of sight.
         for control in *board["links"], *board.get("annotations", {}).get("list", ()):

@@ -1,29 +1,17 @@
-"""What the two dashboards share: the data source, variables, colours, and a builder for each type of panel."""
+"""What the two dashboards share: the data source, variables, units, colours, and the stat and graph panels."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, table, timeseries
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
 from grafana_foundation_sdk.models import common as styles
 from grafana_foundation_sdk.models import dashboard as models
-from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 DATASOURCE = styles.DataSourceRef("prometheus", "${datasource}")
 IN_NAMESPACES = 'namespace=~"$namespace"'
 NEVER = 1e12  # The time left when there is no forecast, so that such a row sorts last.
-
-
-def _named_values(*names_and_colours: tuple[str, str]) -> list[models.ValueMapping]:
-    """Shows 0, 1 and so on as these names."""
-    results = (models.ValueMappingResult(name, colour) for name, colour in names_and_colours)
-    return [models.ValueMap({str(value): result for value, result in enumerate(results)})]
-
-
-VERDICTS = _named_values(("unknown", "text"), ("stable", "green"), ("growing", "yellow"), ("leaking", "orange"))
-RISKS = _named_values(("none", "green"), ("warning", "orange"), ("critical", "red"))
-NO_FORECAST: list[models.ValueMapping] = [
-    models.RangeMap(models.DashboardRangeMapOptions(NEVER / 2, 2 * NEVER, models.ValueMappingResult("none", "text")))
-]
+NONE_SEEN, UNKNOWN, DIED = -2, -1, 3  # Shown in place of the agent's risk, which is 0 to 2.
+GIB_PER_HOUR, DAY_AND_TIME = "suffix:GiB/h", "time:MMM D, HH:mm"
 
 Panel = TypeVar("Panel", bound=Any)
 
@@ -33,6 +21,40 @@ class About(NamedTuple):
 
     title: str
     description: str
+
+
+class Line(NamedTuple):
+    """One query of a graph, and the look of its series. Colours are fixed, as Grafana's palettes include red."""
+
+    legend: str
+    expression: str
+    colour: str
+    width: int = 1
+    dashed: bool = False
+    in_legend: bool = True
+
+
+def named_values(names_and_colours: Mapping[float, tuple[str, str]]) -> list[models.ValueMapping]:
+    """Shows each of these values as a name in a colour."""
+    results = {f"{value:.0f}": models.ValueMappingResult(*shown) for value, shown in names_and_colours.items()}
+    return [models.ValueMap(results)]
+
+
+RISKS = named_values(
+    {
+        NONE_SEEN: ("none seen", "text"),
+        UNKNOWN: ("unknown", "text"),
+        0: ("none", "green"),
+        1: ("warning", "orange"),
+        2: ("critical", "red"),
+        DIED: ("died", "purple"),
+    }
+)
+NO_FORECAST = named_values({NEVER: ("no forecast", "text")})
+
+
+def in_gib_per_hour(bytes_per_second: str) -> str:
+    return f"3600 / 2^30 * {bytes_per_second}"
 
 
 def new_dashboard(uid: str, about: About) -> dashboard.Dashboard:
@@ -48,28 +70,35 @@ def new_dashboard(uid: str, about: About) -> dashboard.Dashboard:
     )
 
 
-def variable(
-    name: str, label: str, series: str, *, multiple: bool = False, of_label: str = ""
-) -> dashboard.QueryVariable:
+def variable(name: str, label: str, series: str, of_label: str = "") -> dashboard.QueryVariable:
     """A drop-down list of the values of the label `name`, or else `of_label`, on `series`."""
     query = f"label_values({series}, {of_label or name})"
     built = dashboard.QueryVariable(name).label(label).datasource(DATASOURCE).query(query).definition(query)
-    built.refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED).sort(models.VariableSort.ALPHABETICAL_ASC)
-    if multiple:
-        built.multi(True).include_all(True).all_value(".*").current(models.VariableOption(True, "All", "$__all"))
-    return built
+    return built.refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED).sort(models.VariableSort.ALPHABETICAL_ASC)
 
 
-def with_basics(panel: Panel, about: About, width: int, height: int = 8) -> Panel:
+def multiple_choice(name: str, label: str, series: str) -> dashboard.QueryVariable:
+    """A `variable` of which any number of values can be chosen, and all are at first."""
+    return _with_all_chosen(variable(name, label, series)).all_value(".*")
+
+
+def hidden_list(name: str, label: str, series: str, of_label: str) -> dashboard.QueryVariable:
+    """A `variable` that stands for all its values, for a query to name them or a panel to be repeated over them."""
+    return _with_all_chosen(variable(name, label, series, of_label)).hide(models.VariableHide.HIDE_VARIABLE)
+
+
+def _with_all_chosen(built: dashboard.QueryVariable) -> dashboard.QueryVariable:
+    return built.multi(True).include_all(True).current(models.VariableOption(True, "All", "$__all"))
+
+
+def setting(name: str, default: str, description: str) -> dashboard.ConstantVariable:
+    """A constant that the chart sets from its values, in templates/dashboards.yaml."""
+    return dashboard.ConstantVariable(name).value(default).description(description)
+
+
+def with_basics(panel: Panel, about: About, width: int, height: int) -> Panel:
     """Set the title, help text, data source and size."""
     panel.title(about.title).description(about.description).datasource(DATASOURCE).span(width).height(height)
-    return panel
-
-
-def with_queries(panel: Panel, queries: Mapping[str, str]) -> Panel:
-    """Add range queries, given as {legend: expression}."""
-    for name, (legend, expression) in zip("ABCDEF", queries.items(), strict=False):
-        panel.with_target(prometheus.Dataquery().ref_id(name).expr(expression).legend_format(legend).range())
     return panel
 
 
@@ -81,48 +110,45 @@ def colours(base: str, steps: Mapping[float, str] | None = None) -> dashboard.Th
     )
 
 
-LAST_VALUE = common.ReduceDataOptions().calcs(["lastNotNull"])
+def properties(values: Mapping[str, object]) -> list[models.DynamicConfigValue]:
+    return [models.DynamicConfigValue(name, value) for name, value in values.items()]
+
+
+def range_query(position: int, legend: str, expression: str) -> prometheus.Dataquery:
+    return prometheus.Dataquery().ref_id(query_id(position)).expr(expression).legend_format(legend).range()
+
+
+def query_id(position: int) -> str:
+    """Grafana calls a panel's queries A, B and so on."""
+    return chr(ord("A") + position)
 
 
 def stat_panel(about: About, width: int, unit: str, scale: dashboard.ThresholdsConfig) -> stat.Panel:
-    """A single number. Without data it reads "no data", never zero."""
-    panel = with_basics(stat.Panel(), about, width, 4).unit(unit).thresholds(scale).no_value("no data")
+    """The last value of each query. Without data it reads "no data", never zero."""
     return (
-        panel.reduce_options(LAST_VALUE)
+        with_basics(stat.Panel(), about, width, 3)
+        .unit(unit)
+        .thresholds(scale)
+        .no_value("no data")
+        .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
         .graph_mode(styles.BigValueGraphMode.NONE)
         .color_mode(styles.BigValueColorMode.VALUE)
     )
 
 
-def graph(about: About, width: int, unit: str, queries: Mapping[str, str]) -> timeseries.Panel:
+def graph(about: About, width: int, unit: str, *lines: Line, height: int = 8) -> timeseries.Panel:
     legend = common.VizLegendOptions().show_legend(True).placement(styles.LegendPlacement.BOTTOM)
-    panel = with_basics(timeseries.Panel(), about, width).unit(unit).show_points(styles.VisibilityMode.NEVER)
-    return with_queries(panel.legend(legend.display_mode(styles.LegendDisplayMode.LIST)), queries)
-
-
-def properties(values: Mapping[str, object]) -> list[models.DynamicConfigValue]:
-    return [models.DynamicConfigValue(name, value) for name, value in values.items()]
-
-
-def table_panel(
-    about: About, labels: Mapping[str, str], values: Mapping[str, str], *sort_by: str, values_at: int | None = None
-) -> table.Panel:
-    """A table with the columns `labels` ({label: title}) and `values` ({title: expression}), joined on the labels.
-
-    It is sorted by the first title of `sort_by`, then by the next. A leading minus sorts in descending order.
-    The values come after the labels, or after the first `values_at` of them.
-    """
-    panel = with_basics(table.Panel(), about, 24, 9).filterable(True)
-    titles = dict(labels)
-    for name, (title, expression) in zip("ABCDEF", values.items(), strict=False):
-        panel.with_target(prometheus.Dataquery().ref_id(name).expr(expression).instant().format(PromQueryFormat.TABLE))
-        titles[f"Value #{name}" if len(values) > 1 else "Value"] = title
-    names, split = list(titles), len(labels) if values_at is None else values_at
-    ordered = *names[:split], *names[len(labels) :], *names[split : len(labels)]
-    order = {name: position for position, name in enumerate(ordered)}
-    steps: list[tuple[str, object]] = [("merge", {})] if len(values) > 1 else []
-    steps.append(("organize", {"excludeByName": {"Time": True}, "indexByName": order, "renameByName": titles}))
-    # Grafana's sort takes one column, and keeps the order of equal rows.
-    for title in reversed(sort_by):
-        steps.append(("sortBy", {"sort": [{"field": title.removeprefix("-"), "desc": title.startswith("-")}]}))
-    return panel.transformations([models.DataTransformerConfig(name, options=options) for name, options in steps])
+    panel = with_basics(timeseries.Panel(), about, width, height).unit(unit).max_data_points(400)
+    panel.show_points(styles.VisibilityMode.NEVER).legend(legend.display_mode(styles.LegendDisplayMode.LIST))
+    for position, line in enumerate(lines):
+        look: dict[str, object] = {
+            "color": {"mode": "fixed", "fixedColor": line.colour},
+            "custom.lineWidth": line.width,
+        }
+        if line.dashed:
+            look["custom.lineStyle"] = {"fill": "dash", "dash": [6, 6]}
+        if not line.in_legend:
+            look["custom.hideFrom"] = {"legend": True, "tooltip": False, "viz": False}
+        panel.with_target(range_query(position, line.legend, line.expression))
+        panel.override_by_query(query_id(position), properties(look))
+    return panel

@@ -478,6 +478,8 @@ groups:
           severity: warning
   - name: memslope-blindness
     rules:
+      - expr: vector(1)
+        record: cluster:memslope_rules:info
       - expr: |-
           group by (cluster, namespace, job, pod, node, action) (topk by (cluster, namespace, job, pod) (1,
             timestamp(up{job=~"memslope-(sidecar|node)", action!="ignore"})

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from grafana.panels import NEVER
 from tests.e2e.harness import ALERTMANAGER_IMAGE, HOME, PYTHON_IMAGE, dying_jobs, eventually, job, plugin, trainer
 from tests.e2e.monitoring import CONFIG, Prometheus, example_scrape_configs
 from tests.e2e.node import WATCHED, Node
@@ -33,6 +34,9 @@ for pid in filter(str.isdigit, os.listdir("/proc")):
         os.kill(int(pid), signal.SIGUSR1)
 """
 QUICK = {"for": "4s", "blindFor": "10s", "keepFiringFor": "6s", "interval": "2s", "imminentLimit": "60s"}
+RISK_TABLE, FOUND = "Jobs at risk, the most urgent first", "What memslope found"
+MEMORY_GRAPH, RATE_GRAPH = "$resource memory and its limit", "$resource growth rate"
+RANK_GRAPH = "$process_resource memory by rank or process"
 INDEX = {"fieldRef": {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}}
 
 
@@ -171,8 +175,9 @@ def ask(ml, alerting):
     alerting.one('memslope_container_memory_bytes{workload="on-gpu",resource="gpu"}')
     now = alerting.value("vector(time())")
 
-    def result(expression, workload="ranks", pod=".*", start=None, end=0):
-        filled = dashboards.fill(expression, {"namespace": ml.name, "workload": workload, "pod": pod})
+    def result(expression, workload="ranks", pod=".*", resource="host", start=None, end=0):
+        chosen = {"namespace": ml.name, "workload": workload, "pod": pod}
+        filled = dashboards.fill(expression, chosen | {"resource": resource, "process_resource": resource})
         if start is None:
             return alerting.api("query", query=filled, time=now)["result"]
         return alerting.api("query_range", query=filled, start=now + start, end=now + end, step=2)["result"]
@@ -198,56 +203,66 @@ def shown(ask, board, title, **variables):
 def table(ask, title, board="fleet"):
     panel = dashboards.panels(board)[title]
     output = dashboards.through_grafana(panel, {target["refId"]: ask(target["expr"]) for target in panel["targets"]})
-    used = set(
-        re.findall(
-            r'"unit", "value": "(\w+)"|"unit": "(\w+)"', json.dumps(list(map(dashboards.load, ("fleet", "job"))))
-        )
-    )
-    assert {"".join(unit) for unit in used} <= set(output["units"])
+    boards = json.dumps([dashboards.load("fleet"), dashboards.load("job")])
+    # A unit with a colon is a format of the dashboard's own.
+    assert set(re.findall(r'"unit"(?:, "value")?: "(\w+)"', boards)) <= set(output["units"])
     [(columns, *rows)] = output["tables"]
-    return columns, [row for row in rows if row[1] not in ("killed", "doomed")]
+    rows = [dict(zip(columns, row, strict=True)) for row in rows]
+    return [row for row in rows if row.get("Job") not in ("killed", "doomed")]
 
 
-def test_the_fleet_table(ml, ask):
-    columns, rows = table(ask, "Leaking jobs, soonest to die first")
-    assert columns[:5] == ["Namespace", "Job", "Kind", "Memory", "Risk"]
-    assert columns[5:] == ["Time left", "Rate", "Verdict", "Pods", "GPUs at risk"]
-    assert [row[:5] + row[7:] for row in rows] == [
-        [ml.name, "ranks", "Job", "host", "warning", "leaking", "3", "0"],
-        [ml.name, "ignored", "Job", "host", "warning", "leaking", "1", "0"],
-        [ml.name, "on-gpu", "Job", "host", "warning", "leaking", "1", "1"],
+def test_the_fleet_table(ml, ask, node):
+    rows = table(ask, RISK_TABLE)
+    assert list(rows[0]) == [
+        *("Risk", "Job", "Namespace", "Kind", "Memory", "Time left", "Growth", "Pods", "GPUs", "Node")
     ]
-    assert re.match(r"1\d minutes.* (1(\.0\d)? MiB|\d{3,4} KiB)/s$", " ".join(rows[0][5:7]))
-    assert re.match(r"[89] hours.* 2\d\d KiB/s$", " ".join(rows[2][5:7]))
+    assert re.fullmatch(r"1\d\.\d mins 3\.\d+ GiB/h", f"{rows[0]['Time left']} {rows[0]['Growth']}")
+    assert re.fullmatch(r"[89]\.\d hours 0\.\d+ GiB/h", f"{rows[2]['Time left']} {rows[2]['Growth']}")
+    assert [(row["Job"], row["Pods"], row["GPUs"]) for row in rows] == [
+        ("ranks", "3", "0"),
+        ("ignored", "1", "0"),
+        ("on-gpu", "1", "1"),
+    ]
+    alike = {"Risk": "warning", "Namespace": ml.name, "Kind": "Job", "Memory": "host", "Node": node.name}
+    assert all(alike.items() <= row.items() for row in rows)
 
 
-def test_the_fleet_table_puts_critical_jobs_first():
+def test_the_fleet_table_puts_critical_jobs_first_and_leaves_out_growth_without_a_risk():
     jobs = {"warning-far": (1, 9000), "critical-far": (2, 8000), "warning-near": (1, 60), "critical-near": (2, 600)}
+    jobs |= {"loading": (0, 30), "unlimited": (1, NEVER)}
     results = {
         column: [{"metric": {"workload": name}, "value": [0, figures[position]]} for name, figures in jobs.items()]
         for position, column in enumerate("AB")
     }
-    panel = dashboards.panels("fleet")["Leaking jobs, soonest to die first"]
-    [(_, *rows)] = dashboards.through_grafana(panel, results)["tables"]
-    assert [row[0] for row in rows] == ["critical-near", "critical-far", "warning-near", "warning-far"]
-    assert [row[1] for row in rows] == ["critical", "critical", "warning", "warning"]
+    results["B"][1]["metric"]["team"] = "<b>nlp</b> $pod"
+    [shown_table] = dashboards.through_grafana(dashboards.panels("fleet")[RISK_TABLE], results)["tables"]
+    assert shown_table == [
+        ["Risk", "Job", "Time left", "team"],
+        ["critical", "critical-near", "10.0 mins", "-"],
+        ["critical", "critical-far", "2.2 hours", "<b>nlp</b> $pod"],
+        ["warning", "warning-near", "1.0 min", "-"],
+        ["warning", "warning-far", "2.5 hours", "-"],
+        ["warning", "unlimited", "no forecast", "-"],
+    ]
 
 
 def test_the_rest_of_the_fleet(ml, ask):
-    assert table(ask, "Where memslope is blind") == (
-        ["Namespace", "Job", "Problem", "Pods"],
-        [[ml.name, "early", "no sidecar", "1"]],
-    )
+    missed = {"Problem": "no sidecar", "Job": "early", "Namespace": ml.name, "Pods": "1"}
+    assert table(ask, "Where memslope is blind") == [missed]
     values = {
         title: shown(ask, "fleet", title) for title, p in dashboards.panels("fleet").items() if p["type"] != "table"
     }
     # The job that is killed again and again may or may not be running, and the doomed one may be at any stage.
     assert values.pop("Critical jobs")[""] in (0, 1, 2)
-    assert values.pop("Jobs at risk")[""] in (3, 4, 5)
+    assert values.pop("At risk") in [{"jobs": jobs, "GPUs": 1} for jobs in (3, 4, 5)]
     assert values.pop("Pods watched")[""] in (7, 8)
-    assert values.pop("Leaking jobs over time")["host"] in (3, 4, 5)
+    # The rules record a leak up to an interval after its scrape.
+    assert values.pop("Leaking jobs over time")["leaking jobs"] in (2, 3, 4, 5)
     assert values.pop("Blind spots")[""] in (1, 2)
-    assert values == {"GPUs at risk": {"": 1}}
+    assert values.pop("Deaths")[""] > 0
+    assert values == {}
+    deaths = dashboards.panels("fleet")["Deaths by memory"]["targets"]
+    assert {row["metric"]["workload"] for target in deaths for row in ask(target["expr"])} == {"killed"}
 
 
 def test_the_job(ask):
@@ -257,45 +272,45 @@ def test_the_job(ask):
     def of_pods(found, pattern):
         return [found[pattern.format(f"ranks-{rank}", rank=rank)] for rank in range(3)]
 
-    panels = {title: shown(ask, "job", title) for title in dashboards.panels("job") if title != "Why it grows"}
-    columns, rows = table(ask, "Why it grows", "job")
-    told = dict(zip(columns, rows[0], strict=True))
-    assert (told["Memory"], "retained-objects" in told["Likely"], "--probe" in told["Next"]) == ("host", True, True)
-    host = panels.pop("Host memory")
+    panels = {title: shown(ask, "job", title) for title in dashboards.panels("job") if title != FOUND}
+    [told, *_] = table(ask, FOUND, "job")
+    assert (told["Memory"], told["Process"], told["Pod"][:7]) == ("host", "trainer.py rank 1", "ranks-1")
+    assert ("retained-objects" in told["Likely causes"], "--probe" in told["Next step"]) == (True, True)
+    host = panels.pop(MEMORY_GRAPH)
     totals = of_pods(host, "{} trainer")
-    assert host["limit trainer"] == GIB
+    assert host["limit of trainer"] == GIB
     assert 30 * MIB < totals[0] < totals[1] < GIB / 2
     assert of_pods(host, "forecast {} trainer") == near(*totals)
-    assert (panels.pop("Verdict"), panels.pop("Blind spots")) == ({"verdict": 3}, {"gaps": 0})
-    assert panels.pop("Risk") == {"risk": 1}
+    assert (panels.pop("Risk"), panels.pop("Blind spots")) == ({"risk": 1}, {"problems": 0})
+    assert list(panels.pop("Last sample")) == ["taken"]
     assert all(0 < count < 64 for count in of_pods(panels.pop("Open file descriptors"), "{}"))
-    assert [panels.pop(title) for title in ("Progress", "Growth per step", "Job ends")] == [{}] * 3
-    assert [panels.pop("Time left")["time left"], panels.pop("Fastest growth")["rate"]] == near(
-        (GIB - totals[1]) / MIB, MIB
+    assert [panels.pop("Time left")["time left"], panels.pop("Growth")["rate"]] == near(
+        (GIB - totals[1]) / MIB, 3600 * MIB / GIB
     )
-    assert of_pods(panels.pop("Host memory by rank"), "rank {rank}") == near(*totals)
-    assert of_pods(panels.pop("Processes"), "{} trainer.py") == near(*totals)
-    assert of_pods(panels.pop("Growth by rank"), "rank {rank} host") == near(MIB / 2, MIB, MIB / 2)
-    assert of_pods(panels.pop("Slope"), "{} trainer host") == near(MIB / 2, MIB, MIB / 2)
-    assert max(of_pods(panels.pop("Worker groups"), "{} trainer.py {rank} workers")) < 8 * MIB
+    assert of_pods(panels.pop(RANK_GRAPH), "{} trainer.py rank {rank}") == near(*totals)
+    assert max(of_pods(panels.pop("Workers and children"), "{} trainer.py workers")) < 8 * MIB
     assert [panels.pop("Host memory by kind")["anonymous"]] == near(sum(totals))
-    verdicts = panels.pop("Verdict over time")
-    assert (of_pods(verdicts, "{} host"), of_pods(verdicts, "{} shm")) == ([3] * 3, [1] * 3)
-    assert panels.pop("/dev/shm") == {"limit trainer": 64 * MIB} | {f"ranks-{rank} trainer": 0 for rank in range(3)}
-    assert panels == {"GPU memory": {}, "GPU memory by rank": {}, "Allocators, from the probe": {}}
+    assert panels.pop("Verdict over time") == {"host": 3, "shm": 1}
+    # It leaves out a container's first 10 minutes, which only a slow run of this test outlasts.
+    assert all(1 < rate < 5 for rate in panels.pop(RATE_GRAPH).values())
+    assert panels == {title: {} for title in ("Steps left", "Progress", "Allocators, from the probe")}
+    shm = shown(ask, "job", MEMORY_GRAPH, resource="shm")
+    assert shm == {"limit of trainer": 64 * MIB} | {f"ranks-{rank} trainer": 0 for rank in range(3)}
 
 
 def test_the_job_with_a_gpu(ask):
-    assert shown(ask, "job", "GPU memory", workload="on-gpu") == {"on-gpu GPU 0": 2 * GIB, "limit trainer": TOTAL}
-    assert shown(ask, "job", "GPU memory by rank", workload="on-gpu") == {"rank 3": 2 * GIB}
+    gpu = {"workload": "on-gpu", "resource": "gpu"}
+    assert shown(ask, "job", MEMORY_GRAPH, **gpu) == {"on-gpu trainer GPU 0": 2 * GIB, "limit of trainer": TOTAL}
+    assert shown(ask, "job", RANK_GRAPH, **gpu) == {"on-gpu trainer.py rank 3": 2 * GIB}
 
 
 def test_variables_and_annotations(ml, ask):
     def options(board, **variables):
         found = {}
-        for variable in dashboards.load(board)["templating"]["list"][1:]:
-            selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-            found[variable["name"]] = {series["metric"][label] for series in ask(selector, **variables)}
+        for variable in dashboards.load(board)["templating"]["list"]:
+            if variable["type"] == "query":
+                selector, label = dashboards.listed_by(variable)
+                found[variable["name"]] = {series["metric"][label] for series in ask(selector, **variables)}
         return found
 
     assert ml.name in options("fleet")["namespace"]
@@ -303,7 +318,10 @@ def test_variables_and_annotations(ml, ask):
     assert ml.name in chain["namespace"]
     assert chain["workload"] >= {"ranks", "healthy", "on-gpu"}
     assert chain["pod"] == {pod["metadata"]["name"] for pod in ml.get("pods", "-lcase=ranks")["items"]}
-    assert list(shown(ask, "job", "Host memory by rank", pod=min(chain["pod"]))) == ["rank 0"]
+    assert list(shown(ask, "job", RANK_GRAPH, pod=min(chain["pod"]))) == ["ranks-0 trainer.py rank 0"]
+    # The graphs are repeated over these.
+    assert (chain["resource"], chain["process_resource"]) == ({"host", "shm"}, {"host"})
+    assert options("job", workload="on-gpu")["process_resource"] == {"host", "gpu"}
     for mark in dashboards.load("job")["annotations"]["list"]:
         assert [found["metric"]["container"] for found in ask(mark["expr"], "killed", start=-600)] == ["trainer"]
         assert ask(mark["expr"], "ranks", start=-600) == []

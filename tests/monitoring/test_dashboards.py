@@ -1,15 +1,17 @@
-"""What can be checked without a cluster. tests/e2e runs every query on real data."""
+"""The dashboards' queries on made-up series. tests/e2e runs every query on real data, and `make preview` draws them."""
 
 import json
 import re
 
 import pytest
 
-from grafana import generate
+from grafana import blind_spots, generate
+from grafana.panels import DIED, NEVER, NONE_SEEN, UNKNOWN
 from memslope.agent.metrics import HELP
 from memslope.model.issues import Reason, Severity, SourceIssue
 from tests.support import dashboards, needs
 from tests.support.chart import named, render
+from tests.support.live import ROOT
 from tests.support.promtool import (
     GIB,
     HOUR,
@@ -21,15 +23,31 @@ from tests.support.promtool import (
     growth,
     issue,
     judged,
+    judgement,
     of_pod,
     series,
+    suspect,
 )
 
-VARIABLES = {"namespace": "ml", "workload": "ft", "pod": ".*"}
+VARIABLES = {"namespace": "ml", "workload": "ft", "pod": ".*", "resource": "host", "process_resource": "host"}
+RISK_TABLE, BLIND_TABLE = "Jobs at risk, the most urgent first", "Where memslope is blind"
+FOUND, MEMORY_GRAPH = "What memslope found", "$resource memory and its limit"
+RULES_RUN = series(blind_spots.RULES_ARE_EVALUATED, 1)
 
 
-def query(board, title, position=0):
-    return dashboards.fill(dashboards.panels(board)[title]["targets"][position]["expr"], VARIABLES)
+def query(board, title, position=0, **variables):
+    """`board` is a dashboard, or the name of a committed one."""
+    board = dashboards.load(board) if isinstance(board, str) else board
+    expression = dashboards.panels_of(board)[title]["targets"][position]["expr"]
+    return dashboards.fill(expression, VARIABLES | dashboards.constants(board) | variables)
+
+
+def memory(value=GIB, **labels):
+    return series("memslope_container_memory_bytes", value, **of_pod(container="trainer", resource="host") | labels)
+
+
+def sampled(**labels):
+    return series("memslope_last_sample_timestamp_seconds", lambda minute: 60 * minute, **of_pod() | labels)
 
 
 @pytest.fixture
@@ -49,19 +67,37 @@ def test_each_panel_is_described_and_asks_for_metrics_that_exist(board):
     for panel in dashboards.panels(board).values():
         assert panel["description"]
         assert panel["datasource"]["uid"] == "${datasource}"
-    asked = set(re.findall(r"memslope_(\w+)", json.dumps(dashboards.load(board))))
+    asked = set(re.findall(r"(?<!:)memslope_(\w+)", json.dumps(dashboards.load(board))))
     assert asked <= {*HELP, "injector_missed_pods", "injector_sidecar_pods"}
+    recorded = set(re.findall(r"record: (\S+)", (ROOT / "examples/prometheus/rules.yml").read_text()))
+    assert set(re.findall(r"\w+:memslope_\w+:\w+", json.dumps(dashboards.load(board)))) <= recorded
     assert any(name.startswith(("process", "group")) for name in asked) == (board == "job")
 
 
-def test_nothing_watched_is_not_nothing_wrong(answers):
-    watched = series("memslope_container_memory_bytes", GIB, start=10, **of_pod(resource="host"))
-    answers(watched, expect(query("fleet", "Jobs at risk"), 5), expect(query("fleet", "Jobs at risk"), 15, ({}, 0)))
+def test_only_a_limit_is_red_and_a_forecast_has_the_colour_of_what_grows():
+    graphs = {title: panel for title, panel in dashboards.panels("job").items() if panel["type"] == "timeseries"}
+    colours = {}
+    for title, panel in graphs.items():
+        for target, override in zip(panel["targets"], panel["fieldConfig"]["overrides"], strict=True):
+            [colour] = [each["value"]["fixedColor"] for each in override["properties"] if each["id"] == "color"]
+            assert (colour == "red") == target["legendFormat"].startswith("limit")
+            colours[title, target["refId"]] = colour
+    assert colours[MEMORY_GRAPH, "A"] != colours[MEMORY_GRAPH, "B"] == colours[MEMORY_GRAPH, "C"]
 
 
-def provisioned(objects, board):
-    text = named(objects, "ConfigMap", "memslope-dashboards")["data"][f"memslope-{board}.json"]
-    return {panel["title"]: panel for panel in json.loads(text)["panels"]}
+def test_all_is_well_only_with_agents_and_rules(tmp_path):
+    """The pod is watched from minute 10. The chart's rules are evaluated in one run, and not in the other."""
+    rules = named(render("--set=prometheusRule.enabled=true"), "PrometheusRule", "memslope")["spec"]
+    titles = "Critical jobs", "At risk", "Deaths", "Blind spots", BLIND_TABLE
+    critical, at_risk, deaths, count, table = (query("fleet", title) for title in titles)
+    unwatched = [expect(figure, 5) for figure in (critical, at_risk, deaths)]
+    unwatched += expect(count, 5, ({}, 1)), expect(table, 5, ({"problem": blind_spots.NO_PODS}, 0))
+    well = [expect(figure, 15, ({}, 0)) for figure in (critical, deaths, count)]
+    well.append(expect(at_risk, 15, ({"unit": "jobs"}, 0), ({"unit": "GPUs"}, 0)))
+    well.append(expect(table, 15, ({"problem": blind_spots.ALL_CLEAR}, 0)))
+    check(tmp_path, rules, memory(start=10), unwatched + well)
+    no_rules = expect(count, 15, ({}, 1)), expect(table, 15, ({"problem": blind_spots.NO_RULES}, 0))
+    check(tmp_path, {"groups": []}, memory(start=10), no_rules)
 
 
 @pytest.mark.parametrize(("limit", "jobs"), [("10m", 7), ("1h", 9)])
@@ -74,8 +110,7 @@ def test_the_old_sidecars_at_risk_are_those_that_alert(tmp_path, limit, jobs):
         for n, (leaking, left, age) in enumerate(cases)
         for one in growth(leaking=leaking, left=left, onset=lambda minute, age=age: 60 * minute - age, workload=n)
     ]
-    panel = provisioned(objects, "fleet")["Leaking jobs, soonest to die first"]
-    rows = dashboards.fill(panel["targets"][0]["expr"], VARIABLES)
+    rows = f"{query(dashboards.provisioned(objects, 'fleet'), RISK_TABLE)} > 0"
     alerting = 'group by (workload) (ALERTS{alertname=~"Memslope(Leak|LimitImminent)"})'
     counts = f"count({rows})", f"count({alerting})", f"count({alerting} and on (workload) ({rows}))"
     rules = named(objects, "PrometheusRule", "memslope")["spec"]
@@ -84,36 +119,83 @@ def test_the_old_sidecars_at_risk_are_those_that_alert(tmp_path, limit, jobs):
 
 @pytest.mark.parametrize(("limit", "of_old"), [("4h", 2), ("40m", 1)])
 def test_the_risk_is_the_agents_and_only_old_sidecars_get_the_charts_threshold(answers, limit, of_old):
-    fleet = provisioned(render(f"--set=prometheusRule.nearLimit={limit}"), "fleet")
-    inputs = judged(2, 1, workload="doomed") + judged(1, 0, left=60, workload="doomed", pod="doomed-1")
+    fleet = dashboards.provisioned(
+        render(f"--set=prometheusRule.nearLimit={limit},ownerLabels={{team,a/user}}"), "fleet"
+    )
+    owner = {"node": "gpu-1", "team": "nlp", "a_user": "ada"}
+    inputs = judged(2, 1, workload="doomed", **owner) + judged(1, 0, left=60, workload="doomed", pod="doomed-1")
     inputs += judged(1, 0, left=60, workload="doubtful") + judged(0, 0, leaking=0, left=60, workload="loading")
-    inputs += growth(workload="old") + descriptors(2, 1, left=300)
-
-    def asked(title, position=0):
-        return dashboards.fill(fleet[title]["targets"][position]["expr"], VARIABLES)
+    inputs += growth(workload="old") + descriptors(2, 1, left=300) + judged(1, None, left=None, workload="unlimited")
+    for workload, gpu in ("doomed", 0), ("doomed", 1), ("loading", 0), ("healthy", 0):
+        inputs += memory(workload=workload, resource="gpu", gpu=gpu)
 
     def column(position, **values):
-        cells = f"sum by (workload) ({asked('Leaking jobs, soonest to die first', position)})"
+        cells = f"sum by (workload) ({query(fleet, RISK_TABLE, position)})"
         return expect(cells, 30, *(({"workload": name}, value) for name, value in values.items()))
 
+    owners = f"group by (node, team, a_user) ({query(fleet, RISK_TABLE, 1)}) unless on (team) vector(1)"
     answers(
         inputs,
-        column(0, doomed=2, doubtful=1, old=of_old, ft=2),
-        column(1, doomed=3 * HOUR, doubtful=60, old=3 * HOUR, ft=300),
-        expect(asked("Critical jobs"), 30, ({}, 1 + of_old)),
-        expect(asked("Jobs at risk"), 30, ({}, 4)),
+        column(0, doomed=2, doubtful=1, old=of_old, ft=2, unlimited=1, loading=0),
+        column(1, doomed=3 * HOUR, doubtful=60, old=3 * HOUR, ft=300, unlimited=NEVER, loading=60),
+        expect(f"round(10 * max({query(fleet, RISK_TABLE, 2)}))", 30, ({}, 12)),
+        column(4, doomed=2, doubtful=0, old=0, ft=0, unlimited=0, loading=1),
+        expect(owners, 30, (owner, 1)),
+        expect(query(fleet, "Critical jobs"), 30, ({}, 1 + of_old)),
+        expect(query(fleet, "At risk"), 30, ({"unit": "jobs"}, 5), ({"unit": "GPUs"}, 2)),
     )
 
 
+def test_a_death_has_one_row_with_its_owner(answers):
+    fleet = dashboards.provisioned(render("--set=ownerLabels={team}"), "fleet")
+    death, labels = "memslope_container_death_timestamp_seconds", of_pod(kind="oom-kill", team="nlp")
+    inputs = series(death, 300, start=6, **labels, node="gpu-1")
+    inputs += series(death, 302, start=6, **labels | {"job": "memslope-controller"})
+    rows = f"sum by (workload, node, team) ({query(fleet, 'Deaths by memory')})"
+    answers(inputs, expect(rows, 10, ({"workload": "ft", "node": "gpu-1", "team": "nlp"}, 302_000)))
+
+
 def test_a_jobs_risk_progress_and_descriptors(answers):
-    inputs = descriptors(2, 1, left=300) + judged(1, 0, left=60)
+    inputs = descriptors(2, 1, left=300) + growth(left=60, slope=2 * MIB) + judgement(1, 0)
     inputs += series("memslope_container_bytes_per_step", MIB, **of_pod(container="trainer", resource="host"))
     for name, value in {"progress_step": 41, "progress_total_steps": 50, "job_end_timestamp_seconds": HOUR}.items():
         inputs += series(f"memslope_{name}", value, **of_pod())
-    shown = {("Risk", 0): 2, ("Time left", 0): 300, ("Progress", 0): 41, ("Progress", 1): 50}
-    shown |= {("Growth per step", 0): MIB, ("Job ends", 0): 1000 * HOUR}
+    shown = {("Risk", 0): 2, ("Time left", 0): 300, ("Steps left", 0): 600}
+    shown |= {("Growth", 0): 2 * MIB * HOUR / GIB, ("Growth", 1): MIB}
+    shown |= {("Progress", 0): 41, ("Progress", 1): 50, ("Progress", 2): 1000 * HOUR}
     shown |= {("Open file descriptors", 1): 900, ("Open file descriptors", 2): 1024}
     answers(inputs, *(expect(f"sum({query('job', *panel)})", 5, ({}, value)) for panel, value in shown.items()))
+
+
+def test_rates_are_in_gib_an_hour_and_leave_out_the_start_up(answers):
+    inputs = growth(slope=2 * GIB / HOUR) + sampled()
+    inputs += series("memslope_container_start_time_seconds", 0, **of_pod(container="trainer"))
+    rates = f"round(sum({query('job', '$resource growth rate', 1)}))"
+    answers(inputs, expect(rates, 5), expect(rates, 15, ({}, 2)))
+
+
+def test_a_job_from_its_start_to_its_death(answers):
+    """It has a verdict from minute 5, and leaks in two pods from 10. A worker dies at 20, and the job at 30."""
+    labels = of_pod(container="trainer", resource="host")
+    inputs = agent() + series("memslope_container_leaking", 0, 5, **labels | {"resource": "shm"})
+    found = {"cause": "retained-tensors", "holder": "log.rows", "code_location": "a.py:7", "next_step": "Clear it."}
+    for pod, left in ("ft-0", HOUR), ("ft-1", 2 * HOUR):
+        span = {"pod": pod, "start": 10, "end": 30}
+        inputs += sampled(pod=pod, end=30)
+        inputs += judged(1, 0, left=left, **span) + suspect(process="train.py", rank=3, **span)
+        inputs += series("memslope_container_diagnosis_info", 1, **labels | span, **found, evidence="a.py:7 keeps")
+    for minute, pid in (20, 8), (30, 7):
+        told = of_pod(kind="oom-kill", pid=pid, pattern="leak", explanation="It grew.")
+        inputs += series("memslope_container_death_timestamp_seconds", 60 * minute, start=minute, **told)
+    diagnosis = found | {"resource": "host", "pod": "ft-0", "process": "train.py rank 3"}
+    death = {"cause": "died: oom-kill leak", "evidence": "It grew.", "pod": "ft-0"}
+    risks = {2: UNKNOWN, 7: 0, 15: 1, 25: 1, 80: DIED}
+    answers(
+        inputs,
+        *(expect(f"sum({query('job', 'Risk')})", minute, ({}, risk)) for minute, risk in risks.items()),
+        expect(query("job", "Time left"), 7, ({}, NEVER)),
+        expect(query("job", FOUND), 80, (diagnosis, 29 * 60_000), (death, 30 * 60_000)),
+    )
 
 
 def test_blind_spots(answers):
@@ -122,11 +204,14 @@ def test_blind_spots(answers):
     never = series("up", 0, job="memslope-sidecar", namespace="ml", pod="unknown-0")
     missed = series("memslope_injector_missed_pods", 8, pod_namespace="ml", workload="ft")
     hung = issue("hang", "failing") + issue("hang", "failing", pod="ft-1")
+    level = growth(leaking=0, left=None, onset=None) + growth(leaking=0, left=None, onset=None, workload="fine")
+    risks = {"ft": NONE_SEEN, "fine": 0, "gone": UNKNOWN}
     answers(
-        agent() + agent("fine-0", "fine") + down + never + hung + missed,
+        RULES_RUN + level + memory() + agent() + agent("fine-0", "fine") + down + never + hung + missed,
         expect(query("job", "Blind spots"), 20, ({}, 2)),
+        *(expect(query("job", "Risk", workload=name), 20, ({}, risk)) for name, risk in risks.items()),
         expect(
-            query("fleet", "Where memslope is blind"),
+            query("fleet", BLIND_TABLE),
             20,
             ({"namespace": "ml", "workload": "gone", "problem": "agent is down"}, 1),
             ({"namespace": "ml", "problem": "agent is down"}, 1),
@@ -144,7 +229,7 @@ def test_the_dashboards_and_the_agent_agree_on_every_blind_spot(answers):
         for each in issues
         if each.is_blind_spot
     ]
-    answers(inputs, expect(query("fleet", "Where memslope is blind"), 1, *rows))
+    answers(RULES_RUN + memory() + inputs, expect(query("fleet", BLIND_TABLE), 1, *rows))
 
 
 def test_a_node_agent_that_is_idle_or_reads_a_sidecars_gpus_is_no_blind_spot(answers):
@@ -153,24 +238,31 @@ def test_a_node_agent_that_is_idle_or_reads_a_sidecars_gpus_is_no_blind_spot(ans
     inputs += series("memslope_source_up", 1, source="nvml", **of_pod(job="memslope-node"))
     inputs += issue("starting", "absent", job="memslope-node", pod="slow-0", workload="slow")
     waiting = {"namespace": "ml", "workload": "slow", "problem": "nvml: starting"}
-    answers(inputs, expect(query("fleet", "Where memslope is blind"), 1, (waiting, 1)))
+    answers(RULES_RUN + memory() + inputs, expect(query("fleet", BLIND_TABLE), 1, (waiting, 1)))
 
 
-@pytest.mark.parametrize("fixed", [False, True])
-def test_the_forecast_runs_on_to_the_limit_while_it_holds(answers, fixed):
-    """The last sample is at minute 19, with 10 minutes left."""
-    labels = of_pod(container="trainer", resource="host")
-    inputs = series("memslope_container_limit_bytes", GIB, end=20, **labels)
-    inputs += series("memslope_last_sample_timestamp_seconds", lambda minute: 60 * minute, end=20, **of_pod())
-    inputs += growth(slope=MIB, left=lambda minute: 60 * (29 - minute), end=19 if fixed else 20)
-    if fixed:
-        inputs = [one for one in inputs if "verdict" not in one["series"]] + series(
-            "memslope_container_verdict", lambda minute: 3 if minute < 19 else 1, end=20, **labels
-        )
-    line, where = query("job", "Host memory", 2), {"pod": "ft-0", "container": "trainer"}
-    future = {} if fixed else {25: GIB - 240 * MIB, 29: GIB}
-    answers(inputs, expect(query("job", "Host memory", 1), 29, ({"container": "trainer"}, GIB)))
-    answers(inputs, *(expect(line, m, *([(where, future[m])] if m in future else [])) for m in (25, 29, 30)))
+def test_the_forecast_runs_from_the_last_sample_to_the_limit_while_it_holds(answers):
+    """The last sample is at minute 19, with 10 minutes left. One pod's growth has ended, and one has a new agent."""
+    inputs = []
+    for pod, agent_name, end, verdict in ("a", "old", 10, 3), ("a", "new", 20, 3), ("fixed", "new", 20, 1):
+        place = {"pod": pod, "instance": agent_name, "end": end}
+        labels = of_pod(container="trainer", resource="host") | place
+        figures = {"limit_bytes": GIB, "verdict": verdict, "slope_bytes_per_second": MIB if agent_name == "new" else 1}
+        figures["time_to_limit_seconds"] = lambda minute: 60 * (29 - minute)
+        inputs += [
+            one for name, value in figures.items() for one in series(f"memslope_container_{name}", value, **labels)
+        ]
+        inputs += sampled(**place) + memory(MIB, **place)
+    steady, growing, line, limit = (f"sum by (pod) ({query('job', MEMORY_GRAPH, position)})" for position in range(4))
+    answers(
+        inputs,
+        expect(steady, 19, ({"pod": "fixed"}, MIB)),
+        expect(growing, 19, ({"pod": "a"}, MIB)),
+        expect(limit, 29, ({}, GIB)),
+        expect(line, 25, ({"pod": "a"}, GIB - 240 * MIB)),
+        expect(line, 29, ({"pod": "a"}, GIB)),
+        expect(line, 30),
+    )
 
 
 def test_a_late_pod_of_the_job_is_no_restart(answers):

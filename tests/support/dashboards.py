@@ -5,6 +5,7 @@ import re
 import subprocess
 
 from tests.support import needs
+from tests.support.chart import named
 from tests.support.live import ROOT
 
 
@@ -12,14 +13,33 @@ def load(name):
     return json.loads((ROOT / f"grafana/memslope-{name}.json").read_text())
 
 
+def provisioned(objects, name):
+    """A dashboard as it is among the chart's rendered objects."""
+    return json.loads(named(objects, "ConfigMap", "memslope-dashboards")["data"][f"memslope-{name}.json"])
+
+
 def panels(name):
-    return {panel["title"]: panel for panel in load(name)["panels"] if panel["type"] != "row"}
+    return panels_of(load(name))
+
+
+def panels_of(board):
+    """By title, with those in collapsed rows."""
+    return {panel["title"]: panel for entry in board["panels"] for panel in entry.get("panels", [entry])}
+
+
+def constants(board):
+    return {entry["name"]: entry["query"] for entry in board["templating"]["list"] if entry["type"] == "constant"}
 
 
 def fill(expression, variables):
-    """Unless they are given, the time range is 6 h and any job may have died."""
-    values = {"__range": "21600s", "__range_s": "21600", "dead": ".*"} | variables
+    """Unless they are given, the time range is 6 h, any job may have died, and the constants have their defaults."""
+    values = {"__range": "21600s", "__range_s": "21600", "dead": ".*"} | constants(load("fleet")) | variables
     return re.sub(r"\$([a-z_]+)", lambda match: values[match[1]], expression)
+
+
+def listed_by(variable):
+    """The selector and the label whose values a query variable offers."""
+    return re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
 
 
 def through_grafana(panel, results):

@@ -14,10 +14,17 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 data:
-  {{- /* For sidecars that export no risk, the files hold the default thresholds, so that they can be imported by hand. */}}
-  {{- $rule := .Values.prometheusRule }}
-  {{- (.Files.Glob "dashboards/*.json").AsConfig
-    | replace "< 600 unless" (printf "< %s unless" (include "memslope.seconds" $rule.imminentLimit))
-    | replace "< 14400 and" (printf "< %s and" (include "memslope.seconds" $rule.nearLimit))
-    | nindent 2 }}
+  {{- $settings := dict
+    "near_limit" (include "memslope.seconds" .Values.prometheusRule.nearLimit)
+    "imminent_limit" (include "memslope.seconds" .Values.prometheusRule.imminentLimit)
+    "owner_labels" (include "memslope.by.owner" . | trimPrefix ", ")
+  }}
+  {{- range $path, $_ := .Files.Glob "dashboards/*.json" }}
+  {{- $board := $.Files.Get $path | mustFromJson }}
+  {{- range $variable := $board.templating.list }}
+  {{- if hasKey $settings .name }}{{ $_ := set $variable "query" (get $settings .name) }}{{ end }}
+  {{- end }}
+  {{ base $path }}: |
+    {{- toPrettyJson $board | nindent 4 }}
+  {{- end }}
 {{- end }}

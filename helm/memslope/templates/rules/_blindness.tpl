@@ -6,6 +6,9 @@
 {{- $keep := include "memslope.range" $rule.keepFiringFor }}
 {{- $target := "cluster, namespace, job, pod" }}
 {{- $up := `up{job=~"memslope-(sidecar|node)"}` }}
+{{- /* Tells the fleet dashboard that these rules are loaded. All other recorded series are absent while all is well. */}}
+- record: cluster:memslope_rules:info
+  expr: vector(1)
 {{- /*
 A target must have failed most scrapes for blindFor. Otherwise a namespace in which pods keep starting would always alert.
 Its labels can change meanwhile, and then its newest series stands for it.
