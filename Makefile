@@ -18,7 +18,7 @@ GPU_JOBS ?= 2
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header
 
-.PHONY: demo test e2e cgroup-v2 gpu-check lint generate bench bench-pods bench-controller soak lock clean
+.PHONY: demo test e2e cgroup-v2 gpu-check lint generate preview bench bench-pods bench-controller soak lock clean
 
 demo: .venv/.runtime
 	PYTHONPATH=exporter $(BIN)/python -m memslope run --probe --interval 0.25 --sustain 10s --limit 1Gi \
@@ -54,6 +54,11 @@ lint: .venv/.dev
 # The dashboards and the plain rules file. Needs helm.
 generate: .venv/.dev
 	$(BIN)/python -m grafana.generate
+
+# Pictures of the dashboards, under build/preview. docs/dashboards.md says what they show.
+preview: needs-helm needs-prometheus needs-promtool needs-chromium needs-npm .venv/.dev tests/preview/node_modules/.installed
+	cd tests/preview && npm run --silent build
+	$(BIN)/python -m tests.preview $(ARGS)
 
 bench: $(if $(filter footprint,$(BENCHMARKS)),needs-prometheus-process-exporter needs-cc needs-ip)
 bench: $(if $(filter fleet history,$(BENCHMARKS)),needs-prometheus)
@@ -110,6 +115,6 @@ needs-%:
 .venv/kernels/%: | .venv/.created
 	tests/cgroup_v2/fetch-kernel.sh $* $@
 
-tests/support/grafana/node_modules/.installed: tests/support/grafana/package-lock.json
-	cd tests/support/grafana && npm ci --silent --ignore-scripts
+%/node_modules/.installed: %/package-lock.json
+	cd $* && npm ci --silent --ignore-scripts
 	@touch $@
