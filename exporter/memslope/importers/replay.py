@@ -98,7 +98,7 @@ def _not_analyzed(names: Sequence[str], options: ReadOptions) -> SourceIssue:
     message = f"{quote_names(list(names), 3)} may be memory, and {'was' if len(names) == 1 else 'were'} left out."
     if options.column:
         return SourceIssue(Source.FILE, Reason.NOT_ANALYZED, Severity.LIMITED, message)
-    fix = "Name the columns of memory in use with --column, and give --unit for bare numbers."
+    fix = "Say what to analyze with --column, and give --unit for bare numbers."
     return SourceIssue(Source.FILE, Reason.NOT_ANALYZED, Severity.FAILING, message, fix)
 
 

@@ -60,9 +60,13 @@ def _are_alike(one: Entry, other: Entry) -> bool:
     return same and (counters[0] == counters[1] or (one["resource"] == "gpu" and not all(counters)))
 
 
+def _is_imported(series: Entry) -> bool:
+    return series.get("basis") in ("file", "percent")
+
+
 def _counters(series: Entry) -> frozenset[str]:
-    is_imported = series.get("basis") in ("file", "percent") and series.get("pid") is None
-    return _COUNTERS.intersection(split_words(series["name"])) if is_imported else frozenset()
+    is_titled = _is_imported(series) and series.get("pid") is None
+    return _COUNTERS.intersection(split_words(series["name"])) if is_titled else frozenset()
 
 
 def _find_like(series: Entry, candidates: list[Entry]) -> Entry | None:
@@ -98,7 +102,7 @@ def _check_nothing_is_hidden(olds: list[Entry], news: list[Entry], after: Report
 
 def _cautions(old: Entry, new: Entry, news: list[Entry]) -> list[str]:
     cautions = []
-    if old["name"] != new["name"]:
+    if old["name"] != new["name"] and (_is_imported(old) or _is_imported(new)):
         cautions.append(f"the names differ, so check that {_describe(new)} is the counterpart of {_describe(old)}")
     if new["verdict"] == "stable" and news[0]["verdict"] in RISING:
         cautions.append(f"in AFTER, {_describe(news[0])} is {news[0]['verdict']}")

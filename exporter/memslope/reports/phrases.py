@@ -64,16 +64,15 @@ def headline(findings: Findings) -> str:
 
 
 def _headline_of_unseen(findings: Findings) -> str | None:
-    """The verdict on a job of which memslope saw only a part, unless that part grows."""
-    if findings.verdict not in (Verdict.STABLE, Verdict.UNKNOWN):
-        return None
+    """The verdict on a job of which memslope saw only a part."""
+    verdict = findings.verdict
     for issue in findings.issues:
-        if issue.reason is Reason.ELSEWHERE:
+        if issue.reason is Reason.ELSEWHERE and verdict in (Verdict.STABLE, Verdict.UNKNOWN):
             return "unknown, as the job's tasks run where memslope cannot see them"
         if issue.reason is Reason.NOT_ANALYZED:
-            opening = "stable in what was analyzed, but" if findings.verdict is Verdict.STABLE else "unknown, as"
-            return f"{opening} {issue.message.rstrip('.')}"
-    return STABLE_BUT_BLIND if findings.verdict is Verdict.STABLE and findings.blind_spots else None
+            opening = {Verdict.STABLE: "stable in what was analyzed, but", Verdict.UNKNOWN: "unknown, as"}
+            return f"{opening.get(verdict, f'{verdict}, and')} {issue.message.rstrip('.')}"
+    return STABLE_BUT_BLIND if verdict is Verdict.STABLE and findings.blind_spots else None
 
 
 def _headline_after_death(findings: Findings) -> str:

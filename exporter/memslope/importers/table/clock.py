@@ -5,7 +5,7 @@ from array import array
 from itertools import pairwise
 from statistics import median
 
-from memslope.importers.table.cells import DateColumn, has_clock, is_date
+from memslope.importers.dates import DateColumn, has_clock, is_date
 from memslope.importers.table.columns import Column, find_column
 from memslope.importers.table.titles import word_set
 from memslope.importers.trace import ReadOptions, TraceError, epoch_unit, quote_names

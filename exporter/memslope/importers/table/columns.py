@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from memslope.importers.table.cells import is_missing, split_quantity, to_number
+from memslope.importers.numbers import is_missing, split_quantity, to_number
 from memslope.importers.table.layout import Layout
 from memslope.importers.table.titles import Meaning, meaning_of
 from memslope.importers.trace import TraceError, quote_names

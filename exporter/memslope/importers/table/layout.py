@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from memslope.importers.table.cells import UNIT, is_date, is_missing, split_quantity
+from memslope.importers.dates import is_date
+from memslope.importers.numbers import UNIT, is_missing, split_quantity
 from memslope.importers.trace import TraceError
 
 MAX_COLUMNS = 10_000

@@ -54,7 +54,7 @@ def _name_untitled(layout: Layout, numeric: list[Column]) -> None:
         above = [line.strip() for line in layout.preamble if line.strip()][-1:]
         cause = f"its header {quote_names(above)} does not line up with its rows" if above else "it has no header"
         raise TraceError(
-            f"{cause}, which have {len(layout.preview[0])} cells. Pick a column by its number with --column, "
+            f"{cause}. Pick one of its {len(layout.preview[0])} columns by its number with --column, "
             "and name any that tells series apart with --series-column"
         )
 

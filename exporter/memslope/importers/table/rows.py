@@ -8,8 +8,9 @@ from itertools import count, repeat
 from math import nan
 from typing import NamedTuple
 
+from memslope.importers.dates import DateColumn
+from memslope.importers.numbers import NumberColumn, find_decimal_mark, is_missing
 from memslope.importers.table import clock
-from memslope.importers.table.cells import DateColumn, NumberColumn, find_decimal_mark, is_missing
 from memslope.importers.table.columns import Column, describe_columns, find_column
 from memslope.importers.table.layout import Layout, split_row
 from memslope.importers.table.titles import meaning_of

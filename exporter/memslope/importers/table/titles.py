@@ -4,7 +4,7 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
-from memslope.importers.table.cells import UNIT, bytes_per
+from memslope.importers.numbers import UNIT, bytes_per
 from memslope.model.samples import Resource
 from memslope.units import MIB
 

@@ -9,7 +9,7 @@ from math import isclose, nan
 from statistics import median
 from typing import NamedTuple
 
-from memslope.importers.table.cells import DateColumn
+from memslope.importers.dates import DateColumn
 from memslope.importers.tools.timestamps import is_unix_time
 from memslope.importers.trace import ReadOptions, TraceError, unix_seconds
 from memslope.units import format_duration

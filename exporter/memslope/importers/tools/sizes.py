@@ -3,7 +3,7 @@
 import re
 from math import isclose
 
-from memslope.importers.table.cells import bytes_per
+from memslope.importers.numbers import bytes_per
 from memslope.importers.tools.layout import Layout
 from memslope.importers.trace import ReadOptions, TraceError
 

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from memslope.importers.table.cells import has_clock, is_date
+from memslope.importers.dates import has_clock, is_date
 
 _WORD = r"[^\W\d_]{2,9}\.?"
 _DATE = rf"\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}[ T_,-]{{1,3}}|{_WORD} +\d\d?(?:,? \d{{4}})?,? |\d\d?\.? {_WORD} \d{{4}},? "
