@@ -166,6 +166,11 @@ def test_a_lost_header_costs_the_settings(leak, analyze, loss):
     assert "header is damaged or missing, so the sustain is taken to be 10 min" in notes(report)
 
 
+def test_a_damaged_header_keeps_its_other_settings(leak, analyze):
+    report = analyze(changed(leak, {1: lambda line: line.replace(b'"started":0', b'"started":null')}))
+    assert "the sustain is taken to be 30 s" in notes(report)
+
+
 def test_text_before_the_header_costs_nothing(leak):
     assert read(b"Epoch 1\n" + b"".join(leak))[0] == run(MIB)
 

@@ -25,7 +25,7 @@ _THIN_AT_SHARE, _MAX_COPY_SHARE = 0.85, 0.45  # Of the limit. The copy then gets
 _KEPT_SHARE = 0.45  # Of the samples.
 _MIN_READING_BYTES = 100  # A reading that has not changed takes no room in the file, but as long to analyze.
 _MIN_KEPT_SAMPLES = 16
-_RESERVED_BYTES = 4096  # For the line which says that the limit is reached, and for the job's end.
+_RESERVED_BYTES = 4096  # For the line which says that the limit is reached, or for the job's end.
 _RETRY_SAMPLES = 600  # After thinning has failed.
 
 log = logging.getLogger(__name__)
@@ -85,12 +85,9 @@ class RecordingWriter(Listener):
     def _add(self, recorder: Recorder, sample: Sample) -> None:
         """Record a sample, unless the file could not be thinned and has no room left. A pipe has no limit."""
         limit = self._settings.record_limit if _is_regular_file(recorder) else inf
-        if sample.events_only:
-            recorder.add(sample, limit)
-            return
         if not self._is_at_limit:
             with suppress(SizeLimitError):
-                recorder.add(sample, limit - _RESERVED_BYTES)
+                recorder.add(sample, limit if sample.events_only else limit - _RESERVED_BYTES)
                 return
             self._is_at_limit = True
             message = f"The recording reached its size limit after {format_duration(sample.time)}, and lacks samples."
@@ -98,7 +95,7 @@ class RecordingWriter(Listener):
             issue = SourceIssue(Source.RECORD, Reason.NOT_ANALYZED, Severity.FAILING, message, fix)
             last = recorder.last
             recorder.add(last._replace(time=sample.time, issues=(*last.issues, issue), events=NO_EVENTS), limit)
-        raise SizeLimitError(errno.EFBIG, f"it has reached its limit of {format_size(limit)}, and is not thinned yet")
+        raise SizeLimitError(errno.EFBIG, f"it has reached its limit of {format_size(limit)}, and could not be thinned")
 
     def _thin(self, recorder: Recorder) -> None:
         """Take the next step of thinning, if the file is near its limit."""

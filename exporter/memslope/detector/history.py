@@ -14,6 +14,7 @@ _FINE_WIDTHS = (1 / 8, 1 / 2)  # In base buckets. These rings give a slope long 
 BASE = 1 + len(_FINE_WIDTHS)  # The position of the base ring, after the raw samples and the fine rings
 _SAMPLED_POSITIONS = range(1, BASE + 1)  # Coarser rings take buckets, not samples.
 _MAX_RINGS = BASE + 8  # The coarsest then spans 192 sustains.
+_MIN_USED_BUCKETS = 6  # A fine ring that ever had fewer got them only from a few samples that came early.
 _FIELDS = 4  # A bucket is the time and value of its lowest sample, then the time and value of its highest.
 _pack_bucket = Struct(f"{_FIELDS}d").pack
 
@@ -115,8 +116,8 @@ class Ring:
         return closes
 
     def drop_outdated(self, age: float, max_seconds: float) -> bool:
-        """Empty the ring if it has taken no sample for longer than that, and say whether it did."""
-        if not self.size or age - self._end * self.width <= max_seconds:
+        """Empty a ring that was once in use if it has taken no sample for longer than that. Says whether it did."""
+        if self.count < _MIN_USED_BUCKETS or age - self._end * self.width <= max_seconds:
             return False
         self.size, self._end = 0, 0.0
         return True

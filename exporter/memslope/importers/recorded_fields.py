@@ -126,7 +126,7 @@ def apply_change(key: str, old: Reading | None, change: Fields) -> Reading:
         return new
     fields = _encode_reading(old) | change if old else change
     # A detail that is the difference of two kernel counters can be negative.
-    counts = {name: value for name, value in fields.items() if type(value) is int and abs(value) < MAX_NUMBER}
+    counts = {name: int(n) for name, n in fields.items() if type(n) in (int, float) and abs(n) < MAX_NUMBER}
     allocators = [
         AllocatorUsage._make([framework, *map(counts.get, keys.values())])
         for framework, keys in _ALLOCATORS.items()

@@ -34,6 +34,7 @@ from memslope.text import printable, short_text
 FORMAT, VERSION = "memslope-recording", 1
 _MAX_HEADER_BYTES = 4096
 _HEADER_KEYS = ("started", "interval", "sustain", "expect_growth")
+_MIN_SUSTAIN = 0.001
 _EARLY_FULL_SAMPLES = (2, 8, 32)  # A job's first lines introduce most of its series.
 _FULL_SHARE = 0.05  # After those, samples in full take about this share of the file.
 
@@ -169,6 +170,15 @@ def _is_standard_stream(descriptor: int) -> bool:
     return False
 
 
+def _what_is_left(damaged: Fields) -> RecordingHeader:
+    header = RecordingHeader(0.0, 1.0, DEFAULT_SUSTAIN)
+    for key in _HEADER_KEYS:
+        with suppress(*DECODING_ERRORS):
+            if (value := parse_number(damaged[key])) >= _MIN_SUSTAIN:
+                header = header._replace(**{key: value})  # type: ignore[arg-type]
+    return header
+
+
 def is_recording(path: str) -> bool:
     with open(path, "rb") as file:
         return f'"{FORMAT}"'.encode() in file.readline(_MAX_HEADER_BYTES)
@@ -178,7 +188,7 @@ class Recording:
     """Reads a recording in one pass, in constant memory. Damaged lines are left out. Raises TraceError."""
 
     def __init__(self, file: TextIO, *, needs_header: bool = True) -> None:
-        """Without `needs_header`, a header that is damaged or lost is replaced by the default settings."""
+        """Without `needs_header`, the default settings stand in for those that a damaged header has lost."""
         self.origin: ClockOrigin | None = None
         self.lacks_gaps = False  # It is an agent's state of release 0.1.0, which left them out.
         self.growth_starts: dict[str, GrowthStart] = {}
@@ -199,7 +209,7 @@ class Recording:
                 cause = f"its header is damaged: {printable(str(error))}"
             if needs_header:
                 raise TraceError(cause) from None
-            self.header, self.damage.header_is_lost = RecordingHeader(0.0, 1.0, DEFAULT_SUSTAIN), True
+            self.header, self.damage.header_is_lost = _what_is_left(self._header_fields), True
             self._lines = chain((line for line in first if line.time is not None), self._lines)
 
     def samples(self) -> Iterator[Sample]:
@@ -224,7 +234,7 @@ class Recording:
             raise TraceError(f"its format version is {version}, and this memslope reads version {VERSION}")
         stored = {"expect_growth": 0} | header
         started, interval, sustain, expect_growth = (parse_number(stored[key]) for key in _HEADER_KEYS)
-        if sustain < 0.001:
+        if sustain < _MIN_SUSTAIN:
             raise ValueError("`sustain` is zero")
         boot, uptime = header.get("boot"), header.get("uptime")
         if type(boot) is str and type(uptime) is float and abs(uptime) < MAX_NUMBER:

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 
 from memslope.analysis.analyzer import Analyzer
-from memslope.detector.detector import DEFAULT_SUSTAIN
 from memslope.importers.files import InputFile, unread_part
 from memslope.importers.recording import Recording
 from memslope.importers.recording_damage import Damage
 from memslope.importers.settings import AnalysisSettings
 from memslope.importers.trace import TraceError
 from memslope.model.findings import Findings
-from memslope.model.issues import SourceIssue
+from memslope.model.issues import Reason, SourceIssue
 from memslope.model.samples import Reading, Resource, Scope
 from memslope.units import format_duration
 
@@ -22,7 +21,8 @@ def replay_recording(opened: InputFile, analysis: AnalysisSettings) -> Findings:
     recording = Recording(opened.text(), needs_header=False)
     header = recording.header
     expected = analysis.expect_growth or round(header.expect_growth)
-    analyzer = Analyzer(analysis.sustain or header.sustain, expected_growth=expected, will_finish=True)
+    sustain = analysis.sustain or header.sustain
+    analyzer = Analyzer(sustain, expected_growth=expected, will_finish=True)
     has_samples = False
     for sample in recording.samples():
         if analysis.limit:
@@ -34,14 +34,17 @@ def replay_recording(opened: InputFile, analysis: AnalysisSettings) -> Findings:
     damage, findings = recording.damage, analyzer.finish()
     if not has_samples and (damage.header_is_lost or damage.lost_lines):
         raise TraceError("it is damaged, and none of its samples can be read")
-    notes = (*opened.notes, *_notes(damage, analysis), *([_THINNED] if header.thinned else []))
-    return findings._replace(notes=notes, issues=(*findings.issues, *opened.issues, *_issues(damage)))
+    notes = (*opened.notes, *_notes(damage, sustain), *([_THINNED] if header.thinned else []))
+    issues = (*findings.issues, *opened.issues, *_issues(damage))
+    # The gap of a recording that stopped at its limit is in one sample, but stands for all that are missing.
+    seconds = {key: length for key, length in findings.issue_seconds.items() if key[1] != Reason.NOT_ANALYZED}
+    return findings._replace(notes=notes, issues=issues, issue_seconds=seconds)
 
 
-def _notes(damage: Damage, analysis: AnalysisSettings) -> Iterator[str]:
+def _notes(damage: Damage, sustain: float) -> Iterator[str]:
     if damage.header_is_lost:
-        sustain = f"the sustain is taken to be {format_duration(analysis.sustain or DEFAULT_SUSTAIN)}"
-        yield f"its header is damaged or missing, so {sustain}. Give the run's --sustain and --expect-growth, if any"
+        assumed = f"the sustain is taken to be {format_duration(sustain)}"
+        yield f"its header is damaged or missing, so {assumed}. Give the run's --sustain and --expect-growth, if any"
     if damage.lost_lines:
         yield f"{damage.describe_lost_lines()}, and what cannot be read there is left out"
     if damage.unnamed_series:
