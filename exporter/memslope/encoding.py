@@ -8,7 +8,8 @@ _CANDIDATES = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"
 
 def find_encoding(head: bytes) -> str:
     """The codec for a file that starts with `head`, which may end in mid-character."""
-    text = head.rstrip(b"\0")  # A power loss can pad a file with zeros, which would pass for binary.
+    # A power loss can leave runs of zeros in a file or at its end, which would pass for UTF-16 or for binary.
+    text = head.replace(bytes(8), b"").rstrip(b"\0")
     if 0 in text[:4]:
         text += bytes(-len(text) % 4)  # UTF-32 is recognized only in whole characters.
     found = chardet.detect(text, max_bytes=len(text) + 1, include_encodings=_CANDIDATES)["encoding"]

@@ -48,6 +48,11 @@ def test_a_table(analyze, mark, codec, end):
     assert sizes(analyze((mark + HEADER + rows("café", 40)).encode(codec) + end)) == {"café": 2**30}
 
 
+def test_a_block_of_zeros_is_no_utf_16():
+    data = (HEADER + rows("a", 400)).encode()
+    assert find_encoding(data[:3000] + bytes(1000) + data[3000:]) == "utf-8"
+
+
 @pytest.mark.parametrize("codec", ["utf-8", "utf-16-le", "utf-16"])
 def test_a_head_that_ends_in_mid_character(codec):
     text = HEADER + rows("内存", 400) + "🙂"
