@@ -16,6 +16,7 @@ JOB_URL = (
     "/d/memslope-job?var-datasource=${datasource}"
     "&var-namespace=${__data.fields.Namespace:percentencode}&var-workload=${__data.fields.Job:percentencode}"
 )
+CRITICAL_JOBS = "critical jobs"
 NAMESPACE_COLUMN = Column("Namespace", "namespace", width=110)
 NODE_COLUMN = Column("Node", "node")
 
@@ -39,35 +40,39 @@ def job_column(url: str = JOB_URL) -> Column:
 
 
 def count_panel(about: About, expression: str, scale: dashboard.ThresholdsConfig, width: int = 4) -> stat.Panel:
-    query = prometheus.Dataquery().ref_id("A").expr(expression).legend_format("{{unit}}").instant()
+    query = prometheus.Dataquery().ref_id("A").expr(expression).legend_format("{{figure}}").instant()
     text = common.VizTextDisplayOptions().title_size(14).value_size(32)
     panel = panels.stat_panel(about, width, "none", scale).text(text).wide_layout(False)
     return panel.justify_mode(BigValueJustifyMode.CENTER).with_target(query)
 
 
-def jobs_and_gpus_at_risk() -> str:
-    """Two series, told apart by `unit`. They come from one query, as the risk is costly to read."""
+def at_risk_counts() -> str:
+    """The critical jobs, all jobs at risk, and their GPUs. It is one query, as the risk is costly to read."""
 
-    def in_units(jobs: str, gpus: str) -> str:
-        return f'(label_replace({jobs}, "unit", "jobs", "", "") or label_replace({gpus}, "unit", "GPUs", "", ""))'
+    def by_figure(*expressions: str) -> str:
+        named = zip(expressions, (CRITICAL_JOBS, "jobs", "GPUs"), strict=True)
+        return f"""({" or ".join(f'label_replace({each}, "figure", "{name}", "", "")' for each, name in named)})"""
 
-    of_growing_jobs = in_units(f"group by ({JOB}) ({GROWING})", GPUS_OF_GROWING_JOBS)
-    zeros = f"{in_units('vector(0)', 'vector(0)')} and on () {HOST_MEMORY}"
-    return f"sum by (unit) ({of_growing_jobs} and on ({JOB}) {AT_RISK}) or {zeros}"
+    job = f"group by ({JOB}) ({GROWING})"
+    least_risks, amounts = by_figure(f"2 * {job}", job, job), by_figure(job, job, GPUS_OF_GROWING_JOBS)
+    is_counted = f"(max by ({JOB}) {AT_RISK} >= bool on ({JOB}) group_right () {least_risks})"
+    zeros = f"{by_figure('vector(0)', 'vector(0)', 'vector(0)')} and on () {HOST_MEMORY}"
+    return f"sum by (figure) ({is_counted} * {amounts}) or {zeros}"
 
 
 def counts() -> Iterator[stat.Panel]:
     """The numbers at the top. A count of jobs or deaths is zero only while a pod is watched."""
-    or_zero, orange = f"or 0 * group({HOST_MEMORY})", colours("text", {1: "orange"})
-
-    about = About("Critical jobs", "Jobs for which the evidence says that they will soon reach a limit.")
-    yield count_panel(about, f"count(group by ({JOB}) ({AT_RISK} == 2)) {or_zero}", colours("text", {1: "red"}))
-
-    about = About("At risk", "Jobs that are leaking or critical, and the GPUs that they use.")
-    yield count_panel(about, jobs_and_gpus_at_risk(), orange, width=8)
+    orange, red = colours("text", {1: "orange"}), colours("text", {1: "red"})
+    about = About(
+        "At risk",
+        "Jobs that are leaking or critical, and the GPUs that they use. A job is critical if the evidence says that it "
+        "will soon reach a limit.",
+    )
+    panel = count_panel(about, at_risk_counts(), orange, width=12)
+    yield panel.override_by_name(CRITICAL_JOBS, panels.properties({"thresholds": red.build()}))
 
     about = About("Deaths", "Deaths by memory in this time range.")
-    yield count_panel(about, f"count({deaths.ROWS}) {or_zero}", orange)
+    yield count_panel(about, f"count({deaths.ROWS}) or 0 * group({HOST_MEMORY})", orange)
 
     about = About("Blind spots", "Problems that could hide a leak, so that the other counts may be too low.")
     yield count_panel(about, f"count({BLIND_SPOTS}) or vector(0)", colours("text", {0: "green", 1: "orange"}))

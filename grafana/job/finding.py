@@ -19,7 +19,8 @@ BLIND_SPOTS = f"count(({blind_spots.query()}) and on (workload) {_THIS_JOB})"
 
 def _figure(about: About, width: int, unit: str, queries: dict[str, str], size: int = 28) -> stat.Panel:
     """`queries` is {name: expression}, and `size` is that of the figures' text."""
-    panel = panels.stat_panel(about, width, unit, colours("text")).height(4)
+    # By default a narrow panel gets so few points that none might fall within 5 minutes of the last sample.
+    panel = panels.stat_panel(about, width, unit, colours("text")).height(4).max_data_points(400)
     # Left to itself, Grafana would make the shortest figure the largest.
     panel.text(common.VizTextDisplayOptions().value_size(size).title_size(14))
     for position, (name, expression) in enumerate(queries.items()):

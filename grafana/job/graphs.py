@@ -17,7 +17,7 @@ from memslope.analysis.risk import START_UP_SECONDS
 STEADY, GROWING, LIMIT = "blue", "orange", "red"
 FORECAST_HOURS = 4
 OF_CONTAINERS, OF_PROCESSES = 'resource="$resource"', 'resource="$process_resource"'
-RESOURCE_COLOURS = {"host": "blue", "gpu": "green", "shm": "purple", "fds": "yellow"}
+RESOURCE_COLOURS = {"host": "blue", "gpu": "#4ECBC4", "shm": "purple", "fds": "yellow"}
 KIND_COLOURS = {"anonymous": "blue", "shared": "purple", "kernel": "yellow", "swap": "orange", "file": "green"}
 _COLOUR_KEY = "What grows at the last sample is orange and in the legend. Point at a blue line for its name."
 

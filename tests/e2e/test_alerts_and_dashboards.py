@@ -253,8 +253,8 @@ def test_the_rest_of_the_fleet(ml, ask):
         title: shown(ask, "fleet", title) for title, p in dashboards.panels("fleet").items() if p["type"] != "table"
     }
     # The job that is killed again and again may or may not be running, and the doomed one may be at any stage.
-    assert values.pop("Critical jobs")[""] in (0, 1, 2)
-    assert values.pop("At risk") in [{"jobs": jobs, "GPUs": 1} for jobs in (3, 4, 5)]
+    at_risk = values.pop("At risk")
+    assert (at_risk["critical jobs"] in (0, 1, 2), at_risk["jobs"] in (3, 4, 5), at_risk["GPUs"]) == (True, True, 1)
     assert values.pop("Pods watched")[""] in (7, 8)
     # The rules record a leak up to an interval after its scrape.
     assert values.pop("Leaking jobs over time")["leaking jobs"] in (2, 3, 4, 5)

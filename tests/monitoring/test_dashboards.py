@@ -42,6 +42,10 @@ def query(board, title, position=0, **variables):
     return dashboards.fill(expression, VARIABLES | dashboards.constants(board) | variables)
 
 
+def figures(critical, jobs, gpus):
+    return [({"figure": name}, n) for name, n in {"critical jobs": critical, "jobs": jobs, "GPUs": gpus}.items()]
+
+
 def memory(value=GIB, **labels):
     return series("memslope_container_memory_bytes", value, **of_pod(container="trainer", resource="host") | labels)
 
@@ -88,12 +92,12 @@ def test_only_a_limit_is_red_and_a_forecast_has_the_colour_of_what_grows():
 def test_all_is_well_only_with_agents_and_rules(tmp_path):
     """The pod is watched from minute 10. The chart's rules are evaluated in one run, and not in the other."""
     rules = named(render("--set=prometheusRule.enabled=true"), "PrometheusRule", "memslope")["spec"]
-    titles = "Critical jobs", "At risk", "Deaths", "Blind spots", BLIND_TABLE
-    critical, at_risk, deaths, count, table = (query("fleet", title) for title in titles)
-    unwatched = [expect(figure, 5) for figure in (critical, at_risk, deaths)]
+    titles = "At risk", "Deaths", "Blind spots", BLIND_TABLE
+    at_risk, deaths, count, table = (query("fleet", title) for title in titles)
+    unwatched = [expect(figure, 5) for figure in (at_risk, deaths)]
     unwatched += expect(count, 5, ({}, 1)), expect(table, 5, ({"problem": blind_spots.NO_PODS}, 0))
-    well = [expect(figure, 15, ({}, 0)) for figure in (critical, deaths, count)]
-    well.append(expect(at_risk, 15, ({"unit": "jobs"}, 0), ({"unit": "GPUs"}, 0)))
+    well = [expect(figure, 15, ({}, 0)) for figure in (deaths, count)]
+    well.append(expect(at_risk, 15, *figures(critical=0, jobs=0, gpus=0)))
     well.append(expect(table, 15, ({"problem": blind_spots.ALL_CLEAR}, 0)))
     check(tmp_path, rules, memory(start=10), unwatched + well)
     no_rules = expect(count, 15, ({}, 1)), expect(table, 15, ({"problem": blind_spots.NO_RULES}, 0))
@@ -141,8 +145,7 @@ def test_the_risk_is_the_agents_and_only_old_sidecars_get_the_charts_threshold(a
         expect(f"round(10 * max({query(fleet, RISK_TABLE, 2)}))", 30, ({}, 12)),
         column(4, doomed=2, doubtful=0, old=0, ft=0, unlimited=0, loading=1),
         expect(owners, 30, (owner, 1)),
-        expect(query(fleet, "Critical jobs"), 30, ({}, 1 + of_old)),
-        expect(query(fleet, "At risk"), 30, ({"unit": "jobs"}, 5), ({"unit": "GPUs"}, 2)),
+        expect(query(fleet, "At risk"), 30, *figures(critical=1 + of_old, jobs=5, gpus=2)),
     )
 
 
@@ -247,10 +250,10 @@ def test_the_forecast_runs_from_the_last_sample_to_the_limit_while_it_holds(answ
     for pod, agent_name, end, verdict in ("a", "old", 10, 3), ("a", "new", 20, 3), ("fixed", "new", 20, 1):
         place = {"pod": pod, "instance": agent_name, "end": end}
         labels = of_pod(container="trainer", resource="host") | place
-        figures = {"limit_bytes": GIB, "verdict": verdict, "slope_bytes_per_second": MIB if agent_name == "new" else 1}
-        figures["time_to_limit_seconds"] = lambda minute: 60 * (29 - minute)
+        values = {"limit_bytes": GIB, "verdict": verdict, "slope_bytes_per_second": MIB if agent_name == "new" else 1}
+        values["time_to_limit_seconds"] = lambda minute: 60 * (29 - minute)
         inputs += [
-            one for name, value in figures.items() for one in series(f"memslope_container_{name}", value, **labels)
+            one for name, value in values.items() for one in series(f"memslope_container_{name}", value, **labels)
         ]
         inputs += sampled(**place) + memory(MIB, **place)
     steady, growing, line, limit = (f"sum by (pod) ({query('job', MEMORY_GRAPH, position)})" for position in range(4))
