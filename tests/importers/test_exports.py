@@ -47,6 +47,11 @@ def test_a_pause_in_nvidia_smis_log_makes_no_second_gpu(analyze):
     assert the(analyze(content)["series"])["gpu"] is None
 
 
+def test_a_column_that_a_script_added_to_nvidia_smis(analyze):
+    report = analyze(table("timestamp,memory.used [MiB],host_rss_mib", "{at},500 MiB,{mib}"))
+    assert found(report) == {"host_rss_mib": ("leaking", "host", None), "GPU": ("stable", "gpu", None)}
+
+
 def test_another_tables_used_memory_is_not_a_gpus(analyze):
     assert the(analyze(table("seconds,used_memory", "{s},{b}"))["series"])["resource"] == "host"
 

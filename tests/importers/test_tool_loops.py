@@ -38,7 +38,7 @@ PS_TITLES = "    PID   RSS COMMAND\n"
 
 def only_trace(text, **options):
     run = read(text, **options, **({"unit": MIB} if "Swap:" in text else {}))
-    assert not run.left_out
+    assert not run.unread
     [trace] = run.traces
     return trace
 
@@ -111,7 +111,7 @@ def test_errors_between_samples_are_left_out_unquoted():
     error = "E0313 09:00:00.123456 77 memcache.go:265] couldn't get SECRET\nerror: Metrics not available\n"
     run = read(log(lambda n, **_: DATE + (error if n % 4 == 1 else KUBECTL)))
     assert [time - run.traces[0].times[0] for time in run.traces[0].times[:3]] == [0, 120, 180]
-    assert (run.notes, run.left_out) == (["lines that are not samples are left out: 20, first line 5"], [])
+    assert (run.notes, run.unread) == (["lines that are not samples are left out: 20, first line 5"], [])
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_errors_between_samples_are_left_out_unquoted():
     ids=["another tool", "another machine"],
 )
 def test_figures_that_are_not_analyzed_are_named(sample):
-    assert read(log(DATE + sample)).left_out
+    assert read(log(DATE + sample)).unread
 
 
 @pytest.mark.parametrize("sample", [PS_TITLES + "   4242 {kib} python\n", "JobID|AveRSS\n1.0|{kib}K\n", FREE, DOCKER])
@@ -140,12 +140,12 @@ def test_processes_come_and_go():
     found = by_name(run)
     check_leak(found["python"])
     assert (found["late"].times[0] - found["early"].times[0], len(found)) == (30 * 60, 3)
-    assert (run.notes, run.left_out) == (["processes with too few samples are left out: 4,000"], [])
+    assert (run.notes, run.unread) == (["processes with too few samples are left out: 4,000"], [])
 
 
 def test_a_brief_process_that_is_the_largest_is_named():
     text = log(lambda n, **_: PS_TITLES + "   1  9000 bash\n" + ("   4242 {kib} python\n" if n < 5 else ""))
-    assert read(text, interval=60).left_out == ["python"]
+    assert read(text, interval=60).unread[0].endswith('samples of "python"')
 
 
 def test_processes_of_different_ages_share_one_clock():
@@ -178,4 +178,4 @@ def test_of_too_many_processes_the_longest_lived_are_analyzed(monkeypatch):
     for module in (reader, series):
         monkeypatch.setattr(module, "MAX_SERIES", 1)
     run = read(log(lambda n, **_: PS_TITLES + "   1  9000 bash\n" * (n < 20) + "   4242 {kib} python\n"), interval=60)
-    assert (list(by_name(run)), run.left_out) == (["python"], ["bash"])
+    assert (list(by_name(run)), run.unread) == (["python"], ['the 20 samples of "bash"'])

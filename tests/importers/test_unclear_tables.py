@@ -69,8 +69,9 @@ def test_the_date_is_the_clock_wherever_it_stands(analyze):
         ("time,used_mib", "{unix},{mib}\n{unix},20000", {}),
         ("time,used_mib", "{unix}.001,{mib}\n{unix}.004,20000", {}),
         ("step,used_mib", "{row},{mib}\n{row},20000", {"interval": 60}),
+        ("time,used_mib", "{unix}.0,{mib}\n{unix}.9,20000", {}),
     ],
-    ids=["no clock", "four", "same time", "a burst", "same step"],
+    ids=["no clock", "four", "same time", "a burst", "same step", "a second apart"],
 )
 def test_series_that_take_turns_are_not_read_as_one(analyze, header, line, hints):
     with pytest.raises(TraceError, match="--series-count"):
@@ -91,9 +92,11 @@ def test_memory_is_found_under_a_word_that_can_mean_something_else(analyze, titl
     check(the(analyze(table(f"seconds,rss_mib,{title}", "{s},500,{mib}"))["series"], name=title))
 
 
-@pytest.mark.parametrize("title", ["read_bytes", "disk_mib", "tokens", "cached_mib", "vms_mib", "net_rx_mib", "reward"])
+@pytest.mark.parametrize(
+    "title", ["read_bytes", "disk_mib", "tokens", "cached_mib", "vms_mib", "net_rx_mib", "accuracy"]
+)
 def test_what_is_not_memory_in_use_is_no_leak_and_no_doubt(analyze, title):
-    report = analyze(table(f"seconds,rss_mib,{title}", "{s},500,{b}" if title != "reward" else "{s},500,{mib}"))
+    report = analyze(table(f"seconds,rss_mib,{title}", "{s},500,{b}" if title != "accuracy" else "{s},500,0.{row:03}"))
     assert (report["verdict"], [series["name"] for series in report["series"]]) == ("stable", ["rss_mib"])
 
 
@@ -108,7 +111,14 @@ def test_a_percentage_is_analyzed_unless_it_repeats_a_size(analyze):
 
 @pytest.mark.parametrize(
     ("title", "cell"),
-    [("gpu0", "{mib}"), ("trainer", "{b}"), ("gpu_free_mib", "{mib}"), ("gpu_memory", "{mib} of 81920")],
+    [
+        ("gpu0", "{mib}"),
+        ("trainer", "{b}"),
+        ("gpu_free_mib", "{mib}"),
+        ("gpu_memory", "{mib} of 81920"),
+        ("workers", "{mib}"),
+        ("gpu", "{mib}"),
+    ],
 )
 def test_what_may_be_memory_and_is_left_out_rules_out_stable(analyze, title, cell):
     report = analyze(table(f"seconds,rss_mib,{title}", "{s},500," + cell))
@@ -149,6 +159,87 @@ def test_a_row_for_each_metric(analyze):
         ("gpu_mem_gib", "gpu", 3 * GIB)
     ]
     check(series[0])
+
+
+@pytest.mark.parametrize("name", ["batch", "cache", "io_worker", "ml/disk-writer-0", "gpu-worker-1", "cpu-limit-test"])
+def test_a_pods_name_is_no_title(analyze, name):
+    leak = the(analyze(table(f"Time,trainer,{name}", "{at},2 GiB,{mib} MiB"))["series"], name=name)
+    check(leak)
+    assert leak["resource"] == "host"
+
+
+def test_a_rows_label_is_no_title_beside_a_title_of_memory(analyze):
+    content = table("time,kind,rss_mib", "{unix},main,500\n{unix},io_worker,{mib}")
+    check(the(analyze(content, series_column=("kind",))["series"], name="io_worker"))
+
+
+def test_one_series_can_be_asked_for_whatever_the_rows_are_called(analyze):
+    content = table("time,name,rss_mib", lambda unix, row, mib, **_: f"{unix},epoch_{row // 5},{mib}")
+    check(the(analyze(content, series_count=1)["series"]))
+
+
+@pytest.mark.parametrize("other", ["swap_used_mib", "rss_mib"])
+def test_available_memory_that_falls_by_itself_rules_out_stable(analyze, other):
+    content = table(f"seconds,mem_available_mib,{other}", lambda s, mib, **_: f"{s},{16000 - mib},500")
+    assert analyze(content)["verdict"] == "unknown"
+
+
+def test_the_unit_option_does_not_make_any_column_memory(analyze):
+    with pytest.raises(TraceError, match="--column"):
+        analyze(table("time,MemAvailable,Shmem", "{unix},{mib},1000"), unit=1024)
+
+
+def test_series_that_are_too_brief_do_not_leave_the_verdict_to_a_small_one(analyze):
+    content = table(
+        "time,pod,rss_mib", lambda unix, row, **_: f"{unix},redis,200\n{unix},t{row // 4},{2000 << row % 4}"
+    )
+    assert analyze(content)["verdict"] == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("header", "limit"),
+    [
+        ("memory.current,memory.max", 16 * GIB),
+        ("trainer_bytes,trainer_limit_bytes", 16 * GIB),
+        ("rss_bytes,model_total_bytes", None),
+        ("allocated_bytes,mem_total_bytes", None),
+    ],
+)
+def test_a_limit_is_only_for_its_own_memory(analyze, header, limit):
+    assert the(analyze(table(f"seconds,{header}", f"{{s}},{{b}},{16 * GIB}"))["series"])["limit_bytes"] == limit
+
+
+def test_pytorchs_sums_since_the_start_are_no_leak(analyze):
+    header = "step,allocated_bytes.all.current,allocated_bytes.all.allocated,active.all.allocated"
+    series = the(analyze(table(header, "{row},5000000,{b},{b}"))["series"])
+    assert (series["verdict"], series["resource"], series["bytes"]) == ("stable", "gpu", 5_000_000)
+
+
+@pytest.mark.parametrize("date", ["{at:%a %b %e %H:%M:%S UTC %Y}", "{unix}", "=== {at:%F %T} ==="])
+@pytest.mark.parametrize(
+    ("sample", "hints"),
+    [
+        ("index, memory.used [MiB]\n0, 500 MiB\n1, {mib} MiB", {}),
+        ("memory.used [MiB]\n500 MiB\n{mib} MiB", {}),
+        ("{mib} MiB", {}),
+        ("db 9m 500Mi\ntrainer 990m {mib}Mi", {"column": ("3",), "series_column": ("1",)}),
+    ],
+    ids=["nvidia-smi", "no index", "a size alone", "no header"],
+)
+def test_a_loop_that_prints_the_date_before_each_sample(analyze, date, sample, hints):
+    report = analyze(table("", f"{date}\n{sample}"), **hints)
+    check(the(report["series"], verdict="leaking"))
+    assert "could not be read" not in notes(report)
+
+
+def test_the_output_of_date_before_a_size(analyze):
+    check(the(analyze(table("", "{at:%a %b %e %H:%M:%S UTC %Y} {mib} MiB"))["series"]))
+
+
+def test_sizes_with_as_many_digits_as_a_unix_time_are_no_times(analyze):
+    content = table("", lambda row, **_: f"{1_500_000_000 + row * 10**6}\n9000000000")
+    with pytest.raises(TraceError, match="--series-count 2"):
+        analyze(content, interval=60)
 
 
 DATED = table("when,rss_mib", "{at},{mib}")

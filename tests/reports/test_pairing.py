@@ -35,8 +35,9 @@ def compare(tmp_path):
         ({"rss_gib": "leaks"}, {"rss_gib": "flat", "gpu_gib": "leaks"}, 'BEFORE has nothing like "gpu_gib"'),
         ({"a_gib": "leaks", "b_gib": "flat"}, {"a_gib": "brief", "b_gib": "flat"}, 'too few samples of "a_gib"'),
         ({"rss_gib": "leaks"}, {"rss_gib": "flat", "trainer": "large"}, '"trainer" may be memory'),
+        ({"gpu0_gib": "flat", "gpu1_gib": "leaks"}, {"gpu0_gib": "flat"}, 'AFTER has nothing like "gpu1_gib"'),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_is_not_alike_is_refused(compare, before, after, cause):
     with pytest.raises(TraceError, match=cause):

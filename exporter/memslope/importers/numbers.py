@@ -85,6 +85,7 @@ class NumberColumn:
         self.numbers = array("d")
         self.in_bytes = bool(units - {"", "%"})
         self.out_of: float | None = None  # The limit in the last cell like `1.2GiB / 4GiB`.
+        self._empty = 0  # So many of the first cells are known to be empty.
         self._plain = decimal == "." and not self.in_bytes
 
     def parse(self, cell: str) -> float:
@@ -104,9 +105,14 @@ class NumberColumn:
             if self.in_bytes and number and not self.header_unit:
                 raise ValueError(cell)
             return number * (self.header_unit or 1) if self.in_bytes else number
-        if not self.in_bytes and not all(map(isnan, self.numbers)):
+        if not self.in_bytes and self._has_bare_number():
             raise ValueError(cell)
         self.in_bytes, self._plain = True, False
         if quantity.out_of:
             self.out_of = self.parse(quantity.out_of)
         return number * bytes_per(quantity.unit)
+
+    def _has_bare_number(self) -> bool:
+        while self._empty < len(self.numbers) and isnan(self.numbers[self._empty]):
+            self._empty += 1
+        return self._empty < len(self.numbers)

@@ -21,6 +21,7 @@ from memslope.model.history import JobHistory
 from memslope.model.issues import Reason, Severity, Source, SourceIssue
 from memslope.model.samples import Schedule
 
+_MIN_SAMPLES = 6  # The detector gives no verdict on fewer.
 _HEAD_LINES = 200  # A tool's header is looked for in this many lines.
 
 
@@ -50,7 +51,13 @@ def _read_text(opened: InputFile, options: ReadOptions) -> ImportedRun:
     """Read a known tool's log with its own reader, and anything else as a table."""
     lines = read_lines(opened.text())
     head = list(islice(lines, _HEAD_LINES))
-    return (find_tool_reader(head) or read_table)(chain(head, lines), options)
+    run = (find_tool_reader(head) or read_table)(chain(head, lines), options)
+    # Pods that each die within a few samples must not leave the verdict to a small one beside them.
+    largest = max(run.traces, key=lambda trace: max(trace.values, default=0), default=None)
+    if largest and len(largest.values) < _MIN_SAMPLES <= max(len(trace.values) for trace in run.traces):
+        brief = f"the {len(largest.values)} samples of {quote_names([largest.subject.name])}"
+        return run._replace(unread=[*run.unread, brief])
+    return run
 
 
 def replay_run(run: ImportedRun, analysis: AnalysisSettings, options: ReadOptions) -> Findings:
@@ -84,21 +91,29 @@ def replay_run(run: ImportedRun, analysis: AnalysisSettings, options: ReadOption
     settings = ImportSettings(sustain, analysis.limit, expected, analysis.schedule(Schedule()), run.timeless)
     findings = analyze_imported(series, settings)
     unused = options.given() - run.obeyed
-    if all(trace.percent for trace in traces):
-        unused |= {name for name in ("limit", "expect_growth") if getattr(analysis, name)}
+    sizes = {name for name in ("limit", "expect_growth") if getattr(analysis, name)}
+    percentages = [trace.subject.name for trace in traces if trace.percent]
+    if len(percentages) == len(traces):
+        unused |= sizes
+    elif sizes and percentages:
+        notes.append(f"--limit and --expect-growth do not apply to {quote_names(percentages)}, which is in percent")
     return findings._replace(
         notes=(*notes, *notes_on_ended_growth(traces, findings.shown)),
-        issues=(_not_analyzed(run.left_out, options),) if run.left_out else (),
+        issues=(_not_analyzed(run, options),) if run.left_out or run.unread else (),
         unused_options=unused,
     )
 
 
-def _not_analyzed(names: Sequence[str], options: ReadOptions) -> SourceIssue:
+def _not_analyzed(run: ImportedRun, options: ReadOptions) -> SourceIssue:
     """The user who picks columns is told what else there was. Otherwise the run cannot be called stable."""
-    message = f"{quote_names(list(names), 3)} may be memory, and {'was' if len(names) == 1 else 'were'} left out."
-    if options.column:
+    things = [quote_names(list(run.left_out), 3)] * bool(run.left_out) + list(run.unread)
+    verb = "was" if len(run.left_out) == 1 and not run.unread else "were"
+    message = f"{' and '.join(things)} may be memory, and {verb} left out."
+    if options.column and not run.unread:
         return SourceIssue(Source.FILE, Reason.NOT_ANALYZED, Severity.LIMITED, message)
     fix = "Say what to analyze with --column, and give --unit for bare numbers."
+    if run.unread:
+        fix = "Log each source to a file of its own, and often enough for six samples of each series."
     return SourceIssue(Source.FILE, Reason.NOT_ANALYZED, Severity.FAILING, message, fix)
 
 

@@ -4,8 +4,9 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import compress, count, islice, pairwise
-from math import nan
+from math import isclose, nan
 from operator import gt, lt
+from statistics import median
 from typing import NamedTuple
 
 from memslope.analysis.stored_diagnoses import StoredDiagnosis
@@ -79,6 +80,16 @@ class Trace:
                     steps[row:] = array("d", (step + shift for step in steps[row:]))
             start = row
         return changed
+
+    def is_spaced_by(self, interval: float) -> bool:
+        """Whether its first samples are this many seconds apart, to within 10%."""
+        gaps = [later - earlier for earlier, later in pairwise(sorted(set(self.times[:2000])))]
+        return isclose(median(gaps or [0]), interval, rel_tol=0.1)
+
+    def rise(self) -> float:
+        """By how much it rose from its second quarter to its last. The first may be start-up."""
+        quarter = len(self.values) // 4
+        return median(self.values[-quarter - 1 :]) - median(self.values[quarter : 2 * quarter + 1])
 
     def restarts_too_often(self) -> bool:
         """Whether time goes back to its first value more often than `splice_restarts` would mend."""
@@ -160,6 +171,7 @@ class ImportedRun(NamedTuple):
     notes: list[str]  # What it assumed or left out, for the user.
     timeless: bool = False  # It has steps but no clock, so the traces' `times` are step numbers and not seconds.
     left_out: Sequence[str] = ()  # The names of columns that may be memory in use, and that no trace is of.
+    unread: Sequence[str] = ()  # Other things that may be memory and that no option picks, such as `9 lines`.
     obeyed: frozenset[str] = frozenset()  # The fields of `ReadOptions` that it applied. Any other given is refused.
 
 

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib import import_module
 from math import nan
-from statistics import median
 from typing import Any, BinaryIO, TextIO
 
 from memslope.importers.files import read_lines
@@ -148,9 +147,9 @@ def memory_in_use(found: dict[str, Trace]) -> list[Trace]:
             # It could grow by what the machine had left. Each such sum is a lower bound on that.
             found[_RSS].limit = round(max(map(sum, zip(found[_RSS].values, found[AVAILABLE].values, strict=False))))
         # The RSS may be the main process's alone, and a leak in its workers then shows only in the machine's memory.
-        explained = _rise(found[_RSS_PERCENT]) if _RSS_PERCENT in found else 0
+        explained = found[_RSS_PERCENT].rise() if _RSS_PERCENT in found else 0
         for key in _MACHINE_PERCENT:
-            if key in found and _rise(found[key]) < explained + _UNEXPLAINED_PERCENT:
+            if key in found and found[key].rise() < explained + _UNEXPLAINED_PERCENT:
                 del used[key]
     for key in found:
         if key.endswith("Bytes") and (share := used.pop(key.removesuffix("Bytes"), None)):
@@ -164,9 +163,3 @@ def _subject(key: str) -> Subject:
         index = key.split(".")[-2]
         return Subject(Scope.DEVICE, Resource.GPU, f"GPU {index}", gpu=index)
     return Subject(Scope.CONTAINER, Resource.HOST, "machine") if key in _MACHINE_PERCENT else _PROCESS
-
-
-def _rise(trace: Trace) -> float:
-    """By how much it rose from its second quarter to its last. The first may be start-up."""
-    quarter = len(trace.values) // 4
-    return median(trace.values[-quarter - 1 :]) - median(trace.values[quarter : 2 * quarter + 1])

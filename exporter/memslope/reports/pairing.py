@@ -21,7 +21,7 @@ def pair_series(before: Report, after: Report) -> tuple[Entry, Entry, list[str]]
     olds, news = _worst_first(before, "BEFORE"), _worst_first(after, "AFTER")
     worst = news[0]
     if olds[0]["verdict"] in RISING:
-        old, new = olds[0], _counterpart(olds[0], news, "AFTER")
+        old, new = olds[0], _counterpart(olds[0], _not_taken(olds[0], olds, news), "AFTER")
         # A leak that has only moved must not pass for a fix.
         if worst["verdict"] == "leaking" != new["verdict"]:
             old, new = old if _are_alike(old, worst) else _counterpart(worst, olds, "BEFORE"), worst
@@ -69,6 +69,16 @@ def _counters(series: Entry) -> frozenset[str]:
     return _COUNTERS.intersection(split_words(series["name"])) if is_titled else frozenset()
 
 
+def _not_taken(old: Entry, olds: list[Entry], news: list[Entry]) -> list[Entry]:
+    """The series after, less those that are plainly the counterpart of another. A job's total covers all its parts."""
+    taken = set(map(_traits, olds)) - {_traits(old)}
+    return [new for new in news if _traits(new) not in taken or (new["scope"] == "container" and not _is_imported(new))]
+
+
+def _traits(series: Entry) -> tuple[object, ...]:
+    return (series["resource"], *map(series.get, _TRAITS))
+
+
 def _find_like(series: Entry, candidates: list[Entry]) -> Entry | None:
     """The most similar. Of equals it is the first, which is the worst."""
     alike = [candidate for candidate in candidates if _are_alike(series, candidate)]
@@ -79,14 +89,15 @@ def _counterpart(series: Entry, candidates: list[Entry], which: str) -> Entry:
     found = _find_like(series, candidates)
     if found is None:
         others = ", ".join(list(dict.fromkeys(map(_describe, candidates)))[:3])
-        raise TraceError(f"{which} has nothing like {_describe(series)}, only {others}")
+        raise TraceError(f"{which} has nothing like {_describe(series)}" + (f", only {others}" if others else ""))
     if found["verdict"] == "unknown":
         raise TraceError(f"{which} has too few samples of {_describe(found)} for a verdict")
     return found
 
 
 def _describe(series: Entry) -> str:
-    memory = _RESOURCES.get(series["resource"], series["resource"])
+    memory = _RESOURCES.get(series["resource"], str(series["resource"]))
+    memory += f" {series['gpu']}" if series.get("gpu") else ""
     return f"{quote_names([series['name']])} ({memory} memory{' in percent' if series['bytes'] is None else ''})"
 
 
@@ -96,13 +107,13 @@ def _check_nothing_is_hidden(olds: list[Entry], news: list[Entry], after: Report
         if gap["reason"] in (Reason.ELSEWHERE, Reason.NOT_ANALYZED) and gap["severity"] == "failing":
             raise TraceError(f"AFTER has no verdict. {gap['message']} {gap['fix']}")
     for old in olds:
-        if old["verdict"] == "leaking" and _find_like(old, news) is None:
-            _counterpart(old, news, "AFTER")
+        if old["verdict"] == "leaking" and not _find_like(old, free := _not_taken(old, olds, news)):
+            _counterpart(old, free, "AFTER")
 
 
 def _cautions(old: Entry, new: Entry, news: list[Entry]) -> list[str]:
     cautions = []
-    if old["name"] != new["name"] and (_is_imported(old) or _is_imported(new)):
+    if (old["name"], old.get("gpu")) != (new["name"], new.get("gpu")) and (_is_imported(old) or _is_imported(new)):
         cautions.append(f"the names differ, so check that {_describe(new)} is the counterpart of {_describe(old)}")
     if new["verdict"] == "stable" and news[0]["verdict"] in RISING:
         cautions.append(f"in AFTER, {_describe(news[0])} is {news[0]['verdict']}")

@@ -5,12 +5,12 @@ from collections import Counter
 from itertools import pairwise, repeat
 from math import nan
 
+from memslope.importers.mixed_rows import refuse_mixed_rows
 from memslope.importers.table.columns import Column
 from memslope.importers.table.layout import Layout
 from memslope.importers.table.memory import Metric, memory_in_use
 from memslope.importers.table.rows import TURN, Series, Table
 from memslope.importers.table.titles import Kind, Meaning
-from memslope.importers.timing import refuse_mixed_rows
 from memslope.importers.trace import ImportedRun, ReadOptions, Trace, TraceError, check_size
 from memslope.model.samples import Resource, Scope, Subject
 from memslope.units import MIB
@@ -48,15 +48,17 @@ def read(layout: Layout, options: ReadOptions) -> ImportedRun:
     wanted = [column for column in table.others if _USED.fullmatch(column.title) or _TOTAL.fullmatch(column.title)]
     if not options.column and not any(_USED.fullmatch(column.title) for column in wanted):
         raise TraceError("it has no memory in use. Add memory.used to nvidia-smi's query")
-    found = table.read(wanted)
+    # A script may have added columns of its own. nvidia-smi's other fields have a dot.
+    added = [column for column in table.others if column.meaning.kind is Kind.IN_USE and "." not in column.title]
+    found = table.read(wanted + added)
     if identified or options.series_count:
         return memory_in_use(table, list(map(_metric, found)))
-    split = [part for series in found for part in _split_polls(series)] if table.time else found
+    split = [part for series in found for part in _split_polls(series)] if table.has_clock else found
     check_size(len(split), 0)
     run = memory_in_use(table, list(map(_metric, split)))
     if len(split) > len(found):
         run.notes.append("each poll's rows are read as GPUs 0, 1 and so on. Add index or gpu_uuid to the query")
-    elif table.time:
+    elif table.has_clock:
         refuse_mixed_rows(run.traces, by_row=True)  # A slow poll shows as no burst.
     else:
         run.notes.append("its rows do not say which GPU they are of, and are read as one. --series-count changes that")
@@ -86,6 +88,11 @@ def _split_polls(series: Series) -> list[Series]:
 
 def _metric(series: Series) -> Metric:
     column, pid = series.column, series.label("pid") or ""
+    if "." not in column.title and not _USED.fullmatch(column.title):
+        meaning = column.meaning
+        gpu = series.label("index") if meaning.resource is Resource.GPU else None
+        series.trace.subject = Subject(Scope.CONTAINER, meaning.resource, column.title, gpu=gpu)
+        return Metric(series, column.title, meaning, ())
     gpu = series.label("index") or series.label("uuid", "bus")
     if pid.isdecimal():
         # Some drivers give a whole command line, whose arguments may be secret.
@@ -95,5 +102,5 @@ def _metric(series: Series) -> Metric:
         name = " ".join(filter(None, (series.label(*_HOST), series.label("name") or "GPU")))
         series.trace.subject = Subject(Scope.DEVICE, Resource.GPU, name, gpu=gpu)
     kind = Kind.LIMIT if _TOTAL.fullmatch(column.title) else Kind.IN_USE
-    meaning = Meaning(kind, Resource.GPU, MIB, column.meaning.percent)
+    meaning = Meaning(kind, Resource.GPU, MIB, column.meaning.percent, frozenset({"gpu"}))
     return Metric(series, column.title, meaning, tuple(series.labels.values()))

@@ -4,10 +4,11 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from memslope.importers.dates import is_date
+from memslope.importers.loop_times import LoopTimes, has_loop_times
 from memslope.importers.numbers import UNIT, is_missing, split_quantity
 from memslope.importers.trace import TraceError
 
@@ -28,17 +29,14 @@ class Layout(NamedTuple):
     preamble: dict[str, None]  # The lines above the data, in order. A log may repeat them.
     preview: list[list[str]]  # The first rows of data.
     lines: Iterator[tuple[int, str]]  # Every line from the first of data on, with its number.
+    loop_times: LoopTimes | None  # If a loop printed the time before each sample.
 
 
 def find_layout(lines: Iterator[str]) -> Layout:
-    head, size = [], 0
-    for line in lines:
-        head.append(line)
-        size += len(line)
-        if max(*map(line.count, "\t;|,"), len(line.split())) > MAX_COLUMNS:
-            raise TraceError(f"it has more than {MAX_COLUMNS:,} columns. Cut it down to times and sizes")
-        if len(head) == _PREVIEW_LINES or (size > _PREVIEW_CHARACTERS and len(head) > 20):
-            break
+    head = _read_head(lines)
+    if loop_times := LoopTimes() if has_loop_times(head) else None:
+        lines = loop_times.take_from(chain(head, lines))
+        head = list(islice(lines, len(head)))
     stated = next((match[1] for line in head[:3] if (match := re.fullmatch(r'"?sep=(.)"?', line.strip("\r\n")))), None)
     for delimiter in [stated] if stated else [*_DELIMITERS, _ONE_COLUMN]:
         rows = [split_row(line, delimiter) for line in head]
@@ -56,14 +54,21 @@ def find_layout(lines: Iterator[str]) -> Layout:
         if preview and (
             header or delimiter != "," or not first or "," in head[first - 1] or " " not in head[first].strip()
         ):
-            return Layout(
-                delimiter,
-                header,
-                dict.fromkeys(head[:first]),
-                preview,
-                enumerate(chain(head[first:], lines), first + 1),
-            )
+            numbered = enumerate(chain(head[first:], lines), first + 1)
+            return Layout(delimiter, header, dict.fromkeys(head[:first]), preview, numbered, loop_times)
     raise TraceError("it has no rows of numbers, or is in no format that memslope reads")
+
+
+def _read_head(lines: Iterator[str]) -> list[str]:
+    head, size = [], 0
+    for line in lines:
+        head.append(line)
+        size += len(line)
+        if max(*map(line.count, "\t;|,"), len(line.split())) > MAX_COLUMNS:
+            raise TraceError(f"it has more than {MAX_COLUMNS:,} columns. Cut it down to times and sizes")
+        if len(head) == _PREVIEW_LINES or (size > _PREVIEW_CHARACTERS and len(head) > 20):
+            break
+    return head
 
 
 def split_row(line: str, delimiter: str) -> list[str]:

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
+from memslope.importers.mixed_rows import refuse_mixed_rows
 from memslope.importers.table.rows import NO_CLOCK_ADVICE, Series, Table
 from memslope.importers.table.titles import Kind, Meaning
-from memslope.importers.timing import is_spaced_by, refuse_mixed_rows
 from memslope.importers.trace import PERCENT, ImportedRun, Trace, TraceError, looks_like_bytes, quote_names
 from memslope.model.samples import Resource
 
-_CONSTANT = 0.98  # A machine's total changes a little when it boots again.
+_MAX_TOTALS = 3  # A machine's total may change when it boots again.
 _ROUNDING = 0.6  # Of a percentage that is written as a whole number.
 
 
@@ -38,23 +38,26 @@ def memory_in_use(table: Table, metrics: list[Metric]) -> ImportedRun:
     if not used:
         titles = [metric.title for metric in metrics] + [column.title for column in table.others]
         raise TraceError(f"no column is clearly memory in use. Pick from {quote_names(titles, 12)} with --column")
+    left_out = _left_out(table, used, found, candidates)
     _scale(table, used, limits)
     traces = [metric.trace for metric in used]
-    timeless = not (table.time or options.interval)
+    timeless = not (table.has_clock or options.interval)
     if not options.series_count:
-        refuse_mixed_rows(traces, by_row=not table.time)
-    if options.interval and is_spaced_by(traces, options.interval):
+        refuse_mixed_rows(traces, by_row=not table.has_clock)
+    if options.interval and max(traces, key=lambda trace: len(trace.times)).is_spaced_by(options.interval):
         table.obeyed.add("interval")
     if timeless:
         if any(trace.restarts_too_often() for trace in traces):
             raise TraceError(f"it has no column of times, and its steps begin again and again. {NO_CLOCK_ADVICE}")
         notes.append(f"it has no column of times, so it is read by its steps. {NO_CLOCK_ADVICE}")
-    return ImportedRun(traces, notes, timeless, _left_out(table, used, found, candidates), frozenset(table.obeyed))
+    return ImportedRun(traces, notes, timeless, left_out, obeyed=frozenset(table.obeyed))
 
 
 def _is_limit(metric: Metric) -> bool:
     kind, values = metric.meaning.kind, metric.trace.values
-    return kind is Kind.LIMIT or (kind is Kind.TOTAL and min(values) >= _CONSTANT * max(values))
+    return kind is Kind.LIMIT or (
+        kind is Kind.TOTAL and len(set(values)) <= _MAX_TOTALS and min(values) > 0.9 * max(values)
+    )
 
 
 def _find_memory(metrics: list[Metric], unit_given: bool) -> list[Metric]:
@@ -64,13 +67,14 @@ def _find_memory(metrics: list[Metric], unit_given: bool) -> list[Metric]:
     if all(metric.is_bare or metric.meaning.percent for metric in found):
         in_bytes = {metric.title for metric in unknown if looks_like_bytes(metric.trace.values)}
         found += [metric for metric in unknown if metric.title in in_bytes]
-    if not found and (unit_given or len({metric.title for metric in unknown}) == 1):
+    speaks_of_memory = any(metric.meaning.kind is Kind.RELATED and metric.meaning.names_memory for metric in metrics)
+    if not (found or speaks_of_memory) and (unit_given or len({metric.title for metric in unknown}) == 1):
         return unknown
     sizes = [metric for metric in found if not metric.meaning.percent]
-    return [m for m in found if not (m.meaning.percent and any(_repeats(m, size) for size in sizes))]
+    return [m for m in found if not (m.meaning.percent and any(_is_redundant(m, size) for size in sizes))]
 
 
-def _repeats(share: Metric, size: Metric) -> bool:
+def _is_redundant(share: Metric, size: Metric) -> bool:
     """Whether a percentage tells nothing that a size does not: it is in proportion to that, or constant."""
     percents, sizes = share.trace.values, size.trace.values
     if (share.owner, share.meaning.resource, len(percents)) != (size.owner, size.meaning.resource, len(sizes)):
@@ -118,28 +122,42 @@ def _scale(table: Table, used: list[Metric], limits: list[Metric]) -> None:
 
 def _can_limit(limit: Metric, metric: Metric) -> bool:
     words, own = limit.meaning.words, metric.meaning.words
+    specific = limit.meaning.own_words | set(filter(str.isdigit, words))
     if limit.trace is metric.trace or limit.owner != metric.owner or ("swap" in words) != ("swap" in own):
         return False
-    same_memory = limit.meaning.resource is metric.meaning.resource and set(filter(str.isdigit, words)) <= own
-    return limit.meaning.is_bare_limit or (same_memory and (limit.meaning.hints_at_memory or not limit.is_bare))
+    if not limit.meaning.hints_at_memory:  # A bare `total` is that of whatever the table holds.
+        return specific <= own
+    # An allocator's figures, with no word of where they are, may be a GPU's.
+    is_unplaced = metric.meaning.resource is Resource.HOST and bool(own & {"allocated", "reserved"})
+    return limit.meaning.resource is metric.meaning.resource and specific <= own and not is_unplaced
 
 
 def _left_out(table: Table, used: list[Metric], found: list[Metric], candidates: list[Metric]) -> list[str]:
     """The titles of what may be memory in use, and is not analyzed. A note gets those of all that is not."""
     analyzed = {metric.trace for metric in used}
-    covered: set[Resource] = {metric.trace.subject.resource for metric in used}
+    covered = {metric.meaning.resource for metric in used if "swap" not in metric.meaning.words}
+    level = max(max(metric.trace.values) for metric in used)
+    rise = sum(max(0, metric.trace.rise()) for metric in used)
+
+    def may_be_memory(metric: Metric) -> bool:
+        meaning, highest = metric.meaning, max(metric.trace.values)
+        if meaning.kind in (Kind.RELATED, Kind.OTHER):
+            # What is available can fall through a process that the table does not have.
+            falls = "available" in meaning.words and -metric.trace.rise() > 2 * rise + level / 10
+            return meaning.kind is Kind.RELATED and (meaning.resource not in covered or falls)
+        # Numbers up to 100 are more likely a utilisation or a score.
+        clues = (highest > 100, meaning.hints_at_memory, level / 20 < highest < level * 50 and _climbs(metric.trace))
+        return looks_like_bytes(metric.trace.values) or sum(clues) > 1
+
     rest = [metric for metric in candidates if metric.trace not in analyzed]
-    doubtful = [metric.title for metric in found if metric.trace not in analyzed]
-    for metric in rest:
-        meaning, values = metric.meaning, metric.trace.values
-        # Numbers up to 100 under `gpu` or `usage` are more likely utilisation.
-        large = looks_like_bytes(values) or (meaning.hints_at_memory and max(values) > 100)
-        if (meaning.kind is Kind.RELATED and meaning.resource not in covered) or (
-            meaning.kind in (Kind.UNKNOWN, Kind.TOTAL) and large
-        ):
-            doubtful.append(metric.title)
+    doubtful = [m.title for m in found if m.trace not in analyzed]
+    doubtful += [m.title for m in rest if not m.meaning.percent or m.meaning.kind is Kind.RELATED if may_be_memory(m)]
     text = [column for column in table.others if not column.is_numeric and column.meaning.kind is Kind.IN_USE]
     doubtful += [column.title for column in text if any(map(str.isdigit, column.cells[0]))]
     if rest and not table.options.column:
         table.notes.append(f"not analyzed: {quote_names([metric.title for metric in rest])}. --column picks others")
     return list(dict.fromkeys(doubtful))
+
+
+def _climbs(trace: Trace) -> bool:
+    return trace.rise() > max(trace.values) / 20

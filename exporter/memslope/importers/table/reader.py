@@ -1,5 +1,6 @@
 """Reads a table: with the reader of the tool that its header shows, and else by what its titles say."""
 
+import re
 from collections.abc import Iterator
 
 from memslope.importers.exports import mlflow, nvidia_smi, wandb_csv
@@ -8,6 +9,7 @@ from memslope.importers.table.layout import Layout, find_layout
 from memslope.importers.table.memory import Metric, memory_in_use
 from memslope.importers.table.rows import Series, Table
 from memslope.importers.table.titles import Kind, Meaning, meaning_of, word_set
+from memslope.importers.timestamps import split_timestamp
 from memslope.importers.trace import ImportedRun, ReadOptions, TraceError, looks_like_bytes, quote_names
 from memslope.model.samples import Resource, Scope, Subject
 
@@ -16,9 +18,10 @@ _EXPORTS = (
     (wandb_csv.recognizes, wandb_csv.read),
     (mlflow.recognizes, mlflow.read),
 )
-_NAMING = word_set("name pod container namespace host hostname node instance process gpu")
+_NAMING = word_set("name pod container namespace host hostname node instance process gpu metric series")
 _NAMING |= word_set("index idx id uuid pid rank worker device bus card")
 _NAMING_METRIC = word_set("metric series kind key tag variable measurement")
+_MAX_GPUS = 32
 
 
 def read_table(lines: Iterator[str], options: ReadOptions) -> ImportedRun:
@@ -26,21 +29,27 @@ def read_table(lines: Iterator[str], options: ReadOptions) -> ImportedRun:
     for recognizes, read in _EXPORTS:
         if layout.header and recognizes(layout.header):
             return read(layout, options)
-    table = Table(layout, options, lambda column: _names_series(column, len(layout.preview)))
+    has_values = any(title.lower().startswith("value") for title in layout.header or ())
+    table = Table(layout, options, lambda column: _names_series(column, len(layout.preview), has_values))
     if not layout.header and not options.column:
+        # The day and the year in the output of `date` are cells of their own.
+        skipped = len((split_timestamp(" ".join(layout.preview[0]))[0] or "").split()) if layout.delimiter == " " else 0
+        table.others = [column for column in table.others if column.position >= skipped]
         _name_untitled(layout, [column for column in table.others if column.numbers and not column.meaning.percent])
-    stated = any(column.meaning.kind is Kind.IN_USE for column in table.others)
-    wanted = [column for column in table.others if _may_matter(column, stated)]
-    return memory_in_use(table, [_metric(series, len(wanted) > 1) for series in table.read(wanted)])
+    found = table.read([column for column in table.others if _may_be_size(column)])
+    several = sum(column.meaning.kind is not Kind.LIMIT for column in {series.column for series in found}) > 1
+    return memory_in_use(table, _in_context([_metric(series, several) for series in found]))
 
 
-def _names_series(column: Column, rows: int) -> bool:
+def _names_series(column: Column, rows: int, has_values: bool) -> bool:
     if not column.cells or column.has_size_unit or column.meaning.percent:
         return False
     if column.is_numeric:
-        named = bool(column.words) and column.words <= _NAMING | _NAMING_METRIC | {"local"}
-        return named and len(set(column.cells)) <= max(1, rows / 2)
-    return bool(column.words & (_NAMING | _NAMING_METRIC | {"job", "run"})) and column.meaning.kind is not Kind.IN_USE
+        named = bool(column.words) and column.words <= _NAMING | {"local"}
+        is_size_or_utilisation = column.words == {"gpu"} and max(column.numbers) >= _MAX_GPUS
+        return named and len(set(column.cells)) <= max(1, rows / 2) and not is_size_or_utilisation
+    naming = _NAMING | {"job", "run"} | (_NAMING_METRIC if has_values else set())
+    return bool(column.words & naming) and column.meaning.kind is not Kind.IN_USE
 
 
 def _name_untitled(layout: Layout, numeric: list[Column]) -> None:
@@ -59,12 +68,30 @@ def _name_untitled(layout: Layout, numeric: list[Column]) -> None:
         )
 
 
-def _may_matter(column: Column, memory_is_stated: bool) -> bool:
-    """Whether to read a column. Most of a training log's are of no interest, and reading them takes time."""
-    if column.meaning.kind is not Kind.UNKNOWN:
-        return column.meaning.kind is not Kind.OTHER
-    sized = column.has_size_unit or looks_like_bytes(column.numbers) or not column.cells
-    return sized or column.meaning.hints_at_memory or "value" in column.words or not memory_is_stated
+def _may_be_size(column: Column) -> bool:
+    return column.meaning.kind is not Kind.OTHER or column.has_size_unit or looks_like_bytes(column.numbers)
+
+
+def _in_context(metrics: list[Metric]) -> list[Metric]:
+    """Correct what each title says alone by what stands beside it."""
+    meanings = [metric.meaning for metric in metrics if "-" not in metric.title]
+    # Where no title speaks of memory, they are names, such as those of pods, and their words mean nothing.
+    are_names = not any(meaning.names_memory for meaning in meanings)
+    of_allocator = any("allocated" in meaning.words for meaning in meanings)
+
+    def corrected(meaning: Meaning) -> Meaning:
+        if of_allocator and "cached" in meaning.words:  # PyTorch's older word for reserved.
+            return meaning._replace(kind=Kind.IN_USE)
+        if (
+            are_names
+            and meaning.resource is Resource.HOST
+            and not (meaning.unit or meaning.percent)
+            and (meaning.own_words or meaning.kind is Kind.OTHER)
+        ):
+            return Meaning(Kind.UNKNOWN, words=meaning.words)
+        return meaning
+
+    return [metric._replace(meaning=corrected(metric.meaning)) for metric in metrics]
 
 
 def _metric(series: Series, several_columns: bool) -> Metric:
@@ -72,9 +99,14 @@ def _metric(series: Series, several_columns: bool) -> Metric:
     title, meaning = column.title, column.meaning
     # A table may have a row for each metric, whose name then says what a title would.
     naming_metric = _NAMING_METRIC | ({"name"} if column.words == {"value"} else set())
-    if key := next((named for named in labels if named.words & naming_metric and not named.is_numeric), None):
+    key = next((named for named in labels if named.words & naming_metric and not named.is_numeric), None)
+    if key and not meaning.names_memory:
         title = labels.pop(key)
         meaning = meaning_of(title if column.words <= {"value"} else f"{title} {column.title}", percent=meaning.percent)
+    if (
+        re.fullmatch(r"[a-z\d]+(-[a-z\d]+)+", title) and meaning.own_words and not meaning.unit
+    ):  # gpu-worker-0 is a pod.
+        meaning = meaning._replace(resource=Resource.HOST)
     if series.label("gpu") and not meaning.words & {"rss", "ram", "host"}:
         meaning = meaning._replace(resource=Resource.GPU)
     parts = [f"{named.title} {cell}" if named.is_numeric else cell for named, cell in series.labels.items()]

@@ -42,14 +42,18 @@ class Table:
         self.layout, self.options, self.notes = layout, options, list[str]()
         self.obeyed = {"column", "time_column", "series_column", "series_count", "decimal"}
         columns = describe_columns(layout)
-        self.time, self.step = clock.find_clock(columns, options, self.notes), clock.find_steps(columns, options)
+        self.step = clock.find_steps(columns, options)
+        by_loop = bool(layout.loop_times) and not options.time_column
+        self.time = [] if by_loop else clock.find_clock(columns, options, self.notes)
         if self.step in self.time and not options.time_unit:
             self.time = []
-        if not (self.time or self.step or options.interval):
+        self.has_clock = bool(self.time or by_loop)
+        if not (self.has_clock or self.step or options.interval):
             raise TraceError(f"it has no column that is clearly a clock. {NO_CLOCK_ADVICE}")
         rest = [column for column in columns if column not in self.time and column is not self.step]
         self.naming = [find_column(columns, name) for name in options.series_column]
-        self.naming = self.naming or [c for c in rest if names_series(c) and not self.is_chosen(c)]
+        if not (self.naming or options.series_count == 1):
+            self.naming = [column for column in rest if names_series(column) and not self.is_chosen(column)]
         self.others = [column for column in rest if column not in self.naming]
 
     def is_chosen(self, column: Column) -> bool:
@@ -87,6 +91,9 @@ class Table:
             self.obeyed.add("time_unit")
             unit = options.time_unit or clock.time_unit(self.time[0], self.notes)
             return array("d", (number * unit for number in rows.values[self.time[0]].numbers))
+        if self.layout.loop_times and self.has_clock:
+            self.obeyed.add("date_order")
+            return self.layout.loop_times.of_lines(rows.line_numbers, options.date_order)
         if not options.interval:
             return rows.steps
         self.obeyed.add("interval")
@@ -104,6 +111,7 @@ class _Rows:
         self.steps, self._step_cells = array("d"), NumberColumn(decimal, frozenset(), None)
         self.keys: dict[tuple[str, ...], int] = {}  # The cells that name each series, and its index.
         self.series = array("l")  # For each row, the index of its series.
+        self.line_numbers = array("q")
         self._turns = Counter[tuple[str, ...]]()
 
     def read(self, columns: int) -> None:
@@ -117,6 +125,7 @@ class _Rows:
                 break
             try:
                 previous = self._add(row if len(row) == width else _fit_width(row, width, layout.delimiter))
+                self.line_numbers.append(number)
             except ValueError:
                 if line.strip(' \t\r\n,;|"') and line not in layout.preamble and not line.lstrip().startswith("#"):
                     bad += 1

@@ -13,20 +13,26 @@ def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-GPU = word_set("gpu vram cuda fb nvidia dcgm")
-_MEMORY = word_set("mem memory ram rss pss uss vram heap swap shm fb vmrss maxrss resident allocated alloc speicher")
+_GPU = word_set("gpu vram cuda fb nvidia dcgm")
+_MEMORY = word_set(
+    "mem memory ram rss pss uss vram heap swap shm fb vmrss maxrss anon resident allocated alloc speicher"
+)
 _IN_USE = word_set("used usage rss pss uss allocated alloc reserved resident")
 _PERCENT = word_set("percent pct percentage")
 _LIMIT = word_set("limit limits capacity")
-_CACHE = word_set("cache cached buffer buffers buff")
+_PAGE_CACHE = word_set("cache cached buffer buffers buff file active inactive slab")
+_UTILISATION = word_set("util utilization utilisation")
 _RELATED = word_set("free available avail virtual vms vsz vmsize request requests requested delta diff")
-_RELATED |= word_set("util utilization utilisation")
-_TRAFFIC = word_set("network net sent recv received rx tx disk io read write written download upload bandwidth")
-_TRAFFIC |= word_set("throughput pcie nvlink clock clocks temp temperature")
-_COUNTS = word_set("loss step steps epoch iter iteration batch lr tokens samples count params flops cpu cores power")
-_COUNTS |= word_set("fan time timestamp runtime")
-_KNOWN = GPU | _MEMORY | _IN_USE | _PERCENT | _LIMIT | _CACHE | _RELATED | _TRAFFIC | _COUNTS
-_KNOWN |= word_set("total max peak system host node container page file value")
+_NOT_MEMORY = word_set("network net sent recv received rx tx disk io read write written download upload bandwidth")
+_NOT_MEMORY |= word_set("throughput pcie nvlink clock clocks temp temperature watts cores checkpoint processed")
+_NOT_MEMORY |= word_set("faults retries")
+_COUNTS = word_set("loss step steps epoch iter iteration batch lr tokens samples count params flops flos seen cpu")
+_COUNTS |= word_set("power fan time timestamp runtime")
+_KNOWN = _GPU | _MEMORY | _IN_USE | _PERCENT | _LIMIT | _PAGE_CACHE | _UTILISATION | _RELATED | _NOT_MEMORY | _COUNTS
+_KNOWN |= word_set("total max peak current system host node container pod cgroup device page value size")
+# Of torch.cuda.memory_stats(), whose `allocated` and `freed` are sums since the start.
+_TORCH_STATISTIC = re.compile(r"\.(all|[a-z]+_pool)\.(current|peak|allocated|freed)$")
+_WORD_START = re.compile(r"(?<=[a-z]{2})(?=[A-Z])(?!B\b)|(?<=[A-Z]{2})(?=[A-Z][a-z]{3})|(?<=[a-zA-Z])(?=\d)")
 _PLAIN_UNIT = re.compile(r"[kmgt]i?b|[a-z]{0,4}bytes?")
 
 
@@ -52,42 +58,50 @@ class Meaning(NamedTuple):
     gpu: str | None = None  # Its index, as in gpu_1_mem.
 
     @property
-    def hints_at_memory(self) -> bool:
-        return bool(self.words & (_MEMORY | _IN_USE | GPU))
+    def names_memory(self) -> bool:
+        return bool(self.words & _MEMORY) or self.words == {"used"}
 
     @property
-    def is_bare_limit(self) -> bool:
-        """Whether it says only `total` or `limit`, which is then that of whatever the table holds."""
-        return all(word in _LIMIT or word in ("total", "value") or re.fullmatch(UNIT, word) for word in self.words)
+    def hints_at_memory(self) -> bool:
+        return bool(self.words & (_MEMORY | _IN_USE | _GPU))
+
+    @property
+    def own_words(self) -> set[str]:
+        """Those that are no terms of monitoring, such as a pod's name."""
+        return {word for word in self.words - _KNOWN if not (word.isdigit() or re.fullmatch(UNIT, word))}
 
 
 def split_words(title: str) -> list[str]:
     """The words of a title in lower case, without the labels of a Prometheus series."""
-    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])(?!B\b)|(?<=[a-zA-Z])(?=\d)", " ", re.sub(r"(?<=\w)\{.*", "", title))
+    spaced = _WORD_START.sub(" ", re.sub(r"(?<=\w)\{.*", "", title))
     return re.findall(r"[^\W_]+", spaced.lower())
 
 
 def meaning_of(title: str, *, percent: bool = False) -> Meaning:
     """`percent` says that the cells have a percent sign."""
-    words, unit = frozenset(split_words(title)), _unit_in(title)
+    words = frozenset(split_words(title))
     percent = percent or "%" in title or bool(words & _PERCENT)
-    foreign = {word for word in words - _KNOWN if not (word.isdigit() or re.fullmatch(UNIT, word))}
-    # The words in a pod's name, such as feature-cache-0, say nothing about its column.
-    if foreign and not unit and not percent and re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)+", title):
-        return Meaning(Kind.UNKNOWN, words=words)
-    resource = Resource.GPU if words & GPU else Resource.SHM if "shm" in words else Resource.HOST
-    # A cache with a name of its own, or on a GPU, is the job's memory and not the page cache.
-    is_related = words & _RELATED or (words & _CACHE and not foreign and resource is Resource.HOST)
-    if words & _TRAFFIC or (words & _COUNTS and not (unit or words & _MEMORY)) or {"cpu", "cores"} <= words:
-        kind = Kind.OTHER
-    elif is_related:
-        kind = Kind.RELATED if unit or words & _MEMORY else Kind.OTHER
-    elif words & (_LIMIT | {"total"}) and not words & _IN_USE and not percent:
-        kind = Kind.LIMIT if words & _LIMIT else Kind.TOTAL
-    else:
-        kind = Kind.IN_USE if unit or words & _MEMORY else Kind.OTHER if percent else Kind.UNKNOWN
-    gpu = re.search(r"(?:gpu|cuda|device|vram)[^a-z\d]{0,3}(\d+)", title.lower()) if resource is Resource.GPU else None
-    return Meaning(kind, resource, None if percent else unit, percent, words, gpu[1] if gpu else None)
+    if _TORCH_STATISTIC.search(title):
+        in_use = title.endswith(("allocated_bytes.all.current", "reserved_bytes.all.current"))
+        return Meaning(Kind.IN_USE if in_use else Kind.OTHER, Resource.GPU, 1, words=words)
+    resource = Resource.GPU if words & _GPU else Resource.SHM if "shm" in words else Resource.HOST
+    index = re.search(r"(?:gpu|cuda|device|vram)[^a-z\d]{0,3}(\d+)", title.lower())
+    gpu = index[1] if index and resource is Resource.GPU else None
+    meaning = Meaning(Kind.UNKNOWN, resource, None if percent else _unit_in(title), percent, words, gpu)
+    return meaning._replace(kind=Kind.LIMIT if title == "memory.max" else _kind(meaning))
+
+
+def _kind(meaning: Meaning) -> Kind:
+    words, is_size = meaning.words, meaning.unit or meaning.names_memory
+    # A cache with a name of its own, or on a GPU, is the job's memory.
+    is_page_cache = words & _PAGE_CACHE and not meaning.own_words and meaning.resource is Resource.HOST
+    if words & _NOT_MEMORY or (not is_size and (words & (_COUNTS | _UTILISATION) or is_page_cache or meaning.percent)):
+        return Kind.OTHER
+    if words & (_RELATED | _UTILISATION) or is_page_cache:
+        return Kind.RELATED
+    if words & (_LIMIT | {"total"}) and not words & _IN_USE and not meaning.percent:
+        return Kind.LIMIT if words & _LIMIT else Kind.TOTAL
+    return Kind.IN_USE if is_size else Kind.UNKNOWN
 
 
 def _unit_in(title: str) -> int | None:

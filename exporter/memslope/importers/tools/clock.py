@@ -10,7 +10,7 @@ from statistics import median
 from typing import NamedTuple
 
 from memslope.importers.dates import DateColumn
-from memslope.importers.tools.timestamps import is_unix_time
+from memslope.importers.timestamps import is_unix_time
 from memslope.importers.trace import ReadOptions, TraceError, unix_seconds
 from memslope.units import format_duration
 

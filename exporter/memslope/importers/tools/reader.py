@@ -16,8 +16,10 @@ MAX_SEEN = 500_000  # Series, with those of brief processes.
 _PID_REUSE_SAMPLES = 5  # A PID that returns under another name after so many samples is another process.
 _COARSE = 50 * MIB
 _TOLERATED_SHARE = 0.1  # With more rows left out, the run is not called stable.
-# A size, one that sstat cut short, or several numbers in a row.
-_FIGURES = re.compile(r"\d ?[KMGT]i?B?\b|\d\+|\d[\s,|]++\d++[\s,|]++\d|^\s*+\d++\s++\d")
+# A size, one that sstat cut short, several numbers in a row, nothing but numbers, or one called memory.
+_FIGURES = re.compile(
+    r"\d ?[KMGT]i?B?\b|\d\+|\d[\s,|]++\d++[\s,|]++\d|^\s*+\d++\s++\d|^[\d\s.,%]++$|(?i:mem)[a-z]*+\W++\d"
+)
 
 
 def read_tool_log(lines: Iterator[str], options: ReadOptions) -> ImportedRun:
@@ -130,7 +132,7 @@ class _Log:
         traces = [series.trace(time_of) for series in found if not series.thread]
         traces += merge_threads([series.trace(time_of) for series in found if series.thread])
         notes = [*dict.fromkeys(series.column.note for series in found if series.column.note), *self._notes]
-        left_out = []
+        unread = []
         if isnan(time_of(longest.rows[0])):
             notes.append("the rows before its first time are left out")
         if (coarsest := max(series.resolution for series in found)) >= _COARSE:
@@ -139,19 +141,19 @@ class _Log:
             # They are not quoted, as they may hold a command line.
             notes.append(f"lines that are not samples are left out: {self._unread:,}, first line {self._first_unread}")
             if self._unread_figures > max(3, len(longest.rows) * _TOLERATED_SHARE):
-                left_out.append(f"{self._unread_figures:,} lines with other figures")
+                unread.append(f"{self._unread_figures:,} lines with other figures")
         if mixed := [s.subject.name for s in found if s.conflicts > max(3, len(s.rows) * _TOLERATED_SHARE)]:
             notes.append(
                 f"{quote_names(mixed)} has several sizes at one time, and the first is kept. "
                 "If they are of several machines, log each to a file of its own"
             )
-            left_out.append(f"further rows of {mixed[0]}")
+            unread.append(f"further rows of {quote_names(mixed[:1])}")
         if brief:
             notes.append(f"processes with too few samples are left out: {len(brief):,}")
             largest = max(brief, key=lambda series: max(series.values))
             if len(found) == MAX_SERIES or max(largest.values) > max(max(series.values) for series in found):
-                left_out.append(largest.subject.name)
-        return ImportedRun(traces, notes, left_out=left_out, obeyed=self._obeyed(found))
+                unread.append(f"the {len(largest.rows)} samples of {quote_names([largest.subject.name])}")
+        return ImportedRun(traces, notes, unread=unread, obeyed=self._obeyed(found))
 
     def _choose_series(self) -> list[Series]:
         """Raises TraceError if the log lacks the memory to analyze, or does not say whose it is."""

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from memslope.importers.timestamps import find_timestamp, is_blank, split_timestamp
 from memslope.importers.tools import dmon, docker_stats, free, kubectl_top, ps, psrecord, sstat, top
 from memslope.importers.tools.layout import Layout, Row
-from memslope.importers.tools.timestamps import find_timestamp, is_blank, split_timestamp
 
 _TOOLS = (free, docker_stats, kubectl_top, sstat, psrecord, dmon, top, ps)
 _MAX_LINE = 8192  # Only a command is longer, and only its start is used.

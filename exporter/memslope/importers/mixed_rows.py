@@ -1,8 +1,7 @@
-"""Checks on the times of another tool's samples: their spacing, and whether one trace holds several series."""
+"""Refuses a trace whose rows are of several series that nothing names, such as two GPUs."""
 
 from collections.abc import Sequence
 from itertools import pairwise
-from statistics import median
 
 from memslope.importers.trace import Trace, TraceError, quote_names
 
@@ -12,20 +11,15 @@ _MAX_SPREAD = 0.05  # One series changes by less than this share within a sample
 _MAX_TURNS = 16
 
 
-def is_spaced_by(traces: Sequence[Trace], interval: float) -> bool:
-    """Whether the samples are this many seconds apart, to within 10%."""
-    times = sorted(set(max((trace.times for trace in traces), key=len)[:_ROWS]))
-    return abs(median([later - earlier for earlier, later in pairwise(times)] or [0]) - interval) <= interval / 10
-
-
 def refuse_mixed_rows(traces: Sequence[Trace], *, by_row: bool) -> None:
     """Raise TraceError if a trace's rows seem to be of several series. `by_row` says that its file has no times."""
     for trace in traces:
         times, values = trace.steps if by_row else trace.times, trace.values[:_ROWS]
         name = quote_names([trace.subject.name])
-        if times and _differs_within_samples(times[:_ROWS], values):
+        samples = _group_by_time(times[:_ROWS], values) if times else []
+        if sum(max(sample) - min(sample) > _MAX_SPREAD * max(sample) for sample in samples) > len(samples) / 2:
             cause, count = f"{name} has several different values at each {'step' if by_row else 'time'}", "N"
-        elif not times and (turns := _count_turns(values)):
+        elif (not times or _comes_in_bursts(times[:_ROWS])) and (turns := _count_turns(values)):
             cause, count = f"the values of {name} repeat every {turns} rows", str(turns)
         else:
             continue
@@ -35,14 +29,19 @@ def refuse_mixed_rows(traces: Sequence[Trace], *, by_row: bool) -> None:
         )
 
 
-def _differs_within_samples(times: Sequence[float], values: Sequence[float]) -> bool:
+def _group_by_time(times: Sequence[float], values: Sequence[float]) -> list[list[float]]:
     together = min(_SAME_SAMPLE_SECONDS, _SAME_SAMPLE_SHARE * (max(times) - min(times)) / len(times))
     samples = [[values[0]]]
     for (earlier, later), value in zip(pairwise(times), values[1:], strict=True):
         if abs(later - earlier) > together:
             samples.append([])
         samples[-1].append(value)
-    return sum(max(sample) - min(sample) > _MAX_SPREAD * max(sample) for sample in samples) > len(samples) / 2
+    return samples
+
+
+def _comes_in_bursts(times: Sequence[float]) -> bool:
+    close = _SAME_SAMPLE_SHARE * (max(times) - min(times)) / len(times)
+    return sum(abs(later - earlier) <= close for earlier, later in pairwise(times)) > len(times) / 3
 
 
 def _count_turns(values: Sequence[float]) -> int | None:
