@@ -82,7 +82,7 @@ def test_the_file_stays_within_its_limit_and_is_whole_at_every_moment(tmp_path):
 def test_findings_survive_thinning(tmp_path):
     """A leak ends in a kill early in the run, and a slower one follows. Another process has one brief spike."""
     noise, live = random.Random(0), Analyzer(600, will_finish=True)
-    writer = writer_for(path := tmp_path / "run.jsonl", limit=400_000, interval=10)
+    writer = writer_for(path := tmp_path / "run.jsonl", limit=600_000, interval=10)
     for time in range(0, 40_000, 10):
         leaked = 10 * GIB * (time - 7200) / 1800 if 7200 < time <= 9000 else max(0, time - 15_000) * 100_000
         readings = [total(6 * GIB + leaked + noise.gauss(0, 5 * MIB)), process(2, (3 if time == 12_340 else 1) * GIB)]

@@ -23,7 +23,7 @@ from memslope.units import format_duration, format_size
 
 _THIN_AT_SHARE, _MAX_COPY_SHARE = 0.85, 0.45  # Of the limit. The copy then gets the lines that were added meanwhile.
 _KEPT_SHARE = 0.45  # Of the samples.
-_MIN_READING_BYTES = 100  # A reading that has not changed takes no room in the file, but as long to analyze.
+_MIN_READING_BYTES = 150  # What a reading counts for, changed or not. It bounds the time that analysis takes.
 _MIN_KEPT_SAMPLES = 16
 _RESERVED_BYTES = 4096  # For the line which says that the limit is reached, or for the job's end.
 _RETRY_SAMPLES = 600  # After thinning has failed.
