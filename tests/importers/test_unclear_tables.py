@@ -25,6 +25,15 @@ def test_a_header_that_does_not_line_up_is_not_shifted_onto_the_rows(analyze):
     check(the(analyze(content, interval=60, unit=MIB, column=("3",))["series"]))
 
 
+def test_a_decimal_comma_between_commas_does_not_line_up(analyze):
+    with pytest.raises(TraceError, match="does not line up"):
+        analyze(table("seconds,rss_mib", "{s},{mib},5"))
+
+
+def test_a_title_above_rows_without_a_header(analyze):
+    check(the(analyze(table("Memory log", "{at}, {mib} MiB, 81920 MiB"))["series"]))
+
+
 def test_a_size_and_its_limit_stay_one_cell_between_spaces(analyze):
     series = the(analyze(table("", "{unix} trainer {mib}MiB / 16GiB"))["series"])
     check(series)

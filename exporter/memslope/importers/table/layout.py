@@ -34,7 +34,8 @@ class Layout(NamedTuple):
 
 def find_layout(lines: Iterator[str]) -> Layout:
     head = _read_head(lines)
-    if loop_times := LoopTimes() if has_loop_times(head) else None:
+    loop_times = LoopTimes() if has_loop_times(head) else None
+    if loop_times:
         lines = loop_times.take_from(chain(head, lines))
         head = list(islice(lines, len(head)))
     stated = next((match[1] for line in head[:3] if (match := re.fullmatch(r'"?sep=(.)"?', line.strip("\r\n")))), None)
@@ -50,10 +51,7 @@ def find_layout(lines: Iterator[str]) -> Layout:
         header = _find_header(rows[:first], width)
         if preview and header and len(header) < width:
             header = None if any(row[-1].strip() for row in preview) else [*header, ""]
-        # With more cells than titles, a comma is probably a mark in the numbers.
-        if preview and (
-            header or delimiter != "," or not first or "," in head[first - 1] or " " not in head[first].strip()
-        ):
+        if preview:
             numbered = enumerate(chain(head[first:], lines), first + 1)
             return Layout(delimiter, header, dict.fromkeys(head[:first]), preview, numbered, loop_times)
     raise TraceError("it has no rows of numbers, or is in no format that memslope reads")

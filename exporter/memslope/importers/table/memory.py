@@ -5,7 +5,7 @@ from typing import NamedTuple
 from memslope.importers.mixed_rows import refuse_mixed_rows
 from memslope.importers.table.rows import NO_CLOCK_ADVICE, Series, Table
 from memslope.importers.table.titles import Kind, Meaning
-from memslope.importers.trace import PERCENT, ImportedRun, Trace, TraceError, looks_like_bytes, quote_names
+from memslope.importers.trace import PERCENT, ImportedRun, ReadOptions, Trace, TraceError, looks_like_bytes, quote_names
 from memslope.model.samples import Resource
 
 _MAX_TOTALS = 3  # A machine's total may change when it boots again.
@@ -28,18 +28,23 @@ class Metric(NamedTuple):
     def is_bare(self) -> bool:
         return not (self.series.in_bytes or self.meaning.unit or self.meaning.percent)
 
+    @property
+    def is_limit(self) -> bool:
+        if self.meaning.kind is not Kind.TOTAL:
+            return self.meaning.kind is Kind.LIMIT
+        levels = set(self.trace.values)
+        return len(levels) <= _MAX_TOTALS and min(levels) > 0.9 * max(levels)
+
 
 def memory_in_use(table: Table, metrics: list[Metric]) -> ImportedRun:
     options, notes = table.options, table.notes
-    limits = [metric for metric in metrics if _is_limit(metric)]
-    candidates = [metric for metric in metrics if not _is_limit(metric)]
-    found = _find_memory(candidates or [m for m in limits if m.meaning.kind is Kind.TOTAL], bool(options.unit))
+    found = find_memory(metrics, options)
     used = _chosen(table, metrics) if options.column else found
     if not used:
         titles = [metric.title for metric in metrics] + [column.title for column in table.others]
         raise TraceError(f"no column is clearly memory in use. Pick from {quote_names(titles, 12)} with --column")
-    left_out = _left_out(table, used, found, candidates)
-    _scale(table, used, limits)
+    left_out = _left_out(table, used, found, [metric for metric in metrics if not metric.is_limit])
+    _scale(table, used, [metric for metric in metrics if metric.is_limit])
     traces = [metric.trace for metric in used]
     timeless = not (table.has_clock or options.interval)
     if not options.series_count:
@@ -53,14 +58,9 @@ def memory_in_use(table: Table, metrics: list[Metric]) -> ImportedRun:
     return ImportedRun(traces, notes, timeless, left_out, obeyed=frozenset(table.obeyed))
 
 
-def _is_limit(metric: Metric) -> bool:
-    kind, values = metric.meaning.kind, metric.trace.values
-    return kind is Kind.LIMIT or (
-        kind is Kind.TOTAL and len(set(values)) <= _MAX_TOTALS and min(values) > 0.9 * max(values)
-    )
-
-
-def _find_memory(metrics: list[Metric], unit_given: bool) -> list[Metric]:
+def find_memory(metrics: list[Metric], options: ReadOptions) -> list[Metric]:
+    """The metrics of memory in use, where the user picks none. A total that stands alone is no limit."""
+    metrics = [m for m in metrics if not m.is_limit] or metrics
     unknown = [metric for metric in metrics if metric.meaning.kind in (Kind.UNKNOWN, Kind.TOTAL)]
     found = [m for m in metrics if m.meaning.kind is Kind.IN_USE] + [m for m in unknown if not m.is_bare]
     # Beside columns that state their unit, large numbers are as likely to be counts.
@@ -68,7 +68,7 @@ def _find_memory(metrics: list[Metric], unit_given: bool) -> list[Metric]:
         in_bytes = {metric.title for metric in unknown if looks_like_bytes(metric.trace.values)}
         found += [metric for metric in unknown if metric.title in in_bytes]
     speaks_of_memory = any(metric.meaning.kind is Kind.RELATED and metric.meaning.names_memory for metric in metrics)
-    if not (found or speaks_of_memory) and (unit_given or len({metric.title for metric in unknown}) == 1):
+    if not (found or speaks_of_memory) and (options.unit or len({metric.title for metric in unknown}) == 1):
         return unknown
     sizes = [metric for metric in found if not metric.meaning.percent]
     return [m for m in found if not (m.meaning.percent and any(_is_redundant(m, size) for size in sizes))]
@@ -80,10 +80,8 @@ def _is_redundant(share: Metric, size: Metric) -> bool:
     if (share.owner, share.meaning.resource, len(percents)) != (size.owner, size.meaning.resource, len(sizes)):
         return False
     ratio = sum(percents[-50:]) / (sum(sizes[-50:]) or 1)
-    in_proportion = all(
-        abs(percent - ratio * value) <= _ROUNDING for percent, value in zip(percents, sizes, strict=True)
-    )
-    return in_proportion or all(percent == percents[0] for percent in percents)
+    errors = (abs(percent - ratio * value) for percent, value in zip(percents, sizes, strict=True))
+    return all(error <= _ROUNDING for error in errors) or all(percent == percents[0] for percent in percents)
 
 
 def _chosen(table: Table, metrics: list[Metric]) -> list[Metric]:
@@ -115,9 +113,8 @@ def _scale(table: Table, used: list[Metric], limits: list[Metric]) -> None:
         fitting = [limit for limit in limits if not trace.percent and _can_limit(limit, metric)]
         if limit := max(fitting, key=lambda limit: len(limit.meaning.words & meaning.words), default=None):
             limit_unit = unit if limit.meaning.unit in (None, meaning.unit) else limit.meaning.unit or 1
-            trace.limit = (
-                round(min(limit.trace.values[-1] * (1 if limit.series.in_bytes else limit_unit), 2**62)) or None
-            )
+            size = limit.trace.values[-1] * (1 if limit.series.in_bytes else limit_unit)
+            trace.limit = round(min(size, 2**62)) or None
 
 
 def _can_limit(limit: Metric, metric: Metric) -> bool:
@@ -146,7 +143,8 @@ def _left_out(table: Table, used: list[Metric], found: list[Metric], candidates:
             falls = "available" in meaning.words and -metric.trace.rise() > 2 * rise + level / 10
             return meaning.kind is Kind.RELATED and (meaning.resource not in covered or falls)
         # Numbers up to 100 are more likely a utilisation or a score.
-        clues = (highest > 100, meaning.hints_at_memory, level / 20 < highest < level * 50 and _climbs(metric.trace))
+        climbs_beside_memory = level / 20 < highest < level * 50 and metric.trace.rise() > highest / 20
+        clues = (highest > 100, meaning.hints_at_memory, climbs_beside_memory)
         return looks_like_bytes(metric.trace.values) or sum(clues) > 1
 
     rest = [metric for metric in candidates if metric.trace not in analyzed]
@@ -157,7 +155,3 @@ def _left_out(table: Table, used: list[Metric], found: list[Metric], candidates:
     if rest and not table.options.column:
         table.notes.append(f"not analyzed: {quote_names([metric.title for metric in rest])}. --column picks others")
     return list(dict.fromkeys(doubtful))
-
-
-def _climbs(trace: Trace) -> bool:
-    return trace.rise() > max(trace.values) / 20

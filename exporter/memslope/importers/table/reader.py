@@ -1,23 +1,17 @@
 """Reads a table: with the reader of the tool that its header shows, and else by what its titles say."""
 
-import re
 from collections.abc import Iterator
 
-from memslope.importers.exports import mlflow, nvidia_smi, wandb_csv
+from memslope.importers.exports.registry import find_export_reader
 from memslope.importers.table.columns import Column
 from memslope.importers.table.layout import Layout, find_layout
-from memslope.importers.table.memory import Metric, memory_in_use
+from memslope.importers.table.memory import Metric, find_memory, memory_in_use
 from memslope.importers.table.rows import Series, Table
 from memslope.importers.table.titles import Kind, Meaning, meaning_of, word_set
 from memslope.importers.timestamps import split_timestamp
 from memslope.importers.trace import ImportedRun, ReadOptions, TraceError, looks_like_bytes, quote_names
 from memslope.model.samples import Resource, Scope, Subject
 
-_EXPORTS = (
-    (nvidia_smi.recognizes, nvidia_smi.read),
-    (wandb_csv.recognizes, wandb_csv.read),
-    (mlflow.recognizes, mlflow.read),
-)
 _NAMING = word_set("name pod container namespace host hostname node instance process gpu metric series")
 _NAMING |= word_set("index idx id uuid pid rank worker device bus card")
 _NAMING_METRIC = word_set("metric series kind key tag variable measurement")
@@ -26,9 +20,8 @@ _MAX_GPUS = 32
 
 def read_table(lines: Iterator[str], options: ReadOptions) -> ImportedRun:
     layout = find_layout(lines)
-    for recognizes, read in _EXPORTS:
-        if layout.header and recognizes(layout.header):
-            return read(layout, options)
+    if read_export := find_export_reader(layout.header or []):
+        return read_export(layout, options)
     has_values = any(title.lower().startswith("value") for title in layout.header or ())
     table = Table(layout, options, lambda column: _names_series(column, len(layout.preview), has_values))
     if not layout.header and not options.column:
@@ -37,8 +30,11 @@ def read_table(lines: Iterator[str], options: ReadOptions) -> ImportedRun:
         table.others = [column for column in table.others if column.position >= skipped]
         _name_untitled(layout, [column for column in table.others if column.numbers and not column.meaning.percent])
     found = table.read([column for column in table.others if _may_be_size(column)])
-    several = sum(column.meaning.kind is not Kind.LIMIT for column in {series.column for series in found}) > 1
-    return memory_in_use(table, _in_context([_metric(series, several) for series in found]))
+    metrics = _in_context(list(map(_metric, found)))
+    several_columns = len(options.column or {metric.series.column for metric in find_memory(metrics, options)}) > 1
+    for metric in metrics:
+        metric.trace.subject = _subject(metric, several_columns)
+    return memory_in_use(table, metrics)
 
 
 def _names_series(column: Column, rows: int, has_values: bool) -> bool:
@@ -72,29 +68,7 @@ def _may_be_size(column: Column) -> bool:
     return column.meaning.kind is not Kind.OTHER or column.has_size_unit or looks_like_bytes(column.numbers)
 
 
-def _in_context(metrics: list[Metric]) -> list[Metric]:
-    """Correct what each title says alone by what stands beside it."""
-    meanings = [metric.meaning for metric in metrics if "-" not in metric.title]
-    # Where no title speaks of memory, they are names, such as those of pods, and their words mean nothing.
-    are_names = not any(meaning.names_memory for meaning in meanings)
-    of_allocator = any("allocated" in meaning.words for meaning in meanings)
-
-    def corrected(meaning: Meaning) -> Meaning:
-        if of_allocator and "cached" in meaning.words:  # PyTorch's older word for reserved.
-            return meaning._replace(kind=Kind.IN_USE)
-        if (
-            are_names
-            and meaning.resource is Resource.HOST
-            and not (meaning.unit or meaning.percent)
-            and (meaning.own_words or meaning.kind is Kind.OTHER)
-        ):
-            return Meaning(Kind.UNKNOWN, words=meaning.words)
-        return meaning
-
-    return [metric._replace(meaning=corrected(metric.meaning)) for metric in metrics]
-
-
-def _metric(series: Series, several_columns: bool) -> Metric:
+def _metric(series: Series) -> Metric:
     column, labels = series.column, dict(series.labels)
     title, meaning = column.title, column.meaning
     # A table may have a row for each metric, whose name then says what a title would.
@@ -103,16 +77,31 @@ def _metric(series: Series, several_columns: bool) -> Metric:
     if key and not meaning.names_memory:
         title = labels.pop(key)
         meaning = meaning_of(title if column.words <= {"value"} else f"{title} {column.title}", percent=meaning.percent)
-    if (
-        re.fullmatch(r"[a-z\d]+(-[a-z\d]+)+", title) and meaning.own_words and not meaning.unit
-    ):  # gpu-worker-0 is a pod.
-        meaning = meaning._replace(resource=Resource.HOST)
-    if series.label("gpu") and not meaning.words & {"rss", "ram", "host"}:
-        meaning = meaning._replace(resource=Resource.GPU)
-    parts = [f"{named.title} {cell}" if named.is_numeric else cell for named, cell in series.labels.items()]
-    name = " ".join([*parts, column.title] if several_columns or not parts else parts)[:128]
-    pid, rank = (int(text) if text and text.isdecimal() else None for text in map(series.label, ("pid", "rank")))
-    gpu = (series.label("gpu", "index", "device") or meaning.gpu) if meaning.resource is Resource.GPU else None
-    scope = Scope.CONTAINER if pid is None else Scope.PROCESS
-    series.trace.subject = Subject(scope, meaning.resource, name, pid, rank=rank, gpu=gpu)
     return Metric(series, title, meaning, tuple(labels.values()))
+
+
+def _in_context(metrics: list[Metric]) -> list[Metric]:
+    """Correct what each title says alone by what stands beside it."""
+    meanings = [metric.meaning for metric in metrics if "-" not in metric.title]
+    # Where no title speaks of memory, they are names, such as those of pods, and their words mean nothing.
+    are_names = not any(meaning.names_memory or meaning.unit for meaning in meanings)
+    of_allocator = any("allocated" in meaning.words for meaning in meanings)
+
+    def corrected(meaning: Meaning, series: Series) -> Meaning:
+        if of_allocator and "cached" in meaning.words:  # PyTorch's older word for reserved.
+            meaning = meaning._replace(kind=Kind.IN_USE)
+        if are_names and not (meaning.unit or meaning.percent) and (meaning.own_words or meaning.kind is Kind.OTHER):
+            meaning = Meaning(Kind.UNKNOWN, words=meaning.words)
+        of_a_gpu = series.label("gpu") and not meaning.words & {"rss", "ram", "host"}
+        return meaning._replace(resource=Resource.GPU) if of_a_gpu else meaning
+
+    return [metric._replace(meaning=corrected(metric.meaning, metric.series)) for metric in metrics]
+
+
+def _subject(metric: Metric, several_columns: bool) -> Subject:
+    series, resource = metric.series, metric.meaning.resource
+    parts = [f"{named.title} {cell}" if named.is_numeric else cell for named, cell in series.labels.items()]
+    name = " ".join([*parts, series.column.title] if several_columns or not parts else parts)[:128]
+    pid, rank = (int(text) if text and text.isdecimal() else None for text in map(series.label, ("pid", "rank")))
+    gpu = (series.label("gpu", "index", "device") or metric.meaning.gpu) if resource is Resource.GPU else None
+    return Subject(Scope.CONTAINER if pid is None else Scope.PROCESS, resource, name, pid, rank=rank, gpu=gpu)
