@@ -41,7 +41,7 @@ def table_panel(
     """
     panel = with_basics(table.Panel(), about, 24, 7).thresholds(colours("text")).no_value(empty)
     queries = [column.query for column in columns if column.query]
-    titles = {}
+    titles: dict[str, str] = {}
     for column in columns:
         fields = [column.label]
         if column.query:
