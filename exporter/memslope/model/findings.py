@@ -173,6 +173,7 @@ class Finding(NamedTuple):
     progress: RunProgress | None = None  # The job's, while the series grows.
     timeless: bool = False  # Its file has steps and no times, so all its times are steps.
     joined_late: bool = False  # It is of a brief look at a running job, so its times count from that look's start.
+    goes_on: bool = False  # It is analyzed as a whole run, but is of a job that still runs.
     may_grow: bool = False  # Such a look saw signs of growth, but too few for a verdict.
     peak: int | None = None  # Its highest size, between samples too where the kernel tells it.
     close_peaks: int = 0  # Of a container's host memory: peaks within 5% of its limit that it came back from.
