@@ -16,6 +16,7 @@ from memslope.collectors.sampler import Clock, SamplerSettings
 from memslope.kube.sidecar_history import analyze_history
 from memslope.model.events import Events, KillScope, OomKills
 from memslope.model.samples import Sample
+from memslope.reports.tense import Tense, tense_of
 from tests.support import shapes
 from tests.support.findings import GIB, MIB, device, figures, finding, process, total
 from tests.support.live import wait_for
@@ -77,6 +78,12 @@ def test_a_report_from_the_history_has_the_latest_settings(tmp_path):
     monitor.retune(SETTINGS._replace(expect_growth=8 * GIB))
     run(monitor, [3000], leak)
     assert analyze_history(path.read_text() for path in sorted(tmp_path.iterdir())).verdict == "growing"
+
+
+def test_a_report_from_the_history_is_in_the_present_for_what_still_runs(tmp_path):
+    run(start(tmp_path), range(0, 3000, 25), lambda time: [*leak(time), *[process(99, GIB)] * (time < 2000)])
+    findings = analyze_history(path.read_text() for path in sorted(tmp_path.iterdir()))
+    assert [tense_of(finding(findings, key)) for key in ("host", "99/None")] == [Tense.PRESENT, Tense.PAST]
 
 
 def test_a_gpu_that_is_declared_the_jobs_own_keeps_its_history(tmp_path):

@@ -7,11 +7,12 @@ from memslope.model.evidence import Advice, StoredText
 from memslope.model.findings import Cause, Diagnosis
 from memslope.model.heap import Location
 from memslope.model.issues import Reason, Severity, SourceIssue
-from memslope.model.samples import Details
+from memslope.model.samples import Details, Resource
 from memslope.reports.advice import ADVICE, FIXES, TESTS
 from memslope.reports.code_spans import code_spans
-from memslope.reports.diagnosis import next_step
+from memslope.reports.diagnosis import explanation, next_step
 from memslope.reports.html_report import render_page
+from memslope.reports.tense import Tense
 from tests.support.findings import GIB, MIB, group, play, process, total
 
 
@@ -81,3 +82,20 @@ def test_the_page_says_when_workers_that_have_ended_had_their_size():
 
     play(analyzer := Analyzer(30, will_finish=True), 90, readings)
     assert re.search(r"(?s)<td>400 MiB</td>.*its size is from 50 s into", render_page([(None, analyzer.finish())]))
+
+
+def test_the_page_gives_the_jobs_highest_risk_and_says_whose_it_is():
+    def readings(t):
+        shm = total(t * MIB, limit=90 * MIB)
+        shm = shm._replace(key="shm", subject=shm.subject._replace(resource=Resource.SHM))
+        return [process(1, GIB + 2 * t * MIB), total(GIB + 2 * t * MIB), shm]
+
+    play(analyzer := Analyzer(30, will_finish=True), 90, readings)
+    top = render_page([(None, analyzer.finish())]).partition("<figure>")[0]
+    assert re.search(r"leaked host memory.*Most at risk: whole job: /dev/shm.*Risk: critical", top, re.DOTALL)
+
+
+@pytest.mark.parametrize("advice", [Advice.USE_PROBE, Advice.CHECK_DATASET])
+def test_a_job_that_has_ended_is_not_to_be_attached_to(advice):
+    said = " ".join(explanation(Diagnosis(advice=advice, likely=(Cause.RETAINED_OBJECTS,)), Tense.PAST))
+    assert (ADVICE[advice] in said, "--probe for the next run" in said) == (False, True)

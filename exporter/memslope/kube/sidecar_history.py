@@ -7,6 +7,7 @@ import io
 from collections.abc import Iterable
 
 from memslope.analysis.analyzer import Analyzer
+from memslope.analysis.descriptors import descriptor_key
 from memslope.importers.recording import Recording
 from memslope.importers.trace import TraceError
 from memslope.kube.api import ApiError, KubeApi
@@ -49,12 +50,14 @@ def analyze_history(files: Iterable[str]) -> Findings | None:
     analyzer = Analyzer(header.sustain, expected_growth=round(header.expect_growth), will_finish=True)
     for recording in recordings:
         analyzer.inherit(recording.growth_starts)
+    running: set[str] = set()  # The series of the latest sample.
     for recording in recordings:
         try:
             for sample in recording.samples():
                 if sample.time > last:
                     first, last = sample.time if first is None else first, sample.time
                     analyzer.feed(sample)
+                    running = running if sample.events_only else {reading.key for reading in sample.readings}
             notes += [_NO_GAPS] if recording.lacks_gaps else []
             notes += [_LEFT_OUT.format(recording.damage.describe_lost_lines())] if recording.damage.lost_lines else []
         except TraceError as error:
@@ -63,4 +66,7 @@ def analyze_history(files: Iterable[str]) -> Findings | None:
         return None
     if first > header.sustain:
         notes.append(f"the sidecar has kept only the last {format_duration(last - first)}")
-    return analyzer.finish()._replace(notes=tuple(dict.fromkeys(notes)))
+    findings = analyzer.finish()
+    running |= set(map(descriptor_key, running))
+    shown = [f._replace(goes_on=f.reading.key in running) for f in findings.shown]
+    return findings._replace(shown=shown, notes=tuple(dict.fromkeys(notes)))

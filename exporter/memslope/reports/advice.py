@@ -89,6 +89,15 @@ ADVICE = {
         "For the next run, use memslope run --probe."
     ),
 }
+AFTER_THE_RUN = {  # In place of advice that needs a running job.
+    Advice.CHECK_DATASET: (
+        "Look for what the dataset keeps in __getitem__. To have it named, use memslope run --probe for the next run."
+    ),
+    Advice.USE_PROBE: (
+        "Use memslope run --probe for the next run. "
+        "Or look inside that while it runs, with memslope attach PID or kubectl memslope POD --attach."
+    ),
+}
 
 
 def local_path(holder: str) -> str:

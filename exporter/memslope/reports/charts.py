@@ -248,7 +248,7 @@ def _with_forecast(chart: Chart, series: _Series, axes: _Axes, *, arrives: bool)
     if arrives:
         if chart.limit and series.summary.ceiling:
             start = series.summary.ceiling - peaks.slope * left
-        label = tense_of(finding).word("limit [in {0}/{0} later]").format(phrases.span(finding, left))
+        label = tense_of(finding).render("limit [in {0}/{0} later]").format(phrases.span(finding, left))
         chart = chart._replace(arrival=Mark(axes.x(until), axes.y(start + peaks.slope * left), label))
     slopes = peaks.slope - peaks.error, peaks.slope, peaks.slope + peaks.error
     low, likely, high = ((until, start + slope * (until - now)) for slope in slopes)

@@ -14,7 +14,7 @@ from memslope.model.evidence import Advice, Evidence, Observation
 from memslope.model.findings import Cause, Diagnosis
 from memslope.model.issues import SourceIssue
 from memslope.reports import probe_evidence
-from memslope.reports.advice import ADVICE, FIXES, TESTS, fill_in
+from memslope.reports.advice import ADVICE, AFTER_THE_RUN, FIXES, TESTS, fill_in
 from memslope.reports.tense import Tense
 from memslope.units import format_rate, format_size
 
@@ -88,13 +88,15 @@ def _with_line(diagnosis: Diagnosis, evidence: str, *, with_figures: bool) -> st
     return f"{location} keeps {rate}: {evidence}"
 
 
-def next_step(diagnosis: Diagnosis) -> str:
+def next_step(diagnosis: Diagnosis, tense: Tense = Tense.PRESENT) -> str:
     """What to do next: the fix for the cause, or else a way to find the cause."""
     advice, cause = diagnosis.advice, diagnosis.cause
     if (stored := _stored_text(diagnosis)) and stored.next_step:
         return stored.next_step
     if isinstance(advice, SourceIssue):
         return f"{advice.message} {advice.fix}".strip()
+    if tense is Tense.PAST and advice in AFTER_THE_RUN:
+        return AFTER_THE_RUN[advice]
     if advice:
         return _guarded(lambda: fill_in(ADVICE[advice], diagnosis.holder))
     if cause:
@@ -107,19 +109,21 @@ def _words_for(cause: Cause, words: Mapping[Cause, str]) -> str:
     return words[cause] if cause in set(Cause) else _LATER_CAUSE
 
 
-def likely_tests(diagnosis: Diagnosis) -> dict[Cause, str]:
+def likely_tests(diagnosis: Diagnosis, tense: Tense = Tense.PRESENT) -> dict[Cause, str]:
     """How to check each likely cause. What a DataLoader worker retains has a test of its own."""
     tests = {cause: _guarded(_words_for, cause, TESTS) for cause in diagnosis.likely}
-    return tests | {Cause.RETAINED_OBJECTS: next_step(diagnosis)} if diagnosis.advice is Advice.CHECK_DATASET else tests
+    if diagnosis.advice is Advice.CHECK_DATASET:
+        tests[Cause.RETAINED_OBJECTS] = next_step(diagnosis, tense)
+    return tests
 
 
 def explanation(diagnosis: Diagnosis, tense: Tense = Tense.PRESENT, *, briefly: bool = False) -> list[str]:
     """The cause and its fix, or the likely causes and their tests. `briefly` always gives two lines."""
-    evidence, step = evidence_lines(diagnosis, tense), next_step(diagnosis)
+    evidence, step = evidence_lines(diagnosis, tense), next_step(diagnosis, tense)
     if diagnosis.cause:
         return [f"Cause: {diagnosis.cause}: {'; '.join(evidence)}.", f"Next: {step}"]
     unknown = "; ".join(["Cause: not known", *evidence])
-    tests = likely_tests(diagnosis)
+    tests = likely_tests(diagnosis, tense)
     if briefly:
         return [f"{unknown}. Likely: {', '.join(tests)}.", f"Next: {step}"]
     lines = [f"{unknown}. Likely ones, and a test for each:", *(f"  {cause}: {test}" for cause, test in tests.items())]
@@ -135,34 +139,34 @@ def _guarded(word: Callable[..., str], *args: object) -> str:
 def _describe(item: Evidence, tense: Tense) -> str:
     if isinstance(item, found.ProbeEvidence):
         return probe_evidence.describe(item, tense)
-    word = tense.word
+    render = tense.render
     match item:
         case Observation():
-            return word(OBSERVATIONS[item])
+            return render(OBSERVATIONS[item])
         case found.ReserveGrew(reserved, live, retries):
             text = f"the allocator's reserve [has grown/grew] to {format_size(reserved)}"
             text += f", while live tensors [stay/stayed] near {format_size(live)}"
             retried = f"; it [has had/had] to empty its cache and try again {retries:,} times" if retries else ""
-            return word(text + retried)
+            return render(text + retried)
         case found.MallocHeapGrew(rate, in_use=True):
-            return word(f"the C library's heap in use [grows/grew] at {format_rate(rate)}")
+            return render(f"the C library's heap in use [grows/grew] at {format_rate(rate)}")
         case found.MallocHeapGrew(rate, pinned_by=pinned_by):
-            text = word(f"the C library's free but unusable memory [grows/grew] at {format_rate(rate)}")
-            text += word(", while what [is/was] in use [does/did] not")
-            between = word("between its free blocks [lie/lay]")
+            text = render(f"the C library's free but unusable memory [grows/grew] at {format_rate(rate)}")
+            text += render(", while what [is/was] in use [does/did] not")
+            between = render("between its free blocks [lie/lay]")
             return f"{text}; {between} {_describe(pinned_by, tense)}" if pinned_by else text
         case found.ProcessesGrew(count, bytes_each):
             text = f"processes [pile/piled] up: there [are/were] {count:,} [now/in the end]"
-            return word(f"{text}, of {format_size(bytes_each)} each")
+            return render(f"{text}, of {format_size(bytes_each)} each")
         case found.DescriptorsGrew(count):
-            return word(f"its open descriptors [grow/grew] too, to {count:,}")
+            return render(f"its open descriptors [grow/grew] too, to {count:,}")
         case found.RanksGrew(ranks, all_grow):
             every = f"all {ranks} ranks here [grow/grew], so look at what they all do, such as the step or its data"
             one = f"of {ranks} ranks here only this one [grows/grew], so look at what it alone does, such as logging"
-            return word(every if all_grow else one)
+            return render(every if all_grow else one)
         case found.ManagedRuntime(name):
             collector = "whose garbage collector may not count GPU or native memory, and so run too seldom"
-            return f"{word('it [runs/ran] on')} {name}, {collector}"
+            return f"{render('it [runs/ran] on')} {name}, {collector}"
         case found.StoredText(evidence):
             return evidence
     assert_never(item)

@@ -39,7 +39,7 @@ def _describe(source: str | None, findings: Findings) -> dict[str, Any]:
     worst = None if phrases.rise_is_no_leak(findings) else worst
     headline, charts = _headline(worst, findings), draw_charts(ordered, findings)
     causes = [] if phrases.rise_is_no_leak(findings) else ordering.diagnosed(ordered)
-    outlook = [line for line in (risk_phrases.by_steps(worst), risk_phrases.risk(worst)) if line] if worst else []
+    outlook = _outlook(worst, findings) if worst else []
     said = {*outlook, *(line for f, found in causes for line in diagnosis.evidence_lines(found, tense_of(f)))}
     rows = [(f, [line for line in risk_phrases.evidence(f) if line not in said]) for f in ordered[:_MAX_ROWS]]
     return {
@@ -61,6 +61,14 @@ def _describe(source: str | None, findings: Findings) -> dict[str, Any]:
         "folded_rows": [row for number, row in enumerate(rows) if _is_folded(number, row[0])],
         "left_out": len(ordered[_MAX_ROWS:]) + len(findings.folded),
     }
+
+
+def _outlook(worst: Finding, findings: Findings) -> list[str]:
+    """Whether the run would finish, and the job's risk, which may be of other memory than the headline is."""
+    riskiest, lines = ordering.riskiest(findings.shown) or worst, [risk_phrases.by_steps(worst)]
+    if (risk := risk_phrases.risk(riskiest)) and phrases.memory(riskiest) != phrases.memory(worst):
+        lines.append(f"most at risk: {phrases.growth(riskiest)}")
+    return list(filter(None, [*lines, risk]))
 
 
 def _is_folded(row_number: int, finding: Finding) -> bool:
@@ -100,11 +108,11 @@ def _headline(worst: Finding | None, findings: Findings) -> str:
 
 def _growth(finding: Finding) -> str:
     """Such as `train.py (pid 7) leaked host memory at 2.5 GiB/h from the start`."""
-    owner, memory, word = phrases.owner(finding), phrases.memory(finding), tense_of(finding).word
-    text = f"{owner} {word('[leaks/leaked]' if finding.leaks else '[gains/gained]')} {memory}"
+    owner, memory, render = phrases.owner(finding), phrases.memory(finding), tense_of(finding).render
+    text = f"{owner} {render('[leaks/leaked]' if finding.leaks else '[gains/gained]')} {memory}"
     # A column's title is not always the name of something that can leak.
     if finding.is_imported:
-        text = f"{_capitalized(memory)} (“{owner}”) {word('[leaks/leaked]' if finding.leaks else '[grows/grew]')}"
+        text = f"{_capitalized(memory)} (“{owner}”) {render('[leaks/leaked]' if finding.leaks else '[grows/grew]')}"
     return f"{text} at {phrases.rate(finding).lstrip('+')} {phrases.since(finding)}"
 
 

@@ -1,9 +1,10 @@
 """Which findings a view lists, and in which order."""
 
 from collections.abc import Iterable
+from math import inf
 
 from memslope.detector.assessment import VERDICT_RANK
-from memslope.model.findings import Diagnosis, Finding, Risk
+from memslope.model.findings import RISK_RANK, Diagnosis, Finding, Risk
 from memslope.model.samples import Resource, Scope
 from memslope.reports.diagnosis import stable_evidence
 from memslope.units import MIB
@@ -31,6 +32,16 @@ def suspects_first(findings: Iterable[Finding]) -> list[Finding]:
     # Descriptors have no total.
     blamed |= {f.subject for f in ordered if f.counts_descriptors and f.risk.level is Risk.CRITICAL}
     return sorted(ordered, key=lambda f: (-VERDICT_RANK[f.assessment.verdict], f.subject not in blamed))
+
+
+def riskiest(findings: Iterable[Finding]) -> Finding | None:
+    """The series whose risk is the job's. Among equals it is a total, as those page, and the first to run out."""
+
+    def urgency(finding: Finding) -> tuple[int, bool, bool, float]:
+        left = inf if finding.seconds_to_limit is None else finding.seconds_to_limit
+        return RISK_RANK[finding.risk.level], bool(finding.risk.first_critical), not finding.subject.pid, -left
+
+    return max((finding for finding in findings if finding.reading.own), key=urgency, default=None)
 
 
 def without_members(findings: list[Finding]) -> list[Finding]:

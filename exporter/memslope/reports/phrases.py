@@ -117,7 +117,7 @@ def run_span(findings: Findings, length: float) -> str:
 def issue_message(issue: SourceIssue, findings: Findings) -> str:
     """An issue's message and, for a failure in a finished run, how long it lasted."""
     seconds = findings.issue_seconds.get(issue.key) if issue.severity is Severity.FAILING else None
-    return issue.message if seconds is None else f"{issue.message} This lasted {format_duration(seconds)}."
+    return f"{issue.message} This lasted {format_duration(seconds)}." if seconds else issue.message
 
 
 def former_leak(finding: Finding) -> LeakInterval | None:
@@ -137,7 +137,7 @@ def history(finding: Finding) -> str | None:
         )
     if (when := finding.assessment.first_leaking) is None or finding.leaks:
         return None
-    ending = tense_of(finding).word("[no longer is/not at the last sample]")
+    ending = tense_of(finding).render("[no longer is/not at the last sample]")
     return f"was called leaking {span(finding, when)} into the {_period(finding)}, but {ending}"
 
 
@@ -205,7 +205,7 @@ def _count(number: float) -> str:
 
 def since(finding: Finding) -> str:
     """When the growth began, such as `since 5 min into the run`."""
-    preposition = tense_of(finding).word("[since/from]")
+    preposition = tense_of(finding).render("[since/from]")
     if grew_from_start(finding):
         return "throughout" if finding.joined_late else f"{preposition} the start"
     return f"{preposition} {span(finding, finding.assessment.onset or 0)} into the {_period(finding)}"
@@ -253,21 +253,21 @@ def growth(finding: Finding) -> str:
 def details(finding: Finding) -> list[str]:
     """The intervals of the rate and the forecast, and the shape of the growth."""
     fit, steps, predicted = finding.assessment.trend, finding.assessment.steps, finding.forecast
-    lines, word = [], tense_of(finding).word
+    lines, render = [], tense_of(finding).render
     if fit and finding.grows:
         low, high = rate(finding, -fit.error), rate(finding, fit.error)
         lines.append(f"rate good to {fit.error / fit.slope:.1%}" if low == high else f"rate between {low} and {high}")
     if predicted and not is_at_limit(finding):
         latest = "never" if predicted.latest is None else span(finding, predicted.latest)
         if (soonest := span(finding, predicted.soonest)) != latest:
-            lines.append(word(f"time left [between/was between] {soonest} and {latest}"))
+            lines.append(render(f"time left [between/was between] {soonest} and {latest}"))
     if steps:
         lines.append(f"steps of {amount(finding, steps.size)} about every {span(finding, steps.period)}")
     if finding.inside_pool:
         hidden = "where the driver cannot see them"
-        lines.append(word(f"live tensors [grow/grew] inside a pool that [is/was] already reserved, {hidden}"))
+        lines.append(render(f"live tensors [grow/grew] inside a pool that [is/was] already reserved, {hidden}"))
     if finding.assessment.within_expected_growth:
-        lines.append(word("not called a leak, as it [is/was] within the growth that was expected"))
+        lines.append(render("not called a leak, as it [is/was] within the growth that was expected"))
     return lines
 
 
@@ -277,7 +277,7 @@ def measurements(finding: Finding) -> list[str]:
     lines = [f"{what} {rate(finding)} {since(finding)}"] if finding.grows else []
     lines += filter(None, [forecast(finding), *details(finding), history(finding), _CAVEATS.get(reading.basis)])
     if reading.subject.scope is Scope.DEVICE and not finding.is_imported:
-        shared = tense_of(finding).word("may [hold/have held] other jobs' memory")
+        shared = tense_of(finding).render("may [hold/have held] other jobs' memory")
         lines.append("all of this GPU's memory counts as the job's" if reading.own else shared)
     return lines
 

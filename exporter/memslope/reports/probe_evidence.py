@@ -44,30 +44,30 @@ def describe_without_figures(item: found.ProbeEvidence, tense: Tense = Tense.PRE
             return f"{_name_gain(item.gain)}, {_kept_by(item)}"
         case found.ThreadsGrew(pile_up):
             which = f"{pile_up.unit} that run `{pile_up.function}`" if pile_up.function else pile_up.unit
-            return f"{which} {tense.word('[are/were] started and [do/did] not end')}"
+            return f"{which} {tense.render('[are/were] started and [do/did] not end')}"
         case found.KeepsCompiling(compilations):
             compiler = "JAX" if compilations.framework == "jax" else "torch.compile"
-            return tense.word(f"{compiler} [compiles/compiled] ever more programs")
+            return tense.render(f"{compiler} [compiles/compiled] ever more programs")
         case found.SecondHolder(gain, seconds):
             line = f", at {gain.location}" if gain.location else ""
             return f"also {describe(found.HolderGrew(gain, seconds, has_path=True))}{line}"
         case found.ProfilerIsOn(profiler):
             framework = "JAX" if profiler.framework == "jax" else "PyTorch"
-            return tense.word(f"the {framework} profiler [is/was] on, and [keeps/kept] every event")
+            return tense.render(f"the {framework} profiler [is/was] on, and [keeps/kept] every event")
         case found.KeepsOpening():
-            return tense.word("descriptors [are/were] opened and never closed")
+            return tense.render("descriptors [are/were] opened and never closed")
         case found.InstancesGrew(name, added):
             return f"+{added:,} {name} objects, whose holder was not found"
         case found.ProbeDeclined(refusal):
-            return f"the probe {tense.word('[takes/took]')} no heap snapshots, as {_why_declined(refusal, tense)}"
+            return f"the probe {tense.render('[takes/took]')} no heap snapshots, as {_why_declined(refusal, tense)}"
     assert_never(item)
 
 
 def _why_declined(refusal: Refusal, tense: Tense) -> str:
     if refusal.reason is not RefusalReason.PAUSE:
-        return tense.word(_REFUSALS[refusal.reason]) + (f" ({refusal.error})" if refusal.error else "")
+        return tense.render(_REFUSALS[refusal.reason]) + (f" ({refusal.error})" if refusal.error else "")
     pause, cap = (f"{seconds or 0:.2g} s" for seconds in (refusal.pause, refusal.max_pause))
-    stop = tense.word("[stop/have stopped]")
+    stop = tense.render("[stop/have stopped]")
     return f"one would {stop} the job for about {pause}. MEMSLOPE_PROBE_MAX_PAUSE in its environment allows {cap}"
 
 

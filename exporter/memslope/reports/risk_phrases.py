@@ -25,13 +25,13 @@ def by_steps(finding: Finding) -> str | None:
     text, step = f"+{phrases.amount(finding, per_step)} a step", finding.step_at_limit
     if step is None or finding.forecast is None or phrases.is_at_limit(finding):
         return text
-    word = tense_of(finding).word
+    render = tense_of(finding).render
     if finding.risk.doubt is Doubt.FINISHES_FIRST and progress.seconds_left is not None:
         spare = finding.slope * max(0.0, finding.forecast.likely - progress.seconds_left)
-        return f"{text}; {word('[finishes/had room to finish]')} with {phrases.amount(finding, spare)} to spare"
+        return f"{text}; {render('[finishes/had room to finish]')} with {phrases.amount(finding, spare)} to spare"
     of_total = f" of {progress.total:,}" if progress.total and step <= progress.total else ""
     return (
-        f"{text}; {word('[meets/would have met]')} its limit near step {phrases.about(step, progress.step)}{of_total}"
+        f"{text}; {render('[meets/would have met]')} its limit near step {phrases.about(step, progress.step)}{of_total}"
     )
 
 
@@ -39,7 +39,7 @@ def growth_and_outlook(finding: Finding) -> str:
     """`phrases.growth`, and what follows from the job's progress and deadline."""
     deadline = None
     if finding.risk.doubt is Doubt.DEADLINE_FIRST:
-        deadline = tense_of(finding).word("its deadline [comes/came] first")
+        deadline = tense_of(finding).render("its deadline [comes/came] first")
     return "; ".join(filter(None, [phrases.growth(finding), by_steps(finding), deadline]))
 
 
@@ -55,7 +55,7 @@ def risk(finding: Finding) -> str | None:
         text += f". It [is/was] not critical, as {_DOUBTS[doubt]}"
     elif level is Risk.WARNING:
         text += ", as the limit [is/was] still hours away" if finding.forecast else ", as no limit [is/was] known"
-    text = tense_of(finding).word(text)
+    text = tense_of(finding).render(text)
     if paged is None or not finding.run_summary:
         return text
     return f"{text}; the alerts would have paged {format_duration(paged)} into the run"

@@ -6,7 +6,7 @@ from math import inf
 from memslope.console import Console, Line
 from memslope.detector.assessment import Verdict
 from memslope.detector.replay_buffer import DownsampledSeries, fitted_sustain
-from memslope.model.findings import RISK_RANK, Finding, Findings
+from memslope.model.findings import Finding, Findings
 from memslope.model.issues import Reason
 from memslope.model.samples import Resource
 from memslope.reports import death_phrases, ordering, phrases, risk_phrases
@@ -126,7 +126,7 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
     texts = [f"{risk_phrases.growth_and_outlook(finding)}." for finding in worst[:_MAX_LEAK_LINES]]
     if worst:
         texts.insert(1, f"  ({'; '.join(phrases.details(worst[0]))})")
-    riskiest = max(own, key=_urgency, default=None)
+    riskiest = ordering.riskiest(own)
     if riskiest and (risk := risk_phrases.risk(riskiest)):
         texts.append(f"{risk[0].upper()}{risk[1:]}.")
     diagnosed = ordering.diagnosed(own)[:_MAX_LEAK_LINES]
@@ -145,7 +145,7 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
     for finding in findings.shown:
         if finding.reading.own or not finding.leaks:
             continue
-        filling = tense_of(finding).word("[is/was] filling up, but that may [be/have been]")
+        filling = tense_of(finding).render("[is/was] filling up, but that may [be/have been]")
         if finding.subject.resource is Resource.SHM:
             text = f"  /dev/shm {filling} another program's files ({phrases.growth(finding)})."
             lines.append((text, "yellow"))
@@ -153,12 +153,6 @@ def _explanations(own: list[Finding], findings: Findings) -> list[Line]:
             text = f"  GPU {gpu} {filling} another job's memory ({phrases.growth(finding)})."
             lines.append((f"{text} If the GPU is the job's own, pass --own-gpus {gpu}.", "yellow"))
     return lines
-
-
-def _urgency(finding: Finding) -> tuple[int, bool, bool, float]:
-    """Among equals, totals come first, as it is they that page. Then comes the one that runs out first."""
-    left = inf if finding.seconds_to_limit is None else finding.seconds_to_limit
-    return RISK_RANK[finding.risk.level], bool(finding.risk.first_critical), not finding.subject.pid, -left
 
 
 def sparkline(downsampled: DownsampledSeries, length: float, blocks: str = _BLOCKS) -> str:

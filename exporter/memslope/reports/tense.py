@@ -14,14 +14,14 @@ class Tense(Enum):
     PRESENT = 1
     PAST = 2
 
-    def word(self, template: str) -> str:
+    def render(self, template: str) -> str:
         """Turn `it [grows/grew]` into `it grows` or `it grew`. A template must hold no text from a job."""
         return _BOTH_FORMS.sub(lambda forms: forms[self.value], template)
 
 
 def tense_of(finding: Finding) -> Tense:
-    """The past for the analysis of a whole run. `attach` leaves a job that goes on.
+    """The past for the analysis of a whole run, unless the job goes on, as under `attach` or in a running pod.
 
-    A run may also be the history of a pod that still runs, so the past speaks of the last sample, not of a job's end.
+    A file may be of a job that still runs too, so the past speaks of the last sample, and not of a job's end.
     """
-    return Tense.PAST if finding.run_summary and not finding.joined_late else Tense.PRESENT
+    return Tense.PAST if finding.run_summary and not (finding.joined_late or finding.goes_on) else Tense.PRESENT
