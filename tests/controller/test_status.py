@@ -5,13 +5,14 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from memslope.kube.controller.annotations import to_annotations
 from memslope.kube.controller.lease import Heartbeat
 from memslope.kube.controller.objects import format_time
-from memslope.kube.status import controller_health
+from memslope.kube.status import controller_health, find_controller_health
 from tests.support.cases import GROWTH, HOUR, NOW
 from tests.support.fleet import serve
 from tests.support.live import memslope
@@ -109,6 +110,12 @@ def test_an_empty_list_is_not_called_healthy_while_nothing_looks(cluster, answer
     cluster.paths[LEASES] = answer
     done = memslope("status", "--context=plain")
     assert (done.stdout, words in done.stderr, "in namespace default" in done.stderr) == ("", True, True)
+
+
+@pytest.mark.parametrize(("age", "state"), [(5, "unknown"), (600, "absent")])
+def test_a_controller_that_has_just_started_is_not_called_absent(age, state):
+    api = SimpleNamespace(list_metadata=lambda path, query: [{"creationTimestamp": format_time(NOW - age)}])
+    assert find_controller_health(api, "ml", NOW).state == state
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from memslope.console import Console
 from memslope.kube.api import ApiError, KubeApi
 from memslope.kube.controller.annotations import LeakExplanation, LeakRecord, NamedSuspect, from_annotations
 from memslope.kube.controller.lease import LEASE_API, LEASE_LABELS, Heartbeat, read_heartbeat
-from memslope.kube.controller.objects import Pod, display_time, format_time, list_pods, pods_path, read_pod
+from memslope.kube.controller.objects import Pod, display_time, format_time, list_pods, parse_time, pods_path, read_pod
 from memslope.kube.deaths.reconcile import find_deaths
 from memslope.kube.names import DIED_LABEL, LEAKING_LABEL, OOM_KILLED, RESTART_REFUSAL, SIDECAR, SUMMARY
 from memslope.kube.pods import Json, container_status, dig, find_sidecar, unsupported_accelerator
@@ -91,9 +91,17 @@ def find_controller_health(api: KubeApi, namespace: str | None, now: float) -> C
                 raise
             continue
         beats = [beat for lease in leases if (beat := read_heartbeat(dig(lease, "annotations")))]
+        if not beats and any(_is_new(lease, now) for lease in leases):
+            return ControllerHealth("unknown", "the controller has just started, and has yet to report its first pass")
         if beats or path == everywhere:
             return controller_health(beats, namespace, now)
     return ControllerHealth("unknown", "it is not known whether the controller is at work, as you may not list leases")
+
+
+def _is_new(lease: Json, now: float) -> bool:
+    """A Lease is made before the first pass, and gets its heartbeat at the first renewal after that."""
+    created = lease.get("creationTimestamp")
+    return bool(created and now - parse_time(created) < _SLACK_SECONDS)
 
 
 def controller_health(beats: Sequence[Heartbeat], namespace: str | None, now: float) -> ControllerHealth:
