@@ -91,7 +91,7 @@ class Console:
 class BackgroundConsole(Console):
     """Writes on a thread of its own, so that a pager or a stalled log shipper never blocks the caller.
 
-    What is written while the queue is full is dropped.
+    What is written while the queue is full is dropped. If no thread can be started, it writes as a Console does.
     """
 
     def __init__(self, *, shared: bool = False) -> None:
@@ -99,11 +99,15 @@ class BackgroundConsole(Console):
         self._queue: Queue[tuple[list[Line], float]] = Queue(_MAX_QUEUED)
         # The thread inherits the mask. It must leave every signal to the main thread, whenever that blocks them.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        threading.Thread(target=self._drain, name="memslope-console", daemon=True).start()
+        self._thread = threading.Thread(target=self._drain, name="memslope-console", daemon=True)
+        with suppress(RuntimeError):
+            self._thread.start()
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def write(self, lines: list[Line]) -> None:
-        if lines:
+        if not self._thread.is_alive():
+            super().write(lines)
+        elif lines:
             with suppress(Full):
                 self._queue.put_nowait((lines, time.time()))
 

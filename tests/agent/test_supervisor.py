@@ -28,13 +28,13 @@ def then_signal(method):
         return result
     return call
 
-def forward(first):
-    forward_as_usual(first)
+def forward():
+    forward_as_usual()
     if not signal.sigpending() - {signal.SIGCHLD}:
         print("unsent", *(number.name for number in unsent), file=open("output", "a"), flush=True)
         unsent.clear()
         os.kill(os.getpid(), signal.SIGUSR2)
-        watched._relay.forward = forward_as_usual
+        watched._relay.forward_next = forward_as_usual
 
 watched = supervisor.Supervisor()
 watched.start(sys.argv[2:])
@@ -42,7 +42,7 @@ while "ready" not in open("output").read():
     time.sleep(0.001)
 watcher = signal_relay._GroupSignalWatcher
 watcher.__init__, watcher.pending = then_signal(watcher.__init__), then_signal(watcher.pending)
-forward_as_usual, watched._relay.forward = watched._relay.forward, forward
+forward_as_usual, watched._relay.forward_next = watched._relay.forward_next, forward
 send_to_group(signal.SIGINT)
 sys.exit(watched.wait())
 """

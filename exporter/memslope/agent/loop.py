@@ -50,7 +50,11 @@ class SamplingLoop:
     def start(self, monitor: Monitor) -> None:
         self._monitor = monitor
         self._thread = threading.Thread(target=self._run, name="memslope", daemon=True)
-        self._thread.start()
+        try:
+            self._thread.start()
+        except RuntimeError:
+            self.has_failed = self._failing = True
+            raise
 
     def status(self) -> MonitorStatus:
         """The monitor's latest status. It may be called from any thread, and never waits for a sample."""
@@ -74,7 +78,8 @@ class SamplingLoop:
         self._wake.set()
         with internal_errors.caught(log, "The last sample could not be interrupted"):
             self._monitor.interrupt()
-        self._thread.join(_STOP_SECONDS)
+        if self._thread.is_alive():
+            self._thread.join(_STOP_SECONDS)
         self._monitor.close()
 
     def _is_stalled(self) -> bool:

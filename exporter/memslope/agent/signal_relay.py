@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import select
 import signal
 import time
 from collections.abc import Iterator
@@ -17,6 +18,10 @@ _FROM_TERMINAL = _STOPS | {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH}
 _SI_QUEUE, _SI_KERNEL = -1, 0x80
 _GROUP_DELIVERY_SECONDS = 0.05
 _MAX_WATCHER_REPLACEMENTS = 16  # So that a flood of signals cannot hold up the others.
+_WATCHER_CHECK_MILLISECONDS = 250
+# How long a job may take to obey a stop signal. SIGSTOP is mostly another's doing, such as a profiler's.
+_OBEY_SECONDS, _OBEY_BY_SIGSTOP_SECONDS = 10.0, 0.5
+_SIGSET_BYTES = 128
 
 
 class SignalRelay:
@@ -29,7 +34,11 @@ class SignalRelay:
         self.group_interrupted = False  # SIGINT was sent to the whole process group, as by Ctrl-C.
         self._job = 0
         self._stop_request: int | None = None  # A stop signal that we received, and that the job has yet to obey.
+        self._stop_requested_at = 0.0
         self._watcher = _GroupSignalWatcher()
+        # Python's sigtimedwait may return an invented signal if this process is stopped for longer than the timeout.
+        self._arrivals = select.poll()
+        self._arrivals.register(ctypes.CDLL(None).signalfd(-1, b"\xff" * _SIGSET_BYTES, os.O_CLOEXEC), select.POLLIN)
 
     @property
     def watcher_pid(self) -> int | None:
@@ -44,20 +53,26 @@ class SignalRelay:
             for info in received:
                 self._deliver(info, to_group=False)
 
-    def forward(self, first: signal.struct_siginfo) -> None:
-        """Handle a signal that has been received, and those that follow it closely."""
-        if _is_our_own(first):
+    def forward_next(self) -> None:
+        """Wait for a signal, and handle it and those that follow it closely.
+
+        One that only the watcher got, as from `pkill -P`, is dropped, or a later one would pass for the group's.
+        """
+        while not self._arrivals.poll(_WATCHER_CHECK_MILLISECONDS) and not self._watcher.pending():
+            pass
+        taken = list(_take_pending())
+        if not taken and not self._watcher.pending():
             return
         # Slurm, systemd and `timeout` signal the processes one after another.
         time.sleep(_GROUP_DELIVERY_SECONDS)
-        received, seen = self._take_signals([first])
+        received, seen = self._take_signals(taken)
         if seen is None:
             seen = {info.si_signo for info in received if info.si_code == _SI_KERNEL} & _FROM_TERMINAL
         # A stop signal and SIGCONT erase each other where they are pending, so the watcher shows only the last.
         job_control = [info.si_signo for info in received if info.si_signo in _JOB_CONTROL]
         if job_control and job_control[-1] in seen:
             seen.update(job_control)
-        self.group_interrupted |= signal.SIGINT in seen
+        self.group_interrupted |= signal.SIGINT in seen & {info.si_signo for info in received}
         for info in received:
             self._deliver(info, to_group=info.si_signo in seen)
 
@@ -66,7 +81,9 @@ class SignalRelay:
 
         A job that was stopped by its own PID will be continued that way too, and nobody would continue us.
         """
-        number, stopped_by = self._stop_request, self._job_stopped_by()
+        stopped_by = self._job_stopped_by()
+        time_to_obey = _OBEY_BY_SIGSTOP_SECONDS if stopped_by == signal.SIGSTOP else _OBEY_SECONDS
+        number = self._stop_request if time.monotonic() - self._stop_requested_at <= time_to_obey else None
         if number is None and stopped_by == signal.SIGTSTP and _is_in_foreground():
             number = stopped_by  # A program that reads Ctrl-Z as a key stops itself.
         if not number or not stopped_by or signal.sigpending() & _JOB_CONTROL:
@@ -98,7 +115,7 @@ class SignalRelay:
     def _deliver(self, info: signal.struct_siginfo, *, to_group: bool) -> None:
         number = info.si_signo
         if number in _JOB_CONTROL:
-            self._stop_request = number if number in _STOPS else None
+            self._stop_request, self._stop_requested_at = number if number in _STOPS else None, time.monotonic()
         with suppress(OSError):
             if info.si_code == _SI_QUEUE:
                 # The value that was sent along lies where SIGCHLD has its status.

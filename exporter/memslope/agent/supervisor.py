@@ -84,7 +84,7 @@ class Supervisor:
             _in_background(self._close_output_with_job)
         while (status := self._reap()) is None:
             self._relay.stop_with_job()
-            self._relay.forward(signal.sigwaitinfo(CATCHABLE))
+            self._relay.forward_next()
         self._job.returncode = status
         self._relay.close()
         return status
@@ -167,4 +167,6 @@ def _own_high_water_mark() -> int:
 
 
 def _in_background(task: Callable[[], None]) -> None:
-    threading.Thread(target=task, name="memslope-supervisor", daemon=True).start()
+    """The job and its exit status do not depend on these tasks, so one is left out if no thread can be started."""
+    with suppress(RuntimeError):
+        threading.Thread(target=task, name="memslope-supervisor", daemon=True).start()

@@ -53,7 +53,11 @@ class NvmlReader(GpuReader):
         self._busy = self._had_devices = False
         self._retry_at = 0.0
         self._spawning = threading.Lock()
-        threading.Thread(target=self._serve, name="memslope-nvml", daemon=True).start()
+        try:
+            threading.Thread(target=self._serve, name="memslope-nvml", daemon=True).start()
+        except RuntimeError:
+            fix = "Raise the limit on processes or on virtual memory."
+            self.state, self._busy = failed(Reason.ERROR, "The thread that reads NVML cannot start.", fix), True
 
     def read(self, timeout: float) -> GpuState:
         if not self._busy and time.monotonic() >= self._retry_at:
