@@ -33,9 +33,7 @@ def status_field(pid, name):
 
 def wait_until_idle(pid):
     """A signal that follows another too closely may merge with it."""
-    wait_for(
-        lambda: "sigtimedwait" in Path(f"/proc/{pid}/wchan").read_text() and not int(status_field(pid, "ShdPnd"), 16)
-    )
+    wait_for(lambda: "poll" in Path(f"/proc/{pid}/wchan").read_text() and not int(status_field(pid, "ShdPnd"), 16))
 
 
 def test_every_signal_arrives_once_by_pid_by_group_and_from_a_terminal(launch):
@@ -72,6 +70,51 @@ def test_every_signal_arrives_once_by_pid_by_group_and_from_a_terminal(launch):
     expect(signal.SIGHUP, signal.SIGCONT)
     os.kill(running.pid, signal.SIGRTMAX)
     assert running.wait(30) == 0
+
+
+def test_old_signals_do_not_confuse_later_ones(launch):
+    running = launch(*RUN, *COUNTER)
+    running.wait_for_output("ready")
+    wait_until_idle(running.pid)
+    children = Path(f"/proc/{running.pid}/task/{running.pid}/children")
+    before = set(children.read_text().split())
+    for child in before:  # As `pkill -P` does.
+        os.kill(int(child), signal.SIGTERM)
+    wait_for(lambda: received(running) and not before <= set(children.read_text().split()))
+    wait_until_idle(running.pid)
+    os.kill(running.pid, signal.SIGTERM)
+    wait_for(lambda: received(running) == [signal.SIGTERM] * 2)
+
+
+def test_a_stop_signal_that_the_job_has_handled_expires():
+    # The relay needs a process of its own, and a group that is not orphaned. Its clock jumps after the signal.
+    script = """if True:
+        import os, signal, subprocess, time
+        from memslope.agent import signal_relay
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal_relay.CATCHABLE)
+        job, relay = subprocess.Popen(["sleep", "30"]), signal_relay.SignalRelay()
+        relay.begin(job.pid)
+        os.kill(os.getpid(), signal.SIGTSTP)
+        relay.forward_next()
+        time.monotonic = lambda now=time.monotonic(): now + 1
+        job.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, job.pid, os.WSTOPPED | os.WNOWAIT)
+        relay.stop_with_job()
+        job.kill()
+    """
+    with subprocess.Popen([sys.executable, "-c", script], process_group=0) as running:
+        state = os.waitid(os.P_PID, running.pid, os.WEXITED | os.WSTOPPED | os.WNOWAIT)
+        os.killpg(running.pid, signal.SIGKILL)
+    assert (state.si_code, state.si_status) == (os.CLD_EXITED, 0)
+
+
+def test_a_job_is_waited_for_when_no_thread_can_be_started():
+    # No thread gets a stack of this size.
+    start = "import runpy, threading; threading.stack_size(2**60); runpy.run_module('memslope', run_name='__main__')"
+    command = [sys.executable, "-c", start, "run", "--listen", "0", "--", "sh", "-c", "sleep 0.1; exit 7"]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=60)
+    assert (done.returncode, "the job runs unwatched" in done.stdout) == (7, True)
+    assert re.search("the job exited with status 7.*Verdict: unknown", done.stdout)
 
 
 def test_a_job_stops_continues_and_dies_as_its_parent_would_see_it_alone():

@@ -1,5 +1,6 @@
 """`memslope run`: starts a command, watches it until it ends, and sums up the run."""
 
+import logging
 import os
 import signal
 import time
@@ -14,6 +15,7 @@ from memslope.agent.routes import AgentRoutes, serve_on
 from memslope.agent.settings import Settings
 from memslope.agent.supervisor import Supervisor
 from memslope.analysis.deaths.exhaustion import ending_signal
+from memslope.analysis.overrides import only_launched
 from memslope.collectors.kernel.procfs import Procfs
 from memslope.collectors.launchers.command import launcher_of
 from memslope.collectors.platform import Platform
@@ -23,6 +25,7 @@ from memslope.collectors.sampler import Sampler
 from memslope.collectors.shm.mount import size_if_full
 from memslope.console import Console
 from memslope.detector.assessment import Verdict
+from memslope.logs import internal_errors
 from memslope.model.events import DeathKind, JobExit
 from memslope.model.findings import Findings
 from memslope.signals import SIGNAL_STATUS_BASE
@@ -34,6 +37,8 @@ _LAST_KILL_SECONDS = 2.0
 _PROBE_PATH = os.path.join(os.path.dirname(os.path.dirname(__file__)), "probe", "boot")
 _PROBE_ADVICE = "It needs CPython 3.9 or later, started without -I, -E or -S, and with the PYTHONPATH it was given."
 _OUTPUT_CLOSED = "The job has closed this pipe, so memslope does too. It prints no summary, but --report still works."
+
+log = logging.getLogger(__name__)
 
 
 class FinishedRun(NamedTuple):
@@ -58,13 +63,13 @@ class WatchedCommand:
         kept_descriptors: Collection[int] = (),
     ) -> None:
         """`kept_descriptors` are the inherited ones that the report or the recording goes to."""
-        self._command, self._launcher, self._console, self._probe = command, launcher_of(command), console, probe
+        self._command, self._console, self._probe = command, console, probe
         self._supervisor = Supervisor(_PROBE_PATH if probe else None, kept_descriptors)
         self._supervisor.before_closing_stderr = self._say_last_line
         self._loop, self._procfs = SamplingLoop(settings.sampling.interval), Procfs()
         platform = Platform(self._procfs, _PROBE_ADVICE if probe else None)
         gpus = platform.gpu_backend.open_reader(self._loop.sample_soon, None)
-        target = Target(self._procfs.own_pid(), with_root=False, launcher=self._launcher)
+        target = Target(self._procfs.own_pid(), with_root=False, launcher=launcher_of(command))
         sampler = Sampler(platform, target, gpus, settings.sampling)
         sampler.helper_pids = self._supervisor.helper_pids
         sampler.note_gpus_in_use(_FIRST_GPU_READ_SECONDS)
@@ -76,19 +81,15 @@ class WatchedCommand:
         """Run the command to its end, and serve its metrics meanwhile if there is a server. Raises CannotRunError."""
         started = time.monotonic()
         self._supervisor.start(self._command)
-        try:
-            self._loop.start(self._monitor)
-            if server:
-                serve_on(server, AgentRoutes(self._loop.status))
-        finally:
-            status = self._supervisor.wait()
+        self._start_watching(server)
+        status = self._supervisor.wait()
         length = format_duration(time.monotonic() - started)
         job = self._supervisor
         self._monitor.job_exit = JobExit(status, job.pid, job.peak, size_if_full(), job.children_touched)
         self._loop.stop()
         findings = final_findings(self._monitor, self._loop)
-        if self._launcher:  # One such as sbatch may be done before the first sample.
-            findings = findings.with_issue(self._launcher.issue)
+        if launcher := self._monitor.sampler.launchers.sole_launcher:
+            findings = only_launched(findings, launcher.issue)
         outcome = _describe_end(status, length, findings)
         if self._supervisor.has_survivors():
             outcome += ", leaving processes behind"
@@ -104,6 +105,14 @@ class WatchedCommand:
             console.print_line(f"{PROBE_MISSING} {_PROBE_ADVICE}", "yellow")
         self._supervisor.die_if_interrupted()
         return saved
+
+    def _start_watching(self, server: Server | None) -> None:
+        """No failure here may abandon the job. Under a tight `ulimit`, not even a thread can be started."""
+        with internal_errors.caught(log, "Sampling could not be started, so the job runs unwatched"):
+            self._loop.start(self._monitor)
+        if server:
+            with internal_errors.caught(log, "The server could not be started, so no metrics are served"):
+                serve_on(server, AgentRoutes(self._loop.status))
 
     def _say_last_line(self) -> None:
         self._console.print_line(_OUTPUT_CLOSED, "yellow")

@@ -169,6 +169,8 @@ class Analyzer:
         for finding in findings:
             log_verdict(self._log, finding.reading, finding.assessment)
         findings = with_last_peaks(findings, self.deaths, self._job_exit)
+        if self._job_exit:  # Otherwise what followed the main process may be another job.
+            overrides.restore_working_totals(findings)
         shown, folded = self._selection.split(findings)
         # A new tracker has no incumbents, so a live run and its recording name the same suspect.
         shown = SuspectTracker().assign(shown)
@@ -220,14 +222,20 @@ class Analyzer:
 
     def _is_significant(self, issue: SourceIssue, sustain: float) -> bool:
         """True of every failure, and of each other issue that covered a tenth of the run, except a completed start."""
-        has_started = issue.reason == Reason.STARTING and issue not in self._last.issues
-        lasted = self._issue_seconds[issue.key] >= 0.1 * self._last.time
         if issue.reason is Reason.ELSEWHERE:
-            # A local job may wait for a launcher too, as when it copies its data first.
-            ended_in_it = issue in self._last.issues
-            has_failed = bool(self._job_exit and self._job_exit.status)
-            return (ended_in_it and (lasted or has_failed)) or (lasted and self._issue_seconds[issue.key] >= sustain)
-        return issue.severity is Severity.FAILING or (lasted and not has_started)
+            return self._launcher_hid_the_job(issue, sustain)
+        has_started = issue.reason == Reason.STARTING and issue not in self._last.issues
+        return issue.severity is Severity.FAILING or (self._covered_much_of_run(issue) and not has_started)
+
+    def _launcher_hid_the_job(self, issue: SourceIssue, sustain: float) -> bool:
+        """Whether waits for a launcher cost the run its verdict. A local job may wait too, as to copy its data."""
+        is_long, ended_in_wait = self._covered_much_of_run(issue), issue in self._last.issues
+        if ended_in_wait:
+            return is_long or bool(self._job_exit and self._job_exit.status)
+        return is_long and self._issue_seconds[issue.key] >= sustain
+
+    def _covered_much_of_run(self, issue: SourceIssue) -> bool:
+        return self._issue_seconds[issue.key] >= 0.1 * self._last.time
 
     def _conclude(self, findings: list[Finding], sustain: float, issues: Iterable[SourceIssue]) -> list[Finding]:
         """Add what follows from seeing the series together."""

@@ -3,8 +3,9 @@
 from memslope.detector.assessment import Verdict
 from memslope.detector.linear_fit import LinearFit
 from memslope.detector.replay_buffer import LeakInterval
-from memslope.model.findings import ALLOCATED, Finding, Risk, RiskAssessment
-from memslope.model.samples import Scope
+from memslope.model.findings import ALLOCATED, Finding, Findings, Risk, RiskAssessment
+from memslope.model.issues import SourceIssue
+from memslope.model.samples import Resource, Scope
 from memslope.units import MIB
 
 POOLED_FRAMEWORKS = ("jax", "tensorflow")  # They reserve most of the GPU at their start.
@@ -18,6 +19,31 @@ def withhold_stable(findings: list[Finding]) -> None:
         if finding.assessment.verdict is Verdict.STABLE:
             assessment = finding.assessment._replace(verdict=Verdict.UNKNOWN, blocked_by=None)
             findings[position] = finding._replace(assessment=assessment)
+
+
+def only_launched(run: Findings, issue: SourceIssue) -> Findings:
+    """A finished run that did nothing but use a launcher, however briefly: nothing is stable, and no limit follows."""
+    shown, folded = list(run.shown), list(run.folded)
+    withhold_stable(shown)
+    withhold_stable(folded)
+    seconds = {key: value for key, value in run.issue_seconds.items() if key != issue.key}
+    return run.with_issue(issue)._replace(shown=shown, folded=folded, issue_seconds=seconds, suggested_limit=None)
+
+
+def restore_working_totals(findings: list[Finding]) -> None:
+    """Give a finished job's total the size that it had with its main process, if only an epilogue came after that."""
+    for position, total in enumerate(findings):
+        if total.grows or not total.run_summary or not total.subject.matches(Scope.CONTAINER, Resource.HOST):
+            continue
+        parts = (part for part in findings if part.is_within(total) and not part.reading.member_of)
+        main = max(parts, key=lambda part: part.reading.bytes, default=None)
+        if not main or not main.run_summary or main.reading.bytes < 2 * total.reading.bytes:
+            continue
+        began, ended = main.run_summary.downsampled.cells()[0].time, main.run_summary.assessed_at
+        if ended - began > total.run_summary.assessed_at - ended:
+            cell = min(total.run_summary.downsampled.cells(), key=lambda cell: abs(cell.time - ended))
+            size = max(round(cell.high), main.reading.bytes)
+            findings[position] = total._replace(reading=total.reading._replace(bytes=size))
 
 
 def adopt_pool_leak(process: Finding) -> Finding:

@@ -87,8 +87,9 @@ class Sampler:
         host = [self._host, ShmCollector(platform.procfs)]
         self._collectors = [self._process, *(host if platform.measures_host else ()), self._gpu, self._probe]
         self._collectors += [EventCollector(platform), self._schedule]
+        self.launchers = LauncherCollector(platform.procfs, self._target.launcher)
         if self._target.pid is not None:
-            self._collectors.append(LauncherCollector(platform.procfs, self._target.launcher))
+            self._collectors.append(self.launchers)
 
     def retune(self, settings: SamplerSettings) -> None:
         """Go on with other settings, but the same `limit`. The collectors keep what they know of the job."""

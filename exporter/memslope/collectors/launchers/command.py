@@ -1,17 +1,15 @@
-"""Tells from a command, before it runs, that it does nothing but call a launcher.
+"""Finds the launcher that a command or its script names, as one such as `sbatch` may be done between two samples.
 
-What cannot be told for sure here is left to the collector, which sees the processes.
+That is only a hint, which the collector drops once it has seen local work. So scripts are searched, and not parsed.
 """
 
 import os
 import re
-import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import groupby
 
-from memslope.collectors.launchers.known import SHELLS, Launcher, find_launcher, without_interpreter
+from memslope.collectors.launchers.known import Launcher, find_launcher, is_interpreter, without_interpreter
 
 # Programs that run the command in their arguments, each with its options that take a value.
 _WRAPPERS = {
@@ -22,35 +20,33 @@ _WRAPPERS = {
     "stdbuf": "-i -o -e",
     "sshpass": "-f -p",
     **dict.fromkeys(("chrt", "exec", "ionice", "nice", "nohup", "numactl", "setsid", "taskset"), ""),
+    **dict.fromkeys(("!", "{", ".", "do", "else", "if", "source", "then", "until", "while"), ""),  # A shell's words.
 }
-CHORES = frozenset(
-    """. : cat cd chmod cp date echo export grep hostname ls mkdir module printf pwd rm set sleep source tail tee
-    touch true ulimit umask unset wait sacct scontrol sinfo squeue qstat bjobs""".split()  # noqa: SIM905
-)
-"""Commands that a script runs around its real work."""
-
 _SETTING = re.compile(r"-.*|\w+=.*|\d[\d.,x-]*[smhd]?", re.DOTALL)  # An option, a variable, a duration or a number.
+_COMMENT = re.compile(r"(?:^|\s)#.*")
+# In a shell script, or in Python's `run(["sbatch", ...])` and `command = f"sbatch ..."`.
+_BEFORE_COMMAND = re.compile(r"""[\n;&|`]|[(\[](?:f(?=["']))?|= f?["']""")
+_WORD = re.compile(r"""[^\s"',)\]]+""")
 _MAX_SCRIPT_BYTES = 2**16
-_MAX_DEPTH = 4  # Of scripts that call scripts.
+_MAX_SCRIPTS = 8
 
 
-def launcher_of(command: Sequence[str], depth: int = 0) -> Launcher | None:
-    """The launcher that a command comes down to, through wrappers such as `env`, and through plain shell scripts."""
-    command = _unwrap(command)
-    if not command or depth > _MAX_DEPTH:
+def launcher_of(command: Sequence[str]) -> Launcher | None:
+    """The launcher that a command is, behind wrappers such as `env`, or else one that its scripts call."""
+    if not (command := _unwrap(command)):
         return None
-    if launcher := find_launcher(command):
-        return launcher
-    with suppress(OSError, ValueError):
-        steps = [step for step in map(_unwrap, _simple_commands(_shell_text(command))) if step]
-        launchers = []
-        for step in (step for step in steps if os.path.basename(step[0]) not in CHORES):
-            if not (launcher := launcher_of(step, depth + 1)):
-                return None
+    commands: list[Sequence[str]] = [[shutil.which(command[0]) or command[0], *command[1:]]]
+    launchers, scripts = [], set[str]()
+    while commands:
+        if not (command := _unwrap(commands.pop())):
+            continue
+        if launcher := find_launcher(command):
             launchers.append(launcher)
-        # Those before the last mostly prepare for it.
-        return launchers[-1] if launchers else None
-    return None
+        elif len(scripts) < _MAX_SCRIPTS and (text := _script_of(command)) and text not in scripts:
+            scripts.add(text)
+            commands += map(_WORD.findall, _BEFORE_COMMAND.split(_COMMENT.sub("", text).replace("\\\n", "")))
+    # A scheduler's, or else the script's last, as those before it mostly prepare for it.
+    return max(launchers, key=lambda launcher: launcher.is_scheduler, default=None)
 
 
 def _unwrap(command: Sequence[str]) -> Sequence[str]:
@@ -65,33 +61,15 @@ def _unwrap(command: Sequence[str]) -> Sequence[str]:
     return command[position:]
 
 
-def _shell_text(command: Sequence[str]) -> str:
-    """What a shell is given with -c, or the text of a shell script. Empty for any other command."""
-    if os.path.basename(command[0]) in SHELLS:
-        path = without_interpreter(command)[0]
-        if path == command[0]:
-            return next((argument for argument in command[1:] if not argument.startswith("-")), "")
-    else:
-        path = shutil.which(command[0]) or ""
-    # Reading a pipe, as in `bash <(...)`, would take the script from the job.
-    if not os.path.isfile(path) or os.path.getsize(path) > _MAX_SCRIPT_BYTES:
-        return ""
-    with open(path, encoding="utf-8") as file:
-        text = file.read(_MAX_SCRIPT_BYTES)
-    interpreter = re.match(r"#!(.*)", text)
-    return text if not interpreter or SHELLS.intersection(re.split(r"[\s/]", interpreter[1])) else ""
-
-
-def _simple_commands(text: str) -> Iterator[list[str]]:
-    """The words of each command. Raises ValueError where it takes a shell to tell what is run."""
-    for line in text.replace("\\\n", "").splitlines():
-        if line.lstrip().startswith("#"):
-            continue
-        lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
-        lexer.whitespace_split, lexer.commenters = True, ""
-        for is_separator, group in groupby(lexer, lambda word: bool(re.fullmatch(r"[;&|()]+|[<>]\(", word))):
-            words = list(group)
-            if any("`" in word or "$(" in word for word in words):
-                raise ValueError("a command inside a word")
-            if not is_separator:
-                yield words
+def _script_of(command: Sequence[str]) -> str:
+    """What a shell or Python is given with -c, or the start of a script. Empty for any other command."""
+    path = without_interpreter(command)[0]
+    if is_interpreter(path):
+        return next((argument for argument in command[1:] if not argument.startswith("-")), "")
+    with suppress(OSError, ValueError):
+        # Reading a pipe, as in `bash <(...)`, would take the script from the job.
+        if os.path.isfile(path) and (path != command[0] or path.endswith(".sh") or os.access(path, os.X_OK)):
+            with open(path, "rb") as file:
+                start = file.read(_MAX_SCRIPT_BYTES)
+            return "" if b"\0" in start else os.fsdecode(start)
+    return ""

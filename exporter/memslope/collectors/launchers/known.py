@@ -43,7 +43,7 @@ _AFTER = "after it: `{} memslope run -- COMMAND`"
 _IN_CONTAINER = "into the container, and make its command `memslope run -- COMMAND`"
 _ENGINES = ("docker", "docker container", "podman", "podman container", "nerdctl")
 _COMPOSERS = ("docker compose", "docker-compose", "podman compose", "podman-compose", "nerdctl compose")
-_LAUNCHERS = [
+_REMOTE_LAUNCHERS = [
     *_inside("srun, jsrun, aprun, qrsh, flux run, flux submit", _AFTER, is_scheduler=True),
     *_inside("sbatch", "into the batch script: `srun memslope run -- COMMAND`", is_scheduler=True),
     *_inside(
@@ -67,7 +67,7 @@ _LAUNCHERS = [
         "into the pod, as its sidecar or with `memslope run -- COMMAND` as its command",
     ),
 ]
-_BY_NAME = {launcher.name: launcher for launcher in _LAUNCHERS}
+_BY_NAME = {launcher.name: launcher for launcher in _REMOTE_LAUNCHERS}
 _BEGINNINGS = {name.rsplit(" ", cut)[0] for name in _BY_NAME for cut in range(3)}
 
 
@@ -76,10 +76,15 @@ def is_launcher_program(name: str) -> bool:
     return name in _BEGINNINGS
 
 
+def is_interpreter(path: str) -> bool:
+    """Whether a program is a shell or Python."""
+    program = os.path.basename(path)
+    return program in SHELLS or bool(_PYTHON.fullmatch(program))
+
+
 def without_interpreter(arguments: Sequence[str]) -> Sequence[str]:
     """The arguments from a script's name on. Some launchers, such as `ray`, are scripts."""
-    program = os.path.basename(arguments[0]) if arguments else ""
-    if program in SHELLS or _PYTHON.fullmatch(program):
+    if arguments and is_interpreter(arguments[0]):
         for position, argument in enumerate(arguments[1:], 1):
             if re.fullmatch(r"-[A-Za-z]*c", argument):
                 break

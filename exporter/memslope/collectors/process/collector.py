@@ -22,7 +22,7 @@ class Target(NamedTuple):
 
     pid: int | None = None
     with_root: bool = True  # Whether `pid` itself is watched.
-    launcher: Launcher | None = None  # The one that the job's command is known to be.
+    launcher: Launcher | None = None  # The one that the job's command or its script names.
 
 
 class ProcessCollector(Collector):

@@ -31,7 +31,8 @@ _RANK_LAUNCHERS = frozenset(
     """torchrun torch.distributed.run torch.distributed.launch deepspeed.launcher.launch
     orted prted hydra_pmi_proxy""".split()  # noqa: SIM905
 )
-_LAUNCHERS = _RANK_LAUNCHERS | frozenset(
+# They start the job's real work as their own descendants, or may do so.
+_PARENTS_OF_WORK = _RANK_LAUNCHERS | frozenset(
     """accelerate accelerate-launch deepspeed horovodrun mpirun mpiexec mpiexec.hydra srun slurmstepd
     sh bash dash zsh ash fish timeout time sudo su runuser setsid flock xargs make uv uvx poetry pixi conda mamba
     micromamba tini dumb-init docker-init catatonit init systemd sshd tmux screen runsv supervisord
@@ -121,11 +122,11 @@ def is_data_worker(traits: Traits) -> bool:
 
 def is_helper(traits: Traits) -> bool:
     """Whether it is a shell, a wrapper, a local launcher or a small utility, and so never the job's real work."""
-    return traits.name in _LAUNCHERS or traits.program in _LAUNCHERS or traits.name in _UTILITIES
+    return traits.name in _PARENTS_OF_WORK or traits.program in _PARENTS_OF_WORK or traits.name in _UTILITIES
 
 
 def identify(traits: Traits, parent: Identity | None) -> Identity:
-    launcher = traits.name in _LAUNCHERS or traits.program in _LAUNCHERS
+    launcher = traits.name in _PARENTS_OF_WORK or traits.program in _PARENTS_OF_WORK
     if parent is None or parent.role is Role.LAUNCHER:
         if launcher:
             return Identity(traits, traits.name, Role.LAUNCHER, None)
