@@ -100,6 +100,15 @@ def test_findings_survive_thinning(tmp_path):
     assert found["first_critical_seconds"] == pytest.approx(wanted["first_critical_seconds"], abs=60)
 
 
+@pytest.mark.parametrize(("is_thinned", "pages"), [(False, True), (True, False)])
+def test_thinned_samples_that_lie_far_apart_do_not_show_that_a_risk_has_held(is_thinned, pages):
+    analyzer = Analyzer(600)
+    if is_thinned:
+        analyzer.note_thinning()
+    [*_, last] = (analyzer.add(Sample(time, [total(8 * GIB + time * 200_000)])) for time in range(0, 40_000, 400))
+    assert (last.risk, last.shown[0].risk.first_critical is not None) == ("critical", pages)
+
+
 def thinned(samples):
     plan = ThinningPlan(0, samples[-1].time, [], 100, interval=1, sustain=600)
     return [each for ready in thin(samples, plan) for each in ready]

@@ -83,6 +83,10 @@ class Analyzer:
         """Take another analyzer's `growth_starts`, before the first sample."""
         self._settings.inherited.update(starts)
 
+    def note_thinning(self) -> None:
+        """Call it before the first sample of a thinned recording."""
+        self._outlook.is_thinned = True
+
     def expect_growth(self, growth: int) -> None:
         """Change the expected growth from the next sample on, without a replay."""
         self._expected_growth = growth

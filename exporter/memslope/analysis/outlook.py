@@ -20,6 +20,7 @@ class Outlook:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
         self.start_up_ended: float | None = None  # When the first step began, and later when it was done.
+        self.is_thinned = False  # Samples that lie far apart are the extremes of the time between them.
         self._has_stepped = False
         self._latest: Progress | None = None
         self._points: list[tuple[float, int]] = []  # When some steps were first seen, evenly spaced.

@@ -30,12 +30,12 @@ class _Finish(NamedTuple):
 class RiskTracker:
     """The risk of one series, from sample to sample."""
 
-    __slots__ = ("_detector", "_finish", "_paging_since", "_timeless", "current", "outlook")
+    __slots__ = ("_detector", "_finish", "_paging_since", "_timeless", "_updated_at", "current", "outlook")
 
     def __init__(self, detector: Detector, outlook: Outlook, *, timeless: bool = False) -> None:
         """`timeless` is for a series by steps, of which it is unknown how soon its limit is."""
         self._detector, self.outlook, self._timeless = detector, outlook, timeless
-        self._paging_since = inf
+        self._paging_since, self._updated_at = inf, -inf
         self._finish: _Finish | None = None
         self.current = NO_RISK
 
@@ -51,6 +51,9 @@ class RiskTracker:
         self.current = now = self.assess(assessment, time, size, ceiling, limit)
         if now.first_critical is not None or self._timeless:
             return
+        if self.outlook.is_thinned and time - self._updated_at > HOLD_SECONDS:
+            self._paging_since = inf  # Two brief spikes are no risk that has held from one to the other.
+        self._updated_at = time
         # The alerts only warn of growth in a container's first minutes, unless it is a leak.
         starting = time - self.outlook.schedule.started < START_UP_SECONDS and assessment.verdict != Verdict.LEAKING
         self._paging_since = min(self._paging_since, time) if now.level is Risk.CRITICAL and not starting else inf

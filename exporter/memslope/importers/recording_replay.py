@@ -23,6 +23,8 @@ def replay_recording(opened: InputFile, analysis: AnalysisSettings) -> Findings:
     expected = analysis.expect_growth or round(header.expect_growth)
     sustain = analysis.sustain or header.sustain
     analyzer = Analyzer(sustain, expected_growth=expected, will_finish=True)
+    if header.thinned:
+        analyzer.note_thinning()
     has_samples = False
     for sample in recording.samples():
         if analysis.limit:
