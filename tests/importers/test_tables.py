@@ -147,6 +147,12 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(analyze, content, op
     check(the(analyze(content, **hints)["series"]))
 
 
+def test_a_table_whose_gzip_fails_its_checksum_is_not_called_stable(analyze):
+    packed = gzip.compress(table("seconds,MiB", "{s},500").encode())
+    assert analyze(packed)["verdict"] == "stable"
+    assert analyze(packed[:-8] + bytes(4) + packed[-4:])["verdict"] == "unknown"
+
+
 def test_the_date_order_does_not_matter_within_one_day(analyze):
     check(the(analyze(table("Time,MiB", "{at:%d/%m/%Y %H:%M},{mib}", start=datetime(2025, 3, 4, 8)))["series"]))
 

@@ -44,7 +44,8 @@ def replay_file(opened: InputFile, analysis: AnalysisSettings, options: ReadOpti
             run = read_mprof(opened.text())
         case FileFormat.TABLE:
             run = _read_text(opened, options)
-    return replay_run(run._replace(notes=[*opened.notes, *run.notes]), analysis, options)
+    findings = replay_run(run._replace(notes=[*opened.notes, *run.notes]), analysis, options)
+    return findings._replace(issues=(*findings.issues, *opened.issues))
 
 
 def _read_text(opened: InputFile, options: ReadOptions) -> ImportedRun:
