@@ -44,6 +44,12 @@ def test_a_leak_that_lasts_until_the_job_exits_is_called(seconds, exit_seconds):
     assert finish(ramp(seconds, exit_seconds, interval=0.1)).verdict == "leaking"
 
 
+@pytest.mark.parametrize(("level", "verdict"), [(0, "leaking"), (5, "stable")])
+@pytest.mark.parametrize("spike", [3, 30])
+def test_an_earlier_spike_does_not_make_a_leak_look_level(spike, level, verdict):
+    assert finish([(t, value + 4 * GIB * (t == spike)) for t, value in ramp(60, level)]).verdict == verdict
+
+
 def test_a_staircase_may_end_just_before_its_next_step():
     assert finish(ramp(59.5, 0, interval=0.5, period=5)).verdict == "leaking"
 

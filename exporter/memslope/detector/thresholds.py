@@ -149,6 +149,7 @@ class Thresholds:
     level_waits: float = 1.5  # and lasts this many times the longest wait for a new high,
     start_up_stalls: int = 2  # leaving out this many waits;
     start_up_limit_share: float = 0.9  # and if it is under this share of the limit
+    spike_window_share: float = 0.15  # Earlier highs are capped at those of the last window but one, of this share
 
 
 DEFAULT_THRESHOLDS = Thresholds()
