@@ -175,6 +175,13 @@ def test_text_before_the_header_costs_nothing(leak):
     assert read(b"Epoch 1\n" + b"".join(leak))[0] == run(MIB)
 
 
+@pytest.mark.parametrize(("share", "verdict"), [(0.1, "stable"), (2, "unknown")])
+def test_zeros_at_the_end_may_stand_for_samples(flat, analyze, share, verdict):
+    data = b"".join(flat)
+    report = analyze(data + bytes(round(share * len(data))))
+    assert (report["verdict"], "ends in zeros" in notes(report)) == (verdict, True)
+
+
 def test_joined_recordings_are_refused(leak):
     other = json.dumps(json.loads(leak[0]) | {"started": 5}).encode() + b"\n"
     with pytest.raises(TraceError, match=f"another recording begins at line {COUNT + 2}"):

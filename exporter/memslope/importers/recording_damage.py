@@ -40,6 +40,7 @@ class Damage:
         self.length = self.lost_length = 0  # In characters, of all lines and of those that were left out.
         self.lines = self.lost_lines = 0
         self.is_cut_off = False  # The last line is incomplete, as after a kill. It is not among the lost lines.
+        self.final_zeros = 0  # How many the file ends in. They may stand where samples were, and count as lost text.
         self.header_is_lost = False
         self.unnamed_series = 0  # Those that lost the line that introduced them, and are known only by their keys.
         self.unread_series = 0  # Those that lost it and are left out. Both count until a line has its sample in full.
@@ -56,7 +57,8 @@ class Damage:
     @property
     def lost_share(self) -> float:
         """Of the text or of the lines, whichever is more. A block of zeros is one line, and garbage may be short."""
-        return max(self.lost_length / (self.length or 1), self.lost_lines / (self.lines or 1))
+        of_text = (self.lost_length + self.final_zeros) / (self.length + self.final_zeros or 1)
+        return max(of_text, self.lost_lines / (self.lines or 1))
 
     def describe_lost_lines(self) -> str:
         """Such as `lines 7 and 20 to 24 are damaged`."""
@@ -80,6 +82,8 @@ def parse_lines(file: TextIO, damage: Damage) -> Iterator[Line]:
         is_last = raw[-1] != "\n" and len(raw) < _MAX_LINE_LENGTH
         # A machine that loses power can leave zeros at the end of a file, and DOS a Ctrl-Z.
         text = (raw.rstrip("\0\x1a") if is_last else raw).strip()
+        if is_last and raw.endswith("\0"):
+            damage.final_zeros = len(raw) - len(raw.rstrip("\0"))
         damage.length, damage.lines = damage.length + len(text), damage.lines + bool(text)
         for fields, length in _objects(text):
             if fields is not None:

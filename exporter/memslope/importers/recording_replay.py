@@ -52,7 +52,9 @@ def _notes(damage: Damage, sustain: float) -> Iterator[str]:
     if damage.unnamed_series:
         yield f"the names and limits of {damage.unnamed_series:,} series were in a line that is lost"
     if damage.is_cut_off:
-        yield "its last line was cut off, and is left out"
+        yield "its last line was cut off, and is left out. If a full disk or a copy cut it, the run's end is missing"
+    if damage.final_zeros:
+        yield "it ends in zeros, as after a power loss, so its last samples may be missing"
 
 
 def _issues(damage: Damage) -> Iterator[SourceIssue]:
