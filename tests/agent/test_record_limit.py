@@ -19,7 +19,7 @@ from memslope.importers.recording import Recording
 from memslope.importers.recording_replay import replay_recording
 from memslope.importers.recording_thinning import ThinningPlan, thin
 from memslope.importers.settings import AnalysisSettings
-from memslope.model.events import NO_EVENTS, Events, OomKills
+from memslope.model.events import NO_EVENTS, Events, OomKills, ProcessExit
 from memslope.model.findings import Findings
 from memslope.model.samples import ProbeResult, Sample
 from memslope.reports.json_report import build_report
@@ -124,6 +124,21 @@ def test_what_a_probe_found_is_kept():
     samples = [Sample(float(time), [process(1, GIB)]) for time in range(5000)]
     samples[2345] = samples[2345]._replace(probes={"1/None": ProbeResult("python", has_probe=True)})
     assert [each.probes for each in thinned(samples) if each.probes] == [samples[2345].probes]
+
+
+def test_each_death_keeps_its_sample_though_there_is_no_room_around_it():
+    deaths, events = [4100.0, 3300.0, 2500.0, 1700.0, 900.0], Events(exits=(ProcessExit("1/None", -9, True),))
+    samples = [Sample(float(t), [total(GIB)], events=events if t in deaths else NO_EVENTS) for t in range(5000)]
+    plan = ThinningPlan(0, 4999, deaths, 100, interval=1, sustain=600)
+    assert [each.time for ready in thin(samples, plan) for each in ready if each.events == events] == deaths[::-1]
+
+
+def test_earlier_recordings_that_outgrow_the_limit_are_announced(tmp_path, caplog):
+    warnings = []
+    for _ in range(3):
+        write(writer_for(tmp_path / "run.jsonl"), range(220))
+        warnings.append([each.getMessage()[:20] for each in caplog.records if each.levelname == "WARNING"])
+    assert warnings == [[], [], ["2 earlier recordings"]]
 
 
 def test_a_job_that_ends_meanwhile_leaves_no_copy(tmp_path):

@@ -47,8 +47,7 @@ class RecordingWriter(Listener):
         """Start a new file, `now` seconds after the first sample. Raises OSError."""
         remove_copy(self._path)  # A run that is killed while it thins leaves one.
         if os.path.isfile(self._path) and os.path.getsize(self._path):
-            aside = self._move_aside()
-            log.info("the earlier recording is now %s", aside)
+            self._move_aside()
         self._recorder, self._changed_file = Recorder(self._path, self._settings.recording_header(now)), None
         self._is_at_limit = False
         return self._recorder
@@ -131,16 +130,23 @@ class RecordingWriter(Listener):
         if thinning:
             thinning.close()
 
-    def _move_aside(self) -> str:
+    def _move_aside(self) -> None:
         """Rename the file. A job that is restarted after an OOM kill must not erase the recording of that kill."""
         path, changed = self._path, self._changed_file
         if not is_recording(path) and not (changed and changed.st_nlink and os.path.samestat(changed, os.stat(path))):
             raise OSError(errno.EEXIST, "it exists and is not a recording")
         path = os.path.realpath(path) if os.path.islink(path) else path
         stem, suffix = os.path.splitext(path)
-        aside = next(name for number in itertools.count(1) if not os.path.lexists(name := f"{stem}.{number}{suffix}"))
+        names = (f"{stem}.{number}{suffix}" for number in itertools.count(1))
+        earlier = list(itertools.takewhile(os.path.lexists, names))
+        aside = f"{stem}.{len(earlier) + 1}{suffix}"
         os.rename(path, aside)
-        return aside
+        log.info("the earlier recording is now %s", aside)
+        with suppress(OSError):
+            size = sum(os.lstat(name).st_size for name in (*earlier, aside))
+            if size > self._settings.record_limit:
+                message = "%d earlier recordings, up to %s, take %s. --record-limit does not cover them: remove some"
+                log.warning(message, len(earlier) + 1, aside, format_size(size))
 
 
 def _is_regular_file(recorder: Recorder) -> bool:

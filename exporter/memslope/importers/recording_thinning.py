@@ -20,6 +20,7 @@ _WHOLE_SECONDS, _MAX_WHOLE_SAMPLES = 30.0, 64  # So near to a moment, every samp
 _MOMENTS_SHARE = 1 / 3  # Of the samples that are kept, about this share goes to the surroundings of moments.
 _DOUBLINGS = 8  # How often the width of buckets usually doubles on the way from a moment.
 _MIN_BUCKETS_PER_DOUBLING = 4
+_MAX_EXACT_SHARE = 1 / 8  # Of the samples that are kept, at most this share are those at the moments themselves.
 _MAX_RAMP_FALL_SHARE = 0.25  # A series that never falls by more than this share of its rise is a ramp.
 _ALLOCATED_WEIGHT = 2**-20  # Live tensors decide between readings of one size, as they do inside a reserved pool.
 
@@ -37,6 +38,8 @@ class ThinningPlan:
         self._whole = min(_WHOLE_SECONDS, interval * min(_MAX_WHOLE_SAMPLES, budget / 4))
         room = budget / (2 * self._whole / interval + per_bucket * _MIN_BUCKETS_PER_DOUBLING)
         self._moments = sorted({start, end, *moments[: max(1, floor(room) - 1)]})
+        # A death needs its own sample, which has the process's exit, even if there is no room for its surroundings.
+        self._exact = frozenset(moments[: floor(_MAX_EXACT_SHARE * count)])
         self._buckets_per_doubling = max(1.0, budget / per_bucket / (len(self._moments) - 1 or 1))
         self._max_width = self._rounded(4 * (end - start + interval) / ((1 - _MOMENTS_SHARE) * count))
 
@@ -44,7 +47,7 @@ class ThinningPlan:
         """The start and the end of the bucket that a time is in."""
         after = bisect_left(self._moments, time)
         distance = min(abs(time - moment) for moment in self._moments[max(0, after - 1) : after + 1])
-        if distance <= self._whole:
+        if distance <= self._whole or time in self._exact:
             return time, time
         width = min(self._max_width, self._rounded(distance / self._buckets_per_doubling))
         start = time // width * width
