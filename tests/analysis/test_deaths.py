@@ -85,8 +85,8 @@ def spiking(time):
     [
         (9 * HOUR, lambda t: level(t) + 12 + 1.2 * t / HOUR, "leak", "grown by 1.2 GiB/h for "),
         (2 * HOUR + 100, lambda t: min(63.9, level(t) + 11.5 * t / HOUR), "leak", "to 64.0 GiB of 64.0 GiB"),
-        (3 * HOUR, lambda t: level(t) + 2.4 * (t // 1200), "leak", "had grown"),
-        (59, lambda t: 16 + 6.5 * (t // 8), "leak", "had grown"),
+        (3 * HOUR, lambda t: level(t) + 2.4 * (t // 1200), "leak", " GiB/h for "),
+        (59, lambda t: 16 + 6.5 * (t // 8), "leak", " MiB/s for "),
         (3 * HOUR, lambda t: spiking(t) - 6 + 3 * t / HOUR, "leak", "a spike on top of the leak was fatal"),
         (60, lambda t: 3 + t, "leak", "a load that does not fit would look the same"),
         (3 * HOUR, level, "spike", "level at 41.0 GiB, and met the limit of 64.0 GiB within 5 s. Not a leak."),

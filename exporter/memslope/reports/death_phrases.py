@@ -13,6 +13,7 @@ from memslope.units import format_duration, format_rate, format_size
 
 _FRAGMENTED_SHARE = 0.15  # Of the reserve. With less unused, a better packing would not have helped much.
 _SPIKE_ON_TOP_SHARE = 0.8
+_HOURLY_RATE_SECONDS = 600  # Growth that lasted this long is given per hour, as in the alerts and dashboards.
 _MEMORY = {
     DeathKind.OOM_KILL: "The job's host memory",
     DeathKind.GPU_OOM: "The job's GPU memory",
@@ -156,6 +157,8 @@ def _amount(kind: DeathKind, size: float) -> str:
 
 def _growth(kind: DeathKind, growth: Growth) -> str:
     rate = format_rate(growth.slope).lstrip("+")
+    if growth.seconds >= _HOURLY_RATE_SECONDS:
+        rate = f"{format_size(growth.slope * 3600)}/h"
     if kind is DeathKind.TOO_MANY_FILES:
         count = growth.slope / BYTES_PER_DESCRIPTOR
         rate = f"{count:,.0f} a second" if count >= 2 else f"{count * 3600:,.0f} an hour"
