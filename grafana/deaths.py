@@ -2,7 +2,7 @@
 
 from grafana_foundation_sdk.builders import dashboard
 
-from grafana import panels
+from grafana import panels, wording
 from grafana.panels import IN_NAMESPACES
 
 _ROW = "namespace, workload, pod, container, process, pid, rank, kind, certain, pattern, explanation"
@@ -21,7 +21,7 @@ def _latest(window: str, *matchers: str) -> str:
 
 def variable() -> dashboard.QueryVariable:
     """The jobs that died. A query that names them reads only their samples, where a join would read the fleet's."""
-    return panels.hidden_list("dead", "Jobs that died", _deaths(), "workload")
+    return panels.hidden_list("dead", "Jobs that died", f"label_values({_deaths()}, workload)")
 
 
 def _rows() -> str:
@@ -52,4 +52,5 @@ def _gpu_hours() -> str:
 
 
 ROWS, GPU_HOURS = _rows(), _gpu_hours()
-ROWS_WITH_OWNERS = f"{ROWS} * on (namespace, pod) group_left (node, $owner_labels) {_owners()}"
+_WITH_OWNERS = f"{ROWS} * on (namespace, pod) group_left (node, $owner_labels) {_owners()}"
+DESCRIBED_ROWS = wording.with_died_of(wording.with_process_name(_WITH_OWNERS))

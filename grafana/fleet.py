@@ -8,7 +8,7 @@ from grafana_foundation_sdk.models.dashboard import ValueMap, ValueMappingResult
 
 from grafana import blind_spots, deaths, panels, risk
 from grafana.panels import IN_NAMESPACES, NEVER, About, Line, colours
-from grafana.tables import COLOURED, WRAPPED, Column, table_panel
+from grafana.tables import COLOURED, MEMORY_COLUMN, WRAPPED, Column, table_panel
 
 JOB = "namespace, workload, workload_kind"
 ROW = f"{JOB}, resource"
@@ -106,22 +106,23 @@ def risk_table() -> table.Panel:
         "One row for each job and type of memory that is leaking or critical. Critical means that the evidence "
         "supports a death soon. Time left, cause, line, node and owner are those of the container that is worst off. "
         "Growth is the fastest, and Pods are those that grow. All the job's GPUs are at risk, as one rank's failure "
-        "stops the others. fds are open file descriptors.",
+        "stops the others.",
     )
     # The risk is costly to read. So most columns have all that grows, and Grafana drops the rows without a risk.
     rows = f"group by ({ROW}) ({GROWING})"
     rates = f"max by ({ROW}) ({series('container_slope_bytes_per_second')} and {GROWING})"
     gpus = f"{rows} * on ({JOB}) group_left () {GPUS_OF_GROWING_JOBS} or 0 * {rows}"
     risk_look = {"mappings": panels.RISKS, "custom.align": "left", **COLOURED}
+    growth_look = {"unit": panels.GIB_PER_HOUR, "custom.minWidth": 110}
     left_look = {"unit": "s", "decimals": 1, "mappings": panels.NO_FORECAST}
     columns = (
         Column("Risk", query=f"max by ({ROW}) ({AT_RISK} or 0 * {GROWING})", width=85, look=risk_look),
         job_column(),
         NAMESPACE_COLUMN,
         Column("Kind", "workload_kind", width=105),
-        Column("Memory", "resource", width=80),
+        MEMORY_COLUMN,
         Column("Time left", query=time_left_of_worst_memory(), width=105, look=left_look),
-        Column("Growth", query=panels.in_gib_per_hour(rates), width=110, look={"unit": panels.GIB_PER_HOUR}),
+        Column("Growth", query=panels.in_gib_per_hour(rates), look=growth_look),
         Column("Pods", query=f"count by ({ROW}) (group by ({ROW}, pod) ({GROWING}))", width=60),
         Column("GPUs", query=gpus, width=60),
         Column("Cause", "cause", width=150),
@@ -140,20 +141,19 @@ def death_table() -> table.Panel:
         "and the OOM kills of pods whose sidecars are of release 0.1.0.",
     )
     columns = (
-        Column("When", query=f"1000 * {deaths.ROWS_WITH_OWNERS}", width=115, look={"unit": panels.DAY_AND_TIME}),
+        Column("When", query=f"1000 * {deaths.DESCRIBED_ROWS}", width=115, look={"unit": panels.DAY_AND_TIME}),
         job_column(JOB_URL + "&${__url_time_range}"),
         NAMESPACE_COLUMN,
-        Column("Kind", "kind", width=90),
-        Column("Certain", "certain", width=75),
-        Column("Pattern", "pattern", width=110),
-        Column("Explanation", "explanation", width=380, look=WRAPPED),
-        Column("Process", "process", width=100),
-        Column("Rank", "rank", width=60),
-        Column("GPU hours", query=deaths.GPU_HOURS, width=95, look={"decimals": 1}),
+        Column("Died of", "died_of", width=160, look=WRAPPED),
+        Column("Pattern", "pattern", width=90),
+        Column("Process", "process_name", width=130),
+        Column("Explanation", "explanation", width=440, look=WRAPPED),
+        Column("GPU hours", query=deaths.GPU_HOURS, look={"decimals": 1}),
         NODE_COLUMN,
     )
     empty = "No death by memory is reported in this time range"
-    return table_panel(about, columns, empty=empty, sort_by=("-When",), hide=("pod", "container", "pid")).height(6)
+    hidden = "pod", "container", "process", "pid", "rank", "kind", "kind_name", "certain"
+    return table_panel(about, columns, empty=empty, sort_by=("-When",), hide=hidden).height(6)
 
 
 def blind_spot_table() -> table.Panel:
@@ -165,18 +165,21 @@ def blind_spot_table() -> table.Panel:
     pods = Column("Pods", query=blind_spots.rows_or_all_clear(BLIND_SPOTS), width=70, look=no_pods)
     all_clear = ValueMap({blind_spots.ALL_CLEAR: ValueMappingResult(color="green")})
     look = {"color": {"mode": "fixed", "fixedColor": "orange"}, "mappings": [all_clear], **COLOURED}
-    columns = Column("Problem", "problem", look=look), job_column(), NAMESPACE_COLUMN, pods
-    return table_panel(about, columns, empty="Prometheus did not answer", sort_by=("Namespace",)).span(12).height(6)
+    # No link: a job without a sidecar is not in the job dashboard's list, so Grafana would go on to show another.
+    columns = Column("Problem", "problem", look=look), Column("Job", "workload", width=170), NAMESPACE_COLUMN, pods
+    return table_panel(about, columns, empty="Prometheus did not answer", sort_by=("Namespace",)).span(12).height(5)
 
 
 def history() -> timeseries.Panel:
     about = About("Leaking jobs over time", "The number of leaking jobs, as the alert rules have recorded it.")
     # The agents' own series would take seconds to read for a large fleet.
     leaks = f'container:memslope_growing:seconds_to_limit{{{IN_NAMESPACES}, growth="leak"}}'
-    line = Line("leaking jobs", f"count(group by ({JOB}) ({leaks}))", "orange", width=2, in_legend=False)
+    jobs = f"count(group by ({JOB}) ({leaks})) or 0 * group({blind_spots.RULES_ARE_EVALUATED})"
+    line = Line("leaking jobs", jobs, "orange", width=2, in_legend=False)
     return (
-        panels.graph(about, 12, "none", line, height=6)
-        .no_value("No leak was recorded in this time range")
+        panels.graph(about, 12, "none", line, height=5)
+        .no_value("This graph needs the alert rules")
+        .axis_soft_max(1)
         .decimals(0)
         .min(0)
         .fill_opacity(15)

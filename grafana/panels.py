@@ -58,6 +58,9 @@ def in_gib_per_hour(bytes_per_second: str) -> str:
 
 
 def new_dashboard(uid: str, about: About) -> dashboard.Dashboard:
+    source = dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
+    # An alert's link names no data source. Grafana would take the first Prometheus by name, and not its default.
+    source.current(models.VariableOption(True, "default", "default"))
     return (
         dashboard.Dashboard(about.title)
         .uid(uid)
@@ -66,13 +69,16 @@ def new_dashboard(uid: str, about: About) -> dashboard.Dashboard:
         .tooltip(models.DashboardCursorSync.CROSSHAIR)
         .refresh("1m")
         .link(dashboard.DashboardLink("memslope").type(models.DashboardLinkType.DASHBOARDS).tags(["memslope"]))
-        .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
+        .with_variable(source)
     )
 
 
-def variable(name: str, label: str, series: str, of_label: str = "") -> dashboard.QueryVariable:
-    """A drop-down list of the values of the label `name`, or else `of_label`, on `series`."""
-    query = f"label_values({series}, {of_label or name})"
+def variable(name: str, label: str, series: str) -> dashboard.QueryVariable:
+    """A drop-down list of the values of the label `name` on `series`."""
+    return _query_variable(name, label, f"label_values({series}, {name})")
+
+
+def _query_variable(name: str, label: str, query: str) -> dashboard.QueryVariable:
     built = dashboard.QueryVariable(name).label(label).datasource(DATASOURCE).query(query).definition(query)
     return built.refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED).sort(models.VariableSort.ALPHABETICAL_ASC)
 
@@ -82,9 +88,9 @@ def multiple_choice(name: str, label: str, series: str) -> dashboard.QueryVariab
     return _with_all_chosen(variable(name, label, series)).all_value(".*")
 
 
-def hidden_list(name: str, label: str, series: str, of_label: str) -> dashboard.QueryVariable:
-    """A `variable` that stands for all its values, for a query to name them or a panel to be repeated over them."""
-    return _with_all_chosen(variable(name, label, series, of_label)).hide(models.VariableHide.HIDE_VARIABLE)
+def hidden_list(name: str, label: str, query: str) -> dashboard.QueryVariable:
+    """A variable that stands for all that `query` lists, for a query to name them or a panel to repeat over them."""
+    return _with_all_chosen(_query_variable(name, label, query)).hide(models.VariableHide.HIDE_VARIABLE)
 
 
 def _with_all_chosen(built: dashboard.QueryVariable) -> dashboard.QueryVariable:

@@ -5,10 +5,11 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from grafana_foundation_sdk.builders import prometheus, table
-from grafana_foundation_sdk.models.dashboard import DataTransformerConfig
+from grafana_foundation_sdk.models.dashboard import DataTransformerConfig, ValueMap, ValueMappingResult
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 from grafana.panels import About, colours, properties, query_id, with_basics
+from grafana.wording import MEMORIES
 
 COLOURED = MappingProxyType({"custom.cellOptions": {"type": "color-text"}})
 # Older releases of Grafana have this option under `cellOptions`.
@@ -25,6 +26,10 @@ class Column(NamedTuple):
     look: Mapping[str, object] = MappingProxyType({})  # Grafana's field options.
 
 
+_MEMORY_NAMES = ValueMap({name: ValueMappingResult(text) for name, text in (MEMORIES | {"fds": "open files"}).items()})
+MEMORY_COLUMN = Column("Memory", "resource", width=90, look={"mappings": [_MEMORY_NAMES]})
+
+
 def table_panel(
     about: About,
     columns: Sequence[Column],
@@ -37,25 +42,25 @@ def table_panel(
     """A table in which any label that is in neither `columns` nor `hide` comes last, under its own name.
 
     It is sorted by the first title of `sort_by`, then by the next, and a leading minus reverses the order.
-    Rows with 0 in the column `hide_zero` are left out. Without any row, it shows the text `empty`.
+    Rows with 0 in the column `hide_zero` are left out. Without any row, it shows the text `empty`,
+    under the columns that have a query. One of those needs to be without a width, for that text to be centred.
     """
     panel = with_basics(table.Panel(), about, 24, 7).thresholds(colours("text")).no_value(empty)
+    # Grafana would also put the text for an empty table into each empty cell.
+    panel.override_by_regexp(".*", properties({"noValue": "-", "custom.minWidth": 90}))
     queries = [column.query for column in columns if column.query]
     titles: dict[str, str] = {}
     for column in columns:
-        fields = [column.label]
+        field = column.label
         if column.query:
             name = query_id(queries.index(column.query))
-            # The data source leaves out the query's name if only one has an answer, which can only be the first.
-            fields = [f"Value #{name}", "Value"] if name == query_id(0) else [f"Value #{name}"]
+            field = f"Value #{name}" if len(queries) > 1 else "Value"
             query = prometheus.Dataquery().ref_id(name).expr(column.query)
             panel.with_target(query.instant().format(PromQueryFormat.TABLE))
-        titles |= dict.fromkeys(fields, column.title)
+        titles[field] = column.title
         size = {"custom.width": column.width} if column.width else {}
         if look := {**size, **column.look}:
             panel.override_by_name(column.title, properties(look))
-    # Grafana would also put the text for an empty table into each empty cell.
-    panel.override_by_regexp(".*", properties({"noValue": "-", "custom.minWidth": 90}))
 
     order = {field: position for position, field in enumerate(titles)}
     steps: list[tuple[str, object]] = [("merge", {})] if len(queries) > 1 else []

@@ -10,11 +10,13 @@ from grafana.panels import About
 def build() -> dashboard.Dashboard:
     about = About("memslope / Job", "Whether a job leaks memory, when it will run out, and why.")
     in_namespace = 'namespace="$namespace"'
+    # Grafana replaces a job that is not in the list with the first that is, and a job can die before it is scraped.
+    of_jobs = '__name__=~"memslope_source_up|memslope_container_death_timestamp_seconds"'
     board = (
         risk.with_thresholds(panels.new_dashboard("memslope-job", about))
         .time("now-8h", f"now+{graphs.FORECAST_HOURS}h")
-        .with_variable(panels.variable("namespace", "Namespace", 'memslope_source_up{workload!=""}'))
-        .with_variable(panels.variable("workload", "Job", f"memslope_source_up{{{in_namespace}}}"))
+        .with_variable(panels.variable("namespace", "Namespace", f'{{{of_jobs}, workload!=""}}'))
+        .with_variable(panels.variable("workload", "Job", f"{{{of_jobs}, {in_namespace}}}"))
         .with_variable(
             panels.multiple_choice("pod", "Pod", f'memslope_source_up{{{in_namespace}, workload="$workload"}}')
         )

@@ -8,10 +8,12 @@ from collections.abc import Iterator
 
 from grafana_foundation_sdk.builders import common, dashboard, timeseries
 from grafana_foundation_sdk.models import common as styles
+from grafana_foundation_sdk.models.dashboard import VariableSort
 
 from grafana import panels
-from grafana.job.selectors import AGENT, LAST_SAMPLE_TIME, MEMORY, last, series, with_prefix
+from grafana.job.selectors import AGENT, LAST_SAMPLE_TIME, MEMORY, last, series
 from grafana.panels import About, Line, graph
+from grafana.wording import MEMORIES, translated, with_prefix
 from memslope.analysis.risk import START_UP_SECONDS
 
 STEADY, GROWING, LIMIT = "blue", "orange", "red"
@@ -28,7 +30,11 @@ def variables() -> Iterator[dashboard.QueryVariable]:
         ("resource", "Memories of containers", "container_memory_bytes"),
         ("process_resource", "Memories of processes", "process_memory_bytes"),
     ):
-        yield panels.hidden_list(name, label, series(metric), "resource")
+        resources = f"group by (resource) (last_over_time({series(metric)}[$__range]))"
+        titled = translated(resources, "title", "resource", MEMORIES | {"host": "Host"})
+        listed = panels.hidden_list(name, label, f"query_result({titled})").sort(VariableSort.ALPHABETICAL_DESC)
+        # A query gets the variable's value, and a title gets its text.
+        yield listed.regex('/resource="(?<value>[^"]+)|title="(?<text>[^"]+)/g')
 
 
 def _by_growth(legend: str, expression: str, labels: str, growing: str) -> tuple[Line, Line]:
@@ -64,8 +70,8 @@ def _repeated(panel: timeseries.Panel, variable: str) -> timeseries.Panel:
 def against_limit() -> timeseries.Panel:
     about = About(
         "$resource memory and its limit",
-        "Each container's memory. For host, that which the kernel cannot reclaim, so not page cache. For gpu, what the "
-        f"job has reserved on each GPU. For shm, the files in /dev/shm. {_COLOUR_KEY} A dashed line is a forecast. It "
+        "Each container's memory. For host, that which the kernel cannot reclaim, so not page cache. For a GPU, what "
+        f"the job has reserved on it. For /dev/shm, the files there. {_COLOUR_KEY} A dashed line is a forecast. It "
         "follows the peaks and includes other users of the same limit, so it can start above the measured use.",
     )
     name, limits = "{{pod}} {{container}} {{gpu}}", series("container_limit_bytes", OF_CONTAINERS)

@@ -31,8 +31,3 @@ def newest(name: str) -> str:
     """For a metric whose labels change: each memory's newest series, with the time at which it was last seen."""
     seen = f"timestamp({series(name)})"
     return f"topk by ({MEMORY}) (1, {seen} or max_over_time({seen}[$__range:1m]))"
-
-
-def with_prefix(expression: str, label: str, prefix: str) -> str:
-    """Puts a word before the value of a label, on the series that have it."""
-    return f'label_replace({expression}, "{label}", "{prefix} $1", "{label}", "(.+)")'

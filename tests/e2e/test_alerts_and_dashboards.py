@@ -246,6 +246,19 @@ def test_the_fleet_table_puts_critical_jobs_first_and_leaves_out_growth_without_
     ]
 
 
+def test_deaths_without_gpu_hours_keep_a_row_each():
+    death = {"kind": "oom-kill", "certain": "true", "kind_name": "OOM kill", "died_of": "OOM kill", "pod": "a-0"}
+    deaths = [{"metric": death | {"workload": name}, "value": [0, at]} for name, at in (("a", 0), ("b", 60_000))]
+    output = dashboards.through_grafana(dashboards.panels("fleet")["Deaths by memory"], {"A": deaths, "B": []})
+    assert output["tables"] == [
+        [
+            ["When", "Job", "Died of", "GPU hours"],
+            ["Jan 1, 00:01", "b", "OOM kill", "-"],
+            ["Jan 1, 00:00", "a", "OOM kill", "-"],
+        ]
+    ]
+
+
 def test_the_rest_of_the_fleet(ml, ask):
     missed = {"Problem": "no sidecar", "Job": "early", "Namespace": ml.name, "Pods": "1"}
     assert table(ask, "Where memslope is blind") == [missed]
@@ -275,7 +288,8 @@ def test_the_job(ask):
     panels = {title: shown(ask, "job", title) for title in dashboards.panels("job") if title != FOUND}
     [told, *_] = table(ask, FOUND, "job")
     assert (told["Memory"], told["Process"], told["Pod"][:7]) == ("host", "trainer.py rank 1", "ranks-1")
-    assert ("retained-objects" in told["Likely causes"], "--probe" in told["Next step"]) == (True, True)
+    assert re.search(r"likely: .*retained-objects", told["Cause"])
+    assert "--probe" in told["Next step"]
     host = panels.pop(MEMORY_GRAPH)
     totals = of_pods(host, "{} trainer")
     assert host["limit of trainer"] == GIB
@@ -293,7 +307,7 @@ def test_the_job(ask):
     assert panels.pop("Verdict over time") == {"host": 3, "shm": 1}
     # It leaves out a container's first 10 minutes, which only a slow run of this test outlasts.
     assert all(1 < rate < 5 for rate in panels.pop(RATE_GRAPH).values())
-    assert panels == {title: {} for title in ("Steps left", "Progress", "Allocators, from the probe")}
+    assert panels == {title: {} for title in ("Steps left to limit", "Progress", "Allocators, from the probe")}
     shm = shown(ask, "job", MEMORY_GRAPH, resource="shm")
     assert shm == {"limit of trainer": 64 * MIB} | {f"ranks-{rank} trainer": 0 for rank in range(3)}
 
@@ -308,7 +322,11 @@ def test_variables_and_annotations(ml, ask):
     def options(board, **variables):
         found = {}
         for variable in dashboards.load(board)["templating"]["list"]:
-            if variable["type"] == "query":
+            if variable["type"] != "query":
+                continue
+            if expression := dashboards.result_query(variable):
+                found[variable["name"]] = set(dashboards.result_options(variable, ask(expression, **variables)))
+            else:
                 selector, label = dashboards.listed_by(variable)
                 found[variable["name"]] = {series["metric"][label] for series in ask(selector, **variables)}
         return found

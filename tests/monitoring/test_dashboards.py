@@ -6,8 +6,10 @@ import re
 import pytest
 
 from grafana import blind_spots, generate
+from grafana.job.finding import NOTHING_LEFT
 from grafana.panels import DIED, NEVER, NONE_SEEN, UNKNOWN
 from memslope.agent.metrics import HELP
+from memslope.model.events import DeathKind
 from memslope.model.issues import Reason, Severity, SourceIssue
 from tests.support import dashboards, needs
 from tests.support.chart import named, render
@@ -32,6 +34,7 @@ from tests.support.promtool import (
 VARIABLES = {"namespace": "ml", "workload": "ft", "pod": ".*", "resource": "host", "process_resource": "host"}
 RISK_TABLE, BLIND_TABLE = "Jobs at risk, the most urgent first", "Where memslope is blind"
 FOUND, MEMORY_GRAPH = "What memslope found", "$resource memory and its limit"
+STEPS_LEFT = "Steps left to limit"
 RULES_RUN = series(blind_spots.RULES_ARE_EVALUATED, 1)
 
 
@@ -99,6 +102,7 @@ def test_all_is_well_only_with_agents_and_rules(tmp_path):
     well = [expect(figure, 15, ({}, 0)) for figure in (deaths, count)]
     well.append(expect(at_risk, 15, *figures(critical=0, jobs=0, gpus=0)))
     well.append(expect(table, 15, ({"problem": blind_spots.ALL_CLEAR}, 0)))
+    well.append(expect(query("fleet", "Leaking jobs over time"), 15, ({}, 0)))
     check(tmp_path, rules, memory(start=10), unwatched + well)
     no_rules = expect(count, 15, ({}, 1)), expect(table, 15, ({"problem": blind_spots.NO_RULES}, 0))
     check(tmp_path, {"groups": []}, memory(start=10), no_rules)
@@ -158,12 +162,36 @@ def test_a_death_has_one_row_with_its_owner(answers):
     answers(inputs, expect(rows, 10, ({"workload": "ft", "node": "gpu-1", "team": "nlp"}, 302_000)))
 
 
+def test_deaths_are_told_in_words_and_their_job_can_be_chosen(answers):
+    death, inputs = "memslope_container_death_timestamp_seconds", []
+    for rank, kind in enumerate(DeathKind):
+        inputs += series(death, 300, **of_pod(kind=kind, certain=str(rank > 0).lower(), process="a.py", rank=rank))
+    words = "probably OOM kill", "GPU out of memory", "full /dev/shm", "too many open files"
+    rows = (({"died_of": text, "process_name": f"a.py rank {rank}"}, 1) for rank, text in enumerate(words))
+    [jobs] = (each for each in dashboards.load("job")["templating"]["list"] if each["name"] == "workload")
+    answers(
+        inputs,
+        expect(f"group by (died_of, process_name) ({query('fleet', 'Deaths by memory')})", 10, *rows),
+        expect(f"count({dashboards.fill(dashboards.listed_by(jobs)[0], VARIABLES)})", 10, ({}, len(words))),
+    )
+
+
+def test_graphs_are_repeated_over_the_jobs_memories_by_name(answers):
+    [variable] = (each for each in dashboards.load("job")["templating"]["list"] if each["name"] == "resource")
+    titles = {"host": "Host", "gpu": "GPU", "shm": "/dev/shm"}
+    listed = [{"resource": name, "title": title} for name, title in titles.items()]
+    ended = [one for name in titles for one in memory(resource=name, end=5)]
+    expression = dashboards.fill(dashboards.result_query(variable), VARIABLES)
+    answers(ended, expect(expression, 60, *((labels, 1) for labels in listed)))
+    assert dashboards.result_options(variable, [{"metric": labels} for labels in listed]) == titles
+
+
 def test_a_jobs_risk_progress_and_descriptors(answers):
     inputs = descriptors(2, 1, left=300) + growth(left=60, slope=2 * MIB) + judgement(1, 0)
     inputs += series("memslope_container_bytes_per_step", MIB, **of_pod(container="trainer", resource="host"))
     for name, value in {"progress_step": 41, "progress_total_steps": 50, "job_end_timestamp_seconds": HOUR}.items():
         inputs += series(f"memslope_{name}", value, **of_pod())
-    shown = {("Risk", 0): 2, ("Time left", 0): 300, ("Steps left", 0): 600}
+    shown = {("Risk", 0): 2, ("Time left", 0): 300, (STEPS_LEFT, 0): 600}
     shown |= {("Growth", 0): 2 * MIB * HOUR / GIB, ("Growth", 1): MIB}
     shown |= {("Progress", 0): 41, ("Progress", 1): 50, ("Progress", 2): 1000 * HOUR}
     shown |= {("Open file descriptors", 1): 900, ("Open file descriptors", 2): 1024}
@@ -190,13 +218,14 @@ def test_a_job_from_its_start_to_its_death(answers):
     for minute, pid in (20, 8), (30, 7):
         told = of_pod(kind="oom-kill", pid=pid, pattern="leak", explanation="It grew.")
         inputs += series("memslope_container_death_timestamp_seconds", 60 * minute, start=minute, **told)
-    diagnosis = found | {"resource": "host", "pod": "ft-0", "process": "train.py rank 3"}
-    death = {"cause": "died: oom-kill leak", "evidence": "It grew.", "pod": "ft-0"}
+    diagnosis = found | {"resource": "host", "pod": "ft-0", "process_name": "train.py rank 3"}
+    death = {"cause": "died: OOM kill (leak)", "evidence": "It grew.", "pod": "ft-0"}
     risks = {2: UNKNOWN, 7: 0, 15: 1, 25: 1, 80: DIED}
     answers(
         inputs,
         *(expect(f"sum({query('job', 'Risk')})", minute, ({}, risk)) for minute, risk in risks.items()),
         expect(query("job", "Time left"), 7, ({}, NEVER)),
+        *(expect(query("job", title), 31, ({}, NOTHING_LEFT)) for title in ("Time left", STEPS_LEFT)),
         expect(query("job", FOUND), 80, (diagnosis, 29 * 60_000), (death, 30 * 60_000)),
     )
 

@@ -10,6 +10,8 @@ ROW_HEIGHT, GAP, COLUMNS = 38, 8, 24
 """Of Grafana's grid."""
 STEPS = 15, 30, 60, 120, 300
 """Seconds between a graph's points. Grafana rounds to such a value."""
+DESCENDING = 2
+"""Of a variable's `sort`."""
 
 
 def _time(text, now):
@@ -42,12 +44,23 @@ class View:
         return {"title": self._board["title"], "pickers": self._pickers, "panels": panels, "height": height, **times}
 
     def _choose(self, variable, value):
-        name, (selector, label) = variable["name"], dashboards.listed_by(variable)
-        span = {"match[]": dashboards.fill(selector, self._values), "start": self._start, "end": self._end}
-        self._options[name] = sorted(self._api.ask(f"label/{label}/values", span)["data"])
+        name = variable["name"]
+        options = sorted(
+            self._list(variable).items(), key=lambda option: option[1], reverse=variable["sort"] == DESCENDING
+        )
+        self._options[name] = dict(options)
         self._values[name] = value or variable.get("allValue") or "|".join(self._options[name])
         if not variable.get("hide"):
             self._pickers[variable["label"]] = value or "All"
+
+    def _list(self, variable):
+        """The text of each of its values."""
+        if expression := dashboards.result_query(variable):
+            result = self._ask({"expr": expression, "instant": True}, self._values, step=None)
+            return dashboards.result_options(variable, result)
+        selector, label = dashboards.listed_by(variable)
+        span = {"match[]": dashboards.fill(selector, self._values), "start": self._start, "end": self._end}
+        return {value: value for value in self._api.ask(f"label/{label}/values", span)["data"]}
 
     def _copies(self, panel):
         """The panel, or one copy for each value of the variable that it is repeated over, side by side."""
@@ -66,7 +79,8 @@ class View:
             seconds = (self._end - self._start) / panel.get("maxDataPoints", box["width"])
             step = min(STEPS, key=lambda step: abs(math.log(step / seconds)))
             results = {target["refId"]: self._ask(target, values, step) for target in panel.get("targets", ())}
-            titled = panel | {"title": dashboards.fill(panel["title"], values)}
+            texts = {name: self._options[name].get(value, "All") for name, value in scope.items()}
+            titled = panel | {"title": dashboards.fill(panel["title"], texts)}
             yield {"panel": titled, "results": results, "step": step, "box": box}
 
     def _ask(self, target, values, step):

@@ -42,6 +42,23 @@ def listed_by(variable):
     return re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
 
 
+def result_query(variable):
+    """The expression of a variable that lists a query's result, or None for one that lists a label's values."""
+    match = re.fullmatch(r"query_result\((.*)\)", variable["query"])
+    return match and match[1]
+
+
+def result_options(variable, result):
+    """The text of each value that such a variable's regular expression finds in the series of `result`."""
+    pattern = variable["regex"].removeprefix("/").removesuffix("/g").replace("(?<", "(?P<")
+    options = {}
+    for series in result:
+        line = ",".join(f'{label}="{value}"' for label, value in series["metric"].items())
+        groups = {match.lastgroup: match[match.lastgroup] for match in re.finditer(pattern, line)}
+        options[groups["value"]] = groups["text"]
+    return options
+
+
 def through_grafana(panel, results):
     """`results` has the series of each query. Gives the `tables`, and the `units` that Grafana knows."""
     command = [needs.program("node"), ROOT / "tests/support/grafana/table.js"]

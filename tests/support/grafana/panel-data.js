@@ -30,7 +30,9 @@ function framesOf(grafana, panel, results, step) {
       return series.map((one) => grafana.toDataFrame({ refId, fields: timeSeriesOf(one, legendFormat, step) }));
     }
     const valueName = panel.targets.length > 1 ? `Value #${refId}` : "Value";
-    return series.length ? [grafana.toDataFrame({ refId, fields: tableOf(series, valueName) })] : [];
+    // Among several queries, an empty answer is a table without rows or labels. That changes what `merge` joins on.
+    const isKept = series.length || (panel.targets.length > 1 && refId in results);
+    return isKept ? [grafana.toDataFrame({ refId, fields: tableOf(series, valueName) })] : [];
   });
 }
 
