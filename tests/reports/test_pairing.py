@@ -58,3 +58,8 @@ def test_like_is_paired_with_like(compare, before, after, outcome, names):
     result = compare(before, after)
     assert (result["outcome"], {result["before"]["name"], result["after"]["name"]}) == (outcome, names)
     assert any("names differ" in note for note in result["notes"]) == (len(names) > 1)
+
+
+def test_what_the_first_run_left_out_is_noted(compare):
+    result = compare({"rss_gib": "leaks", "trainer": "large"}, {"rss_gib": "flat"})
+    assert result["notes"] == ['BEFORE: "trainer" may be memory, and was left out.']

@@ -170,7 +170,7 @@ def _is_standard_stream(descriptor: int) -> bool:
     return False
 
 
-def _what_is_left(damaged: Fields) -> RecordingHeader:
+def _salvage_header(damaged: Fields) -> RecordingHeader:
     header = RecordingHeader(0.0, 1.0, DEFAULT_SUSTAIN)
     for key in _HEADER_KEYS:
         with suppress(*DECODING_ERRORS):
@@ -209,19 +209,19 @@ class Recording:
                 cause = f"its header is damaged: {printable(str(error))}"
             if needs_header:
                 raise TraceError(cause) from None
-            self.header, self.damage.header_is_lost = _what_is_left(self._header_fields), True
+            self.header, self.damage.header_is_lost = _salvage_header(self._header_fields), True
             self._lines = chain((line for line in first if line.time is not None), self._lines)
 
     def samples(self) -> Iterator[Sample]:
         decoder, known_losses = SampleDecoder(self.damage), 0
-        for line in in_time_order(filter(self._is_no_header, self._lines), self.damage):
+        for line in in_time_order(filter(self._is_sample, self._lines), self.damage):
             if line.losses_before > known_losses:
                 decoder.note_loss()
             known_losses = line.losses_before
             if sample := decoder.decode(line):
                 yield sample
 
-    def _is_no_header(self, line: Line) -> bool:
+    def _is_sample(self, line: Line) -> bool:
         if line.fields.get("format") == FORMAT and line.fields != self._header_fields:
             raise TraceError(f"another recording begins at line {line.number:,}. Give each as a file of its own")
         return line.fields != self._header_fields or not line.fields

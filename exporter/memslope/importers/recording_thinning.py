@@ -16,7 +16,10 @@ from memslope.model.issues import Severity, SourceIssue
 from memslope.model.samples import ProbeResult, Reading, Sample
 
 _BUCKETS_PER_SUSTAIN = 12  # As in the detector, whose buckets then have the same extremes as they had live.
-_WHOLE_SECONDS, _MAX_WHOLE_SAMPLES = 30.0, 64  # So near to a moment, every sample is kept. Deaths are judged by these.
+_UNTHINNED_SECONDS, _MAX_UNTHINNED_SAMPLES = (
+    30.0,
+    64,
+)  # So near to a moment, every sample is kept. Deaths are judged by these.
 _MOMENTS_SHARE = 1 / 3  # Of the samples that are kept, about this share goes to the surroundings of moments.
 _DOUBLINGS = 8  # How often the width of buckets usually doubles on the way from a moment.
 _MIN_BUCKETS_PER_DOUBLING = 4
@@ -35,8 +38,8 @@ class ThinningPlan:
         self._unit = sustain / _BUCKETS_PER_SUSTAIN
         # A moment has two sides, and a bucket two samples.
         budget, per_bucket = _MOMENTS_SHARE * count, 4 * _DOUBLINGS
-        self._whole = min(_WHOLE_SECONDS, interval * min(_MAX_WHOLE_SAMPLES, budget / 4))
-        room = budget / (2 * self._whole / interval + per_bucket * _MIN_BUCKETS_PER_DOUBLING)
+        self._unthinned_seconds = min(_UNTHINNED_SECONDS, interval * min(_MAX_UNTHINNED_SAMPLES, budget / 4))
+        room = budget / (2 * self._unthinned_seconds / interval + per_bucket * _MIN_BUCKETS_PER_DOUBLING)
         self._moments = sorted({start, end, *moments[: max(1, floor(room) - 1)]})
         # A death needs its own sample, which has the process's exit, even if there is no room for its surroundings.
         self._exact = frozenset(moments[: floor(_MAX_EXACT_SHARE * count)])
@@ -47,7 +50,7 @@ class ThinningPlan:
         """The start and the end of the bucket that a time is in."""
         after = bisect_left(self._moments, time)
         distance = min(abs(time - moment) for moment in self._moments[max(0, after - 1) : after + 1])
-        if distance <= self._whole or time in self._exact:
+        if distance <= self._unthinned_seconds or time in self._exact:
             return time, time
         width = min(self._max_width, self._rounded(distance / self._buckets_per_doubling))
         start = time // width * width

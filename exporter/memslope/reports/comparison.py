@@ -26,7 +26,10 @@ def compare_reports(before: Report, after: Report) -> dict[str, Any]:
         outcome = "worse" if now else "unchanged"
     result = {"schema": 1, "before": old, "after": new, "outcome": outcome}
     result |= {"change": None if change is None else round(change, 4), "change_interval": interval}
-    return result | {"summary": _summary(outcome, change, old, new), "notes": [*cautions, *_cautions(old, new, after)]}
+    return result | {
+        "summary": _summary(outcome, change, old, new),
+        "notes": [*cautions, *_cautions(old, new, before, after)],
+    }
 
 
 def _rate(series: Entry) -> tuple[float, float] | None:
@@ -49,9 +52,10 @@ def _summary(outcome: str, change: float | None, old: Entry, new: Entry) -> str:
     return f"{abs(change):.0%} {'slower' if change < 0 else 'faster'}, {state}"
 
 
-def _cautions(old: Entry, new: Entry, after: Report) -> list[str]:
+def _cautions(old: Entry, new: Entry, before: Report, after: Report) -> list[str]:
     needed, had = old["first_leaking_seconds"], new.get("last_seconds")
-    notes = [f"AFTER: {issue['message']}" for issue in after.get("gaps", ()) if issue["severity"] == "failing"]
+    gaps = [(which, gap) for which, report in (("BEFORE", before), ("AFTER", after)) for gap in report.get("gaps", ())]
+    notes = [f"{which}: {gap['message']}" for which, gap in gaps if gap["severity"] == "failing"]
     for which, series in ("BEFORE", old), ("AFTER", new):
         if series.get("former_leak") and series["verdict"] == "leaking":
             notes.append(f"{which} is taken as it was before its memory fell back")
@@ -80,4 +84,4 @@ def comparison_lines(result: dict[str, Any]) -> list[str]:
         if series["seconds_to_limit"] is not None:
             text += f", limit in {format_duration(series['seconds_to_limit'])}"
         lines.append(text)
-    return lines + [f"  Note: {note}." for note in result["notes"]]
+    return lines + [f"  Note: {note.rstrip('.')}." for note in result["notes"]]
