@@ -255,7 +255,8 @@ def test_the_fleet_dashboards_deaths(url):
         ("spiky", "spike", 1000 * at(180)),
         ("unseen", "too-small", 1000 * at(700)),
     ]
-    assert all(row["metric"] in [each["metric"] for each in rows] for row in hours)
+    # Grafana merges the two answers on the labels that they share.
+    assert [sum(row["metric"].items() <= each["metric"].items() for each in rows) for row in hours] == [1, 1]
     # The figure is of up to 4 minutes later.
     assert {row["metric"]["workload"]: float(row["value"][1]) for row in hours} == {
         "spiky": pytest.approx(6, abs=4 * 4 / 60),
