@@ -146,7 +146,7 @@ def test_from_the_alert_of_a_job_without_the_probe_to_its_line_and_its_end(ml, r
     assert command == ["-n", ml.name, name, "--attach", "-c", "trainer"]
 
     assert "Verdict: leaking" in plugin("-n", ml.name, name, "--report", tmp_path / "before.html").stderr
-    assert re.search(r"<h1>finishes.py \(pid \d+\) leaked host memory at", (tmp_path / "before.html").read_text())
+    assert re.search(r"<h1>finishes.py \(pid \d+\) leaks host memory at", (tmp_path / "before.html").read_text())
 
     done = plugin(*command, "--duration=12", "--report", tmp_path / "attached.html")
     source = Path(__file__).with_name("finishes.py").read_text().splitlines()
