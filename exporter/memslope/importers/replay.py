@@ -14,7 +14,7 @@ from memslope.importers.recording_replay import replay_recording
 from memslope.importers.settings import AnalysisSettings
 from memslope.importers.table.reader import read_table
 from memslope.importers.tools.registry import find_tool_reader
-from memslope.importers.trace import ImportedRun, ReadOptions, TraceError, quote_names
+from memslope.importers.trace import ImportedRun, ReadOptions, TraceError, describe_brief, quote_names
 from memslope.importers.wandb import read_wandb_binary, read_wandb_lines, read_wandb_list
 from memslope.model.findings import Findings
 from memslope.model.history import JobHistory
@@ -56,7 +56,7 @@ def _read_text(opened: InputFile, options: ReadOptions) -> ImportedRun:
     # Pods that each die within a few samples must not leave the verdict to a small one beside them.
     largest = max(run.traces, key=lambda trace: max(trace.values, default=0), default=None)
     if largest and len(largest.values) < _MIN_SAMPLES <= max(len(trace.values) for trace in run.traces):
-        brief = f"the {len(largest.values)} samples of {quote_names([largest.subject.name])}"
+        brief = describe_brief(largest.subject.name, len(largest.values))
         return run._replace(unread=[*run.unread, brief])
     return run
 

@@ -17,6 +17,7 @@ MAX_VALUES = 20_000_000
 MAX_SERIES = 2_000
 MAX_SIZE = 2**60
 PERCENT = -1  # The value of `ReadOptions.unit` for `--unit %`.
+INTERVAL_TOLERANCE = 0.1  # By this share, --interval may differ from a file's own clock.
 _MAX_RESTARTS = 50
 _MIN_ROWS = 8  # Fewer rows in a row are noise, not a restarted run or an idle end.
 _IDLE_BYTES = 64 * 2**20
@@ -84,7 +85,7 @@ class Trace:
     def is_spaced_by(self, interval: float) -> bool:
         """Whether its first samples are this many seconds apart, to within 10%."""
         gaps = [later - earlier for earlier, later in pairwise(sorted(set(self.times[:2000])))]
-        return isclose(median(gaps or [0]), interval, rel_tol=0.1)
+        return isclose(median(gaps or [0]), interval, rel_tol=INTERVAL_TOLERANCE)
 
     def rise(self) -> float:
         """By how much it rose from its second quarter to its last. The first may be start-up."""
@@ -192,6 +193,11 @@ def quote_names(names: list[str], max_names: int = 5) -> str:
     distinct = list(dict.fromkeys(names))
     more = f" and {len(distinct) - max_names} more" if len(distinct) > max_names else ""
     return ", ".join(f'"{printable(name[:60])}"' for name in distinct[:max_names]) + more
+
+
+def describe_brief(name: str, samples: int) -> str:
+    """A series that is too brief for a verdict, for `ImportedRun.unread`."""
+    return f"the {samples} samples of {quote_names([name])}"
 
 
 def epoch_unit(time: float) -> float | None:

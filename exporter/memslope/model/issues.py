@@ -71,6 +71,9 @@ BLIND_REASONS = frozenset(
 )
 """Why a leak could go unseen although no source fails. `make generate` copies these to the alerts and dashboards."""
 
+UNSEEN_REASONS = frozenset({Reason.ELSEWHERE, Reason.NOT_ANALYZED})
+"""Why the figures at hand may not be those of the job's memory."""
+
 
 class SourceIssue(NamedTuple):
     """One thing that a source cannot measure. `message` and `fix` are for people: never branch on them."""
@@ -99,7 +102,7 @@ class SourceIssue(NamedTuple):
     @property
     def rules_out_stable(self) -> bool:
         """Whether the figures may not be the job's at all, so that their staying level proves nothing."""
-        return self.reason in (Reason.ELSEWHERE, Reason.NOT_ANALYZED) and self.severity is Severity.FAILING
+        return self.reason in UNSEEN_REASONS and self.severity is Severity.FAILING
 
     @property
     def is_blind_spot(self) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 from memslope.importers.table.titles import split_words
 from memslope.importers.trace import TraceError, quote_names
-from memslope.model.issues import Reason
+from memslope.model.issues import UNSEEN_REASONS
 
 Report = dict[str, Any]
 Entry = dict[str, Any]  # One series of a report.
@@ -104,7 +104,7 @@ def _describe(series: Entry) -> str:
 def _check_nothing_is_hidden(olds: list[Entry], news: list[Entry], after: Report) -> None:
     """Raise TraceError unless the second run could have shown each leak of the first."""
     for gap in after.get("gaps", ()):
-        if gap["reason"] in (Reason.ELSEWHERE, Reason.NOT_ANALYZED) and gap["severity"] == "failing":
+        if gap["reason"] in UNSEEN_REASONS and gap["severity"] == "failing":
             raise TraceError(f"AFTER has no verdict. {gap['message']} {gap['fix']}")
     for old in olds:
         if old["verdict"] == "leaking" and not _find_like(old, free := _not_taken(old, olds, news)):

@@ -122,11 +122,15 @@ def is_data_worker(traits: Traits) -> bool:
 
 def is_helper(traits: Traits) -> bool:
     """Whether it is a shell, a wrapper, a local launcher or a small utility, and so never the job's real work."""
-    return traits.name in _PARENTS_OF_WORK or traits.program in _PARENTS_OF_WORK or traits.name in _UTILITIES
+    return _is_parent_of_work(traits) or traits.name in _UTILITIES
+
+
+def _is_parent_of_work(traits: Traits) -> bool:
+    return traits.name in _PARENTS_OF_WORK or traits.program in _PARENTS_OF_WORK
 
 
 def identify(traits: Traits, parent: Identity | None) -> Identity:
-    launcher = traits.name in _PARENTS_OF_WORK or traits.program in _PARENTS_OF_WORK
+    launcher = _is_parent_of_work(traits)
     if parent is None or parent.role is Role.LAUNCHER:
         if launcher:
             return Identity(traits, traits.name, Role.LAUNCHER, None)

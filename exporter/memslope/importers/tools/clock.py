@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 from memslope.importers.dates import DateColumn
 from memslope.importers.timestamps import is_unix_time
-from memslope.importers.trace import ReadOptions, TraceError, unix_seconds
+from memslope.importers.trace import INTERVAL_TOLERANCE, ReadOptions, TraceError, unix_seconds
 from memslope.units import format_duration
 
 _MIN_HEADERS = 10  # Fewer are those of a logger that was restarted, and not one for each sample.
 _ENOUGH_TIMES = 30  # So many make a clock even if most samples have none.
-_INTERVAL_TOLERANCE = 0.1
 _PAGE = 4096
 
 
@@ -138,7 +137,7 @@ class Timeline:
             self.obeyed.add("time_unit")
         step = _usual_step([time_of(row) for row in longest])
         if options.interval and step:
-            if not isclose(step, options.interval, rel_tol=_INTERVAL_TOLERANCE):
+            if not isclose(step, options.interval, rel_tol=INTERVAL_TOLERANCE):
                 raise TraceError(f"its own times are {format_duration(step)} apart. Leave out --interval")
             self.obeyed.add("interval")
         return time_of

@@ -9,7 +9,16 @@ from memslope.importers.tools.layout import Column, Layout, Row
 from memslope.importers.tools.scanner import Header, Line, Other, Timestamp, scan
 from memslope.importers.tools.series import Series, in_best_columns, merge_threads, split_off_brief
 from memslope.importers.tools.sizes import Sizes
-from memslope.importers.trace import MAX_SERIES, PERCENT, ImportedRun, ReadOptions, TraceError, check_size, quote_names
+from memslope.importers.trace import (
+    MAX_SERIES,
+    PERCENT,
+    ImportedRun,
+    ReadOptions,
+    TraceError,
+    check_size,
+    describe_brief,
+    quote_names,
+)
 from memslope.units import MIB, format_size
 
 MAX_SEEN = 500_000  # Series, with those of brief processes.
@@ -152,7 +161,7 @@ class _Log:
             notes.append(f"processes with too few samples are left out: {len(brief):,}")
             largest = max(brief, key=lambda series: max(series.values))
             if len(found) == MAX_SERIES or max(largest.values) > max(max(series.values) for series in found):
-                unread.append(f"the {len(largest.rows)} samples of {quote_names([largest.subject.name])}")
+                unread.append(describe_brief(largest.subject.name, len(largest.rows)))
         return ImportedRun(traces, notes, unread=unread, obeyed=self._obeyed(found))
 
     def _choose_series(self) -> list[Series]:
